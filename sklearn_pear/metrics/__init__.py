@@ -1,0 +1,25 @@
+"""Six measures of how far two explanations agree (Krishna et al., arXiv 2202.01602).
+
+Features are ranked by absolute value. Tied features share their rank positions equally, so
+column order never matters. A row that is all zero on either side scores 0.
+"""
+
+from sklearn_pear._public import publish as _publish
+from sklearn_pear.metrics._agreement import (
+    feature_agreement,
+    pairwise_rank_agreement,
+    rank_agreement,
+    rank_correlation,
+    sign_agreement,
+    signed_rank_agreement,
+)
+
+__all__ = [
+    "feature_agreement",
+    "pairwise_rank_agreement",
+    "rank_agreement",
+    "rank_correlation",
+    "sign_agreement",
+    "signed_rank_agreement",
+]
+_publish(__name__)

@@ -1,0 +1,38 @@
+"""Metrics by name."""
+
+from collections.abc import Callable
+from functools import partial
+from inspect import signature
+from typing import Any
+
+from sklearn_pear._checks import check_count, check_option
+from sklearn_pear.metrics import _agreement
+
+Metric = Callable[..., Any]
+
+METRICS: dict[str, Metric] = {
+    "feature_agreement": _agreement.feature_agreement,
+    "rank_agreement": _agreement.rank_agreement,
+    "sign_agreement": _agreement.sign_agreement,
+    "signed_rank_agreement": _agreement.signed_rank_agreement,
+    "rank_correlation": _agreement.rank_correlation,
+    "pairwise_rank_agreement": _agreement.pairwise_rank_agreement,
+}
+
+
+def takes_k(metric: Metric) -> bool:
+    return "k" in signature(metric).parameters
+
+
+def resolve_metric(metric: str | Metric, k: int | None) -> Metric:
+    """The metric as a function of two explanations."""
+    if not callable(metric):
+        check_option("metric", metric, METRICS)
+        metric = METRICS[metric]
+    if k is None:
+        return metric
+    check_count("k", k, also=[None])
+    if not takes_k(metric):
+        name = getattr(metric, "__name__", metric)
+        raise ValueError(f"{name} uses every feature and takes no k; got k={k!r}.")
+    return partial(metric, k=k)
