@@ -1,0 +1,159 @@
+"""The one number per point that an explainer explains."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+CLASS_OUTPUTS = ("log_odds", "probability", "logit")
+
+# The most elements in one block of points. It bounds memory at any number of features.
+BLOCK_ELEMENTS = 2**21
+
+
+class StagedModel(ABC):
+    """A model that is a column-wise map followed by a head, which allows two shortcuts."""
+
+    @abstractmethod
+    def embed(self, X: Tensor) -> Tensor:
+        """Transform each column by itself."""
+
+    @abstractmethod
+    def head(self, embedded: Tensor) -> Tensor:
+        """Map embedded rows to scores."""
+
+    @abstractmethod
+    def input_gradient(self, X: Tensor, seed: Tensor | Callable[[Tensor], Tensor]) -> Tensor | None:
+        """Pull `seed` (or `seed(scores)`) back to the inputs; None leaves it to autograd."""
+
+
+@dataclass(frozen=True)
+class ExplainedFunction:
+    """One output of a model, chosen per row of a batch."""
+
+    model: Callable[[Tensor], Tensor]  # (points, columns) -> (points, n_outputs)
+    target: Tensor  # (rows,) index of the class or output
+    n_outputs: int
+    output: str  # "logit" also stands for a regression output
+    training: bool = False
+    scale: float = 1.0  # back to the units of y
+    shift: float = 0.0
+    points_per_call: int = 1024  # activations of this size stay in the CPU's cache
+    near_one: Tensor | None = None  # (rows,) which rows are explained as p - 1
+
+    def __call__(self, points: Tensor) -> Tensor:
+        if points.ndim == 2:
+            return self(points[:, None])[:, 0]
+        # A first axis of 1 holds points that all rows share.
+        scores = self._in_pieces(self.model, points.flatten(0, 1))
+        return self._select(scores.unflatten(0, points.shape[:2]))
+
+    def gradient(self, points: Tensor) -> Tensor:
+        """The gradient with respect to each point, in the shape of `points`."""
+        per_row = 1 if points.ndim == 2 else points.shape[1]
+        flat = points.reshape(-1, points.shape[-1])
+        target = self.target[:, None].expand(-1, per_row).flatten()
+        if self.training:
+            gradient = self._flat_gradient(flat, target)
+        else:
+            size = self.points_per_call
+            pieces = zip(flat.split(size), target.split(size), strict=True)
+            gradient = torch.cat([self._flat_gradient(*piece) for piece in pieces])
+        return (gradient if self.scale == 1 else gradient * self.scale).reshape(points.shape)
+
+    def mixed(self, X: Tensor, donors: Tensor, keep: Tensor) -> Tensor:
+        """Outputs (rows, points) where `keep` (points, columns) picks X, and donors the rest."""
+        model = self.model
+        if isinstance(model, StagedModel):
+            # A column-wise map commutes with mixing, so it runs on far fewer rows.
+            X, donors = model.embed(torch.cat([X, donors])).split([len(X), len(donors)])
+            model = model.head
+        outputs = []
+        for rows, part in self.blocks(keep.numel()):
+            points = torch.where(keep, X[rows, None], donors)
+            scores = self._in_pieces(model, points.flatten(0, 1))
+            outputs.append(part._select(scores.unflatten(0, points.shape[:2])))
+        return torch.cat(outputs)
+
+    def blocks(self, elements_per_row: int) -> Iterator[tuple[slice, "ExplainedFunction"]]:
+        """Split the batch so that no block exceeds `BLOCK_ELEMENTS`."""
+        size = max(1, BLOCK_ELEMENTS // max(1, elements_per_row))
+        for start in range(0, len(self.target), size):
+            rows = slice(start, start + size)
+            near_one = None if self.near_one is None else self.near_one[rows]
+            yield rows, replace(self, target=self.target[rows], near_one=near_one)
+
+    def for_differences(self, X: Tensor) -> "ExplainedFunction":
+        """The same function up to a constant per row, exact where a probability rounds to 1."""
+        if self.output != "probability":
+            return replace(self, shift=0.0)
+        with torch.no_grad():
+            return replace(self, near_one=self(X) > 0.5)
+
+    def _in_pieces(self, model: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
+        if self.training or len(points) <= self.points_per_call:
+            return model(points)
+        return torch.cat([model(piece) for piece in points.split(self.points_per_call)])
+
+    def _select(self, scores: Tensor) -> Tensor:
+        """From scores (rows or 1, points, n_outputs) to outputs (rows, points)."""
+        if self.output == "logit":
+            return _pick(scores, self.target) * self.scale + self.shift
+        log_odds = _log_odds(scores, self.target)
+        if self.output == "log_odds":
+            return log_odds
+        if self.near_one is None:
+            return log_odds.sigmoid()
+        sign = 1 - 2 * self.near_one[:, None].to(log_odds.dtype)
+        return sign * (sign * log_odds).sigmoid()
+
+    def _flat_gradient(self, points: Tensor, target: Tensor) -> Tensor:
+        chosen = target[:, None] == torch.arange(self.n_outputs, device=target.device)
+        seed: Tensor | Callable[[Tensor], Tensor]
+        if self.output == "logit":
+            seed = chosen.to(points.dtype)
+        elif self.output == "log_odds" and self.n_outputs == 2:
+            seed = 2 * chosen.to(points.dtype) - 1
+        else:
+            seed = lambda scores: self._seed(scores, target, chosen)  # noqa: E731
+        if isinstance(self.model, StagedModel):
+            gradient = self.model.input_gradient(points, seed)
+            if gradient is not None:
+                return gradient
+        with torch.inference_mode(False), torch.enable_grad():
+            points = points.detach().clone().requires_grad_()
+            scores = self.model(points)
+            seed = seed(scores) if callable(seed) else seed.clone()
+            return torch.autograd.grad(scores, points, seed, create_graph=self.training)[0]
+
+    def _seed(self, scores: Tensor, target: Tensor, chosen: Tensor) -> Tensor:
+        """The derivative of the output with respect to the scores, without forming 1 - p."""
+        seed = chosen.to(scores.dtype) - scores.masked_fill(chosen, -math.inf).softmax(dim=1)
+        if self.output == "log_odds":
+            return seed
+        log_odds = _log_odds(scores[:, None], target)
+        # The floor keeps the direction of a row whose p (1 - p) is below the range of floats.
+        floor = 0.9 * math.log(torch.finfo(scores.dtype).tiny)
+        return seed * (logsigmoid(log_odds) + logsigmoid(-log_odds)).clamp(min=floor).exp()
+
+
+def _pick(values: Tensor, target: Tensor) -> Tensor:
+    if len(values) == 1:
+        return values[0].T.index_select(0, target)
+    return values.gather(2, target[:, None, None].expand(-1, values.shape[1], 1))[..., 0]
+
+
+def _log_odds(scores: Tensor, target: Tensor) -> Tensor:
+    if scores.shape[2] == 2:
+        first, second = scores.unbind(dim=2)
+        return (second - first) * (2 * target[:, None] - 1)
+    classes = torch.arange(scores.shape[2], device=scores.device)
+    if len(scores) == 1 and len(target) > len(classes):
+        # Shared points: once per class, not once per row.
+        return _log_odds(scores, classes).index_select(0, target)
+    others = torch.where(target[:, None, None] == classes, -math.inf, scores)
+    return _pick(scores, target) - others.logsumexp(dim=2)

@@ -1,0 +1,259 @@
+"""Explainers that average the input gradient over a few points per row."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sklearn_pear._checks import check_count, check_number, check_option
+from sklearn_pear.explainers._base import Explainer
+from sklearn_pear.explainers._function import ExplainedFunction
+from sklearn_pear.explainers._reference import Reference
+
+UNITS = ("std", "range")
+
+# Points (rows, points, columns) and their weights (points,), or None for a plain mean.
+Probes = tuple[Tensor, Tensor | None]
+
+
+class GradientExplainer(Explainer):
+    """Says where to take gradients and what to multiply their mean by.
+
+    Split this way, several explainers can share one pass through the network.
+    """
+
+    def attribute(
+        self,
+        function: ExplainedFunction,
+        X: Tensor,
+        reference: Reference,
+        generator: torch.Generator,
+    ) -> Tensor:
+        """Compute the attributions of a batch; see :meth:`Explainer.attribute`."""
+        state, values = generator.get_state(), []
+        for rows, part in function.blocks(self._n_points() * X.shape[1]):
+            if not function.training:
+                generator.set_state(state)  # the same noise for every block
+            values += attribute_together([self], part, X[rows], reference, generator)
+        return torch.cat(values)
+
+    def _n_points(self) -> int:
+        return 1
+
+    def _probes(
+        self, X: Tensor, reference: Reference, generator: torch.Generator, training: bool
+    ) -> Probes:
+        return X[:, None], None
+
+    @abstractmethod
+    def _multiplier(self, X: Tensor, reference: Reference) -> Tensor: ...
+
+
+def attribute_together(
+    explainers: Sequence[GradientExplainer],
+    function: ExplainedFunction,
+    X: Tensor,
+    reference: Reference,
+    generator: torch.Generator,
+) -> list[Tensor]:
+    probes = [each._probes(X, reference, generator, function.training) for each in explainers]
+    gradients = function.gradient(torch.cat([points for points, _ in probes], dim=1))
+    shares = gradients.split([points.shape[1] for points, _ in probes], dim=1)
+    values = []
+    for explainer, (_, weights), share in zip(explainers, probes, shares, strict=True):
+        mean = share.mean(dim=1) if weights is None else (share * weights[:, None]).sum(dim=1)
+        values.append(reference.sum_by_feature(mean * explainer._multiplier(X, reference)))
+    return values
+
+
+class Grad(GradientExplainer):
+    """The signed gradient: a slope.
+
+    Parameters
+    ----------
+    unit : {"std", "range"}, default="std"
+        Give the change of the output per training standard deviation, or per training range.
+
+    Examples
+    --------
+    >>> from sklearn_pear.explainers import Grad
+    >>> Grad().kind
+    'slope'
+    """
+
+    kind = "slope"
+
+    def __init__(self, *, unit: str = "std") -> None:
+        self.unit = unit
+
+    def _check_params(self) -> None:
+        check_option("unit", self.unit, UNITS)
+
+    def _multiplier(self, X: Tensor, reference: Reference) -> Tensor:
+        return reference.slope_steps(X, _unit(reference, self.unit))
+
+
+class GradXInput(GradientExplainer):
+    """The gradient times the distance from a baseline: a contribution.
+
+    Parameters
+    ----------
+    baseline : {"mean", "min"}, default="mean"
+        Each column's training mean, or its training minimum as in the paper.
+
+    Examples
+    --------
+    >>> from sklearn_pear.explainers import GradXInput
+    >>> GradXInput().kind
+    'contribution'
+    """
+
+    def __init__(self, *, baseline: str = "mean") -> None:
+        self.baseline = baseline
+
+    def _check_params(self) -> None:
+        check_option("baseline", self.baseline, ("mean", "min"))
+
+    def _multiplier(self, X: Tensor, reference: Reference) -> Tensor:
+        return X - (reference.mean if self.baseline == "mean" else reference.low)
+
+
+class IntGrad(GradientExplainer):
+    """The mean gradient on the line from the training mean to the row.
+
+    Parameters
+    ----------
+    multiply_by_inputs : bool, default=False
+        False gives a slope, as in the paper's code. True gives textbook integrated gradients: a
+        contribution that sums to the output minus the output at the mean.
+    n_steps : int, default=256
+        Gauss-Legendre points on the line. The built-in network's gradient changes at every
+        knot of its curves, so it needs more than a plain network.
+    n_train_steps : int or None, default=2
+        Stratified random points used in training instead. None trains on the `n_steps` points.
+    unit : {"std", "range"}, default="std"
+        The unit of a slope; see :class:`Grad`.
+
+    Examples
+    --------
+    >>> from sklearn_pear.explainers import IntGrad
+    >>> IntGrad().kind, IntGrad(multiply_by_inputs=True).kind
+    ('slope', 'contribution')
+    """
+
+    def __init__(
+        self,
+        *,
+        multiply_by_inputs: bool = False,
+        n_steps: int = 256,
+        n_train_steps: int | None = 2,
+        unit: str = "std",
+    ) -> None:
+        self.multiply_by_inputs = multiply_by_inputs
+        self.n_steps = n_steps
+        self.n_train_steps = n_train_steps
+        self.unit = unit
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        """A contribution if multiplied by the inputs, else a slope."""
+        return "contribution" if self.multiply_by_inputs else "slope"
+
+    def _check_params(self) -> None:
+        check_option("multiply_by_inputs", self.multiply_by_inputs, (False, True))
+        check_count("n_steps", self.n_steps)
+        check_count("n_train_steps", self.n_train_steps, also=[None])
+        check_option("unit", self.unit, UNITS)
+
+    def _n_points(self) -> int:
+        return self.n_steps
+
+    def _probes(
+        self, X: Tensor, reference: Reference, generator: torch.Generator, training: bool
+    ) -> Probes:
+        weights = None
+        if training and (n_steps := self.n_train_steps):
+            jitter = torch.rand(len(X), n_steps, generator=generator)
+            steps = ((torch.arange(n_steps) + jitter) / n_steps).to(X)
+        else:
+            steps, weights = map(reference.tensor, _gauss_legendre(self.n_steps))
+        return torch.addcmul(reference.mean, steps[..., None], X[:, None] - reference.mean), weights
+
+    def _multiplier(self, X: Tensor, reference: Reference) -> Tensor:
+        if self.multiply_by_inputs:
+            return X - reference.mean
+        return reference.slope_steps(X, _unit(reference, self.unit))
+
+    def _base_values(
+        self, function: ExplainedFunction, X: Tensor, reference: Reference, values: Tensor
+    ) -> Tensor:
+        return function(reference.mean[None])
+
+
+class SmoothGrad(GradientExplainer):
+    """The mean gradient under Gaussian noise: a slope.
+
+    Parameters
+    ----------
+    noise : float, default=0.25
+        The noise's standard deviation, in `unit`.
+    n_samples : int, default=64
+        Noisy copies of each row.
+    n_train_samples : int or None, default=2
+        Copies used in training instead. None trains on `n_samples`.
+    unit : {"std", "range"}, default="std"
+        The unit of the slope and of the noise; see :class:`Grad`.
+
+    Examples
+    --------
+    >>> from sklearn_pear.explainers import SmoothGrad
+    >>> SmoothGrad(noise=0.5).kind
+    'slope'
+    """
+
+    kind = "slope"
+
+    def __init__(
+        self,
+        *,
+        noise: float = 0.25,
+        n_samples: int = 64,
+        n_train_samples: int | None = 2,
+        unit: str = "std",
+    ) -> None:
+        self.noise = noise
+        self.n_samples = n_samples
+        self.n_train_samples = n_train_samples
+        self.unit = unit
+
+    def _check_params(self) -> None:
+        check_number("noise", self.noise)
+        check_count("n_samples", self.n_samples)
+        check_count("n_train_samples", self.n_train_samples, also=[None])
+        check_option("unit", self.unit, UNITS)
+
+    def _n_points(self) -> int:
+        return self.n_samples
+
+    def _probes(
+        self, X: Tensor, reference: Reference, generator: torch.Generator, training: bool
+    ) -> Probes:
+        shape = (len(X), self.n_train_samples or self.n_samples) if training else (self.n_samples,)
+        noise = torch.randn(*shape, X.shape[1], generator=generator).to(X)
+        return X[:, None] + noise * (self.noise * _unit(reference, self.unit)), None
+
+    def _multiplier(self, X: Tensor, reference: Reference) -> Tensor:
+        return reference.slope_steps(X, _unit(reference, self.unit))
+
+
+def _unit(reference: Reference, unit: str) -> Tensor:
+    return reference.std if unit == "std" else reference.span
+
+
+@lru_cache(maxsize=8)
+def _gauss_legendre(n_steps: int) -> tuple[np.ndarray, np.ndarray]:
+    nodes, weights = np.polynomial.legendre.leggauss(n_steps)
+    return (nodes + 1) / 2, weights / 2

@@ -1,0 +1,159 @@
+"""LIME for tables."""
+
+import torch
+from torch import Tensor
+
+from sklearn_pear._checks import check_count, check_option
+from sklearn_pear.explainers._base import Explainer
+from sklearn_pear.explainers._cells import Cells
+from sklearn_pear.explainers._function import ExplainedFunction
+from sklearn_pear.explainers._packages import run_lime_package
+from sklearn_pear.explainers._reference import Reference
+
+KERNEL_WIDTH = 0.75  # times the root of the number of features, as in the lime package
+LASSO_PENALTY = 1e-4
+
+
+class Lime(Explainer):
+    """The lime package's default tabular method with every feature kept: contributions.
+
+    A feature's value is the local effect of lying in the row's quartile (or category), against
+    lying elsewhere. The package's samples do not depend on the row, so all rows share one pool.
+
+    Parameters
+    ----------
+    method : {"quartile", "mask"}, default="quartile"
+        "mask" is the paper's variant: features are switched off to their training minimum at
+        random, and a Lasso is fitted under a cosine kernel.
+    n_samples : int or None, default=None
+        Samples per explanation. None is 5,000 for "quartile" and 200 for "mask".
+    n_train_samples : int, default=1024
+        The most samples that a training step uses.
+    zero_tied_minimum : bool, default=True
+        Where a quarter or more of a column equals its minimum, the lime package samples 0 in
+        place of that minimum. True does the same, so that the two agree; False keeps the
+        minimum, which is the sounder choice for a column such as a year.
+    backend : {"torch", "lime"}, default="torch"
+        "lime" runs the lime package, for evaluation only.
+
+    Examples
+    --------
+    >>> from sklearn_pear.explainers import Lime
+    >>> Lime().differentiable, Lime(backend="lime").differentiable
+    (True, False)
+    """
+
+    _training_rows = 32
+
+    def __init__(
+        self,
+        *,
+        method: str = "quartile",
+        n_samples: int | None = None,
+        n_train_samples: int = 1024,
+        zero_tied_minimum: bool = True,
+        backend: str = "torch",
+    ) -> None:
+        self.method = method
+        self.n_samples = n_samples
+        self.n_train_samples = n_train_samples
+        self.zero_tied_minimum = zero_tied_minimum
+        self.backend = backend
+
+    @property
+    def differentiable(self) -> bool:  # type: ignore[override]
+        """False for the lime package."""
+        return self.backend == "torch"
+
+    def _check_params(self) -> None:
+        check_option("method", self.method, ("quartile", "mask"))
+        check_count("n_samples", self.n_samples, 2, also=[None])
+        check_count("n_train_samples", self.n_train_samples, 2)
+        check_option("zero_tied_minimum", self.zero_tied_minimum, (True, False))
+        check_option("backend", self.backend, ("torch", "lime"))
+        if self.backend == "lime" and (self.method == "mask" or not self.zero_tied_minimum):
+            raise ValueError(
+                "The lime package has only method='quartile' with zero_tied_minimum=True; "
+                f"got {self!r}."
+            )
+
+    def attribute(
+        self,
+        function: ExplainedFunction,
+        X: Tensor,
+        reference: Reference,
+        generator: torch.Generator,
+    ) -> Tensor:
+        """Compute the attributions of a batch; see :meth:`Explainer.attribute`."""
+        function = function.for_differences(X)
+        n_samples = self.n_samples or (200 if self.method == "mask" else 5000)
+        if function.training:
+            n_samples = min(n_samples, self.n_train_samples)
+        if self.method == "mask":
+            return _by_masking(function, X, reference, n_samples, generator)
+        cells = Cells.of(reference, self.zero_tied_minimum)
+        if self.backend == "lime":
+            return run_lime_package(function, X, cells, n_samples, generator)
+        return _by_quartiles(function, X, cells, n_samples, generator)
+
+
+def _by_quartiles(
+    function: ExplainedFunction, X: Tensor, cells: Cells, n_samples: int, generator: torch.Generator
+) -> Tensor:
+    pool_cells, pool = cells.draw(n_samples - 1, generator)
+    # As in the package, the first sample is the row itself.
+    outputs = torch.cat([function(X)[:, None], function(pool[None])], dim=1)
+    own_cells = cells.locate(X)
+    d = own_cells.shape[1]
+    ridge = torch.eye(d, dtype=X.dtype, device=X.device)
+    values = []
+    for rows, _ in function.blocks(n_samples * d):
+        differs = X.new_zeros(len(own_cells[rows]), d, n_samples)
+        differs[..., 1:] = own_cells[rows, :, None] != pool_cells.T
+        weights = (differs.sum(dim=1) / (-2 * KERNEL_WIDTH**2 * d)).exp()
+        gram, moment = _normal_equations(differs, weights, outputs[rows])
+        # solve_ex, unlike solve, does not wait for the device to report singularity.
+        values.append(-torch.linalg.solve_ex(gram + ridge, moment)[0][..., 0])
+    return torch.cat(values)
+
+
+def _by_masking(
+    function: ExplainedFunction,
+    X: Tensor,
+    reference: Reference,
+    n_samples: int,
+    generator: torch.Generator,
+) -> Tensor:
+    masks = (torch.rand(n_samples, reference.n_features, generator=generator) < 0.5).to(X.device)
+    keep = masks.index_select(1, reference.feature)
+    outputs = function.mixed(X, reference.low.expand(n_samples, -1), keep)
+    squares = ((X - reference.low) / reference.span.where(reference.span > 0, 1)).nan_to_num() ** 2
+    # The cosine between a vector and its masked copy is the ratio of their lengths.
+    cosine = (squares @ keep.T.to(X) / squares.sum(dim=1, keepdim=True).clamp(min=1e-30)).sqrt()
+    weights = (-((1 - cosine) ** 2) / 2).softmax(dim=1)
+    values = []
+    for rows, _ in function.blocks(masks.shape[1] * max(masks.shape)):
+        design = masks.T.to(X).expand(len(weights[rows]), -1, -1)
+        values.append(_lasso(*_normal_equations(design, weights[rows], outputs[rows])))
+    return torch.cat(values)
+
+
+def _normal_equations(design: Tensor, weights: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """Weighted least squares with an intercept; `design` is (rows, features, samples)."""
+    total = weights.sum(dim=1, keepdim=True)
+    outputs = outputs - outputs[:, :1]  # so that a constant model gets exact zeros
+    centred = outputs - (outputs * weights).sum(dim=1, keepdim=True) / total
+    weighted = design * weights[:, None]
+    sums = weighted.sum(dim=2, keepdim=True)
+    gram = weighted @ design.mT - sums * sums.mT / total[..., None]
+    return gram, weighted @ centred[..., None]
+
+
+def _lasso(gram: Tensor, moment: Tensor, n_iterations: int = 100) -> Tensor:
+    """Proximal gradient steps. Fair masks are nearly orthogonal, so they converge quickly."""
+    step = 1 / torch.linalg.matrix_norm(gram, ord=1, keepdim=True).clamp(min=1e-12)
+    coefficients = torch.zeros_like(moment)
+    for _ in range(n_iterations):
+        moved = coefficients + step * (moment - gram @ coefficients)
+        coefficients = moved.sign() * (moved.abs() - step * LASSO_PENALTY).relu()
+    return coefficients[..., 0]

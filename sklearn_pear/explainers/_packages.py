@@ -1,0 +1,174 @@
+"""Runs the real shap and lime packages, with their traps closed."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sklearn_pear.explainers._cells import MISSING_CELL, Cells
+from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
+from sklearn_pear.explainers._reference import Reference, Role
+from sklearn_pear.explainers._statistics import N_BINS
+
+PACKAGE_EXACT_FEATURES = 12
+# lime fails on NaN, so a missing number travels as a fifth bin above any real value.
+MISSING_EDGE = 1e100
+
+
+def run_shap_package(
+    function: ExplainedFunction,
+    X: Tensor,
+    reference: Reference,
+    donors: Tensor,
+    generator: torch.Generator,
+    method: str,
+    n_samples: int | None,
+) -> Tensor:
+    import shap
+
+    d = reference.n_features
+    exact = method == "exact" or d == 1 or (method == "auto" and d <= PACKAGE_EXACT_FEATURES)
+    if method == "kernel" and not exact:
+        raise ValueError(
+            "shap's KernelExplainer draws from NumPy's global generator, so it is not offered; "
+            "use method='exact' or 'permutation', or backend='torch'."
+        )
+    # shap mixes row numbers, not values, so text, NaN and one-hot groups need no special case.
+    numbers = np.repeat(np.arange(1.0, len(donors) + 1)[:, None], d, axis=1)
+    masker = shap.maskers.Independent(numbers, max_samples=len(numbers))
+    seed, values = _seed(generator), []
+    for rows, part in function.blocks(BLOCK_ELEMENTS):
+        predict = partial(_predict_mixture, part, reference, torch.cat([X[rows], donors]))
+        if exact:
+            explainer = shap.ExactExplainer(predict, masker)
+            values.append(explainer(np.zeros((1, d)), max_evals=2**d + 1, silent=True).values[0])
+        else:
+            values.append(_shap_permutations(predict, masker, d, n_samples, seed))
+    return reference.tensor(np.array(values, dtype=np.float64))
+
+
+def _predict_mixture(
+    function: ExplainedFunction, reference: Reference, source: Tensor, numbers: np.ndarray
+) -> np.ndarray:
+    index = reference.tensor(numbers.astype(np.int64))
+    blocks = index.split(max(1, BLOCK_ELEMENTS // source.shape[1]))
+    outputs = [function(source.gather(0, block[:, reference.feature])[None])[0] for block in blocks]
+    return torch.cat(outputs).cpu().double().numpy()
+
+
+def _shap_permutations(
+    predict: Any, masker: Any, d: int, n_orders: int | None, seed: int
+) -> np.ndarray:
+    """PermutationExplainer's walk on shap's masked model; that class reseeds global NumPy."""
+    import shap
+
+    model = shap.utils.MaskedModel(predict, masker, shap.links.identity, False, np.zeros(d))
+    rng, values = np.random.default_rng(seed), np.zeros(d)
+    n_orders = n_orders or max(2, 500 // (2 * d + 1))
+    for _ in range(n_orders):
+        order = rng.permutation(d)
+        flips = np.concatenate([[model.delta_mask_noop_value], order, order])
+        gains = np.diff(model(flips, zero_index=0))
+        values[order] += gains[:d] - gains[d:]
+    return values / (2 * n_orders)
+
+
+def run_lime_package(
+    function: ExplainedFunction, X: Tensor, cells: Cells, n_samples: int, generator: torch.Generator
+) -> Tensor:
+    from lime.lime_tabular import LimeTabularExplainer
+
+    table = _LimeTable(cells)
+    compact, statistics, seed = table.compact(X), table.statistics(), _seed(generator)
+    values = np.zeros(compact.shape)
+    for rows, part in function.blocks(BLOCK_ELEMENTS):
+        # A new explainer per row, because each one carries its random state on.
+        explainer = LimeTabularExplainer(
+            np.zeros((2, compact.shape[1])),
+            mode="regression",
+            categorical_features=table.categorical.tolist(),
+            feature_selection="none",
+            training_data_stats=statistics,
+            random_state=seed,
+        )
+        explanation = explainer.explain_instance(
+            compact[rows.start],
+            partial(table.predict, part, X[rows]),
+            num_features=compact.shape[1],
+            num_samples=n_samples,
+        )
+        # In regression, entry 0 is negated; the pairs come sorted by size.
+        for feature, value in explanation.local_exp[1]:
+            values[rows.start, feature] = value
+    return cells.reference.tensor(values)
+
+
+class _LimeTable:
+    """The table as lime wants it: one column per feature, a number or a category's code.
+
+    Numbers are measured from the user's zero, on which lime's sampler depends.
+    """
+
+    def __init__(self, cells: Cells) -> None:
+        self.cells, self.reference = cells, cells.reference
+        layout = self.reference.layout
+        value_columns = np.flatnonzero(layout.role == Role.VALUE)
+        self.numeric, first = np.unique(layout.feature[value_columns], return_index=True)
+        self.columns = value_columns[first]
+        self.categorical = np.setdiff1d(np.arange(self.reference.n_features), self.numeric)
+        # A feature may feed several columns, each with a scale of its own.
+        std = self.reference.training["std"]
+        unit = np.ones(self.reference.n_features)
+        unit[self.numeric] = std[self.columns]
+        unit = unit[layout.feature]
+        self.gain = np.divide(std, unit, out=np.ones_like(std), where=unit > 0)
+
+    def compact(self, X: Tensor) -> np.ndarray:
+        table = self.cells.locate(X).cpu().double().numpy()
+        numbers = (X.cpu().double().numpy() - self.reference.layout.origin)[:, self.columns]
+        missing = table[:, self.numeric] == MISSING_CELL
+        table[:, self.numeric] = np.where(missing, 2 * MISSING_EDGE, numbers)
+        return table
+
+    def predict(self, function: ExplainedFunction, row: Tensor, table: np.ndarray) -> np.ndarray:
+        layout, tensor = self.reference.layout, self.reference.tensor
+        missing = table > MISSING_EDGE
+        cells = np.where(missing, MISSING_CELL, 0)
+        cells[:, self.categorical] = table[:, self.categorical]
+        numbers = table[:, layout.feature] * self.gain + layout.origin
+        numbers = np.where(missing[:, layout.feature], layout.fill, numbers)
+        points = self.cells.assemble(tensor(cells[:, layout.feature]), tensor(numbers))
+        return function(torch.cat([row, points[1:]])[None])[0].cpu().double().numpy()
+
+    def statistics(self) -> dict[str, dict[int, Any]]:
+        names = ("bins", "means", "stds", "mins", "maxs", "feature_values", "feature_frequencies")
+        stats: dict[str, dict[int, Any]] = {name: {} for name in names}
+        for feature in self.categorical:
+            stats["feature_values"][feature] = np.arange(float(self.cells.shares.shape[1]))
+            stats["feature_frequencies"][feature] = self.cells.shares[feature]
+        population = self.reference.population
+        for feature, column in zip(self.numeric, self.columns, strict=True):
+            origin = self.reference.layout.origin[column]
+            edges = population["edges"][column] - origin
+            # lime merges equal quartiles, and with them the empty bins.
+            quartiles, first = np.unique(edges[1:-1], return_index=True)
+            bins = np.append(first, N_BINS - 1)
+            stats["bins"][feature] = [*quartiles, MISSING_EDGE]
+            stats["means"][feature] = [
+                *(population["bin_mean"][column, bins] - origin),
+                2 * MISSING_EDGE,
+            ]
+            stats["stds"][feature] = [*(population["bin_std"][column, bins] + 1e-11), MISSING_EDGE]
+            stats["mins"][feature] = [edges[0], *quartiles, 1.5 * MISSING_EDGE]
+            stats["maxs"][feature] = [*quartiles, edges[-1], 3 * MISSING_EDGE]
+            shares = self.cells.shares[feature, [*bins, MISSING_CELL]]
+            # Floats, because lime writes the row's own value into an array of this type.
+            stats["feature_values"][feature] = np.flatnonzero(shares).astype(float)
+            stats["feature_frequencies"][feature] = shares[shares > 0]
+        return stats
+
+
+def _seed(generator: torch.Generator) -> int:
+    return int(torch.randint(2**31, (), generator=generator))

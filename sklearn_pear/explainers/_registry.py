@@ -1,0 +1,63 @@
+"""Explainers by name."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from sklearn_pear._checks import check_option
+from sklearn_pear.explainers._base import Explainer
+from sklearn_pear.explainers._gradients import Grad, GradXInput, IntGrad, SmoothGrad
+from sklearn_pear.explainers._lime import Lime
+from sklearn_pear.explainers._shap import Shap
+
+EXPLAINERS: dict[str, Callable[[], Explainer]] = {
+    "grad": Grad,
+    "smoothgrad": SmoothGrad,
+    "intgrad": IntGrad,
+    "grad_x_input": GradXInput,
+    "intgrad_x_input": partial(IntGrad, multiply_by_inputs=True),
+    "shap": Shap,
+    "lime": Lime,
+    "shap_package": partial(Shap, backend="shap"),
+    "lime_package": partial(Lime, backend="lime"),
+}
+
+
+def resolve_explainer(explainer: Any) -> Explainer:
+    if isinstance(explainer, str) and explainer in EXPLAINERS:
+        return EXPLAINERS[explainer]()
+    if not isinstance(explainer, Explainer):
+        raise ValueError(
+            f"An explainer must be one of {list(EXPLAINERS)} or an Explainer instance; "
+            f"got {explainer!r}."
+        )
+    check_option(f"{type(explainer).__name__}.kind", explainer.kind, ("slope", "contribution"))
+    explainer._check_params()
+    return explainer
+
+
+def resolve_explainers(explainers: Any, minimum: int = 2) -> dict[str, Explainer]:
+    """Names, objects or a dict of them, as objects under distinct labels."""
+    if isinstance(explainers, Mapping):
+        resolved = {label: resolve_explainer(each) for label, each in explainers.items()}
+    else:
+        is_many = isinstance(explainers, Iterable) and not isinstance(explainers, str)
+        resolved, seen = {}, Counter[str]()
+        for each in map(resolve_explainer, explainers if is_many else [explainers]):
+            name = name_of(each)
+            seen[name] += 1
+            resolved[name if seen[name] == 1 else f"{name}_{seen[name]}"] = each
+    if len(resolved) < minimum:
+        raise ValueError(f"explainers must hold at least {minimum} explainers; got {explainers!r}.")
+    return resolved
+
+
+def name_of(explainer: Explainer) -> str:
+    """The name of the method, whatever its budget."""
+
+    def method(each: Explainer) -> tuple[type, str, bool]:
+        return type(each), each.kind, each.differentiable
+
+    names = (name for name, make in EXPLAINERS.items() if method(make()) == method(explainer))
+    return next(names, type(explainer).__name__)

@@ -1,0 +1,82 @@
+"""What the explainers need to know about each column of the training data."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+N_BINS = 4
+Statistics = dict[str, np.ndarray]
+
+
+def describe(columns: Iterable[np.ndarray], weights: np.ndarray | None = None) -> Statistics:
+    """Moments, range and quartile bins, one column at a time to save memory. NaN is missing."""
+    rows = [_describe_column(column, weights) for column in columns]
+    return {name: np.array([row[name] for row in rows], dtype=np.float64) for name in rows[0]}
+
+
+def moments(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, float]:
+    """Mean and standard deviation, exact for a constant and safe from overflow."""
+    low, high = float(values.min()), float(values.max())
+    if low == high:
+        return low, 0.0
+    size = max(abs(low), abs(high))
+    work = np.divide(values, size, dtype=np.float64)
+    mean = np.average(work, weights=weights)
+    work -= mean
+    work *= work
+    return float(mean * size), float(np.sqrt(np.average(work, weights=weights)) * size)
+
+
+def observed(
+    column: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The values that are not missing, with their weights. A single zero if there are none."""
+    missing = np.isnan(column)
+    if not missing.any():
+        return column, weights
+    if missing.all():
+        return np.zeros(1), None
+    return column[~missing], None if weights is None else weights[~missing]
+
+
+def sample_rows(n_rows: int, size: int, seed: int, weights: np.ndarray | None = None) -> np.ndarray:
+    """Positions of `size` rows that represent the weighted data; all rows if there are few."""
+    rng = np.random.default_rng(seed)
+    if weights is None:
+        return np.sort(rng.choice(n_rows, min(size, n_rows), replace=False))
+    # Systematic sampling: a row comes up in proportion to its weight, several times if heavy.
+    order = rng.permutation(n_rows)
+    cumulative = np.cumsum(weights[order])
+    ticks = (np.arange(size) + rng.random()) / max(size, 1) * cumulative[-1]
+    return np.sort(order[np.searchsorted(cumulative, ticks, side="right")])
+
+
+def _describe_column(column: np.ndarray, weights: np.ndarray | None) -> dict[str, object]:
+    missing_share = np.average(np.isnan(column), weights=weights)
+    values, weights = observed(column, weights)
+    mean, std = moments(values, weights)
+    low, high = values.min(), values.max()
+    if weights is None:
+        quartiles = np.percentile(values, [25, 50, 75])
+    else:
+        quartiles = np.percentile(values, [25, 50, 75], weights=weights, method="inverted_cdf")
+    # Equal quartiles leave empty bins, which are never drawn.
+    edges = np.concatenate([[low], quartiles, [high]])
+    bins = np.zeros((3, N_BINS))
+    for index in range(N_BINS):
+        inside = values <= edges[index + 1]
+        if index:
+            inside &= values > edges[index]
+        if inside.any():
+            share = np.average(inside, weights=weights) * (1 - missing_share)
+            part = None if weights is None else weights[inside]
+            bins[:, index] = share, *moments(values[inside], part)
+    return {
+        "mean": mean,
+        "std": std,
+        "edges": edges,
+        "bin_share": bins[0],
+        "bin_mean": bins[1],
+        "bin_std": bins[2],
+        "missing_share": missing_share,
+    }

@@ -1,0 +1,132 @@
+import numpy as np
+import pandas as pd
+import pytest
+import shap
+import torch
+from lime.lime_tabular import LimeTabularExplainer
+from sklearn.linear_model import Lasso, LinearRegression
+
+from sklearn_pear import PearClassifier, PearRegressor, explain
+from sklearn_pear.explainers import Lime, Shap
+from sklearn_pear.explainers._lime import LASSO_PENALTY, _lasso, _normal_equations
+
+
+def distance(a, b):
+    return np.linalg.norm(a - b) / np.linalg.norm(b)
+
+
+def lime_package(training, rows, predict, seed, **options):
+    explainer = LimeTabularExplainer(training, random_state=seed, **options)
+    maps = [dict(explainer.explain_instance(row, predict).local_exp[1]) for row in rows]
+    return np.array([[found[j] for j in range(training.shape[1])] for found in maps])
+
+
+@pytest.mark.parametrize("explainer", [Shap(method="exact"), "shap_package"])
+def test_exact_shap_equals_the_package(explainer, classifier, numbers):
+    rows, background = numbers[0][:6], numbers[0][100:230]
+    masker = shap.maskers.Independent(background, max_samples=130)
+    theirs = shap.ExactExplainer(lambda X: classifier.predict_proba(X)[:, 1], masker)(rows)
+    ours = explain(classifier, rows, explainer, background=background)
+    np.testing.assert_allclose(ours.values, theirs.values, atol=1e-12)
+    np.testing.assert_allclose(ours.base_values, theirs.base_values, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("explainer", "limit"),
+    [
+        (Shap(method="permutation"), 0.03),
+        (Shap(method="kernel", n_samples=600), 0.08),
+        (Shap(method="permutation", backend="shap", n_samples=10), 0.05),
+    ],
+)
+def test_sampled_shap_is_close_and_adds_up(explainer, limit, mixed_classifier, mixed):
+    rows = mixed[0][:6]
+    sampled = explain(mixed_classifier, rows, explainer)
+    exact = explain(mixed_classifier, rows, Shap(method="exact"))
+    assert distance(sampled.values, exact.values) < limit
+    for result in (sampled, exact):
+        total = result.base_values + result.values.sum(axis=1)
+        np.testing.assert_allclose(total, mixed_classifier.predict_proba(rows)[:, 1], atol=1e-7)
+
+
+def test_the_mean_serves_without_a_background(numbers, quick):
+    X, signal, _ = numbers
+    model = PearRegressor(background_size=0, **quick).fit(X, signal)
+    expected = explain(model, X[:4], background=X.mean(axis=0, keepdims=True)).values
+    np.testing.assert_allclose(explain(model, X[:4]).values, expected, atol=1e-10)
+    against_mean = explain(model, X[:4], Shap(baseline="mean"), background=X).values
+    np.testing.assert_allclose(against_mean, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("name", ["shap", "shap_package"])
+def test_wide_tables_keep_every_feature_and_leave_numpy_alone(name):
+    X = np.random.default_rng(0).normal(size=(60, 25))
+    model = LinearRegression().fit(X, X @ np.arange(1, 26))
+    before = np.random.get_state()[1].copy()  # noqa: NPY002
+    values = explain(model, X[:2], name, background=X).values
+    np.testing.assert_allclose(values, model.coef_ * (X[:2] - X.mean(axis=0)), atol=1e-8)
+    np.testing.assert_array_equal(np.random.get_state()[1], before)  # noqa: NPY002
+    with pytest.raises(ValueError, match="at most 20 features; got 25"):
+        explain(model, X[:2], Shap(method="exact"), background=X)
+
+
+@pytest.mark.parametrize("name", ["lime", "lime_package"])
+@pytest.mark.parametrize("awkward", [False, True])
+def test_lime_is_as_close_to_the_package_as_the_package_is(name, awkward, numbers):
+    X, signal, y = numbers
+    categorical = []
+    if awkward:
+        # A tied minimum away from zero, few distinct values, and a category.
+        floor, levels = np.maximum(X[:, 0], 0) - 1, np.digitize(X[:, 1], [45, 50, 60])
+        X, categorical = np.column_stack([floor, levels, X[:, 2], X[:, 3].round(), signal > 1]), [1]
+    model = PearClassifier(0.0, categorical_features=categorical, max_epochs=8, random_state=0)
+    model.fit(X, y)
+    first, second = (
+        lime_package(X, X[:12], model.predict_proba, seed, categorical_features=categorical)
+        for seed in (1, 2)
+    )
+    # Rows share a pool, and so their noise: average over seeds for a steady figure.
+    ours = [explain(model, X[:12], name, random_state=seed).values for seed in range(3)]
+    assert np.mean([distance(each, first) for each in ours]) < 1.5 * distance(second, first)
+
+
+def test_lime_package_keeps_sign_order_and_every_feature():
+    X = np.random.default_rng(0).normal(size=(500, 12))
+    model = LinearRegression().fit(X, X @ np.linspace(-6, 6, 12))
+    row = np.full((1, 12), 2.0)
+    values = explain(model, row, "lime_package", background=X).values[0]
+    assert np.corrcoef(values, model.coef_)[0, 1] > 0.99
+    assert values.all()
+
+
+def test_lime_and_its_package_agree_on_text_and_gaps(mixed_classifier, mixed):
+    X = mixed[0]
+    rows = pd.concat([X[:4], X[X.income.isna()][:2], X[X.city.isna()][:2]])
+    ours, theirs = (explain(mixed_classifier, rows, n).values for n in ("lime", "lime_package"))
+    assert distance(ours, theirs) < 0.08
+
+
+def test_tied_minimum_option():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([2000 + (rng.random(400) < 0.5), rng.normal(size=400)])
+    model = LinearRegression().fit(X, X[:, 0])
+    sound = explain(model, [[2000, 0]], Lime(zero_tied_minimum=False), background=X)
+    assert sound.values[0, 0] == pytest.approx(-1, abs=0.01)
+    assert explain(model, [[2000, 0]], "lime", background=X).values[0, 0] < -1900
+
+
+def test_lime_by_masking_recovers_a_linear_model(linear_regressor, numbers):
+    model, coefficients = linear_regressor
+    X = numbers[0]
+    values = explain(model, X[:5], Lime(method="mask")).values
+    np.testing.assert_allclose(values, coefficients * (X[:5] - X.min(axis=0)), atol=0.05)
+
+
+def test_lasso_matches_scikit_learn():
+    rng = np.random.default_rng(0)
+    masks, weights = (rng.random((200, 8)) < 0.5) * 1.0, rng.dirichlet(np.full(200, 20))
+    outputs = masks @ np.geomspace(1e-5, 1e-2, 8) + 1e-3 * rng.normal(size=200)
+    expected = Lasso(LASSO_PENALTY, tol=1e-12).fit(masks, outputs, weights).coef_
+    arrays = [torch.tensor(each)[None] for each in (masks.T, weights, outputs)]
+    np.testing.assert_allclose(_lasso(*_normal_equations(*arrays))[0], expected, atol=1e-10)
+    assert (expected == 0).any()
