@@ -1,0 +1,106 @@
+"""A learned piecewise-linear curve for each numeric column."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+ROWS_PER_SEGMENT = 100
+MAX_SEGMENTS = 128
+RANK_SHARE = 0.25
+STEP = 1.0
+SMOOTH = 0.0
+
+
+class Curves(nn.Module):
+    """Bends each column by itself, with knots at its quantiles, and is flat beyond its range.
+
+    A curve starts between the column's ranks and its smoothly clipped robust scaling, so skew
+    and outliers do no harm. A column with two values or fewer is only centred and scaled.
+    """
+
+    columns: Tensor  # (curves,) which columns have a curve
+    knots: Tensor  # (curves, knots), increasing
+    start: Tensor  # (curves, knots) heights before training
+    centre: Tensor  # (columns,) for the columns without one
+    gain: Tensor
+
+    def __init__(self, n_columns: int, n_curves: int, n_knots: int) -> None:
+        super().__init__()
+        self.register_buffer("columns", torch.zeros(n_curves, dtype=torch.long))
+        for name in ("knots", "start"):
+            self.register_buffer(name, torch.zeros(n_curves, n_knots, dtype=torch.float32))
+        for name in ("centre", "gain"):
+            self.register_buffer(name, torch.zeros(n_columns, dtype=torch.float32))
+        # Each parameter is one segment's extra rise, so a step moves everything to its right.
+        self.rises = nn.Parameter(torch.zeros(n_curves, n_knots, dtype=torch.float32))
+
+    @classmethod
+    def from_sample(cls, sample: np.ndarray, n_rows: int) -> "Curves":
+        n_segments = int(np.clip(n_rows // ROWS_PER_SEGMENT, 4, MAX_SEGMENTS))
+        placed = {j: _place(column, n_segments) for j, column in enumerate(sample.T)}
+        found = {j: curve for j, curve in placed.items() if curve is not None}
+        n_knots = max((len(knots) for knots, _ in found.values()), default=2)
+        curves = cls(sample.shape[1], len(found), n_knots)
+        for row, (column, (knots, heights)) in enumerate(found.items()):
+            curves.columns[row] = column
+            # Spare knots repeat the last one, and their segments are never reached.
+            for buffer, values in ((curves.knots, knots), (curves.start, heights)):
+                buffer[row] = torch.from_numpy(np.pad(values, (0, n_knots - len(values)), "edge"))
+        span = np.ptp(sample, axis=0)
+        curves.centre.copy_(torch.from_numpy(sample.mean(axis=0)))
+        curves.gain.copy_(torch.from_numpy(1 / np.where(span > 0, span, np.inf)))
+        return curves
+
+    def forward(self, X: Tensor) -> Tensor:
+        return self.evaluate(X, with_slopes=False)[0]
+
+    def evaluate(self, X: Tensor, with_slopes: bool) -> tuple[Tensor, Tensor | None]:
+        """The curves' values at X and, on request, their derivatives."""
+        all_curved = len(self.columns) == X.shape[1]
+        inputs = X if all_curved else X.index_select(1, self.columns)
+        knots, dtype = self.knots.to(X.dtype), X.dtype
+        inside = inputs.clamp(knots[:, 0], knots[:, -1])
+        # Work is laid out (curves, rows), which is what searchsorted takes.
+        points = inside.T.contiguous()
+        right = torch.searchsorted(knots, points.detach()).clamp_(min=1)
+        left = right - 1
+        offsets = self.rises.to(dtype).cumsum(dim=1)
+        heights = self.start.to(dtype).add(offsets - offsets.mean(dim=1, keepdim=True), alpha=STEP)
+        low, start = heights.gather(1, left), knots.gather(1, left)
+        slopes = (heights.gather(1, right) - low) / (knots.gather(1, right) - start)
+        values = torch.addcmul(low, slopes, points - start).T
+        derivatives = slopes.T * (inside == inputs) if with_slopes else None
+        if all_curved:
+            return values, derivatives
+        gain = self.gain.to(dtype)
+        values = ((X - self.centre.to(dtype)) * gain).index_copy(1, self.columns, values)
+        if derivatives is not None:
+            derivatives = gain.expand_as(X).index_copy(1, self.columns, derivatives)
+        return values, derivatives
+
+
+def _place(column: np.ndarray, n_segments: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """The knots of one column and their first heights."""
+    ordered = np.sort(column).astype(np.float64)
+    distinct = np.unique(ordered)
+    if len(distinct) <= 2:
+        return None
+    low, median, high = np.quantile(ordered, [0.05, 0.5, 0.95])
+    spread = (high - low) / 3.29 or ordered.std()  # a normal's standard deviation
+    levels = np.linspace(0, 1, n_segments + 1)
+    points = np.unique(np.quantile(ordered, levels, method="inverted_cdf"))
+
+    below, through = (np.searchsorted(ordered, points, side) for side in ("left", "right"))
+    ranks = ((below + through) / (2 * len(ordered)) - 0.5) * 12**0.5
+    scaled = (points - median) / spread
+    heights = RANK_SHARE * ranks + (1 - RANK_SHARE) * scaled / np.hypot(1, scaled / 3)
+
+    # Knots sit just below data values, so that no training row lies on a kink.
+    previous = distinct[np.maximum(np.searchsorted(distinct, points) - 1, 0)]
+    knots = points - 0.1 * (points - previous)
+    knots[0] -= min(points[1] - points[0], spread)
+    knots[-1] = points[-1] + min(points[-1] - points[-2], spread)
+    knots = np.unique(knots.astype(np.float32))
+    first, last = np.diff(heights)[[0, -1]] / np.diff(points)[[0, -1]]
+    beyond = first * np.minimum(knots - points[0], 0) + last * np.maximum(knots - points[-1], 0)
+    return knots, np.interp(knots, points, heights) + beyond

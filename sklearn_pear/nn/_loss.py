@@ -1,0 +1,318 @@
+"""The PEAR training loss."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from sklearn_pear._checks import Seed, check_count, check_number, check_option, make_seed
+from sklearn_pear.explainers._base import is_built_in, run_explainer
+from sklearn_pear.explainers._function import CLASS_OUTPUTS, ExplainedFunction, StagedModel
+from sklearn_pear.explainers._gradients import GradientExplainer, attribute_together
+from sklearn_pear.explainers._reference import Reference
+from sklearn_pear.explainers._registry import resolve_explainers
+from sklearn_pear.nn._disagreement import disagreement
+
+MIN_FEATURES = 3
+# The default soft-rank strength is this over the number of features.
+RANK_SOFTNESS = 0.5
+
+
+class ConsensusLoss(nn.Module):
+    """``(1 - lambda) * task loss + lambda * consensus``, for any torch module.
+
+    For two explainers that give a row the attributions a and b, the consensus term is
+    ``mu * (1 - spearman(|a|, |b|)) / 2 + (1 - mu) * (1 - pearson(a, b)) / 2``, averaged over rows
+    and over pairs of explainers. A slope paired with a contribution is compared by magnitude in
+    both terms. The task loss is cross-entropy for integer targets, else squared error.
+
+    Parameters
+    ----------
+    consensus_lambda : float, default=0.5
+        The weight of the consensus term, in [0, 1]. At 0 nothing is explained.
+    consensus_mu : float, default=0.5
+        The weight of Spearman against Pearson, in [0, 1].
+    explainers : sequence of str or Explainer, default=("grad", "intgrad")
+        Two or more differentiable explainers.
+    explained_output : {"log_odds", "probability", "logit"}, default="log_odds"
+        What is explained for a classifier. A regression output is explained as it is.
+    explained_class : {"predicted", "true"}, default="predicted"
+        Whose output is explained.
+    reference : array-like of shape (rows, features), default=None
+        Training rows, in the module's units, which give the explainers their mean, spread and
+        background. None takes them from each batch, which is slower and noisier.
+    rank_strength : float, default=None
+        The strength of :func:`soft_rank`. None is 2 over the number of features.
+    normalize : bool, default=True
+        Divide each row's attributions by their mean magnitude before ranking, so that the loss
+        does not depend on the units of the output.
+    max_rows : int, default=None
+        Explain only this many random rows of each batch. None explains all.
+    random_state : int, default=None
+        Seeds the explainers' sampling. torch's global generator is never used.
+
+    Attributes
+    ----------
+    terms_ : tuple of two Tensors
+        The task loss and the consensus term of the latest call, detached. The second is NaN
+        where it was not computed.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from sklearn_pear.nn import ConsensusLoss
+    >>> X, y = torch.eye(4), torch.tensor([0, 1, 0, 1])
+    >>> net = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Tanh(), torch.nn.Linear(8, 2))
+    >>> criterion = ConsensusLoss(0.5, reference=X, random_state=0)
+    >>> criterion(net(X), y, module=net, X=X).backward()
+    """
+
+    def __init__(
+        self,
+        consensus_lambda: float = 0.5,
+        *,
+        consensus_mu: float = 0.5,
+        explainers: Any = ("grad", "intgrad"),
+        explained_output: str = "log_odds",
+        explained_class: str = "predicted",
+        reference: Any = None,
+        rank_strength: float | None = None,
+        normalize: bool = True,
+        max_rows: int | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        super().__init__()
+        check_number("consensus_lambda", consensus_lambda, high=1)
+        check_number("consensus_mu", consensus_mu, high=1)
+        check_option("explained_output", explained_output, CLASS_OUTPUTS)
+        check_option("explained_class", explained_class, ("predicted", "true"))
+        check_number("rank_strength", rank_strength, positive=True, also=[None])
+        check_option("normalize", normalize, (True, False))
+        check_count("max_rows", max_rows, also=[None])
+        self.consensus_lambda = float(consensus_lambda)
+        self.consensus_mu = float(consensus_mu)
+        self.explainers = resolve_explainers(explainers)
+        self.explained_output = explained_output
+        self.explained_class = explained_class
+        self.rank_strength = rank_strength
+        self.normalize = normalize
+        self.max_rows = max_rows
+        for label, explainer in self.explainers.items():
+            if not explainer.differentiable:
+                raise _untrainable(label)
+        if reference is not None and not isinstance(reference, Reference):
+            reference = _reference_from(reference)
+        self._reference: Reference | None = reference
+        self._generator = torch.Generator().manual_seed(make_seed(random_state))
+        self._verified = False
+
+    def forward(
+        self,
+        output: Tensor,
+        target: Tensor,
+        *,
+        module: nn.Module,
+        X: Tensor,
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
+        """Compute the loss of a batch.
+
+        Parameters
+        ----------
+        output : Tensor of shape (rows, n_outputs)
+            ``module(X)``: one logit per class, or the predicted values.
+        target : Tensor of shape (rows,) or (rows, n_outputs)
+            Integer class indices, or floating-point values.
+        module : torch.nn.Module
+            The network. It is explained in evaluation mode, so without dropout.
+        X : Tensor of shape (rows, features)
+            The batch.
+        sample_weight : Tensor of shape (rows,), default=None
+            Makes both terms weighted means.
+
+        Returns
+        -------
+        Tensor
+            The scalar loss.
+        """
+        weights = None if sample_weight is None else torch.as_tensor(sample_weight).to(output)
+        if weights is not None and weights.shape != (len(X),):
+            raise ValueError(
+                f"sample_weight must have shape ({len(X)},); got {tuple(weights.shape)}."
+            )
+        task = _mean(_task_losses(output, target), weights)
+        self.terms_ = task.detach(), task.new_full((), torch.nan)
+        if self.consensus_lambda == 0:
+            return task
+        reference = self._reference_like(X)
+        if len(reference.varying) < MIN_FEATURES:
+            warn_too_few_features(len(reference.varying))
+            return (1 - self.consensus_lambda) * task
+        with _evaluation_mode(module):
+            consensus = self._consensus(output.detach(), target, module, X, weights, reference)
+        self.terms_ = task.detach(), consensus.detach()
+        return torch.lerp(task, consensus, self.consensus_lambda)
+
+    @contextmanager
+    def _fixed_noise(self) -> Iterator[None]:
+        stream = self._generator
+        self._generator = torch.Generator().manual_seed(stream.initial_seed())
+        try:
+            yield
+        finally:
+            self._generator = stream
+
+    def _reference_like(self, X: Tensor) -> Reference:
+        reference = self._reference or _reference_from(X)
+        if X.ndim != 2 or X.shape[1] != len(reference.layout.feature):
+            raise ValueError(
+                f"X must have shape (rows, {len(reference.layout.feature)}), like the reference; "
+                f"got {tuple(X.shape)}."
+            )
+        if (reference.dtype, reference.device) != (X.dtype, X.device):
+            reference = replace(reference, dtype=X.dtype, device=X.device)
+        if self._reference is not None:
+            self._reference = reference
+        return reference
+
+    def _consensus(
+        self,
+        output: Tensor,
+        target: Tensor,
+        module: nn.Module,
+        X: Tensor,
+        weights: Tensor | None,
+        reference: Reference,
+    ) -> Tensor:
+        n_outputs = output.shape[1] if output.ndim == 2 else 1
+        is_regression = target.is_floating_point()
+        # A regression row is explained once per output.
+        per_row = n_outputs if is_regression else 1
+        picks = torch.arange(len(X) * per_row)
+        if self.max_rows is not None and self.max_rows < len(picks):
+            picks = torch.randperm(len(picks), generator=self._generator)[: self.max_rows]
+        picks = picks.to(X.device)
+        if is_regression:
+            rows, explained = picks // per_row, picks % per_row
+        else:
+            labels = target.long() if self.explained_class == "true" else output.argmax(dim=1)
+            rows, explained = picks, labels[picks]
+        function = ExplainedFunction(
+            module if output.ndim == 2 else lambda points: module(points)[:, None],
+            explained,
+            n_outputs,
+            "logit" if is_regression else self.explained_output,
+            training=True,
+        )
+        values = self._attributions(function, X.index_select(0, rows), reference)
+        if not self._verified and torch.is_grad_enabled():
+            self._verify(values, module)
+
+        strength = self.rank_strength or RANK_SOFTNESS / len(reference.varying)
+        terms = []
+        for a, b in combinations(self.explainers, 2):
+            pair = torch.stack([values[a], values[b]])
+            if len(reference.varying) < reference.n_features:
+                pair = pair.index_select(2, reference.tensor(reference.varying))
+            if self.explainers[a].kind != self.explainers[b].kind:
+                pair = pair.abs()
+            terms.append(disagreement(pair, self.consensus_mu, strength, self.normalize))
+        by_row = terms[0] if len(terms) == 1 else torch.stack(terms).mean(dim=0)
+        return _mean(by_row, None if weights is None else weights[rows])
+
+    def _attributions(
+        self, function: ExplainedFunction, X: Tensor, reference: Reference
+    ) -> dict[str, Tensor]:
+        arguments = function, X, reference, self._generator
+        together = {
+            label: explainer
+            for label, explainer in self.explainers.items()
+            if isinstance(explainer, GradientExplainer) and is_built_in(explainer)
+        }
+        values = {}
+        if together:
+            shared = attribute_together(list(together.values()), *arguments)
+            values = dict(zip(together, shared, strict=True))
+        for label, explainer in self.explainers.items():
+            if label not in values:
+                values[label] = run_explainer(explainer, *arguments)
+        return values
+
+    def _verify(self, values: dict[str, Tensor], module: nn.Module) -> None:
+        """Refuse an explainer with no path to the weights, even if it claims `requires_grad`."""
+        weights = [weight for weight in module.parameters() if weight.requires_grad]
+        for label, value in values.items():
+            gradients = (
+                torch.autograd.grad(value.sum(), weights, retain_graph=True, allow_unused=True)
+                if value.requires_grad and weights
+                else ()
+            )
+            if weights and all(gradient is None for gradient in gradients):
+                raise _untrainable(label)
+        self._verified = True
+
+
+def warn_too_few_features(n_features: int) -> None:
+    warnings.warn(
+        f"The consensus term needs at least {MIN_FEATURES} features that vary; got {n_features}. "
+        "Only the task loss is trained. Set consensus_lambda=0 to silence this.",
+        UserWarning,
+        stacklevel=3,
+    )
+
+
+def _untrainable(label: str) -> ValueError:
+    return ValueError(
+        f"The explainer {label!r} carries no gradient to the weights, so it cannot be trained. "
+        "Use a differentiable one, such as 'shap' or 'lime', and keep this one for scoring."
+    )
+
+
+def _reference_from(rows: Any) -> Reference:
+    array = np.asarray(rows.detach().cpu() if isinstance(rows, Tensor) else rows, dtype=np.float64)
+    if array.ndim != 2 or not array.size or not np.isfinite(array).all():
+        raise ValueError(
+            f"The rows must be a (rows, features) table without NaN or infinity; got shape "
+            f"{array.shape} with {np.sum(~np.isfinite(array))} such values."
+        )
+    return Reference.from_rows(array)
+
+
+def _task_losses(output: Tensor, target: Tensor) -> Tensor:
+    shapes = f"got output {tuple(output.shape)} and target {tuple(target.shape)}."
+    if not target.is_floating_point():
+        if output.ndim != 2 or output.shape[1] < 2 or target.shape != output.shape[:1]:
+            raise ValueError(f"Integer targets (rows,) need one logit per class; {shapes}")
+        return cross_entropy(output, target.long(), reduction="none")
+    if len(output) != len(target) or output.numel() != target.numel():
+        raise ValueError(
+            f"Floating-point targets need one output per value (classes are integers); {shapes}"
+        )
+    return (output - target.to(output.dtype).view_as(output)).square().view(len(output), -1).mean(1)
+
+
+def _mean(values: Tensor, weights: Tensor | None) -> Tensor:
+    if weights is None:
+        return values.mean()
+    return (values * weights).sum() / weights.sum().clamp(min=torch.finfo(weights.dtype).tiny)
+
+
+@contextmanager
+def _evaluation_mode(module: nn.Module) -> Iterator[None]:
+    """Dropout left on would give each explainer a different network."""
+    # The built-in network has no such layers.
+    parts = [] if isinstance(module, StagedModel) else [m for m in module.modules() if m.training]
+    for part in parts:
+        part.training = False
+    try:
+        yield
+    finally:
+        for part in parts:
+            part.training = True

@@ -1,0 +1,99 @@
+"""The built-in network: curves, then a multilayer perceptron beside a linear path."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from sklearn_pear.explainers._function import StagedModel
+from sklearn_pear.nn._curves import Curves
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu_,
+    "tanh": torch.tanh,
+    "logistic": torch.sigmoid,
+    "identity": lambda hidden: hidden,
+}
+
+
+class Network(nn.Module, StagedModel):
+    """Computes in the dtype of its input: float32 in training, float64 when it is served."""
+
+    def __init__(
+        self, sizes: Sequence[int], activation: str, curves: Curves | None, linear_path: bool
+    ) -> None:
+        super().__init__()
+        self.sizes, self.activation, self.curves = list(sizes), activation, curves
+        self.layers = nn.ModuleList(_Layer(*shape) for shape in pairwise(sizes))
+        self.linear_path = (
+            nn.Parameter(torch.zeros(sizes[-1], sizes[0], dtype=torch.float32))
+            if linear_path
+            else None
+        )
+
+    def reset(self, generator: torch.Generator) -> None:
+        """Draw the weights as `torch.nn.Linear` would, but not from the global generator."""
+        for weight, bias in self._weights(torch.float32):
+            bound = weight.shape[1] ** -0.5
+            for parameter in (weight, bias):
+                nn.init.uniform_(parameter, -bound, bound, generator=generator)
+
+    def forward(self, X: Tensor) -> Tensor:
+        return self.head(self.embed(X))
+
+    def embed(self, X: Tensor) -> Tensor:
+        return X if self.curves is None else self.curves(X)
+
+    def head(self, embedded: Tensor) -> Tensor:
+        *inner, last = self._weights(embedded.dtype)
+        return self._scores(embedded, self._activations(embedded, inner)[-1], last)
+
+    def input_gradient(self, X: Tensor, seed: Tensor | Callable[[Tensor], Tensor]) -> Tensor | None:
+        """A ReLU network's gradient is a chain of masked products: no double backward."""
+        if self.activation != "relu":
+            return None
+        embedded, slopes = (X, None) if self.curves is None else self.curves.evaluate(X, True)
+        *inner, last = self._weights(X.dtype)
+        # The masks have no gradient, so only a seed that depends on the scores needs a graph.
+        with torch.set_grad_enabled(torch.is_grad_enabled() and callable(seed)):
+            hidden = self._activations(embedded, inner)
+        if callable(seed):
+            seed = seed(self._scores(embedded, hidden[-1], last))
+        gradient = seed @ last[0]
+        for (weight, _), active in zip(reversed(inner), reversed(hidden), strict=False):
+            # ReLU's own backward: one pass that zeroes the inactive units.
+            gradient = torch.ops.aten.threshold_backward(gradient, active.detach(), 0) @ weight
+        if self.linear_path is not None:
+            gradient = torch.addmm(gradient, seed, self.linear_path.to(X.dtype))
+        return gradient if slopes is None else gradient * slopes
+
+    def _weights(self, dtype: torch.dtype) -> list[tuple[Tensor, Tensor]]:
+        return [layer(dtype) for layer in self.layers]
+
+    def _activations(self, embedded: Tensor, inner: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
+        hidden = [embedded]
+        for weight, bias in inner:
+            hidden.append(ACTIVATIONS[self.activation](linear(hidden[-1], weight, bias)))
+        return hidden
+
+    def _scores(self, embedded: Tensor, hidden: Tensor, last: tuple[Tensor, Tensor]) -> Tensor:
+        scores = linear(hidden, *last)
+        if self.linear_path is None:
+            return scores
+        return torch.addmm(scores, embedded, self.linear_path.to(embedded.dtype).T)
+
+
+class _Layer(nn.Module):
+    """Holds a weight and a bias. `torch.nn.Linear` would draw them from the global generator."""
+
+    def __init__(self, n_inputs: int, n_outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(n_outputs, n_inputs, dtype=torch.float32))
+        self.bias = nn.Parameter(torch.zeros(n_outputs, dtype=torch.float32))
+
+    def forward(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        if self.weight.dtype == dtype:
+            return self.weight, self.bias
+        return self.weight.to(dtype), self.bias.to(dtype)
