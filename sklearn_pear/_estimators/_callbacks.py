@@ -1,0 +1,135 @@
+"""The skorch callbacks of a fit."""
+
+import math
+from typing import Any
+
+import torch
+from skorch.callbacks import Callback
+from tqdm import tqdm
+
+WARM_UP_SHARE = 0.05
+# An epoch whose task loss is this many times the first batch's has diverged.
+EXPLOSION = 1000
+
+
+class Schedule(Callback):
+    """Sets the rate and lambda for each step."""
+
+    def __init__(self, n_steps: int, final_rate: float | None, ramp: float) -> None:
+        self.n_steps, self.final_rate, self.ramp = n_steps, final_rate, ramp
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.step_, self.lambda_ = 0, net.criterion_.consensus_lambda
+
+    def on_batch_begin(self, net: Any, training: bool = False, **kwargs: Any) -> None:
+        share = 1.0
+        if training:
+            self.step_ += 1
+            progress = min(self.step_, self.n_steps) / (self.n_steps + 1)
+            share = min(1, progress / self.ramp) if self.ramp else 1
+            if self.final_rate is not None:
+                fall = (1 - self.final_rate) * (progress - WARM_UP_SHARE) / (1 - WARM_UP_SHARE)
+                factor = min(progress / WARM_UP_SHARE, 1 - fall)
+                for group in net.optimizer_.param_groups:
+                    group["lr"] = net.lr * factor
+        if net.criterion_.consensus_lambda != self.lambda_ * share:
+            net.criterion_.consensus_lambda = self.lambda_ * share
+
+    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+        net.criterion_.consensus_lambda = self.lambda_
+
+
+class WeightAverage(Callback):
+    """Validates, and ends with, a running average of the weights; training uses the live ones."""
+
+    def __init__(self, n_steps: float) -> None:
+        self.n_steps = n_steps
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.live_ = [weight.detach() for weight in net.module_.parameters()]
+        self.other_ = [weight.clone() for weight in self.live_]
+        self.step_, self.averaged_ = 0, False
+
+    def on_batch_begin(self, net: Any, training: bool = False, **kwargs: Any) -> None:
+        if training == self.averaged_:
+            for live, other in zip(self.live_, self.other_, strict=True):
+                held = live.clone()
+                live.copy_(other)
+                other.copy_(held)
+            self.averaged_ = not training
+
+    def on_batch_end(self, net: Any, training: bool = False, **kwargs: Any) -> None:
+        if training:
+            self.step_ += 1
+            # Early on the average forgets faster, so that it leaves the first weights behind.
+            share = min(1, max(1 / self.n_steps, 3 / (self.step_ + 2)))
+            for live, average in zip(self.live_, self.other_, strict=True):
+                average.lerp_(live, share)
+
+    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+        self.live_, self.other_ = [], []
+
+
+class KeepBest(Callback):
+    """Stops when the validation loss has not fallen for a while, and restores its best epoch."""
+
+    def __init__(self, patience: int) -> None:
+        self.patience = patience
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.best_, self.misses_ = math.inf, 0
+        self.weights_: dict[str, torch.Tensor] = {}
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        loss = net.history[-1]["valid_loss"]
+        self.misses_ += 1
+        if loss < self.best_:
+            self.best_, self.misses_ = loss, 0
+            self.weights_ = {key: value.clone() for key, value in net.module_.state_dict().items()}
+        if self.misses_ >= self.patience:
+            net.should_stop = True
+
+    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+        if self.weights_:
+            net.module_.load_state_dict(self.weights_)
+        self.weights_ = {}
+
+
+class DivergenceCheck(Callback):
+    """Raises rather than hand back a network of NaN or of huge weights."""
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.first_: float | None = None
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        epoch = net.history[-1]
+        if self.first_ is None:
+            self.first_ = max(epoch["batches"][0]["task_loss"], 1.0)
+        trains_task = net.criterion_.consensus_lambda < 1
+        exploded = trains_task and epoch["task_loss"] > EXPLOSION * self.first_
+        finite = all(weight.isfinite().all() for weight in net.module_.parameters())
+        if exploded or not finite or not math.isfinite(epoch["train_loss"]):
+            raise ValueError(
+                f"Training diverged in epoch {epoch['epoch']}: the loss is "
+                f"{epoch['train_loss']:.3g} at lr={net.lr:g}. Lower lr, keep scaling='auto', or "
+                "look for NaN in your own module or explainer."
+            )
+
+
+class Progress(Callback):
+    """One bar over the epochs, with the two terms of the loss."""
+
+    bar_: Any = None
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.bar_ = tqdm(total=net.max_epochs, unit="epoch")
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        epoch = net.history[-1]
+        names = [name for name in ("task_loss", "consensus_loss", "valid_loss") if name in epoch]
+        self.bar_.set_postfix({n: epoch[n] for n in names if not math.isnan(epoch[n])}, False)
+        self.bar_.update()
+
+    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+        self.bar_.close()
+        self.bar_ = None

@@ -1,0 +1,319 @@
+"""The classifier."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils import column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from sklearn_pear._checks import Seed, check_number
+from sklearn_pear._estimators._base import BasePear
+from sklearn_pear._tables._text import NUMBER_CURE, count_numbers, warn_of_near_duplicates
+
+# More text labels than this that all read as numbers are a measurement, not classes.
+MAX_NUMERIC_TEXT_LABELS = 100
+
+
+class PearClassifier(ClassifierMixin, BasePear):
+    """A neural classifier trained so that its explainers agree.
+
+    The loss is ``(1 - lambda) * cross-entropy + lambda * consensus`` (PEAR: Schwarzschild et al.,
+    arXiv 2303.13299).
+
+    Parameters
+    ----------
+    consensus_lambda : float, default=0.5
+        The weight of the consensus term, in [0, 1]. 0 trains a plain network and computes no
+        explanation. 1 ignores the target, and warns.
+    consensus_mu : float, default=0.5
+        The weight of Spearman against Pearson correlation in that term, in [0, 1].
+    explainers : sequence of str or Explainer, default=("grad", "intgrad")
+        Two or more explainers to train to agree: "grad", "smoothgrad", "intgrad",
+        "grad_x_input", "intgrad_x_input", "lime", "shap", or objects.
+    explained_output : {"log_odds", "probability", "logit"}, default="log_odds"
+        The output of the predicted class that the loss explains.
+    hidden_layer_sizes : tuple of int or "auto", default="auto"
+        The widths of the hidden layers.
+    activation : {"relu", "tanh", "logistic", "identity"}, default="relu"
+        Their activation. "relu" trains fastest.
+    module : torch.nn.Module or callable, default=None
+        Your own network instead: an instance, which is copied, or a callable
+        ``(n_inputs, n_outputs)``. It returns one logit per class.
+    scaling : {"auto", "standard", "minmax", None}, default="auto"
+        How numeric columns are scaled. With "auto" the built-in network also learns a curve for
+        each column, and your own module gets standard scaling.
+    categorical_features : "auto" or list of str or int, default="auto"
+        Text, category and boolean columns of a frame are always categorical. Names or positions
+        add columns of numeric codes, or of text that looks like numbers or dates.
+    background_size : int, default=100
+        Training rows kept in the model as SHAP's reference. 0 keeps none, and the mean serves.
+    max_epochs : int or "auto", default="auto"
+        The most passes over the data.
+    batch_size : int or "auto", default="auto"
+        Rows per step; -1 takes all.
+    lr : float or "auto", default="auto"
+        AdamW's peak learning rate.
+    weight_decay : float or "auto", default="auto"
+        AdamW's decay of the hidden layers, or of all of your own module.
+    early_stopping : bool or "auto", default="auto"
+        Hold out a tenth of the rows, and keep the epoch with the lowest loss on them. "auto"
+        does so from 2,000 rows.
+    recipe : {"default", "paper"}, default="default"
+        What each "auto" stands for, and how the loss is computed. See :mod:`sklearn_pear.paper`.
+    class_weight : dict or "balanced", default=None
+        Weighs each class in the loss, and nowhere else.
+    callbacks : list of skorch callbacks, default=None
+        Run during training. An ``LRScheduler`` replaces the built-in schedule.
+    device : str, default="cpu"
+        "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU where there is one.
+    warm_start : bool, default=False
+        Let `fit` go on from the earlier fit, with its scaling, categories and background.
+    random_state : int, RandomState or None, default=None
+        Fixes everything. No global generator is ever used, so None is new each time.
+    verbose : bool or int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    net_ : skorch.NeuralNet
+        The trained net. Its criterion is :class:`~sklearn_pear.nn.ConsensusLoss`, and it takes
+        scaled and encoded rows.
+    history_ : skorch.history.History
+        One dict per epoch, with ``task_loss``, ``consensus_loss`` (NaN at lambda 0) and their
+        blend ``train_loss``; the same with ``valid_`` where rows are held out.
+    n_iter_ : int
+        Epochs run.
+    classes_ : ndarray
+        The labels, sorted.
+    n_features_in_ : int
+        Columns of X.
+    feature_names_in_ : ndarray of str
+        Their names, if X was a frame.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn_pear import PearClassifier
+    >>> X, y = load_wine(return_X_y=True, as_frame=True)
+    >>> model = PearClassifier(consensus_lambda=0.5, random_state=0).fit(X, y)
+    >>> model.predict(X[:3])
+    array([0, 0, 0])
+    """
+
+    def __init__(
+        self,
+        consensus_lambda: float = 0.5,
+        *,
+        consensus_mu: float = 0.5,
+        explainers: Any = ("grad", "intgrad"),
+        explained_output: str = "log_odds",
+        hidden_layer_sizes: Any = "auto",
+        activation: str = "relu",
+        module: Any = None,
+        scaling: str | None = "auto",
+        categorical_features: Any = "auto",
+        background_size: int = 100,
+        max_epochs: int | str = "auto",
+        batch_size: int | str = "auto",
+        lr: float | str = "auto",
+        weight_decay: float | str = "auto",
+        early_stopping: bool | str = "auto",
+        recipe: str = "default",
+        class_weight: Any = None,
+        callbacks: Any = None,
+        device: Any = "cpu",
+        warm_start: bool = False,
+        random_state: Seed = None,
+        verbose: bool | int = 0,
+    ) -> None:
+        self.consensus_lambda = consensus_lambda
+        self.consensus_mu = consensus_mu
+        self.explainers = explainers
+        self.explained_output = explained_output
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.module = module
+        self.scaling = scaling
+        self.categorical_features = categorical_features
+        self.background_size = background_size
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.lr = lr
+        self.weight_decay = weight_decay
+        self.early_stopping = early_stopping
+        self.recipe = recipe
+        self.class_weight = class_weight
+        self.callbacks = callbacks
+        self.device = device
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Make one pass over a chunk of rows, at a constant rate.
+
+        The first chunk fixes the scaling, the categories and the background.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix of shape (rows, features)
+            The chunk.
+        y : array-like
+            Its target.
+        classes : array-like, default=None
+            Every label that any chunk may hold. The first call needs it.
+        sample_weight : array-like of shape (rows,), default=None
+            As in `fit`.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        if classes is None and not self.__sklearn_is_fitted__():
+            raise ValueError("classes must be passed on the first call to partial_fit; got None.")
+        if self.class_weight == "balanced":
+            raise ValueError(
+                "class_weight='balanced' would differ from chunk to chunk. Pass a dict, for "
+                "example from sklearn.utils.compute_class_weight."
+            )
+        return self._fit_or_restore(X, y, sample_weight, partial=True, classes=classes)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict the most probable label.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix of shape (rows, features)
+            Rows with the columns seen in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            Labels from `classes_`.
+        """
+        best = self._scores(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Predict the probability of each class.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix of shape (rows, features)
+            Rows with the columns seen in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            In the order of `classes_`.
+        """
+        return np.exp(self.predict_log_proba(X))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Predict the log-probability of each class, finite even for a confident row.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix of shape (rows, features)
+            Rows with the columns seen in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            In the order of `classes_`.
+        """
+        return log_softmax(self._scores(X), axis=1)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Compute the network's raw scores.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix of shape (rows, features)
+            Rows with the columns seen in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (rows,) or (rows, classes)
+            The log-odds of ``classes_[1]`` for two classes, else one logit per class.
+        """
+        scores = self._scores(X)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    @property
+    def _n_outputs(self) -> int:
+        return len(self.classes_)
+
+    def _read_target(self, y: np.ndarray) -> np.ndarray:
+        y = column_or_1d(y, warn=True)
+        if y.dtype == object:
+            # A nullable column arrives as objects.
+            y = pd.Series(y, dtype=object).infer_objects().to_numpy()
+        if y.dtype == object and not all(isinstance(label, str) for label in pd.unique(y)):
+            kinds = sorted({type(label).__name__ for label in y})
+            raise ValueError(
+                f"Unknown label type: labels must be all text or all numbers; got {kinds}."
+            )
+        if y.dtype.kind == "f" and np.isinf(y).any():
+            raise ValueError(f"y contains infinity in row {np.isinf(y).argmax()}.")
+        if y.dtype.kind != "S":
+            check_classification_targets(y)
+        return y
+
+    def _encode_target(
+        self, y: np.ndarray, weights: np.ndarray | None, first: bool, classes: Any
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        given = None if classes is None else np.unique(np.asarray(classes))
+        if first:
+            self.classes_ = np.unique(y) if given is None else given
+            _check_classes(self.classes_)
+        elif given is not None and not np.array_equal(given, self.classes_):
+            raise ValueError(f"classes must stay {self.classes_.tolist()}; got {given.tolist()}.")
+        positions, labels = pd.factorize(y)
+        known = {label: index for index, label in enumerate(self.classes_.tolist())}
+        indices = np.array([known.get(label, -1) for label in labels.tolist()])[positions]
+        if (indices < 0).any():
+            raise ValueError(
+                f"y has the labels {np.unique(y[indices < 0]).tolist()}, which are not among the "
+                f"classes {self.classes_.tolist()}."
+            )
+        if self.class_weight is None:
+            return indices, weights
+        by_row = self._class_weights(indices, weights)[indices] * (
+            1 if weights is None else weights
+        )
+        if not by_row.any():
+            raise ValueError(f"class_weight gives every row zero weight; got {self.class_weight}.")
+        return indices, by_row / by_row.max()
+
+    def _class_weights(self, indices: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        labels = self.classes_.tolist()
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            totals = np.bincount(indices, weights, minlength=len(labels))
+            return 1 / np.where(totals > 0, totals, np.inf)
+        if not isinstance(self.class_weight, dict):
+            raise ValueError(
+                f"class_weight must be None, 'balanced' or a dict; got {self.class_weight!r}."
+            )
+        unknown = [label for label in self.class_weight if label not in labels]
+        # A fold may lack a class; a key is only a mistake if a class also goes without one.
+        if unknown and any(label not in self.class_weight for label in labels):
+            raise ValueError(f"class_weight has {unknown}, but the classes are {labels}.")
+        for label, weight in self.class_weight.items():
+            check_number(f"class_weight[{label!r}]", weight)
+        return np.array([self.class_weight.get(label, 1) for label in labels], dtype=np.float64)
+
+
+def _check_classes(classes: np.ndarray) -> None:
+    if len(classes) < 2:
+        raise ValueError(f"y needs two classes or more; got one class, {classes.tolist()}.")
+    if count_numbers(classes) > MAX_NUMERIC_TEXT_LABELS:
+        raise ValueError(
+            f"y holds numbers as text, such as {classes[:3].tolist()}. {NUMBER_CURE}, and use "
+            "PearRegressor for a measurement."
+        )
+    warn_of_near_duplicates("y", classes)

@@ -1,0 +1,115 @@
+"""Every default that was chosen by measurement, and the paper's values beside them."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from numbers import Integral
+from typing import Any
+
+from sklearn_pear.explainers._registry import resolve_explainers
+
+VALIDATION_SHARE = 0.1
+MAX_VALIDATION_ROWS = 10_000
+# With fewer rows a validation set is noise, and the rows are better spent on training.
+MIN_ROWS_TO_STOP_EARLY = 2000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of one fit. The first six are what the estimators' "auto" stands for."""
+
+    hidden_layer_sizes: tuple[int, ...]
+    max_epochs: int
+    batch_size: int
+    lr: float
+    weight_decay: float
+    early_stopping: bool
+    scaling: str | None
+    curves: bool = False
+    linear_path: bool = False
+    beta2: float = 0.999
+    final_rate: float | None = None  # the rate rises briefly, then falls to this share of lr
+    ramp: float = 0.0  # the share of the steps over which lambda rises from zero
+    patience: int = 6
+    curve_decay: float = 0.01
+    averaging: float = 0.0
+    explained_class: str = "predicted"
+    rank_strength: float | None = None
+    normalize: bool = True
+    max_rows: int | None = None
+
+    def for_one_pass(self, all_rows: "Recipe") -> "Recipe":
+        """For a chunk of a stream: a constant rate, and the decay that suits the rows so far."""
+        return replace(
+            self,
+            max_epochs=1,
+            weight_decay=all_rows.weight_decay,
+            early_stopping=False,
+            final_rate=None,
+            ramp=0.0,
+        )
+
+
+def resolve_recipe(params: dict[str, Any], n_rows: int) -> Recipe:
+    if params["batch_size"] == -1:
+        params = {**params, "batch_size": n_rows}
+    recipe = _paper(params) if params["recipe"] == "paper" else _default(params, n_rows)
+    chosen = {
+        field.name: params[field.name]
+        for field in fields(Recipe)
+        if field.name in params and not _is_auto(params[field.name])
+    }
+    if isinstance(sizes := chosen.get("hidden_layer_sizes"), Integral):
+        chosen["hidden_layer_sizes"] = (sizes,)
+    return replace(recipe, **chosen)
+
+
+def _default(params: dict[str, Any], n_rows: int) -> Recipe:
+    built_in = params["module"] is None
+    curves = built_in and _is_auto(params["scaling"])
+    batch_size = _or(params["batch_size"], min(256, max(32, n_rows // 16)))
+    lr = _or(params["lr"], 5e-3)
+    stops_early = _or(params["early_stopping"], n_rows >= MIN_ROWS_TO_STOP_EARLY)
+    steps_per_epoch = math.ceil(n_rows / batch_size)
+    explainers = resolve_explainers(params["explainers"]).values()
+    return Recipe(
+        hidden_layer_sizes=(128, 128, 128),
+        max_epochs=max(
+            min(40, max(5, 10_000 // steps_per_epoch)), min(100, 300 // steps_per_epoch)
+        ),
+        batch_size=batch_size,
+        lr=lr,
+        # Decay pulls the network towards its additive linear path, harder the fewer the rows.
+        weight_decay=min(3000 / n_rows, 30.0, 0.15 / lr) if built_in else 0.01,
+        early_stopping=stops_early,
+        scaling="median" if curves else "standard",
+        curves=curves,
+        linear_path=built_in,
+        beta2=0.95,
+        final_rate=1.0 if stops_early and built_in else 0.0,
+        averaging=2.0 if built_in else 0.0,
+        ramp=0.25,
+        max_rows=min(explainer._training_rows for explainer in explainers),
+    )
+
+
+def _paper(params: dict[str, Any]) -> Recipe:
+    return Recipe(
+        hidden_layer_sizes=(100, 100, 100),
+        max_epochs=30 if params["consensus_lambda"] <= 0.25 else 50,
+        batch_size=64,
+        lr=5e-4,
+        weight_decay=2e-4,
+        early_stopping=False,
+        scaling="minmax",
+        explained_class="true",
+        rank_strength=0.2,
+        normalize=False,
+    )
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _or(value: Any, default: Any) -> Any:
+    return default if _is_auto(value) else value

@@ -1,0 +1,216 @@
+"""The regressor."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+
+from sklearn_pear._checks import Seed
+from sklearn_pear._estimators._base import BasePear
+from sklearn_pear._tables._text import NUMBER_CURE
+from sklearn_pear.explainers._statistics import moments
+
+
+class PearRegressor(RegressorMixin, BasePear):
+    """A neural regressor, with one or several outputs, trained so that its explainers agree.
+
+    The loss is ``(1 - lambda) * squared error + lambda * consensus`` on the standardised target
+    (PEAR: Schwarzschild et al., arXiv 2303.13299).
+
+    Parameters
+    ----------
+    consensus_lambda : float, default=0.5
+        The weight of the consensus term, in [0, 1]. 0 trains a plain network and computes no
+        explanation. 1 ignores the target, and warns.
+    consensus_mu : float, default=0.5
+        The weight of Spearman against Pearson correlation in that term, in [0, 1].
+    explainers : sequence of str or Explainer, default=("grad", "intgrad")
+        Two or more explainers to train to agree: "grad", "smoothgrad", "intgrad",
+        "grad_x_input", "intgrad_x_input", "lime", "shap", or objects.
+    hidden_layer_sizes : tuple of int or "auto", default="auto"
+        The widths of the hidden layers.
+    activation : {"relu", "tanh", "logistic", "identity"}, default="relu"
+        Their activation. "relu" trains fastest.
+    module : torch.nn.Module or callable, default=None
+        Your own network instead: an instance, which is copied, or a callable
+        ``(n_inputs, n_outputs)``. It returns one value per output.
+    scaling : {"auto", "standard", "minmax", None}, default="auto"
+        How numeric columns are scaled. With "auto" the built-in network also learns a curve for
+        each column, and your own module gets standard scaling.
+    categorical_features : "auto" or list of str or int, default="auto"
+        Text, category and boolean columns of a frame are always categorical. Names or positions
+        add columns of numeric codes, or of text that looks like numbers or dates.
+    background_size : int, default=100
+        Training rows kept in the model as SHAP's reference. 0 keeps none, and the mean serves.
+    max_epochs : int or "auto", default="auto"
+        The most passes over the data.
+    batch_size : int or "auto", default="auto"
+        Rows per step; -1 takes all.
+    lr : float or "auto", default="auto"
+        AdamW's peak learning rate.
+    weight_decay : float or "auto", default="auto"
+        AdamW's decay of the hidden layers, or of all of your own module.
+    early_stopping : bool or "auto", default="auto"
+        Hold out a tenth of the rows, and keep the epoch with the lowest loss on them. "auto"
+        does so from 2,000 rows.
+    recipe : {"default", "paper"}, default="default"
+        What each "auto" stands for, and how the loss is computed. See :mod:`sklearn_pear.paper`.
+    callbacks : list of skorch callbacks, default=None
+        Run during training. An ``LRScheduler`` replaces the built-in schedule.
+    device : str, default="cpu"
+        "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU where there is one.
+    warm_start : bool, default=False
+        Let `fit` go on from the earlier fit, with its scaling, categories and background.
+    random_state : int, RandomState or None, default=None
+        Fixes everything. No global generator is ever used, so None is new each time.
+    verbose : bool or int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    net_ : skorch.NeuralNet
+        The trained net. Its criterion is :class:`~sklearn_pear.nn.ConsensusLoss`, and it takes
+        scaled and encoded rows.
+    history_ : skorch.history.History
+        One dict per epoch, with ``task_loss``, ``consensus_loss`` (NaN at lambda 0) and their
+        blend ``train_loss``; the same with ``valid_`` where rows are held out.
+    n_iter_ : int
+        Epochs run.
+    n_features_in_ : int
+        Columns of X.
+    feature_names_in_ : ndarray of str
+        Their names, if X was a frame.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn_pear import PearRegressor
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = PearRegressor(consensus_lambda=0.5, random_state=0).fit(X, y)
+    >>> model.predict(X[:3]).shape
+    (3,)
+    """
+
+    def __init__(
+        self,
+        consensus_lambda: float = 0.5,
+        *,
+        consensus_mu: float = 0.5,
+        explainers: Any = ("grad", "intgrad"),
+        hidden_layer_sizes: Any = "auto",
+        activation: str = "relu",
+        module: Any = None,
+        scaling: str | None = "auto",
+        categorical_features: Any = "auto",
+        background_size: int = 100,
+        max_epochs: int | str = "auto",
+        batch_size: int | str = "auto",
+        lr: float | str = "auto",
+        weight_decay: float | str = "auto",
+        early_stopping: bool | str = "auto",
+        recipe: str = "default",
+        callbacks: Any = None,
+        device: Any = "cpu",
+        warm_start: bool = False,
+        random_state: Seed = None,
+        verbose: bool | int = 0,
+    ) -> None:
+        self.consensus_lambda = consensus_lambda
+        self.consensus_mu = consensus_mu
+        self.explainers = explainers
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.module = module
+        self.scaling = scaling
+        self.categorical_features = categorical_features
+        self.background_size = background_size
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.lr = lr
+        self.weight_decay = weight_decay
+        self.early_stopping = early_stopping
+        self.recipe = recipe
+        self.callbacks = callbacks
+        self.device = device
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Make one pass over a chunk of rows, at a constant rate.
+
+        The first chunk fixes the scaling, the categories and the background.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix of shape (rows, features)
+            The chunk.
+        y : array-like
+            Its target.
+        sample_weight : array-like of shape (rows,), default=None
+            As in `fit`.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        return self._fit_or_restore(X, y, sample_weight, partial=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict the target.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix of shape (rows, features)
+            Rows with the columns seen in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (rows,) or (rows, outputs)
+            In the units of y; flat for a single output.
+        """
+        values = self._scores(X) * self._facts["y_scale"] + self._facts["y_mean"]
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    @property
+    def _n_outputs(self) -> int:
+        return len(self._facts["y_mean"])
+
+    def _read_target(self, y: np.ndarray) -> np.ndarray:
+        if y.dtype.kind in "cmM":
+            raise ValueError(
+                f"y must hold real numbers; got {y.dtype}. Complex data not supported."
+            )
+        if y.ndim > 2 or not y.size:
+            raise ValueError(f"y must have shape (rows,) or (rows, outputs); got {y.shape}.")
+        try:
+            values = y.astype(np.float64, copy=False).reshape(len(y), -1)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"y must hold numbers ({error}). {NUMBER_CURE}.") from error
+        if not np.isfinite(values).all():
+            row = int(np.isfinite(values).all(axis=1).argmin())
+            raise ValueError(f"y contains infinity or NaN: {y[row]} in row {row}.")
+        return values
+
+    def _encode_target(
+        self, y: np.ndarray, weights: np.ndarray | None, first: bool, classes: Any
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        if first:
+            mean, std = np.array([moments(column, weights) for column in y.T]).T
+            self._facts |= {"y_mean": mean.tolist(), "y_scale": std.tolist()}
+        elif y.shape[1] != self._n_outputs:
+            raise ValueError(f"y must keep its {self._n_outputs} outputs; got {y.shape[1]}.")
+        mean, scale = np.array(self._facts["y_mean"]), np.array(self._facts["y_scale"])
+        if (y[:, scale == 0] != mean[scale == 0]).any():
+            raise ValueError(
+                "y was constant in the first fit, which fixed its scale at zero, but varies now. "
+                "Start again from rows that show its variation."
+            )
+        return (y - mean) / np.where(scale > 0, scale, 1), weights
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

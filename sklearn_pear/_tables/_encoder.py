@@ -1,0 +1,129 @@
+"""Affine scaling, one-hot levels and missing-value flags."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklearn_pear._tables._containers import dense
+from sklearn_pear._tables._schema import UNSEEN, Schema
+from sklearn_pear.explainers._reference import Layout, Role
+from sklearn_pear.explainers._statistics import moments, observed
+
+CHUNK_ELEMENTS = 2**18
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Turns what `Schema.read` gives into a network's input. Arrays are per feature.
+
+    A number takes one column, and a category one per level. If training had missing values,
+    one more column flags them.
+    """
+
+    n_levels: np.ndarray  # 0 for a number
+    flagged: np.ndarray
+    constant: np.ndarray  # a number that never varied is held at its value
+    empty: np.ndarray  # missing throughout
+    centre: np.ndarray
+    scale: np.ndarray
+    mean: np.ndarray  # per encoded column: stands in for what is missing or unseen
+
+    @classmethod
+    def fit(
+        cls, matrix: np.ndarray, schema: Schema, scaling: str | None, weights: np.ndarray | None
+    ) -> "Encoder":
+        n_levels = np.array([len(categories or ()) for categories in schema.categories])
+        flagged, constant, empty = np.zeros((3, len(n_levels)), dtype=bool)
+        centre, scale = np.zeros(len(n_levels)), np.ones(len(n_levels))
+        means: list[float] = []
+        for j, levels in enumerate(n_levels):
+            column = matrix[:, j].astype(np.float64)
+            missing_share = float(np.average(np.isnan(column), weights=weights))
+            values, kept = observed(column, weights)
+            empty[j] = np.isnan(column).all()
+            flagged[j] = missing_share > 0 and not empty[j]
+            if levels:
+                totals = np.bincount(values.astype(np.intp), kept, minlength=levels)
+                means.extend(totals / totals.sum() * (1 - missing_share))
+            else:
+                mean, std = moments(values, kept)
+                constant[j] = std == 0
+                centre[j], scale[j] = _affine(scaling, values, kept, mean, std)
+                means.append((mean - centre[j]) / scale[j])
+            if flagged[j]:
+                means.append(missing_share)
+        return cls(n_levels, flagged, constant, empty, centre, scale, np.array(means))
+
+    @property
+    def layout(self) -> Layout:
+        feature = np.repeat(np.arange(len(self.n_levels)), self._widths)
+        role = np.where(self.n_levels[feature] > 0, Role.LEVEL, Role.VALUE)
+        role[(self._starts + 1)[self.flagged & (self.n_levels == 0)]] = Role.MISSING
+        return Layout(feature, role, (-self.centre / self.scale)[feature], self.mean)
+
+    def transform(self, matrix: np.ndarray) -> np.ndarray:
+        """Encode a chunk of rows in float64."""
+        matrix = dense(matrix)
+        missing, starts = np.isnan(matrix), self._starts
+        numbers = np.subtract(matrix, self.centre, dtype=np.float64, order="C")
+        numbers /= self.scale
+        if missing.any() or self.constant.any():
+            numbers = np.where(missing | self.constant, self.mean[starts], numbers)
+        if len(self.mean) == len(starts) and not self.n_levels.any():
+            return numbers
+        encoded = np.zeros((len(matrix), len(self.mean)))
+        encoded[:, starts] = numbers * (self.n_levels == 0)
+        encoded[:, (starts + self._widths - 1)[self.flagged]] = missing[:, self.flagged]
+        for j in np.flatnonzero(self.n_levels):
+            block = slice(starts[j], starts[j] + self._widths[j])
+            known = np.flatnonzero(matrix[:, j] >= 0)
+            encoded[known, starts[j] + matrix[known, j].astype(np.intp)] = 1
+            # The training frequencies: an unknown level pushes the output neither way.
+            unknown = (matrix[:, j] == UNSEEN) | (missing[:, j] & ~self.flagged[j])
+            encoded[unknown, block] = self.mean[block]
+        return encoded
+
+    def chunks(self, n_rows: int) -> Iterator[slice]:
+        size = max(64, CHUNK_ELEMENTS // len(self.mean))
+        return (slice(start, start + size) for start in range(0, n_rows, size))
+
+    def columns(self, matrix: np.ndarray) -> Iterator[np.ndarray]:
+        """Each encoded training column by itself, with NaN left in for a missing number."""
+        for j, levels in enumerate(self.n_levels):
+            column = matrix[:, j].astype(np.float64)
+            if levels:
+                yield from ((column == level).astype(np.float64) for level in range(levels))
+            elif self.constant[j]:
+                yield np.full(len(column), self.mean[self._starts[j]])
+            else:
+                column -= self.centre[j]
+                column /= self.scale[j]
+                yield column
+            if self.flagged[j]:
+                yield np.isnan(column).astype(np.float64)
+
+    def constant_value(self, j: int) -> float:
+        return self.centre[j] + self.mean[self._starts[j]] * self.scale[j]
+
+    @property
+    def _widths(self) -> np.ndarray:
+        return np.maximum(self.n_levels, 1) + self.flagged
+
+    @property
+    def _starts(self) -> np.ndarray:
+        return np.cumsum(self._widths) - self._widths
+
+
+def _affine(
+    scaling: str | None, values: np.ndarray, weights: np.ndarray | None, mean: float, std: float
+) -> tuple[float, float]:
+    if scaling == "minmax":
+        return values.min(), np.ptp(values) or 1.0
+    if scaling == "standard":
+        return mean, std or 1.0
+    if scaling == "median":
+        # Centred on the bulk, which float32 then resolves however far out an outlier lies.
+        median = np.quantile(values, 0.5, weights=weights, method="inverted_cdf")
+        return float(median), std or 1.0
+    return 0.0, 1.0

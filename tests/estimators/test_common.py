@@ -1,0 +1,31 @@
+import pytest
+from sklearn.utils import estimator_checks
+
+from sklearn_pear import PearClassifier, PearRegressor
+
+ESTIMATORS = [
+    kind(0.5, hidden_layer_sizes=(16,), max_epochs=25, lr=0.03)
+    for kind in (PearClassifier, PearRegressor)
+]
+# Many checks use one or two features, and some a class for nearly every row.
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:The consensus term needs"),
+    pytest.mark.filterwarnings("ignore:The number of unique classes"),
+]
+
+
+def expected_failures(estimator):
+    reason = "Minibatches differ between weighted and repeated rows, as in scikit-learn's SGD."
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
+    }
+
+
+@estimator_checks.parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_column_names(estimator):
+    estimator_checks.check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
