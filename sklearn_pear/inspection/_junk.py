@@ -1,0 +1,126 @@
+"""Do explanations credit columns that cannot matter? The paper's section 4.4."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone, is_classifier
+from sklearn.compose import ColumnTransformer
+from sklearn.model_selection import train_test_split
+from sklearn.utils import Bunch
+
+from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
+from sklearn_pear._tables._containers import as_table, dense, take_rows
+from sklearn_pear.explainers._registry import resolve_explainer
+from sklearn_pear.inspection._background import Background
+from sklearn_pear.inspection._explain import prepare
+from sklearn_pear.inspection._tracing import selected_columns
+from sklearn_pear.inspection._unwrap import unwrap
+from sklearn_pear.metrics._agreement import resolve_k, top_k_shares
+
+
+def junk_feature_rate(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    explainer: Any = "shap",
+    *,
+    k: int | None = None,
+    n_junk: int | None = None,
+    max_samples: int = 200,
+    target: Any = None,
+    output: str = "probability",
+    random_state: Seed = 0,
+    verbose: bool = False,
+) -> Bunch:
+    """Append random columns, refit, and count how often they reach the top k.
+
+    A clone of the estimator is fitted on three quarters of the rows, with columns of uniform
+    noise added, and rows of the last quarter are explained.
+
+    Parameters
+    ----------
+    estimator : estimator
+        It need not be fitted, and is not changed. It must use the extra columns.
+    X : DataFrame, array-like or sparse matrix of shape (rows, features)
+        The real columns.
+    y : array-like
+        The target.
+    explainer : str or Explainer, default="shap"
+        The explainer that picks the top features.
+    k : int, default=None
+        How many top features count. None is ``min(5, ceil(real features / 2))``.
+    n_junk : int, default=None
+        Columns of noise. None adds as many as there are real ones.
+    max_samples : int, default=200
+        The most rows to explain.
+    target : label, default=None
+        As in :func:`~sklearn_pear.explain`. None averages over a regressor's outputs.
+    output : {"probability", "log_odds", "logit"}, default="probability"
+        What is explained of a classifier.
+    random_state : int, default=0
+        Seeds the noise, the split and the explainer. The estimator keeps its own seed.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    Bunch
+        ``rate`` is the share of the top k places that junk takes, with ties shared equally.
+        ``chance`` is that share for a random ranking.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn_pear import PearClassifier
+    >>> from sklearn_pear.inspection import junk_feature_rate
+    >>> result = junk_feature_rate(PearClassifier(random_state=0), *load_wine(return_X_y=True))
+    >>> result.rate < result.chance
+    True
+    """
+    method, seed = resolve_explainer(explainer), make_seed(random_state)
+    check_count("n_junk", n_junk, also=[None])
+    check_count("max_samples", max_samples)
+    table = dense(as_table(X))
+    n_rows, n_real = table.shape
+    n_junk = n_junk or n_real
+    k = resolve_k(k, n_real if k is None else n_real + n_junk)
+    table = _append(table, np.random.default_rng(derive_seed(seed, 1)).random((n_rows, n_junk)))
+    can_stratify = is_classifier(estimator) and pd.Series(np.ravel(y)).value_counts().min() > 1
+    train, test = train_test_split(
+        np.arange(n_rows), random_state=derive_seed(seed, 2), stratify=y if can_stratify else None
+    )
+    model = clone(estimator).fit(take_rows(table, train), take_rows(y, train))
+    _refuse_if_dropped(model, n_real, n_junk)
+    background = Background.sampled_from(take_rows(table, train), seed)
+    subject = prepare(model, take_rows(table, test[:max_samples]), output, background, "input")
+    shares = [
+        top_k_shares(subject.explain(method, targets, seed, verbose).values, k)[:, n_real:]
+        for targets in subject.all_targets(target)
+    ]
+    return Bunch(rate=float(np.mean(shares)) * n_junk / k, chance=n_junk / (n_real + n_junk))
+
+
+def _refuse_if_dropped(model: Any, n_real: int, n_junk: int) -> None:
+    """Columns that never reach the model would give a perfect rate that means nothing."""
+    first = next(iter(unwrap(model).steps), None)
+    if isinstance(first, ColumnTransformer) and not any(
+        max(selected_columns(first, selection), default=0) >= n_real
+        for _, transformer, selection in first.transformers_
+        if transformer != "drop"
+    ):
+        raise ValueError(
+            f"The estimator's ColumnTransformer drops the {n_junk} appended columns, so they "
+            "could never be credited. Give it remainder='passthrough'."
+        )
+
+
+def _append(table: Any, noise: np.ndarray) -> Any:
+    if not isinstance(table, pd.DataFrame):
+        return np.hstack([table, noise])
+    if not all(isinstance(label, str) for label in table.columns):
+        return pd.concat([table, pd.DataFrame(noise, table.index)], axis=1, ignore_index=True)
+    prefix = "junk_"
+    while any(label.startswith(prefix) for label in table.columns):
+        prefix = f"_{prefix}"
+    return pd.concat([table, pd.DataFrame(noise, table.index).add_prefix(prefix)], axis=1)

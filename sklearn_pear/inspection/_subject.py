@@ -1,0 +1,156 @@
+"""A fitted estimator and some rows, in the form that the explainers take."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from sklearn_pear._checks import derive_seed
+from sklearn_pear.explainers._base import Explainer, is_built_in, run_explainer
+from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
+from sklearn_pear.explainers._gradients import GradientExplainer
+from sklearn_pear.explainers._reference import Reference
+from sklearn_pear.inspection._explanation import Explanation
+
+ROWS_PER_CHUNK = 512
+
+
+@dataclass(frozen=True)
+class Subject:
+    data: Any  # the user's rows
+    feature_names: list[str]
+    encode: Callable[[slice], Tensor]  # some of those rows, as the model reads them
+    model: Callable[[Tensor], Tensor]
+    reference: Reference
+    features: np.ndarray  # the user's column behind each of the reference's features
+    output: str
+    classes: np.ndarray | None  # None for a regressor
+    # A regression output times its scale, plus its shift, is in the served units of y.
+    scale: np.ndarray
+    shift: np.ndarray
+    points_per_call: int
+    no_gradient: str | None = None  # the error for a gradient explainer
+
+    @property
+    def n_rows(self) -> int:
+        return self.data.shape[0]
+
+    def targets(self, target: Any) -> np.ndarray:
+        """The index of the class or output to explain in each row."""
+        options = list(range(len(self.scale))) if self.classes is None else self.classes.tolist()
+        if target is None:
+            if self.classes is None and len(options) > 1:
+                raise ValueError(f"target must pick one of the outputs {options}; got None.")
+            return self._predicted() if len(options) > 2 else np.full(self.n_rows, len(options) - 1)
+        labels = np.asarray(target, dtype=object)
+        if labels.shape not in ((), (self.n_rows,)):
+            raise ValueError(
+                f"target must be one label or one per row ({self.n_rows}); got {labels.shape}."
+            )
+        known = {label: index for index, label in enumerate(options)}
+        for label in labels.flat:
+            if label not in known:
+                raise ValueError(f"target must be one of {options}; got {label!r}.")
+        return np.broadcast_to([known[label] for label in labels.flat], self.n_rows).copy()
+
+    def all_targets(self, target: Any) -> list[np.ndarray]:
+        """Like `targets`, but every output of a regressor if none is picked."""
+        if self.classes is None and target is None:
+            return [self.targets(index) for index in range(len(self.scale))]
+        return [self.targets(target)]
+
+    def function(self, targets: np.ndarray) -> ExplainedFunction:
+        """A regressor's `targets` must all be the same output."""
+        return ExplainedFunction(
+            self.model,
+            self.reference.tensor(targets),
+            len(self.scale),
+            "logit" if self.classes is None else self.output,
+            scale=float(self.scale[targets[0]]),
+            shift=float(self.shift[targets[0]]),
+            points_per_call=self.points_per_call,
+        )
+
+    def batches(
+        self, targets: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Tensor, ExplainedFunction]]:
+        """Chunks of rows: their positions, their encoded values, and the function to explain."""
+        size = min(ROWS_PER_CHUNK, max(1, BLOCK_ELEMENTS // len(self.reference.layout.feature)))
+        groups = targets if self.classes is None else np.zeros_like(targets)
+        for start in range(0, self.n_rows, size):
+            rows = slice(start, start + size)
+            X = self.encode(rows)
+            for group in np.unique(groups[rows]):
+                part = np.flatnonzero(groups[rows] == group)
+                index = start + part
+                yield index, X[self.reference.tensor(part)], self.function(targets[index])
+
+    def explain(
+        self, explainer: Explainer, targets: np.ndarray, seed: int, verbose: bool = False
+    ) -> Explanation:
+        if self.no_gradient and isinstance(explainer, GradientExplainer):
+            raise ValueError(self.no_gradient)
+        values = np.zeros((self.n_rows, len(self.feature_names)))
+        base_values = np.zeros(self.n_rows) if explainer.kind == "contribution" else None
+        with tqdm(total=self.n_rows, unit="row", disable=not verbose) as bar, torch.no_grad():
+            for index, X, function in self.batches(targets):
+                # Each chunk starts from the same seed, so a row's batch does not matter.
+                generator = torch.Generator().manual_seed(derive_seed(seed, 0))
+                found = self._run(explainer, function, X, generator) * self._can_matter(X)
+                values[np.ix_(index, self.features)] = found.cpu().numpy()
+                if base_values is not None:
+                    base = explainer._base_values(function, X, self.reference, found)
+                    base_values[index] = base.cpu().numpy()
+                bar.update(len(index))
+        if not np.isfinite(values).all():
+            row = int(np.isfinite(values).all(axis=1).argmin())
+            raise ValueError(f"{explainer!r} gave NaN or infinity for row {row}.")
+        labels = targets if self.classes is None else self.classes[targets]
+        data = self.data.copy() if isinstance(self.data, pd.DataFrame) else _dense_copy(self.data)
+        # Adding zero turns -0.0 into 0.0.
+        return Explanation(
+            values + 0.0, self.feature_names, explainer.kind, data, labels, self.output, base_values
+        )
+
+    def _run(
+        self,
+        explainer: Explainer,
+        function: ExplainedFunction,
+        X: Tensor,
+        generator: torch.Generator,
+    ) -> Tensor:
+        if is_built_in(explainer):
+            return run_explainer(explainer, function, X, self.reference, generator)
+        # One row at a time would be slow, and a whole chunk might not fit in memory.
+        state, values = generator.get_state(), []
+        for rows, part in function.blocks(BLOCK_ELEMENTS // 64):
+            generator.set_state(state)
+            values.append(run_explainer(explainer, part, X[rows], self.reference, generator))
+        return torch.cat(values)
+
+    def _can_matter(self, X: Tensor) -> Tensor:
+        """False where a feature is constant in the reference and the row has that value."""
+        varies = np.isin(np.arange(self.reference.n_features), self.reference.varying)
+        departs = self.reference.sum_by_feature((self.reference.mean != X).to(X.dtype)) > 0
+        return self.reference.tensor(varies) | departs
+
+    def _predicted(self) -> np.ndarray:
+        with torch.no_grad():
+            batches = self.batches(np.zeros(self.n_rows, dtype=int))
+            best = [self.model(X).argmax(dim=1) for _, X, _ in batches]
+        return torch.cat(best).cpu().numpy()
+
+
+def _dense_copy(data: Any) -> np.ndarray:
+    return data.toarray() if hasattr(data, "toarray") else np.array(data)
+
+
+def feature_names(table: Any) -> list[str]:
+    if isinstance(table, pd.DataFrame) and not isinstance(table.columns, pd.RangeIndex):
+        return [str(label) for label in table.columns]
+    return [f"x{j}" for j in range(table.shape[1])]

@@ -1,0 +1,169 @@
+"""Follows each of the user's columns through a Pipeline's steps."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import preprocessing
+from sklearn.compose import ColumnTransformer
+from sklearn.feature_selection import SelectorMixin
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.pipeline import FeatureUnion, Pipeline
+
+from sklearn_pear._estimators._base import BasePear
+from sklearn_pear.explainers._reference import Role
+
+_SCALERS = (
+    preprocessing.StandardScaler,
+    preprocessing.MinMaxScaler,
+    preprocessing.MaxAbsScaler,
+    preprocessing.RobustScaler,
+)
+_CATEGORY_ENCODERS = (preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a column comes from, and what the user's zero and a missing value have become."""
+
+    feature: int
+    role: Role = Role.VALUE
+    origin: float = 0.0
+    fill: float = np.nan
+    encoding: int = 0  # tells one one-hot encoding of a feature from another
+
+
+# None in place of a column or of the whole list: no longer an affine image of one user column.
+Columns = list[Source | None] | None
+
+
+def is_affine_scaler(step: Any) -> bool:
+    return type(step) in _SCALERS and not getattr(step, "clip", False)
+
+
+def is_identity(step: Any) -> bool:
+    if isinstance(step, preprocessing.FunctionTransformer):
+        return step.func is None
+    return step is None or (isinstance(step, str) and step == "passthrough")
+
+
+@dataclass
+class Tracer:
+    obstacle: str | None = None  # the first step that a gradient cannot pass
+    categorical: set[int] = field(default_factory=set)  # user columns that a step treats so
+
+    def through_all(self, steps: list[Any], columns: Columns) -> Columns:
+        for step in steps:
+            columns = self.through(step, columns)
+        return columns
+
+    def mark_categorical(self, columns: Columns) -> None:
+        self.categorical |= {each.feature for each in columns or () if each and not each.role}
+
+    def mark_categorical_of(self, model: Any, columns: Columns) -> None:
+        """LIME must not draw values between the numeric codes of a category."""
+        mask = getattr(model, "is_categorical_", None)
+        if isinstance(model, BasePear):
+            mask = model._inputs.encoder.n_levels > 0
+        if columns is not None and mask is not None:
+            self.mark_categorical([columns[j] for j in np.flatnonzero(mask)])
+
+    def through(self, step: Any, columns: Columns) -> Columns:
+        if columns is None or is_identity(step):
+            return columns
+        if isinstance(step, str) and step == "drop":
+            return []
+        if isinstance(step, FrozenEstimator):
+            return self.through(step.estimator, columns)
+        if isinstance(step, Pipeline):
+            return self.through_all([each for _, each in step.steps], columns)
+        if type(step) in (ColumnTransformer, FeatureUnion):
+            return self._side_by_side(step, columns)
+        if isinstance(step, SelectorMixin):
+            return [columns[j] for j in step.get_support(indices=True)]
+        if is_affine_scaler(step):
+            return _scaled(step, columns)
+        if type(step) is SimpleImputer and pd.isna(step.missing_values):
+            return _imputed(step, columns)
+        if type(step) is MissingIndicator and pd.isna(step.missing_values):
+            return _flags(step, columns)
+        if type(step) is preprocessing.OneHotEncoder:
+            self.mark_categorical(columns)
+            return _one_hot(step, columns)
+        self.obstacle = self.obstacle or f"the step {type(step).__name__}"
+        if isinstance(step, _CATEGORY_ENCODERS):
+            self.mark_categorical(columns)
+        self.mark_categorical_of(step, columns)
+        return None
+
+    def _side_by_side(self, step: Any, columns: list[Source | None]) -> Columns:
+        if isinstance(step, FeatureUnion):
+            parts = [(name, each, columns) for name, each in step.transformer_list]
+        else:
+            parts = [
+                (name, each, [columns[j] for j in selected_columns(step, selection)])
+                for name, each, selection in step.transformers_
+            ]
+        joined: list[Source | None] = []
+        for name, transformer, inputs in parts:
+            outputs = self.through(transformer, inputs) if inputs else []
+            weight = (step.transformer_weights or {}).get(name, 1)
+            if weight <= 0:
+                self.obstacle = self.obstacle or f"the transformer weight {weight}"
+            if outputs is None:
+                if isinstance(step, FeatureUnion):
+                    return None
+                block = step.output_indices_[name]
+                outputs = [None] * (block.stop - block.start)
+            joined += [
+                each and replace(each, origin=each.origin * weight, fill=each.fill * weight)
+                for each in outputs
+            ]
+        return joined
+
+
+def selected_columns(step: Any, selection: Any) -> list[int]:
+    positions = pd.Series(range(step.n_features_in_), getattr(step, "feature_names_in_", None))
+    if isinstance(selection, slice):
+        by_name = isinstance(selection.start, str) or isinstance(selection.stop, str)
+    else:
+        selection = np.atleast_1d(selection).tolist()
+        by_name = any(isinstance(entry, str) for entry in selection)
+    return list(positions.loc[selection] if by_name else positions.iloc[selection])
+
+
+def _scaled(step: Any, columns: list[Source | None]) -> Columns:
+    marks = np.array([(each.origin, each.fill) if each else (0, 0) for each in columns], float).T
+    names = getattr(step, "feature_names_in_", None)
+    moved = np.asarray(step.transform(marks if names is None else pd.DataFrame(marks, None, names)))
+    return [
+        each and replace(each, origin=origin, fill=fill)
+        for each, origin, fill in zip(columns, *moved, strict=True)
+    ]
+
+
+def _imputed(step: Any, columns: list[Source | None]) -> Columns:
+    filled: list[Source | None] = []
+    for each, statistic in zip(columns, step.statistics_, strict=True):
+        if pd.isna(statistic) and not step.keep_empty_features:
+            continue
+        fills = each and np.isnan(each.fill) and not isinstance(statistic, str)
+        filled.append(replace(each, fill=float(statistic)) if each and fills else each)
+    return filled + (_flags(step.indicator_, columns) if step.indicator_ is not None else [])
+
+
+def _flags(indicator: Any, columns: list[Source | None]) -> list[Source | None]:
+    chosen = (columns[j] for j in indicator.features_)
+    return [each and Source(each.feature, Role.MISSING) for each in chosen]
+
+
+def _one_hot(step: Any, columns: list[Source | None]) -> Columns:
+    infrequent = getattr(step, "infrequent_categories_", [None] * len(columns))
+    levels: list[Source | None] = []
+    for j, each in enumerate(columns):
+        width = len(step.categories_[j]) - (0 if infrequent[j] is None else len(infrequent[j]) - 1)
+        width -= step.drop_idx_ is not None and step.drop_idx_[j] is not None
+        levels += [each and Source(each.feature, Role.LEVEL, encoding=id(step) + j)] * width
+    return levels

@@ -1,0 +1,61 @@
+"""Looks through scikit-learn's wrappers for the steps and the model inside."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from sklearn_pear.inspection._tracing import is_affine_scaler, is_identity
+
+
+@dataclass
+class Chain:
+    """A served model as: transformers, a final estimator, then a map of its output."""
+
+    final: Any = None
+    steps: list[Any] = field(default_factory=list)
+    # Affine transformers of a regression target, outermost first.
+    target_steps: list[Any] = field(default_factory=list)
+    # Why a gradient cannot come back from the served output, if it cannot.
+    obstacle: str | None = None
+
+    def transform(self, X: Any) -> Any:
+        for step in self.steps:
+            X = step.transform(X)
+        return X
+
+    def to_served_units(self, predictions: np.ndarray) -> np.ndarray:
+        for step in reversed(self.target_steps):
+            predictions = np.asarray(step.inverse_transform(predictions))
+        return predictions
+
+
+def unwrap(estimator: Any) -> Chain:
+    chain = Chain()
+    while True:
+        if isinstance(estimator, FrozenEstimator):
+            estimator = estimator.estimator
+        elif isinstance(estimator, Pipeline):
+            chain.steps += [step for _, step in estimator.steps[:-1] if _transforms(step)]
+            estimator = estimator.steps[-1][1]
+        elif isinstance(estimator, TransformedTargetRegressor):
+            if is_affine_scaler(estimator.transformer_):
+                chain.target_steps.append(estimator.transformer_)
+            elif not is_identity(estimator.transformer_):
+                chain.obstacle = "the non-linear target transform of a TransformedTargetRegressor"
+            estimator = estimator.regressor_
+        elif hasattr(estimator, "cv_results_") and hasattr(estimator, "refit"):
+            if not hasattr(estimator, "best_estimator_"):
+                raise ValueError("The search has no best_estimator_ to explain; got refit=False.")
+            estimator = estimator.best_estimator_
+        else:
+            chain.final = estimator
+            return chain
+
+
+def _transforms(step: Any) -> bool:
+    # imbalanced-learn's samplers act in fit only.
+    return hasattr(step, "transform")

@@ -1,0 +1,281 @@
+"""Agreement as a scikit-learn scorer."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from itertools import combinations
+from typing import Any, Self
+
+import numpy as np
+from sklearn import get_config
+from sklearn.metrics import check_scoring, get_scorer
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from sklearn_pear._checks import Seed, check_count, check_option, check_weights, make_seed
+from sklearn_pear._tables._containers import count_rows, take_rows
+from sklearn_pear.explainers._registry import resolve_explainers
+from sklearn_pear.explainers._statistics import sample_rows
+from sklearn_pear.inspection._background import Background
+from sklearn_pear.inspection._explain import OUTPUTS, SPACES, prepare
+from sklearn_pear.metrics._registry import METRICS, Metric, resolve_metric, takes_k
+
+
+class _Scorer:
+    """What both scorers share: their options, one set of explanations, and metadata routing."""
+
+    _factory: Callable[..., Any]
+
+    def __init__(self, first: Any, **options: Any) -> None:
+        self._explainers = resolve_explainers(options["explainers"])
+        check_count("max_samples", options["max_samples"], also=[None])
+        check_option("output", options["output"], OUTPUTS)
+        check_option("space", options["space"], SPACES)
+        if np.ndim(options["target"]):
+            raise ValueError(
+                f"A scorer's target must be one label for all rows; got {options['target']!r}."
+            )
+        # Drawn once, so that every candidate is asked the same question.
+        options["random_state"] = make_seed(options["random_state"])
+        self._first, self._options = first, options
+        self._weight_request: bool | str | None = None
+
+    def _agreements(
+        self, metrics: dict[str, Metric], estimator: Any, X: Any, sample_weight: Any
+    ) -> dict[str, float]:
+        options, seed = self._options, self._options["random_state"]
+        weights = check_weights(sample_weight, count_rows(X))
+        if weights is not None:
+            kept = np.flatnonzero(weights)
+            X, weights = take_rows(X, kept), check_weights(weights[kept], len(kept))
+        chosen = sample_rows(count_rows(X), options["max_samples"] or count_rows(X), seed)
+        background = options["background"]
+        if background is None:
+            background = Background.sampled_from(X, seed, weights)
+        rows = take_rows(X, chosen)
+        subject = prepare(estimator, rows, options["output"], background, options["space"])
+        pairs = [
+            pair
+            for targets in subject.all_targets(options["target"])
+            for pair in combinations(
+                [subject.explain(method, targets, seed) for method in self._explainers.values()], 2
+            )
+        ]
+
+        def score(metric: Metric, a: Any, b: Any) -> float:
+            if weights is None:
+                return metric(a, b)
+            return np.average(metric(a, b, average=False), weights=weights[chosen])
+
+        return {
+            name: float(np.mean([score(metric, *pair) for pair in pairs]))
+            for name, metric in metrics.items()
+        }
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Ask for `sample_weight` under metadata routing, as scikit-learn's scorers do."""
+        if not get_config()["enable_metadata_routing"]:
+            raise RuntimeError(
+                "set_score_request needs sklearn.set_config(enable_metadata_routing=True)."
+            )
+        self._weight_request = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="sample_weight", alias=self._weight_request)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        """scikit-learn's searches ask this of each scorer in a dict."""
+        return True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # By way of the public function, so that a saved search outlives this class.
+        rebuild = partial(type(self)._factory, **self._options)
+        return rebuild, (self._first,), {"sample_weight": self._weight_request}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._weight_request = state["sample_weight"]
+
+    def __repr__(self) -> str:
+        name = type(self)._factory.__name__
+        return f"{name}({self._first!r}, explainers={tuple(self._explainers)})"
+
+
+class _AgreementScorer(_Scorer):
+    def __init__(self, metric: Any, **options: Any) -> None:
+        super().__init__(metric, **options)
+        self._metric = resolve_metric(metric, options["k"])
+        self.metric_name = getattr(metric, "__name__", str(metric))
+
+    def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        return self._agreements({"score": self._metric}, estimator, X, sample_weight)["score"]
+
+
+class _AgreementScoring(_Scorer):
+    def __init__(self, task_scoring: Any, **options: Any) -> None:
+        super().__init__(task_scoring, **options)
+        if not (task_scoring is None or callable(task_scoring) or isinstance(task_scoring, str)):
+            raise ValueError(f"task_scoring must be one scorer or its name; got {task_scoring!r}.")
+        get_scorer(task_scoring)
+        self._metrics = {
+            name: resolve_metric(name, options["k"] if takes_k(metric) else None)
+            for name, metric in METRICS.items()
+        }
+
+    def __call__(
+        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
+    ) -> dict[str, float]:
+        task = self._task_score(estimator, X, y, sample_weight)
+        try:
+            agreements = self._agreements(self._metrics, estimator, X, sample_weight)
+        except (ValueError, ArithmeticError) as error:
+            # An exception here would end the whole search, whatever its error_score.
+            warnings.warn(f"Agreement is NaN because scoring failed: {error}", stacklevel=2)
+            agreements = dict.fromkeys(self._metrics, np.nan)
+        return {"task": task, **agreements}
+
+    def _task_score(self, estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
+        scorer = check_scoring(estimator, self._first)
+        if sample_weight is None:
+            return float(scorer(estimator, X, y))
+        return float(scorer(estimator, X, y, sample_weight=sample_weight))
+
+
+def make_agreement_scorer(
+    metric: Any = "pairwise_rank_agreement",
+    *,
+    explainers: Any = ("lime", "shap"),
+    k: int | None = None,
+    max_samples: int | None = 200,
+    target: Any = None,
+    output: str = "probability",
+    background: Any = None,
+    space: str = "input",
+    random_state: Seed = 0,
+) -> Callable[..., float]:
+    """Make a scorer of how far explainers agree on a fitted model.
+
+    Parameters
+    ----------
+    metric : str or callable, default="pairwise_rank_agreement"
+        One of :mod:`sklearn_pear.metrics`, or its name.
+    explainers : sequence of str or Explainer, default=("lime", "shap")
+        Two or more; the score is the mean over their pairs.
+    k : int, default=None
+        How many top features count. None is ``min(5, ceil(features / 2))``.
+    max_samples : int or None, default=200
+        The most rows to explain. None explains all.
+    target : label, default=None
+        As in :func:`~sklearn_pear.explain`. None averages over a regressor's outputs.
+    output : {"probability", "log_odds", "logit"}, default="probability"
+        What is explained of a classifier.
+    background : table like X, default=None
+        The rows that LIME and SHAP compare with. None takes a seeded sample of the rows being
+        scored, for every kind of estimator alike: 2,000 for LIME and 100 for SHAP.
+    space : {"input", "network"}, default="input"
+        As in :func:`~sklearn_pear.explain`.
+    random_state : int, default=0
+        Seeds the sampling.
+
+    Returns
+    -------
+    callable
+        A picklable ``scorer(estimator, X, y=None, sample_weight=None)`` for any model that
+        :func:`~sklearn_pear.explain` takes. Under metadata routing, call its
+        ``set_score_request(sample_weight=...)``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn_pear import PearClassifier
+    >>> X, y = load_wine(return_X_y=True, as_frame=True)
+    >>> model = PearClassifier(random_state=0).fit(X, y)
+    >>> from sklearn_pear import make_agreement_scorer
+    >>> scorer = make_agreement_scorer("rank_correlation", explainers=("grad", "intgrad"))
+    >>> scorer(model, X) > 0.9
+    True
+    """
+    return _AgreementScorer(
+        metric,
+        explainers=explainers,
+        k=k,
+        max_samples=max_samples,
+        target=target,
+        output=output,
+        background=background,
+        space=space,
+        random_state=random_state,
+    )
+
+
+def make_agreement_scoring(
+    task_scoring: Any = None,
+    *,
+    explainers: Any = ("lime", "shap"),
+    k: int | None = None,
+    max_samples: int | None = 200,
+    target: Any = None,
+    output: str = "probability",
+    background: Any = None,
+    space: str = "input",
+    random_state: Seed = 0,
+) -> Callable[..., dict[str, float]]:
+    """Make one scorer of the task and all six metrics, from one set of explanations.
+
+    It works as `scoring` in ``GridSearchCV`` and ``cross_validate``. A candidate that cannot be
+    explained gets NaN and a warning, because an exception would end the search.
+
+    Parameters
+    ----------
+    task_scoring : str or callable, default=None
+        A scikit-learn scorer or its name. None is the estimator's own `score`.
+    explainers : sequence of str or Explainer, default=("lime", "shap")
+        Two or more; the score is the mean over their pairs.
+    k : int, default=None
+        How many top features count. None is ``min(5, ceil(features / 2))``.
+    max_samples : int or None, default=200
+        The most rows to explain. None explains all.
+    target : label, default=None
+        As in :func:`~sklearn_pear.explain`. None averages over a regressor's outputs.
+    output : {"probability", "log_odds", "logit"}, default="probability"
+        What is explained of a classifier.
+    background : table like X, default=None
+        The rows that LIME and SHAP compare with. None takes a seeded sample of the rows being
+        scored, for every kind of estimator alike: 2,000 for LIME and 100 for SHAP.
+    space : {"input", "network"}, default="input"
+        As in :func:`~sklearn_pear.explain`.
+    random_state : int, default=0
+        Seeds the sampling.
+
+    Returns
+    -------
+    callable
+        A picklable ``scorer(estimator, X, y, sample_weight=None)`` that returns a dict of
+        ``"task"`` and the six metrics by name.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn_pear import PearClassifier
+    >>> X, y = load_wine(return_X_y=True, as_frame=True)
+    >>> model = PearClassifier(random_state=0).fit(X, y)
+    >>> from sklearn_pear.model_selection import make_agreement_scoring
+    >>> list(make_agreement_scoring("accuracy", max_samples=10)(model, X, y))[:3]
+    ['task', 'feature_agreement', 'rank_agreement']
+    """
+    return _AgreementScoring(
+        task_scoring,
+        explainers=explainers,
+        k=k,
+        max_samples=max_samples,
+        target=target,
+        output=output,
+        background=background,
+        space=space,
+        random_state=random_state,
+    )
+
+
+_AgreementScorer._factory = make_agreement_scorer
+_AgreementScoring._factory = make_agreement_scoring

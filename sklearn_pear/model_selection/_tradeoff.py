@@ -1,0 +1,123 @@
+"""Cross-validates the trade-off between the task score and agreement."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone, is_classifier
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import check_cv, cross_validate
+from tqdm import tqdm
+
+from sklearn_pear._checks import Seed, check_number, make_seed
+from sklearn_pear._estimators._base import BasePear
+from sklearn_pear.model_selection._baselines import make_baselines
+from sklearn_pear.model_selection._scorers import make_agreement_scorer
+
+PEAR = "pear"
+
+
+def tradeoff_curve(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    lambdas: Sequence[float] = (0, 0.25, 0.5, 0.75),
+    scoring: Any = None,
+    agreement: Any = "pairwise_rank_agreement",
+    baselines: bool | Mapping[str, Any] = True,
+    cv: Any = 5,
+    groups: Any = None,
+    n_jobs: int | None = None,
+    random_state: Seed = 0,
+    verbose: bool = False,
+) -> pd.DataFrame:
+    """Cross-validate a range of lambdas, with baselines on the same folds and scorers.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A Pear estimator, bare or inside a Pipeline or another wrapper.
+    X : DataFrame, array-like or sparse matrix of shape (rows, features)
+        The data.
+    y : array-like
+        The target.
+    lambdas : sequence of float, default=(0, 0.25, 0.5, 0.75)
+        The values of `consensus_lambda`.
+    scoring : str or callable, default=None
+        The task's scorer. None is accuracy or R2.
+    agreement : str or callable, default="pairwise_rank_agreement"
+        A metric's name, measured between LIME and SHAP; or a scorer from
+        :func:`make_agreement_scorer`.
+    baselines : bool or dict, default=True
+        True puts a linear model, and then gradient boosting, in the Pear estimator's place. A
+        dict gives whole models of your own by name. They have no gradients, so a scorer on
+        gradient explainers leaves their agreement NaN, with a warning.
+    cv : int, splitter or iterable, default=5
+        As in ``cross_validate``.
+    groups : array-like of shape (rows,), default=None
+        For a splitter that needs them.
+    n_jobs : int, default=None
+        Folds to run in parallel.
+    random_state : int, default=0
+        Seeds the default scorer and baselines. The estimator keeps its own seed.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    DataFrame
+        One row per model and fold: ``model`` ("pear" or a baseline's name), ``consensus_lambda``
+        (NaN for a baseline), ``fold``, ``task``, ``agreement`` and ``fit_time``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_pear import PearClassifier
+    >>> from sklearn_pear.model_selection import tradeoff_curve
+    >>> X, y = load_iris(return_X_y=True)
+    >>> curve = tradeoff_curve(PearClassifier(random_state=0), X, y, lambdas=[0.5], cv=2)
+    >>> curve["model"].unique().tolist()
+    ['pear', 'linear', 'gradient boosting']
+    """
+    if np.ndim(lambdas) != 1 or not len(lambdas):
+        raise ValueError(f"lambdas must be a sequence of at least one number; got {lambdas!r}.")
+    for value in lambdas:
+        check_number("Each of lambdas", value, high=1)
+    seed, (path, model) = make_seed(random_state), _find_pear(estimator)
+    if isinstance(agreement, str):
+        agreement = make_agreement_scorer(agreement, random_state=seed)
+    key = f"{path}__consensus_lambda" if path else "consensus_lambda"
+    candidates = [(PEAR, value, clone(estimator).set_params(**{key: value})) for value in lambdas]
+    if isinstance(baselines, Mapping):
+        if PEAR in baselines:
+            raise ValueError(f"A baseline cannot be named {PEAR!r}; that is the curve's own name.")
+        candidates += [(name, np.nan, baseline) for name, baseline in baselines.items()]
+    elif baselines:
+        candidates += [
+            (name, np.nan, clone(estimator).set_params(**{path: baseline}) if path else baseline)
+            for name, baseline in make_baselines(model, y, seed).items()
+        ]
+
+    folds = list(check_cv(cv, y, classifier=is_classifier(estimator)).split(X, y, groups))
+    frames = []
+    for name, value, candidate in tqdm(candidates, unit="model", disable=not verbose):
+        scorers = {"task": check_scoring(candidate, scoring), "agreement": agreement}
+        result = cross_validate(candidate, X, y, scoring=scorers, cv=folds, n_jobs=n_jobs)
+        columns = {"model": name, "consensus_lambda": float(value), "fold": range(len(folds))}
+        scores = {score: result[f"test_{score}"] for score in scorers}
+        frames.append(pd.DataFrame({**columns, **scores, "fit_time": result["fit_time"]}))
+    return pd.concat(frames, ignore_index=True)
+
+
+def _find_pear(estimator: Any) -> tuple[str, Any]:
+    """The Pear estimator inside, and its parameter path."""
+    parts = {"": estimator, **estimator.get_params(deep=True)}
+    found = [(path, part) for path, part in parts.items() if isinstance(part, BasePear)]
+    if len(found) != 1:
+        raise ValueError(
+            "estimator must be or hold exactly one PearClassifier or PearRegressor; "
+            f"got {len(found)} in {estimator!r}."
+        )
+    return found[0]
