@@ -18,6 +18,7 @@ from sklearn_pear._estimators import _state
 from sklearn_pear._estimators._batches import Rows
 from sklearn_pear._estimators._devices import resolve_device
 from sklearn_pear._estimators._inputs import Inputs
+from sklearn_pear._estimators._linear_start import start_from_linear_model
 from sklearn_pear._estimators._modules import adopt_module, build_network, training_dtype
 from sklearn_pear._estimators._net import ConsensusNet
 from sklearn_pear._estimators._params import check_params, describe_structure
@@ -124,6 +125,9 @@ class BasePear(BaseEstimator, ABC):
             size, seed = params["background_size"], self._seed(0)
             self._inputs = Inputs.fit(schema, matrix, weights, recipe.scaling, size, seed)
             module = self._new_module(params, recipe, matrix, weights)
+            if recipe.linear_start and isinstance(module, Network):
+                encoded = self._inputs.encoder.transform(matrix)
+                start_from_linear_model(module, encoded, targets, loss_weights)
             progress: dict[str, Any] = {"history": [], "moments": {}}
         else:
             module = _state.load_module(_state.dump_module(self.net_.module_))

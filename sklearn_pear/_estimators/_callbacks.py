@@ -73,15 +73,19 @@ class WeightAverage(Callback):
 class KeepBest(Callback):
     """Stops when the validation loss has not fallen for a while, and restores its best epoch."""
 
-    def __init__(self, patience: int) -> None:
-        self.patience = patience
+    def __init__(self, patience: int, grace: int) -> None:
+        # The first epochs, in which lambda still rises, are not yet the model that was asked for.
+        self.patience, self.grace = patience, grace
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.best_, self.misses_ = math.inf, 0
+        self.best_, self.misses_, self.epoch_ = math.inf, 0, 0
         self.weights_: dict[str, torch.Tensor] = {}
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         loss = net.history[-1]["valid_loss"]
+        self.epoch_ += 1
+        if self.epoch_ <= self.grace:
+            return
         self.misses_ += 1
         if loss < self.best_:
             self.best_, self.misses_ = loss, 0

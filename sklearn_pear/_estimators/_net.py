@@ -19,6 +19,10 @@ from sklearn_pear.nn._network import Network
 # is not safe from two threads at once, so it happens here and not inside a fit.
 torch.optim.SGD([torch.zeros(1, requires_grad=True)])
 
+# glibc returns freed memory to the system unless it has seen a larger block freed, and then each
+# step faults its activations in again. One untouched block, freed at once, prevents that.
+np.empty(30 * 2**20, dtype=np.uint8)
+
 
 class ConsensusNet(NeuralNet):
     """Passes X to the criterion, reads losses once an epoch, and lets Ctrl-C through."""
@@ -54,8 +58,7 @@ class ConsensusNet(NeuralNet):
             self.notify("on_epoch_begin", **datasets)
             self.run_single_epoch(self.get_iterator(training, True), True, "train", self.train_step)
             if validation is not None:
-                # The same noise each time, so that epochs can be compared.
-                with self.criterion_._fixed_noise():
+                with self.criterion_._validating():
                     batches = self.get_iterator(validation)
                     self.run_single_epoch(batches, False, "valid", self.validation_step)
             self._end_epoch(datasets)

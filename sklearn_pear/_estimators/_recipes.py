@@ -9,13 +9,15 @@ from sklearn_pear.explainers._registry import resolve_explainers
 
 VALIDATION_SHARE = 0.1
 MAX_VALIDATION_ROWS = 10_000
-# With fewer rows a validation set is noise, and the rows are better spent on training.
-MIN_ROWS_TO_STOP_EARLY = 2000
+PATIENCE = 6  # epochs
+CURVE_DECAY = 0.3
+# Below this a validation set is noise, and the rows are better spent on training.
+SMALL_TABLE = 2000
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The settings of one fit. The first six are what the estimators' "auto" stands for."""
+    """The settings of one fit. Those without a default are what "auto" stands for."""
 
     hidden_layer_sizes: tuple[int, ...]
     max_epochs: int
@@ -26,12 +28,11 @@ class Recipe:
     scaling: str | None
     curves: bool = False
     linear_path: bool = False
+    linear_start: bool = False
     beta2: float = 0.999
     final_rate: float | None = None  # the rate rises briefly, then falls to this share of lr
     ramp: float = 0.0  # the share of the steps over which lambda rises from zero
-    patience: int = 6
-    curve_decay: float = 0.01
-    averaging: float = 0.0
+    averaged_epochs: float = 0.0  # the horizon of the weight average, under early stopping
     explained_class: str = "predicted"
     rank_strength: float | None = None
     normalize: bool = True
@@ -64,30 +65,33 @@ def resolve_recipe(params: dict[str, Any], n_rows: int) -> Recipe:
 
 
 def _default(params: dict[str, Any], n_rows: int) -> Recipe:
-    built_in = params["module"] is None
+    built_in, is_small = params["module"] is None, n_rows < SMALL_TABLE
     curves = built_in and _is_auto(params["scaling"])
     batch_size = _or(params["batch_size"], min(256, max(32, n_rows // 16)))
-    lr = _or(params["lr"], 5e-3)
-    stops_early = _or(params["early_stopping"], n_rows >= MIN_ROWS_TO_STOP_EARLY)
-    steps_per_epoch = math.ceil(n_rows / batch_size)
+    lr = _or(params["lr"], 5e-3 if is_small else 7e-3)
+    stops_early = _or(params["early_stopping"], not is_small)
+    steps = math.ceil(n_rows / batch_size)
+    # More rows bear more epochs. In all, at least about 300 steps and at most about 20,000.
+    epochs = min(40, max(25, n_rows // 600), max(5, 20_000 // steps))
+    epochs = max(epochs, min(100, 300 // steps))
+    # Decay pulls the network towards its linear path, the harder the fewer the rows.
+    decay = min((2500 if is_small else 5000) / n_rows, 30.0 if curves else 1.0, 0.15 / lr)
     explainers = resolve_explainers(params["explainers"]).values()
     return Recipe(
         hidden_layer_sizes=(128, 128, 128),
-        max_epochs=max(
-            min(40, max(5, 10_000 // steps_per_epoch)), min(100, 300 // steps_per_epoch)
-        ),
+        max_epochs=epochs,
         batch_size=batch_size,
         lr=lr,
-        # Decay pulls the network towards its additive linear path, harder the fewer the rows.
-        weight_decay=min(3000 / n_rows, 30.0, 0.15 / lr) if built_in else 0.01,
+        weight_decay=decay if built_in else 0.01,
         early_stopping=stops_early,
         scaling="median" if curves else "standard",
         curves=curves,
         linear_path=built_in,
+        linear_start=curves and is_small and params["consensus_lambda"] < 1,
         beta2=0.95,
-        final_rate=1.0 if stops_early and built_in else 0.0,
-        averaging=2.0 if built_in else 0.0,
-        ramp=0.25,
+        final_rate=0.3 if stops_early and built_in else 0.0,
+        ramp=0.2,
+        averaged_epochs=2.0 if built_in else 0.0,
         max_rows=min(explainer._training_rows for explainer in explainers),
     )
 

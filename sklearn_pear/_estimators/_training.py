@@ -18,7 +18,13 @@ from sklearn_pear._estimators._callbacks import (
 )
 from sklearn_pear._estimators._net import ClassifierNet, ConsensusNet, RegressorNet
 from sklearn_pear._estimators._random import PrivateRandomness
-from sklearn_pear._estimators._recipes import MAX_VALIDATION_ROWS, VALIDATION_SHARE, Recipe
+from sklearn_pear._estimators._recipes import (
+    CURVE_DECAY,
+    MAX_VALIDATION_ROWS,
+    PATIENCE,
+    VALIDATION_SHARE,
+    Recipe,
+)
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._loss import MIN_FEATURES, ConsensusLoss
 from sklearn_pear.nn._network import Network
@@ -49,8 +55,9 @@ def make_net(
     groups = []
     if isinstance(module, Network) and module.linear_path is not None:
         groups = [
-            ("*linear_path", {"weight_decay": 0.0}),
-            ("*curves.rises", {"weight_decay": recipe.curve_decay}),
+            ("*.weight", {}),
+            ("*.rises", {"weight_decay": CURVE_DECAY}),
+            ("*", {"weight_decay": 0.0}),  # the biases and the linear path
         ]
     kind, extra = (
         (ClassifierNet, {"classes": np.arange(n_classes)}) if n_classes else (RegressorNet, {})
@@ -83,16 +90,17 @@ def attach_callbacks(
 ) -> None:
     steps_per_epoch = count_batches(n_training_rows, net.batch_size)
     n_steps = net.max_epochs * steps_per_epoch
+    ramp = recipe.ramp if net.criterion_.consensus_lambda else 0.0
     has_scheduler = any(isinstance(callback, LRScheduler) for callback in _unnamed(own))
     callbacks = [
         DivergenceCheck(),
-        Schedule(n_steps, None if has_scheduler else recipe.final_rate, recipe.ramp),
+        Schedule(n_steps, None if has_scheduler else recipe.final_rate, ramp),
         *own,
     ]
     if recipe.early_stopping:
-        callbacks.append(KeepBest(recipe.patience))
-    if recipe.early_stopping and recipe.averaging:
-        callbacks.append(WeightAverage(recipe.averaging * steps_per_epoch))
+        callbacks.append(KeepBest(PATIENCE, int(ramp * net.max_epochs)))
+    if recipe.early_stopping and recipe.averaged_epochs:
+        callbacks.append(WeightAverage(recipe.averaged_epochs * steps_per_epoch))
     if verbose:
         callbacks.append(Progress())
     net.callbacks = callbacks

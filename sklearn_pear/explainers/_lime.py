@@ -27,7 +27,7 @@ class Lime(Explainer):
         random, and a Lasso is fitted under a cosine kernel.
     n_samples : int or None, default=None
         Samples per explanation. None is 5,000 for "quartile" and 200 for "mask".
-    n_train_samples : int, default=1024
+    n_train_samples : int, default=512
         The most samples that a training step uses.
     zero_tied_minimum : bool, default=True
         Where a quarter or more of a column equals its minimum, the lime package samples 0 in
@@ -50,7 +50,7 @@ class Lime(Explainer):
         *,
         method: str = "quartile",
         n_samples: int | None = None,
-        n_train_samples: int = 1024,
+        n_train_samples: int = 512,
         zero_tied_minimum: bool = True,
         backend: str = "torch",
     ) -> None:

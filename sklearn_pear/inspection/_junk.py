@@ -11,7 +11,8 @@ from sklearn.utils import Bunch
 
 from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
 from sklearn_pear._tables._containers import as_table, dense, take_rows
-from sklearn_pear.explainers._registry import resolve_explainer
+from sklearn_pear.explainers._base import Explainer
+from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.inspection._background import Background
 from sklearn_pear.inspection._explain import prepare
 from sklearn_pear.inspection._tracing import selected_columns
@@ -46,8 +47,8 @@ def junk_feature_rate(
         The real columns.
     y : array-like
         The target.
-    explainer : str or Explainer, default="shap"
-        The explainer that picks the top features.
+    explainer : str, Explainer, or a sequence or dict of them, default="shap"
+        The explainer that picks the top features. Several share the one refit.
     k : int, default=None
         How many top features count. None is ``min(5, ceil(real features / 2))``.
     n_junk : int, default=None
@@ -66,8 +67,8 @@ def junk_feature_rate(
     Returns
     -------
     Bunch
-        ``rate`` is the share of the top k places that junk takes, with ties shared equally.
-        ``chance`` is that share for a random ranking.
+        ``rate`` is the share of the top k places that junk takes, with ties shared equally; for
+        several explainers, a dict by label. ``chance`` is that share for a random ranking.
 
     Examples
     --------
@@ -78,7 +79,7 @@ def junk_feature_rate(
     >>> result.rate < result.chance
     True
     """
-    method, seed = resolve_explainer(explainer), make_seed(random_state)
+    methods, seed = resolve_explainers(explainer, minimum=1), make_seed(random_state)
     check_count("n_junk", n_junk, also=[None])
     check_count("max_samples", max_samples)
     table = dense(as_table(X))
@@ -94,11 +95,15 @@ def junk_feature_rate(
     _refuse_if_dropped(model, n_real, n_junk)
     background = Background.sampled_from(take_rows(table, train), seed)
     subject = prepare(model, take_rows(table, test[:max_samples]), output, background, "input")
-    shares = [
-        top_k_shares(subject.explain(method, targets, seed, verbose).values, k)[:, n_real:]
-        for targets in subject.all_targets(target)
-    ]
-    return Bunch(rate=float(np.mean(shares)) * n_junk / k, chance=n_junk / (n_real + n_junk))
+    rates = {}
+    for label, method in methods.items():
+        found = [
+            subject.explain(method, each, seed, verbose) for each in subject.all_targets(target)
+        ]
+        shares = [top_k_shares(each.values, k)[:, n_real:] for each in found]
+        rates[label] = float(np.mean(shares)) * n_junk / k
+    is_one = isinstance(explainer, str | Explainer)
+    return Bunch(rate=rates.popitem()[1] if is_one else rates, chance=n_junk / (n_real + n_junk))
 
 
 def _refuse_if_dropped(model: Any, n_real: int, n_junk: int) -> None:

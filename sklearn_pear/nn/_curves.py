@@ -7,8 +7,6 @@ from torch import Tensor, nn
 ROWS_PER_SEGMENT = 100
 MAX_SEGMENTS = 128
 RANK_SHARE = 0.25
-STEP = 1.0
-SMOOTH = 0.0
 
 
 class Curves(nn.Module):
@@ -65,7 +63,7 @@ class Curves(nn.Module):
         right = torch.searchsorted(knots, points.detach()).clamp_(min=1)
         left = right - 1
         offsets = self.rises.to(dtype).cumsum(dim=1)
-        heights = self.start.to(dtype).add(offsets - offsets.mean(dim=1, keepdim=True), alpha=STEP)
+        heights = self.start.to(dtype) + offsets - offsets.mean(dim=1, keepdim=True)
         low, start = heights.gather(1, left), knots.gather(1, left)
         slopes = (heights.gather(1, right) - low) / (knots.gather(1, right) - start)
         values = torch.addcmul(low, slopes, points - start).T

@@ -1,29 +1,40 @@
 """The consensus term for one pair of attributions: its definition, and a faster equal."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
+from scipy.optimize import isotonic_regression
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from sklearn_pear.nn._soft_rank import centre_blocks, project, soft_rank
+from sklearn_pear.nn._soft_rank import soft_rank
 
 # Below this a row counts as all zero: dividing by it would overflow the gradient.
 DEAD_ROW = 1e-20
 # Keeps the correlation of a constant row at 0. Rows are of order 1 by then.
 FLAT_ROW = 1e-8
+# Normalised magnitudes are ranked on a log scale, down to this share of the row's mean. Hard
+# ranks are the same either way, but on a linear scale one huge attribution blurs all the others
+# into a tie, and a network learns to do just that.
+LOG_FLOOR = 0.03
 
 
 def plain_disagreement(pair: Tensor, mu: float, strength: float, normalize: bool) -> Tensor:
     """From attributions (2, rows, features) to the consensus term of each row."""
     unit = pair / _size(pair)
-    ranks = soft_rank((unit if normalize else pair).abs(), strength)
+    ranks = soft_rank((unit.abs() + LOG_FLOOR).log() if normalize else pair.abs(), strength)
     return (mu * (1 - _pearson(ranks)) + (1 - mu) * (1 - _pearson(unit))) / 2
 
 
 def disagreement(pair: Tensor, mu: float, strength: float, normalize: bool) -> Tensor:
-    """`plain_disagreement` with its gradient written out, in far fewer operations."""
-    return _Disagreement.apply(pair, mu, strength, normalize)
+    """`plain_disagreement`; on the CPU, with its gradient written out in NumPy.
+
+    At these sizes the time is overhead per operation, of which NumPy has far less.
+    """
+    compute = _Disagreement.apply if pair.device.type == "cpu" else plain_disagreement
+    return compute(pair, mu, strength, normalize)
 
 
 def _size(pair: Tensor) -> Tensor:
@@ -41,35 +52,71 @@ def _pearson(pair: Tensor) -> Tensor:
 class _Disagreement(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, pair: Tensor, mu: float, strength: float, normalize: bool) -> Tensor:
-        pair = pair.detach()
-        d = pair.shape[2]
-        size = _size(pair)
-        unit = pair / size
-        magnitudes = (unit if normalize else pair).abs()
-        ranks, blocks = project(magnitudes.view(-1, d), strength)
-
-        # Both correlations at once: (term, side, rows, features).
-        both = torch.stack([ranks.view_as(pair), unit])
-        both -= both.mean(dim=3, keepdim=True)
-        inverse_norm = both.square().sum(dim=3, keepdim=True).add_(FLAT_ROW).rsqrt_()
-        both *= inverse_norm
-        other = both.flip(1)
-        correlation = (both * other).sum(dim=3, keepdim=True)
-        by_rank, by_unit = other.addcmul_(correlation, both, value=-1).mul_(inverse_norm)
-
-        by_magnitude = centre_blocks(by_rank.view(-1, d), blocks).view_as(pair)
-        by_magnitude *= -mu / (2 * strength)
-        by_unit *= (mu - 1) / 2
-        sign = pair.sign()
-        if normalize:
-            by_unit.addcmul_(by_magnitude, sign)
-        gradient = by_unit.addcmul_((by_unit * unit).mean(dim=2, keepdim=True), sign, value=-1)
-        gradient /= size
-        ctx.gradient = gradient if normalize else gradient.addcmul_(by_magnitude, sign)
-        spearman, pearson = correlation[:, 0, :, 0]
-        return (1 - torch.lerp(pearson, spearman, mu)) / 2
+        # NaN from a diverging network passes through quietly; the fit reports it.
+        with np.errstate(invalid="ignore", over="ignore"):
+            values = pair.detach().double().numpy()
+            by_row, gradient = _value_and_gradient(values, mu, strength, normalize)
+        ctx.gradient = torch.from_numpy(gradient).to(pair.dtype)
+        return torch.from_numpy(by_row).to(pair.dtype)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
         return ctx.gradient * upstream[:, None], None, None, None
+
+
+def _value_and_gradient(
+    pair: np.ndarray, mu: float, strength: float, normalize: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    d = pair.shape[2]
+    raw, sign = np.abs(pair), np.sign(pair)
+    size = _row_sum(raw) / d
+    size[size <= DEAD_ROW] = np.inf
+    unit = pair / size
+    shifted = raw / size + LOG_FLOOR
+    ranks, pull_back = _soft_rank((np.log(shifted) if normalize else raw) / strength)
+
+    # Both correlations at once: (term, side, rows, features).
+    both = np.stack([ranks - (d + 1) / 2, unit - _row_sum(unit) / d])
+    inverse_norm = (_row_sum(both * both) + FLAT_ROW) ** -0.5
+    both *= inverse_norm
+    correlation = _row_sum(both[:, :1] * both[:, 1:])
+    by_rank, by_unit = (both[:, ::-1] - correlation * both) * inverse_norm
+
+    by_magnitude = pull_back(by_rank) * sign * (-mu / (2 * strength))
+    by_unit *= (mu - 1) / 2
+    if normalize:
+        by_unit += by_magnitude / shifted
+    gradient = (by_unit - _row_sum(by_unit * unit) / d * sign) / size
+    spearman, pearson = correlation[:, 0, :, 0]
+    by_row = (1 - mu * spearman - (1 - mu) * pearson) / 2
+    return by_row, gradient if normalize else gradient + by_magnitude
+
+
+def _soft_rank(values: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    """`soft_rank` at strength 1, and the product with its Jacobian."""
+    d = values.shape[-1]
+    order = (values.reshape(-1, d).argsort() + np.arange(0, values.size, d)[:, None]).ravel()
+    ordered = values.ravel()[order]
+    gaps = np.full(values.size, float(d))
+    gaps[1:] = np.fmin(ordered[1:] - ordered[:-1], d)
+    gaps[::d] = d + 1  # wide enough to keep each row apart from the one before
+    surplus = (gaps - 1).cumsum()
+    fit = isotonic_regression(surplus)
+    starts, sizes = fit.blocks[:-1], fit.blocks[1:] - fit.blocks[:-1]
+
+    def unsort(flat: np.ndarray) -> np.ndarray:
+        result = np.empty(values.size)
+        result[order] = flat.ravel()
+        return result.reshape(values.shape)
+
+    def pull_back(upstream: np.ndarray) -> np.ndarray:
+        flat = upstream.ravel()[order]
+        return unsort(flat - (np.add.reduceat(flat, starts) / sizes).repeat(sizes))
+
+    return unsort((surplus - fit.x).reshape(-1, d) + np.arange(1, d + 1)), pull_back
+
+
+def _row_sum(values: np.ndarray) -> np.ndarray:
+    # Several times as fast as sum(axis=-1) on short rows.
+    return np.einsum("...i->...", values)[..., None]

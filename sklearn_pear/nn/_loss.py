@@ -22,7 +22,7 @@ from sklearn_pear.nn._disagreement import disagreement
 
 MIN_FEATURES = 3
 # The default soft-rank strength is this over the number of features.
-RANK_SOFTNESS = 0.5
+RANK_SOFTNESS = 1.25
 
 
 class ConsensusLoss(nn.Module):
@@ -49,10 +49,10 @@ class ConsensusLoss(nn.Module):
         Training rows, in the module's units, which give the explainers their mean, spread and
         background. None takes them from each batch, which is slower and noisier.
     rank_strength : float, default=None
-        The strength of :func:`soft_rank`. None is 2 over the number of features.
+        The strength of :func:`soft_rank`. None is 1.25 over the number of features.
     normalize : bool, default=True
-        Divide each row's attributions by their mean magnitude before ranking, so that the loss
-        does not depend on the units of the output.
+        Rank the logarithms of each row's magnitudes relative to their mean, so that neither the
+        units of the output nor one huge attribution matters. False ranks raw magnitudes.
     max_rows : int, default=None
         Explain only this many random rows of each batch. None explains all.
     random_state : int, default=None
@@ -161,13 +161,15 @@ class ConsensusLoss(nn.Module):
         return torch.lerp(task, consensus, self.consensus_lambda)
 
     @contextmanager
-    def _fixed_noise(self) -> Iterator[None]:
-        stream = self._generator
+    def _validating(self) -> Iterator[None]:
+        """More rows, and the same noise each time, so that epochs can be compared."""
+        stream, max_rows = self._generator, self.max_rows
         self._generator = torch.Generator().manual_seed(stream.initial_seed())
+        self.max_rows = max_rows and 2 * max_rows
         try:
             yield
         finally:
-            self._generator = stream
+            self._generator, self.max_rows = stream, max_rows
 
     def _reference_like(self, X: Tensor) -> Reference:
         reference = self._reference or _reference_from(X)

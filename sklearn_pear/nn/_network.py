@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 from torch.nn.functional import linear
 
 from sklearn_pear.explainers._function import StagedModel
@@ -61,10 +63,11 @@ class Network(nn.Module, StagedModel):
             hidden = self._activations(embedded, inner)
         if callable(seed):
             seed = seed(self._scores(embedded, hidden[-1], last))
-        gradient = seed @ last[0]
-        for (weight, _), active in zip(reversed(inner), reversed(hidden), strict=False):
-            # ReLU's own backward: one pass that zeroes the inactive units.
-            gradient = torch.ops.aten.threshold_backward(gradient, active.detach(), 0) @ weight
+        # Without a graph the activations are ours to overwrite.
+        masks = [
+            each.detach().sign() if each.requires_grad else each.sign_() for each in hidden[1:]
+        ]
+        gradient = _MaskedChain.apply(seed, masks, *(weight for weight, _ in (*inner, last)))
         if self.linear_path is not None:
             gradient = torch.addmm(gradient, seed, self.linear_path.to(X.dtype))
         return gradient if slopes is None else gradient * slopes
@@ -83,6 +86,34 @@ class Network(nn.Module, StagedModel):
         if self.linear_path is None:
             return scores
         return torch.addmm(scores, embedded, self.linear_path.to(embedded.dtype).T)
+
+
+class _MaskedChain(torch.autograd.Function):
+    """seed @ W_n * mask_n @ ... * mask_1 @ W_0, with masks applied in place.
+
+    The products with the narrow first layer are transposed, which BLAS runs three times as fast.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, seed: Tensor, masks: list[Tensor], *weights: Tensor) -> Tensor:
+        inputs = [seed]
+        for weight, mask in zip(weights[:0:-1], masks[::-1], strict=True):
+            inputs.append((inputs[-1] @ weight).mul_(mask))
+        ctx.masks = masks
+        ctx.save_for_backward(*weights, *inputs[::-1])
+        return (weights[0].T @ inputs[-1].T).T
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        n_layers = len(ctx.masks) + 1
+        weights, inputs = ctx.saved_tensors[:n_layers], ctx.saved_tensors[n_layers:]
+        by_weight = [(upstream.T @ inputs[0]).T.contiguous()]
+        for layer, mask in enumerate(ctx.masks):
+            upstream = (upstream @ weights[layer].T).mul_(mask)
+            by_weight.append(inputs[layer + 1].T @ upstream)
+        by_seed = upstream @ weights[-1].T if ctx.needs_input_grad[0] else None
+        return by_seed, None, *by_weight
 
 
 class _Layer(nn.Module):

@@ -46,7 +46,7 @@ def soft_rank(values: Tensor, strength: float = 1.0) -> Tensor:
     return _SoftRank.apply(values.reshape(-1, values.shape[-1]), strength).view(values.shape)
 
 
-def project(values: Tensor, strength: float) -> tuple[Tensor, Tensor]:
+def _project(values: Tensor, strength: float) -> tuple[Tensor, Tensor]:
     """The soft ranks of (rows, n) values, and the block in which each value is pooled."""
     n = values.shape[1]
     ordered, order = values.sort(dim=1)
@@ -55,12 +55,12 @@ def project(values: Tensor, strength: float) -> tuple[Tensor, Tensor]:
     # The value minus its hard rank, up to a constant.
     surplus = (gaps - 1).cumsum(dim=1)
     blocks = block_starts(surplus).cumsum(dim=1) - 1
-    ranks = centre_blocks(surplus, blocks) + torch.arange(1, n + 1, device=values.device)
+    ranks = _centre_blocks(surplus, blocks) + torch.arange(1, n + 1, device=values.device)
     ranks = ranks.masked_fill_(ordered[:, -1:].isnan(), torch.nan)
     return ranks.scatter(1, order, ranks), blocks.scatter(1, order, blocks)
 
 
-def centre_blocks(values: Tensor, blocks: Tensor) -> Tensor:
+def _centre_blocks(values: Tensor, blocks: Tensor) -> Tensor:
     """Subtract each block's mean. This is also the soft rank's Jacobian, times the strength."""
     zeros = torch.zeros_like(values)
     totals = zeros.scatter_add(1, blocks, values)
@@ -72,10 +72,10 @@ class _SoftRank(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, strength: float) -> Tensor:
         working = values.detach().to(torch.promote_types(values.dtype, torch.float32))
-        ranks, ctx.blocks = project(working, strength)
+        ranks, ctx.blocks = _project(working, strength)
         ctx.strength = strength
         return ranks.to(values.dtype)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        return centre_blocks(upstream, ctx.blocks) / ctx.strength, None
+        return _centre_blocks(upstream, ctx.blocks) / ctx.strength, None

@@ -128,6 +128,8 @@ def test_junk_feature_rate(linear, mixed, quick):
     assert dict(junk_feature_rate(model, X, y)) == {"rate": 0, "chance": 0.5}
     result = junk_feature_rate(model, X.to_numpy(), y, ByPosition(), k=4, n_junk=1)
     assert dict(result) == {"rate": 0.25, "chance": 0.2}
+    several = junk_feature_rate(model, X, y, ["shap", ByPosition()])
+    assert several.rate == {"shap": 0, "ByPosition": 1}
     assert (
         junk_feature_rate(PearClassifier(random_state=0), *mixed, "grad_x_input", k=2).rate < 0.15
     )
