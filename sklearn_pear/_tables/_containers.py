@@ -29,7 +29,7 @@ def as_table(X: Any) -> Any:
             )
         return X
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.float64 if X.dtype.kind in "biuf" else object).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64 if X.dtype.kind in "biuf" else object), np.nan)
     if isinstance(X, list | tuple):
         array = np.asarray(X)
         # NumPy would turn the numbers beside a text column into text.

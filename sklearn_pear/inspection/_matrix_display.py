@@ -142,7 +142,7 @@ class AgreementMatrixDisplay:
         order = sorted(kinds, key=lambda label: kinds[label] != "slope")
         if ax is None:
             side = 2 + 0.5 * len(order)
-            size = (side * len(frames) + 0.8, side)
+            size = (side * len(frames) + 0.8, side + 0.2)
             ax = plt.subplots(1, len(frames), figsize=size, layout="constrained")[1]
         axes = np.ravel(ax)
         if len(axes) != len(frames):
@@ -167,7 +167,8 @@ class AgreementMatrixDisplay:
 
     def _draw(self, ax: Any, frame: pd.DataFrame, cmap: Any, lowest: float) -> None:
         values, labels = frame.to_numpy(dtype=float), [literal(label) for label in frame.index]
-        self.im_ = ax.imshow(values, cmap=cmap, vmin=lowest, vmax=1)
+        # With a fixed aspect, the constrained layout would cut off the title.
+        self.im_ = ax.imshow(values, cmap=cmap, vmin=lowest, vmax=1, aspect="auto")
         self.text_ = np.empty(values.shape, dtype=object)
         for (row, column), value in np.ndenumerate(values):
             is_dark = np.mean(self.im_.cmap(self.im_.norm(value))[:3]) < 0.55

@@ -180,7 +180,7 @@ class TradeoffDisplay:
         if ax is None:
             ax = plt.subplots(layout="constrained")[1]
         self.ax_, self.figure_, self.errorbars_, self.chosen_ = ax, ax.figure, {}, None
-        markers, legend = cycle("s^Dv"), []
+        markers, legend, labels = cycle("s^Dv"), [], []
         for model, points in _summarise(self.results).groupby("model", sort=False):
             points = points.sort_values("consensus_lambda")
             is_curve = points["consensus_lambda"].notna().any()
@@ -199,15 +199,34 @@ class TradeoffDisplay:
             legend.append((self.errorbars_[model], label))
             for point in drawn.dropna(subset="consensus_lambda").itertuples():
                 text, place = f"λ={point.consensus_lambda:g}", (point.task, point.agreement)
-                ax.annotate(text, place, (7, 7), textcoords="offset points", fontsize="small")
+                labels.append((text, place))
         if self.chosen is not None:
             ring = {"s": 260, "facecolors": "none", "edgecolors": "black", "zorder": 4}
             self.chosen_ = ax.scatter(*self.chosen, **ring)
             legend.append((self.chosen_, "chosen"))
-        ax.margins(0.12)
+        ax.margins(0.15)
+        _annotate_apart(ax, labels)
         ax.set(xlabel=literal(self.task_name), ylabel=literal(self.agreement_name))
         ax.legend(*zip(*legend, strict=True), markerscale=0.8, fontsize="small")
         return self
+
+
+def _annotate_apart(ax: Any, labels: list[tuple[str, tuple[float, float]]]) -> None:
+    """Put each label at the first corner of its point where it covers no other label or point."""
+    from matplotlib.transforms import Bbox
+
+    ax.autoscale_view()
+    points = [ax.transData.transform(place) for _, place in labels]
+    taken = [Bbox([point - 3, point + 3]) for point in points]
+    for text, place in labels:
+        label = ax.annotate(text, place, (0, 0), textcoords="offset points", fontsize="small")
+        for x, y in [(6, 6), (6, -6), (-6, 6), (-6, -6), (6, 18), (6, -18)]:
+            label.set(
+                position=(x, y), ha="left" if x > 0 else "right", va="bottom" if y > 0 else "top"
+            )
+            if not label.get_window_extent().count_overlaps(taken):
+                break
+        taken.append(label.get_window_extent())
 
 
 def _summarise(results: pd.DataFrame) -> pd.DataFrame:

@@ -77,6 +77,8 @@ def test_matrix_display(classifier, numbers, quick):
     assert (before.get_title(), after.get_title()) == ("λ = 0", "λ = 0.5")
     assert {tuple(np.round(p.get_center()) + 0) for p in after.patches} == {(0, 1), (1, 0)}
     assert not before.patches
+    for text in (after.title, after.xaxis.label):
+        assert all(display.figure_.bbox.contains(*p) for p in text.get_window_extent().corners())
     assert display.text_[0, 2].get_text() == f"{display.matrix.loc[name, 'shap']:.2f}"
 
 

@@ -84,3 +84,12 @@ def test_display_shows_standard_errors_and_owns_up_to_failures():
     (bar,) = display.errorbars_["_mine"].lines[2][0].get_segments()
     np.testing.assert_allclose(bar, [[0.7, 0.5], [0.9, 0.5]])
     assert display.ax_.get_legend().get_texts()[0].get_text() == "_mine (1 not scored)"
+
+
+def test_labels_of_close_points_stay_apart():
+    points = {"task": [0.9, 0.899, 0.898, 0.7], "agreement": [0.5, 0.501, 0.502, 0.9]}
+    results = pd.DataFrame({"model": "pear", "consensus_lambda": [0, 0.25, 0.5, 0.75], **points})
+    display = TradeoffDisplay(results).plot()
+    display.figure_.canvas.draw()
+    boxes = [text.get_window_extent() for text in display.ax_.texts]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1, 1, 1, 1]
