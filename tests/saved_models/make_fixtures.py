@@ -1,0 +1,51 @@
+"""Writes small models in the current saved format, with their rows and what they gave for them."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from sklearn_pear import PearClassifier, PearRegressor, explain
+from sklearn_pear._estimators._state import FORMAT_VERSION
+from sklearn_pear.explainers import IntGrad, Shap
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / f"format_{FORMAT_VERSION}"
+    folder.mkdir()  # fails if it exists: a released format's fixtures are never rewritten
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(120, 4)).round(3)
+    frame = pd.DataFrame(
+        {
+            "size": np.where(X[:, 1] > 1, np.nan, X[:, 0]),
+            "colour": rng.choice(np.array(["red", "green", None]), 120),
+            "open": X[:, 2] > 0,
+            "count": rng.poisson(3, 120),
+            "constant": 1.0,
+        }
+    )
+    small = {"hidden_layer_sizes": (6, 5), "background_size": 8, "max_epochs": 3, "random_state": 0}
+    pair = {"explainers": ("grad", IntGrad(n_train_steps=3)), "scaling": "minmax"}
+    cases = {
+        "classifier": (PearClassifier(**small, **pair), X, np.digitize(X[:, 0], [-0.5, 0.5])),
+        "regressor": (PearRegressor(**small), X, 100 * X[:, :2] ** 2),
+        "mixed_frame": (PearClassifier(**small), frame, np.where(X[:, 0] > 0, "yes", "no")),
+    }
+    for name, (model, table, y) in cases.items():
+        model.fit(table, y)
+        rows, is_frame = table[:20], isinstance(table, pd.DataFrame)
+        target = 1 if name == "regressor" else None
+        expected = {
+            "rows": json.loads(rows.to_json(orient="records")) if is_frame else rows.tolist(),
+            "y": y[:20].tolist(),
+            "target": target,
+            "predict": model.predict(rows).tolist(),
+            "grad": explain(model, rows, "grad", target=target).values.tolist(),
+            "shap": explain(model, rows, Shap(method="exact"), target=target).values.tolist(),
+            "lime": explain(model, rows, "lime", target=target).values.tolist(),
+        }
+        if name != "regressor":
+            expected["predict_proba"] = model.predict_proba(rows).tolist()
+        (folder / f"{name}.pkl").write_bytes(pickle.dumps(model, protocol=4))
+        (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")
