@@ -68,14 +68,14 @@ def _default(params: dict[str, Any], n_rows: int) -> Recipe:
     built_in, is_small = params["module"] is None, n_rows < SMALL_TABLE
     curves = built_in and _is_auto(params["scaling"])
     batch_size = _or(params["batch_size"], min(256, max(32, n_rows // 16)))
-    lr = _or(params["lr"], 5e-3 if is_small else 7e-3)
+    lr = _or(params["lr"], 5e-3)
     stops_early = _or(params["early_stopping"], not is_small)
     steps = math.ceil(n_rows / batch_size)
     # More rows bear more epochs. In all, at least about 300 steps and at most about 20,000.
     epochs = min(40, max(25, n_rows // 600), max(5, 20_000 // steps))
     epochs = max(epochs, min(100, 300 // steps))
     # Decay pulls the network towards its linear path, the harder the fewer the rows.
-    decay = min((2500 if is_small else 5000) / n_rows, 30.0 if curves else 1.0, 0.15 / lr)
+    decay = min((2500 if is_small else 6000) / n_rows, 30.0 if curves else 1.0, 0.15 / lr)
     explainers = resolve_explainers(params["explainers"]).values()
     return Recipe(
         hidden_layer_sizes=(128, 128, 128),
@@ -89,7 +89,7 @@ def _default(params: dict[str, Any], n_rows: int) -> Recipe:
         linear_path=built_in,
         linear_start=curves and is_small and params["consensus_lambda"] < 1,
         beta2=0.95,
-        final_rate=0.3 if stops_early and built_in else 0.0,
+        final_rate=0.1 if stops_early and built_in else 0.0,
         ramp=0.2,
         averaged_epochs=2.0 if built_in else 0.0,
         max_rows=min(explainer._training_rows for explainer in explainers),
