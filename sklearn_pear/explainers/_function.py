@@ -18,6 +18,11 @@ BLOCK_ELEMENTS = 2**21
 class StagedModel(ABC):
     """A model that is a column-wise map followed by a head, which allows two shortcuts."""
 
+    @property
+    @abstractmethod
+    def is_curved(self) -> bool:
+        """Whether `embed` changes anything."""
+
     @abstractmethod
     def embed(self, X: Tensor) -> Tensor:
         """Transform each column by itself."""
@@ -29,6 +34,14 @@ class StagedModel(ABC):
     @abstractmethod
     def input_gradient(self, X: Tensor, seed: Tensor | Callable[[Tensor], Tensor]) -> Tensor | None:
         """Pull `seed` (or `seed(scores)`) back to the inputs; None leaves it to autograd."""
+
+    @abstractmethod
+    def embed_with_slopes(self, X: Tensor) -> tuple[Tensor, Tensor | None]:
+        """`embed` and its derivative in each column; None if it changes nothing."""
+
+    @abstractmethod
+    def without_embedding(self) -> "StagedModel":
+        """The head as a model of its own, on the same weights."""
 
 
 @dataclass(frozen=True)

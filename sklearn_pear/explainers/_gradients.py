@@ -10,7 +10,8 @@ from torch import Tensor
 
 from sklearn_pear._checks import check_count, check_number, check_option
 from sklearn_pear.explainers._base import Explainer
-from sklearn_pear.explainers._function import ExplainedFunction
+from sklearn_pear.explainers._function import ExplainedFunction, StagedModel
+from sklearn_pear.explainers._path import mean_gradient_through_curves
 from sklearn_pear.explainers._reference import Reference
 
 UNITS = ("std", "range")
@@ -37,8 +38,17 @@ class GradientExplainer(Explainer):
         for rows, part in function.blocks(self._n_points() * X.shape[1]):
             if not function.training:
                 generator.set_state(state)  # the same noise for every block
-            values += attribute_together([self], part, X[rows], reference, generator)
+            values.append(self._attribute_block(part, X[rows], reference, generator))
         return torch.cat(values)
+
+    def _attribute_block(
+        self,
+        function: ExplainedFunction,
+        X: Tensor,
+        reference: Reference,
+        generator: torch.Generator,
+    ) -> Tensor:
+        return attribute_together([self], function, X, reference, generator)[0]
 
     def _n_points(self) -> int:
         return 1
@@ -130,10 +140,11 @@ class IntGrad(GradientExplainer):
         False gives a slope, as in the paper's code. True gives textbook integrated gradients: a
         contribution that sums to the output minus the output at the mean.
     n_steps : int, default=256
-        Gauss-Legendre points on the line. The built-in network's gradient changes at every
-        knot of its curves, so it needs more than a plain network.
+        Points on the line: Gauss-Legendre points or, for a network with learned curves, points
+        placed where the curves move most, and eight times as many for a row whose integral is
+        off by over 1%.
     n_train_steps : int or None, default=2
-        Stratified random points used in training instead. None trains on the `n_steps` points.
+        Stratified random points used in training instead. None trains on `n_steps` fixed ones.
     unit : {"std", "range"}, default="std"
         The unit of a slope; see :class:`Grad`.
 
@@ -170,6 +181,19 @@ class IntGrad(GradientExplainer):
 
     def _n_points(self) -> int:
         return self.n_steps
+
+    def _attribute_block(
+        self,
+        function: ExplainedFunction,
+        X: Tensor,
+        reference: Reference,
+        generator: torch.Generator,
+    ) -> Tensor:
+        model = function.model
+        if function.training or not (isinstance(model, StagedModel) and model.is_curved):
+            return super()._attribute_block(function, X, reference, generator)
+        mean = mean_gradient_through_curves(function, model, reference.mean, X, self.n_steps)
+        return reference.sum_by_feature(mean * self._multiplier(X, reference))
 
     def _probes(
         self, X: Tensor, reference: Reference, generator: torch.Generator, training: bool

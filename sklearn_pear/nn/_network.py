@@ -1,6 +1,7 @@
 """The built-in network: curves, then a multilayer perceptron beside a linear path."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from itertools import pairwise
 from typing import Any
 
@@ -45,8 +46,20 @@ class Network(nn.Module, StagedModel):
     def forward(self, X: Tensor) -> Tensor:
         return self.head(self.embed(X))
 
+    @property
+    def is_curved(self) -> bool:
+        return self.curves is not None
+
     def embed(self, X: Tensor) -> Tensor:
         return X if self.curves is None else self.curves(X)
+
+    def embed_with_slopes(self, X: Tensor) -> tuple[Tensor, Tensor | None]:
+        return (X, None) if self.curves is None else self.curves.evaluate(X, with_slopes=True)
+
+    def without_embedding(self) -> "Network":
+        head = copy(self)
+        head._modules = {**self._modules, "curves": None}
+        return head
 
     def head(self, embedded: Tensor) -> Tensor:
         *inner, last = self._weights(embedded.dtype)
@@ -56,7 +69,7 @@ class Network(nn.Module, StagedModel):
         """A ReLU network's gradient is a chain of masked products: no double backward."""
         if self.activation != "relu":
             return None
-        embedded, slopes = (X, None) if self.curves is None else self.curves.evaluate(X, True)
+        embedded, slopes = self.embed_with_slopes(X)
         *inner, last = self._weights(X.dtype)
         # The masks have no gradient, so only a seed that depends on the scores needs a graph.
         with torch.set_grad_enabled(torch.is_grad_enabled() and callable(seed)):

@@ -167,3 +167,28 @@ def test_own_explainer_with_the_wrong_shape(classifier, numbers):
 def test_bad_explainer(explainer, classifier, numbers):
     with pytest.raises(ValueError, match="; got "):
         explain(classifier, numbers[0][:3], explainer)
+
+
+def test_intgrad_finds_a_steep_rise_between_its_points():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 3))
+    # A third of the first column lies within 1e-4, and the target changes right there.
+    X[:500, 0] = 0.7 + 1e-4 * rng.random(500)
+    y = 3.0 * (X[:, 0] > 0.70005) + X[:, 1] * X[:, 2]
+    model = PearRegressor(0, random_state=0).fit(X, y)
+    rows = X[X[:, 0] > 1][:40]
+    found = explain(model, rows, "intgrad_x_input")
+    change = model.predict(rows) - found.base_values
+    np.testing.assert_allclose(found.values.sum(axis=1), change, rtol=0.011, atol=0.005)
+    assert np.median(found.values[:, 0]) == pytest.approx(3, abs=0.5)
+
+
+def test_intgrad_through_curves_is_the_mean_of_gradients_on_the_line(classifier, numbers):
+    X = numbers[0]
+    steps = (np.arange(20_000)[:, None] + 0.5) / 20_000
+    rows = X[:2].copy()
+    rows[1, 0] = X[:, 0].mean()  # this column does not move, yet it has a slope
+    for row, found in zip(rows, explain(classifier, rows, "intgrad").values, strict=True):
+        line = X.mean(axis=0) + steps * (row - X.mean(axis=0))
+        expected = explain(classifier, line, "grad").values.mean(axis=0)
+        np.testing.assert_allclose(found, expected, atol=0.005 * np.abs(expected).max())
