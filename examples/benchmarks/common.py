@@ -1,0 +1,135 @@
+"""Tables, a resumable job runner and Markdown tables, for all the benchmarks."""
+
+import argparse
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from joblib import Parallel, delayed
+from sklearn import datasets
+from sklearn.model_selection import train_test_split
+
+PAPER_TABLES = {
+    "Bank": "bankmarketing",
+    "California": "californiahousing",
+    "Electricity": "electricity",
+}
+OTHER_TABLES = ("adult", "spambase", "optdigits", "california_prices")
+BUNDLED_TABLES = ("breast_cancer", "wine", "diabetes")
+REGRESSIONS = ("california_prices", "diabetes")
+
+
+def make_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder of CSV files, searched recursively")
+    return parser
+
+
+def make_job_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = make_parser(description)
+    parser.add_argument(
+        "--cache", type=Path, default=Path(".benchmark-cache"), help="finished jobs"
+    )
+    parser.add_argument("--figures", type=Path, default=Path(".benchmark-cache"))
+    parser.add_argument("--jobs", type=int, default=2, help="processes, of one thread each")
+    parser.add_argument("--seeds", type=int, default=3)
+    return parser
+
+
+def find(folder: Path, name: str) -> Path | None:
+    return next(folder.rglob(f"{name}.csv"), None)
+
+
+def load(folder: Path, table: str, seed: int = 0) -> list[Any]:
+    """X_train, X_test, y_train, y_test. Only the small bundled tables are split anew per seed."""
+    if table in BUNDLED_TABLES:
+        X, y = getattr(datasets, f"load_{table}")(return_X_y=True)
+        return train_test_split(X, y, random_state=seed)
+
+    def read(name: str) -> pd.DataFrame:
+        if (path := find(folder, name)) is None:
+            raise SystemExit(f"There is no {name}.csv under {folder}.")
+        return pd.read_csv(path)
+
+    if table in PAPER_TABLES:
+        parts = [read(f"{PAPER_TABLES[table]}-{part}") for part in ("train", "test")]
+        # Arrays, because the lime package takes nothing else.
+        features = [part.iloc[:, :-1].to_numpy(dtype=float) for part in parts]
+    else:
+        parts = train_test_split(read(table), random_state=0)
+        features = [part.iloc[:, :-1] for part in parts]
+    return [*features, *(part.iloc[:, -1].to_numpy() for part in parts)]
+
+
+def run_jobs(
+    measure: Callable[..., dict[str, Any]], jobs: Iterable[dict[str, Any]], args: argparse.Namespace
+) -> pd.DataFrame:
+    """One row per job. A finished job is read from the cache, so a run can be resumed."""
+    for folder in (args.cache, args.figures):
+        folder.mkdir(parents=True, exist_ok=True)
+    rows = Parallel(args.jobs)(delayed(_run)(measure, job, args.data, args.cache) for job in jobs)
+    return pd.DataFrame(rows)
+
+
+def _run(
+    measure: Callable[..., dict[str, Any]], job: dict[str, Any], data: Path, cache: Path
+) -> dict[str, Any]:
+    name = re.sub(r"[^\w.]+", "-", " ".join(map(str, [measure.__name__, *job.values()])))
+    path = cache / f"{name}.json"
+    if not path.exists():
+        torch.set_num_threads(1)
+        unfinished = path.with_suffix(".part")
+        unfinished.write_text(json.dumps({**job, **measure(data, **job)}))
+        unfinished.rename(path)
+    return json.loads(path.read_text())
+
+
+def print_table(
+    title: str, results: pd.DataFrame, by: Sequence[str], columns: Sequence[str]
+) -> None:
+    """Means over seeds, each with its standard error in units of the last digit."""
+    print(f"\n### {title}\n\n| {' | '.join([*by, *columns])} |")
+    print("|---" * (len(by) + len(columns)) + "|")
+    for keys, group in results.groupby(list(by), sort=False, dropna=False):
+        labels = [
+            "" if pd.isna(key) else f"{key:g}" if isinstance(key, float) else key for key in keys
+        ]
+        cells = [_cell(group[column].dropna().to_numpy()) for column in columns]
+        print(f"| {' | '.join([*labels, *cells])} |")
+
+
+def _cell(values: np.ndarray) -> str:
+    if not len(values):
+        return ""
+    error = f" ({1000 * values.std(ddof=1) / len(values) ** 0.5:.0f})" if len(values) > 1 else ""
+    return f"{values.mean():.3f}{error}"
+
+
+def real_lime(model: Any, training: np.ndarray, rows: np.ndarray, seed: int) -> np.ndarray:
+    """The lime package on predict_proba, with its defaults but every feature."""
+    from lime.lime_tabular import LimeTabularExplainer
+
+    explainer = LimeTabularExplainer(training, random_state=seed)
+    values = np.zeros(rows.shape)
+    for row, found in zip(rows, values, strict=True):
+        result = explainer.explain_instance(row, model.predict_proba, num_features=len(row))
+        for feature, value in result.local_exp[1]:
+            found[feature] = value
+    return values
+
+
+def real_shap(model: Any, background: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The shap package's exact values on predict_proba."""
+    import shap
+
+    explainer = shap.ExactExplainer(lambda X: model.predict_proba(X)[:, 1], background)
+    return explainer(rows, silent=True).values
+
+
+def background_rows(training: np.ndarray, seed: int) -> np.ndarray:
+    return training[np.random.default_rng(seed).choice(len(training), 100, replace=False)]

@@ -1,0 +1,39 @@
+"""How an epoch's time and a fit's memory grow with rows and features. Run nothing beside it."""
+
+import resource
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import torch
+
+from sklearn_pear import PearClassifier
+
+SHAPES = [(100_000, 20), (1_000_000, 20), (10_000, 100), (10_000, 1000)]
+
+
+def peak_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def measure(n_rows: int, n_features: int) -> str:
+    torch.set_num_threads(1)
+    after_imports = peak_bytes()
+    X = np.random.default_rng(0).standard_normal((n_rows, n_features))
+    y = X[:, 0] + X[:, 1] * X[:, 2] > 0
+    model = PearClassifier(0.5, max_epochs=3, random_state=0).fit(X, y)
+    model.predict_proba(X)
+    epoch, memory = np.median(model.history_[:, "dur"]), peak_bytes() - after_imports
+    sizes = f"{X.nbytes / 1e6:.0f} | {memory / 1e6:.0f} | {memory / X.nbytes:.1f}"
+    return f"| {n_rows:,} | {n_features:,} | {epoch:.2f} | {sizes} |"
+
+
+if __name__ == "__main__":
+    print("| rows | features | seconds per epoch | data, MB | peak above imports, MB | ratio |")
+    print("|---|---|---|---|---|---|")
+    # A new process for each shape, because a peak never comes down.
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        for shape in SHAPES:
+            print(pool.submit(measure, *shape).result(), flush=True)
