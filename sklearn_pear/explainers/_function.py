@@ -18,6 +18,8 @@ BLOCK_ELEMENTS = 2**21
 class StagedModel(ABC):
     """A model that is a column-wise map followed by a head, which allows two shortcuts."""
 
+    __call__: Callable[..., Tensor]
+
     @property
     @abstractmethod
     def is_curved(self) -> bool:
