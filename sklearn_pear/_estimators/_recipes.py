@@ -71,11 +71,12 @@ def _default(params: dict[str, Any], n_rows: int) -> Recipe:
     lr = _or(params["lr"], 5e-3)
     stops_early = _or(params["early_stopping"], not is_small)
     steps = math.ceil(n_rows / batch_size)
-    # More rows bear more epochs. In all, at least about 300 steps and at most about 20,000.
-    epochs = min(40, max(25, n_rows // 600), max(5, 20_000 // steps))
-    epochs = max(epochs, min(100, 300 // steps))
+    # More rows bear more epochs. In all, at least about 300 steps and at most about 20,000; and
+    # where early stopping guards against too many, about 1,250 if 40 epochs allow.
+    epochs = max(25, n_rows // 600, 1250 // steps if stops_early else 0)
+    epochs = max(min(epochs, 40, max(5, 20_000 // steps)), min(100, 300 // steps))
     # Decay pulls the network towards its linear path, the harder the fewer the rows.
-    decay = min((2500 if is_small else 6000) / n_rows, 30.0 if curves else 1.0, 0.15 / lr)
+    decay = min((2500 if is_small else 5000) / n_rows, 30.0 if curves else 1.0, 0.15 / lr)
     explainers = resolve_explainers(params["explainers"]).values()
     return Recipe(
         hidden_layer_sizes=(128, 128, 128),
@@ -90,7 +91,7 @@ def _default(params: dict[str, Any], n_rows: int) -> Recipe:
         linear_start=curves and is_small and params["consensus_lambda"] < 1,
         beta2=0.95,
         final_rate=0.1 if stops_early and built_in else 0.0,
-        ramp=0.2,
+        ramp=1 / 3,
         averaged_epochs=2.0 if built_in else 0.0,
         max_rows=min(explainer._training_rows for explainer in explainers),
     )
