@@ -38,7 +38,8 @@ def make_model(table: str, model: str, consensus_lambda: float | None, seed: int
     if model == "EBM":
         from interpret.glassbox import ExplainableBoostingClassifier
 
-        return ExplainableBoostingClassifier(random_state=seed, n_jobs=1)
+        # The default of 14 bags takes over 20 minutes on Electricity.
+        return ExplainableBoostingClassifier(outer_bags=2, random_state=seed, n_jobs=1)
     if consensus_lambda is None:
         return make_baselines(kind(), y, seed)[model]
     pear = kind(consensus_lambda, random_state=seed)
