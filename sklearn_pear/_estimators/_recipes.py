@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from sklearn_pear.explainers._registry import resolve_explainers
+from sklearn_pear.nn._disagreement import RANK_FLOOR
 
 VALIDATION_SHARE = 0.1
 MAX_VALIDATION_ROWS = 10_000
@@ -36,6 +37,7 @@ class Recipe:
     explained_class: str = "predicted"
     rank_strength: float | None = None
     normalize: bool = True
+    rank_floor: float = RANK_FLOOR
     max_rows: int | None = None
 
     def for_one_pass(self, all_rows: "Recipe") -> "Recipe":
@@ -77,6 +79,8 @@ def _default(params: dict[str, Any], n_rows: int) -> Recipe:
     epochs = max(min(epochs, 40, max(5, 20_000 // steps)), min(100, 300 // steps))
     # Decay pulls the network towards its linear path, the harder the fewer the rows.
     decay = min((2500 if is_small else 5000) / n_rows, 30.0 if curves else 1.0, 0.15 / lr)
+    # Past lambda 0.75 a network hides its minor features under the floor, so the floor sinks.
+    floor = max(1e-4, RANK_FLOOR * min(1, 4 * (1 - params["consensus_lambda"])) ** 3)
     explainers = resolve_explainers(params["explainers"]).values()
     return Recipe(
         hidden_layer_sizes=(128, 128, 128),
@@ -93,6 +97,7 @@ def _default(params: dict[str, Any], n_rows: int) -> Recipe:
         final_rate=0.1 if stops_early and built_in else 0.0,
         ramp=1 / 3,
         averaged_epochs=2.0 if built_in else 0.0,
+        rank_floor=floor,
         max_rows=min(explainer._training_rows for explainer in explainers),
     )
 

@@ -49,6 +49,7 @@ def make_net(
         reference=reference,
         rank_strength=recipe.rank_strength,
         normalize=recipe.normalize,
+        rank_floor=recipe.rank_floor,
         max_rows=recipe.max_rows,
         random_state=derive_seed(seed, 0),
     )

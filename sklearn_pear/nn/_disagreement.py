@@ -18,23 +18,26 @@ FLAT_ROW = 1e-8
 # Normalised magnitudes are ranked on a log scale, down to this share of the row's mean. Hard
 # ranks are the same either way, but on a linear scale one huge attribution blurs all the others
 # into a tie, and a network learns to do just that.
-LOG_FLOOR = 0.03
+RANK_FLOOR = 0.03
 
 
-def plain_disagreement(pair: Tensor, mu: float, strength: float, normalize: bool) -> Tensor:
-    """From attributions (2, rows, features) to the consensus term of each row."""
+def plain_disagreement(pair: Tensor, mu: float, strength: float, floor: float | None) -> Tensor:
+    """From attributions (2, rows, features) to the consensus term of each row.
+
+    A `floor` of None ranks the raw magnitudes.
+    """
     unit = pair / _size(pair)
-    ranks = soft_rank((unit.abs() + LOG_FLOOR).log() if normalize else pair.abs(), strength)
+    ranks = soft_rank(pair.abs() if floor is None else (unit.abs() + floor).log(), strength)
     return (mu * (1 - _pearson(ranks)) + (1 - mu) * (1 - _pearson(unit))) / 2
 
 
-def disagreement(pair: Tensor, mu: float, strength: float, normalize: bool) -> Tensor:
+def disagreement(pair: Tensor, mu: float, strength: float, floor: float | None) -> Tensor:
     """`plain_disagreement`; on the CPU, with its gradient written out in NumPy.
 
     At these sizes the time is overhead per operation, of which NumPy has far less.
     """
     compute = _Disagreement.apply if pair.device.type == "cpu" else plain_disagreement
-    return compute(pair, mu, strength, normalize)
+    return compute(pair, mu, strength, floor)
 
 
 def _size(pair: Tensor) -> Tensor:
@@ -51,11 +54,11 @@ def _pearson(pair: Tensor) -> Tensor:
 
 class _Disagreement(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, pair: Tensor, mu: float, strength: float, normalize: bool) -> Tensor:
+    def forward(ctx: Any, pair: Tensor, mu: float, strength: float, floor: float | None) -> Tensor:
         # NaN from a diverging network passes through quietly; the fit reports it.
         with np.errstate(invalid="ignore", over="ignore"):
             values = pair.detach().double().numpy()
-            by_row, gradient = _value_and_gradient(values, mu, strength, normalize)
+            by_row, gradient = _value_and_gradient(values, mu, strength, floor)
         ctx.gradient = torch.from_numpy(gradient).to(pair.dtype)
         return torch.from_numpy(by_row).to(pair.dtype)
 
@@ -66,14 +69,15 @@ class _Disagreement(torch.autograd.Function):
 
 
 def _value_and_gradient(
-    pair: np.ndarray, mu: float, strength: float, normalize: bool
+    pair: np.ndarray, mu: float, strength: float, floor: float | None
 ) -> tuple[np.ndarray, np.ndarray]:
     d = pair.shape[2]
     raw, sign = np.abs(pair), np.sign(pair)
     size = _row_sum(raw) / d
     size[size <= DEAD_ROW] = np.inf
     unit = pair / size
-    shifted = raw / size + LOG_FLOOR
+    shifted = raw / size + (floor or 0)
+    normalize = floor is not None
     ranks, pull_back = _soft_rank((np.log(shifted) if normalize else raw) / strength)
 
     # Both correlations at once: (term, side, rows, features).

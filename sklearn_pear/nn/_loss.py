@@ -18,7 +18,7 @@ from sklearn_pear.explainers._function import CLASS_OUTPUTS, ExplainedFunction, 
 from sklearn_pear.explainers._gradients import GradientExplainer, attribute_together
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.nn._disagreement import disagreement
+from sklearn_pear.nn._disagreement import RANK_FLOOR, disagreement
 
 MIN_FEATURES = 3
 # The default soft-rank strength is this over the number of features.
@@ -53,6 +53,9 @@ class ConsensusLoss(nn.Module):
     normalize : bool, default=True
         Rank the logarithms of each row's magnitudes relative to their mean, so that neither the
         units of the output nor one huge attribution matters. False ranks raw magnitudes.
+    rank_floor : float, default=0.03
+        With `normalize`, magnitudes far below this share of their row's mean count as tied.
+        Lower it for a lambda above 0.75, where a network shrinks its minor features that far.
     max_rows : int, default=None
         Explain only this many random rows of each batch. None explains all.
     random_state : int, default=None
@@ -85,6 +88,7 @@ class ConsensusLoss(nn.Module):
         reference: Any = None,
         rank_strength: float | None = None,
         normalize: bool = True,
+        rank_floor: float = RANK_FLOOR,
         max_rows: int | None = None,
         random_state: Seed = None,
     ) -> None:
@@ -95,6 +99,7 @@ class ConsensusLoss(nn.Module):
         check_option("explained_class", explained_class, ("predicted", "true"))
         check_number("rank_strength", rank_strength, positive=True, also=[None])
         check_option("normalize", normalize, (True, False))
+        check_number("rank_floor", rank_floor, positive=True)
         check_count("max_rows", max_rows, also=[None])
         self.consensus_lambda = float(consensus_lambda)
         self.consensus_mu = float(consensus_mu)
@@ -103,6 +108,7 @@ class ConsensusLoss(nn.Module):
         self.explained_class = explained_class
         self.rank_strength = rank_strength
         self.normalize = normalize
+        self.rank_floor = rank_floor
         self.max_rows = max_rows
         for label, explainer in self.explainers.items():
             if not explainer.differentiable:
@@ -218,6 +224,7 @@ class ConsensusLoss(nn.Module):
             self._verify(values, module)
 
         strength = self.rank_strength or RANK_SOFTNESS / len(reference.varying)
+        floor = self.rank_floor if self.normalize else None
         terms = []
         for a, b in combinations(self.explainers, 2):
             pair = torch.stack([values[a], values[b]])
@@ -225,7 +232,7 @@ class ConsensusLoss(nn.Module):
                 pair = pair.index_select(2, reference.tensor(reference.varying))
             if self.explainers[a].kind != self.explainers[b].kind:
                 pair = pair.abs()
-            terms.append(disagreement(pair, self.consensus_mu, strength, self.normalize))
+            terms.append(disagreement(pair, self.consensus_mu, strength, floor))
         by_row = terms[0] if len(terms) == 1 else torch.stack(terms).mean(dim=0)
         return _mean(by_row, None if weights is None else weights[rows])
 

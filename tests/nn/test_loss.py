@@ -55,6 +55,16 @@ def test_equals_the_formula(mixed_pair):
     assert loss.item() == pytest.approx(0.7 * task + 0.3 * consensus, abs=1e-7)
 
 
+def test_a_lower_floor_sees_the_order_of_minor_features():
+    module, X, y = make()
+    a = torch.tensor([[1, 1e-5, 1e-6, 1e-7, 1e-8]], dtype=X.dtype).expand(24, -1)
+    b = a[:, [0, 4, 3, 2, 1]]
+    options = {"consensus_mu": 1, "explainers": (Fixed(a), Fixed(b))}
+    assert evaluate(module, X, y, 1, **options)[0] < 0.01
+    sharp = evaluate(module, X, y, 1, rank_floor=1e-12, **options)[0]
+    assert sharp.item() == pytest.approx((1 - spearmanr(a[0], b[0])[0]) / 2)
+
+
 def test_three_explainers_average_their_pairs():
     module, X, y = make()
     three = ["grad", "grad_x_input", IntGrad(n_steps=4, n_train_steps=None)]
@@ -84,14 +94,14 @@ def test_fast_path_equals_autograd(pair, output, n_outputs):
     torch.testing.assert_close(fast, plain, rtol=1e-8, atol=1e-10)
 
 
-@pytest.mark.parametrize("normalize", [True, False])
-def test_written_out_gradient_equals_autograd(normalize):
+@pytest.mark.parametrize("floor", [0.03, 1e-4, None])
+def test_written_out_gradient_equals_autograd(floor):
     pair = torch.tensor(np.random.default_rng(0).normal(size=(2, 30, 8)))
     pair[0, 0], pair[1, 1], pair[:, 2, :3] = 0, 1, 0.5
     pair.requires_grad_()
     results = []
     for function in (disagreement, plain_disagreement):
-        by_row = function(pair, 0.3, 0.2, normalize)
+        by_row = function(pair, 0.3, 0.2, floor)
         results.append((by_row, torch.autograd.grad(by_row, pair, torch.arange(30.0))))
     torch.testing.assert_close(*results)
 
@@ -100,8 +110,8 @@ def test_written_out_gradient_equals_autograd(normalize):
 def test_units_do_not_matter(scale):
     pair = torch.tensor(np.random.default_rng(0).normal(size=(2, 30, 8)), dtype=torch.float32)
     scaled = (pair * scale).requires_grad_()
-    by_row = disagreement(scaled, 0.5, 0.1, True)
-    torch.testing.assert_close(by_row, disagreement(pair, 0.5, 0.1, True))
+    by_row = disagreement(scaled, 0.5, 0.1, 0.03)
+    torch.testing.assert_close(by_row, disagreement(pair, 0.5, 0.1, 0.03))
     assert torch.autograd.grad(by_row.sum(), scaled)[0].isfinite().all()
 
 
