@@ -96,11 +96,12 @@ def draw(results: pd.DataFrame, agreement: str, model: str, path: Path) -> None:
         rows["model"] = rows.model.where(rows.consensus_lambda != 0, model)
         shown = rows[rows.model.isin([model, *BASELINES])].dropna(subset="agreement")
         TradeoffDisplay(shown, task_name="accuracy", agreement_name=agreement).plot(ax)
-        for name in set(BASELINES) - set(shown.model):  # without gradients, only an accuracy
-            accuracy = rows.task[rows.model == name].mean()
-            ax.axvline(accuracy, color="grey", linestyle=":")
-            place = {"xycoords": ("data", "axes fraction"), "rotation": 90, "ha": "right"}
-            ax.annotate(name, (accuracy, 0.3), color="grey", **place)
+        for index, name in enumerate(BASELINES, start=1):
+            if name not in set(shown.model):  # without gradients, only an accuracy
+                accuracy = rows.task[rows.model == name].mean()
+                ax.axvline(accuracy, color=f"C{index}", linestyle=":", label=name)
+        ax.legend(loc="best", fontsize="small")
+        ax.locator_params(axis="x", nbins=6)
         ax.set_title(table)
     figure.savefig(path, dpi=80)
 
