@@ -100,7 +100,7 @@ def draw(results: pd.DataFrame, agreement: str, model: str, path: Path) -> None:
             if name not in set(shown.model):  # without gradients, only an accuracy
                 accuracy = rows.task[rows.model == name].mean()
                 ax.axvline(accuracy, color=f"C{index}", linestyle=":", label=name)
-        ax.legend(loc="best", fontsize="small")
+                ax.legend(loc="best", fontsize="small")
         ax.locator_params(axis="x", nbins=6)
         ax.set_title(table)
     figure.savefig(path, dpi=80)
