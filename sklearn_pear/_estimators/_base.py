@@ -326,6 +326,8 @@ def _refuse_missing_targets(y: np.ndarray, table: Any) -> None:
         row = int(missing[0])
         is_empty = isinstance(table, pd.DataFrame) and table.iloc[row].isna().all()
         cure = "The row is empty: call frame.dropna(how='all')." if is_empty else "Drop these rows."
+        if len(missing) == len(y):
+            cure = "That is every row: is y the empty column after a separator that ends each line?"
         raise ValueError(
             f"y contains NaN or another missing value in {len(missing)} rows; the first is "
             f"{y[row]} in row {row}. {cure}"

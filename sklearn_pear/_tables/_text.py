@@ -1,6 +1,7 @@
 """Recognises text that is not what it seems: numbers, dates, or a badly read file."""
 
 import re
+import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -57,7 +58,7 @@ def check_text_column(label: Any, values: Sequence[Any], counts: np.ndarray) -> 
     if not example and len(texts) > MIN_VALUES_WITH_UNIT:
         example = mostly(map(_WITH_UNIT.fullmatch, texts))
     if example:
-        others = [text for text in texts if not re.search(r"\d", text)][:3]
+        others = [text for text in texts if not _is_amount(text)][:3]
         beside = f", beside {others} (a missing-value mark, or a header row?)" if others else ""
         raise ValueError(
             f"Column {label!r} holds numbers as text, such as {example!r}{beside}. "
@@ -65,8 +66,18 @@ def check_text_column(label: Any, values: Sequence[Any], counts: np.ndarray) -> 
         )
 
 
+def _is_amount(text: str) -> bool:
+    has_digit = re.search("[0-9]", text)  # \d alone also takes digits that pandas cannot read
+    return bool(has_digit and (_NUMBER.fullmatch(text) or _WITH_UNIT.fullmatch(text)))
+
+
 def check_header(labels: Sequence[Any]) -> None:
     """pandas calls a column without a header "Unnamed: n"."""
+    if len(labels) and re.fullmatch("sep=.?", str(labels[0])):
+        raise ValueError(
+            f"The first column is called {labels[0]!r}, which is Excel's line above the header. "
+            "Read the file with skiprows=1."
+        )
     unnamed = [label for label in labels if re.fullmatch(r"Unnamed: \d+", str(label))]
     if len(unnamed) >= max(2, len(labels) - 1):
         raise ValueError(
@@ -83,15 +94,17 @@ def check_header(labels: Sequence[Any]) -> None:
 
 
 def warn_of_near_duplicates(subject: str, values: Iterable[Any]) -> None:
-    """Spellings that differ only in case or spaces are probably one value."""
+    """Spellings that differ this little are probably one value."""
     spellings = defaultdict(list)
     for value in values:
         if isinstance(value, str):
-            spellings["".join(value.casefold().split())].append(str(value))
+            plain = "".join(unicodedata.normalize("NFKC", value).casefold().split())
+            spellings[plain.rstrip(".")].append(str(value))
     if doubled := [group for group in spellings.values() if len(group) > 1]:
         warnings.warn(
-            f"{subject} has values that differ only in letter case or spaces, such as "
-            f"{doubled[0]}. They are kept apart; use .str.strip().str.lower() to merge them.",
+            f"{subject} has values that differ only in letter case, spaces, Unicode form or a "
+            f"full stop, such as {doubled[0]}. They are kept apart; to merge them, use "
+            ".str.normalize('NFKC').str.strip(' .').str.lower().",
             UserWarning,
             stacklevel=2,
         )

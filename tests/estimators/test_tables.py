@@ -107,6 +107,8 @@ def test_categories_are_matched_by_value(mixed_classifier, mixed):
         (["12%", "7.5 %"], "numbers as text"),
         (["$1,200.50", "(30)", "\u22124"], "numbers as text"),
         (["1", "2", "3", "?"], r"numbers as text.*\['\?'\]"),
+        (["1", "2", "3", "about 4", "#DIV/0!"], "beside.*about 4.*#DIV/0!"),
+        (["1", "2", "3", "\uff14"], "beside.*\uff14"),
         ([1.5, 2.5, "n/a"], "numbers as text"),
         ([f"{n} kg" for n in range(20)], "numbers as text"),
         (["2024-01-31", "2024-02-01"], "dates or times"),
@@ -183,6 +185,8 @@ class TestFilesAsPeopleSaveThem:
             (text + ",,,,\n", {}, "row is empty"),
             ("Customers,,,,\n" + text, {}, "title.*skiprows"),
             ("Customers\n" + text, {}, "title"),
+            ("sep=,\n" + text, {}, "skiprows=1"),
+            (text.replace("\n", ",\n"), {}, "separator that ends each line"),
             (text + text, {}, "'age'.*header row"),
         ]:
             with pytest.raises(ValueError, match=message):
@@ -195,6 +199,8 @@ class TestFilesAsPeopleSaveThem:
         for variant, message in [
             (text.replace("Oslo", "OSLO", 5), "'city'.*letter case"),
             (text.replace("yes", " Yes", 5), "y has values that differ"),
+            (text.replace("yes", "yes.", 5), "y has values that differ"),
+            (text.replace("Oslo", "\u00d6", 5).replace("Oslo", "O\u0308"), "'city'.*Unicode"),
             (table.to_csv(), "index_col=0"),
         ]:
             with pytest.warns(UserWarning, match=message):
