@@ -100,7 +100,7 @@ def prepare(estimator: Any, X: Any, output: str, background: Any, space: str) ->
         estimator, chain = chain.final, Chain(chain.final)
 
     table = as_table(X)
-    _check_columns(chain, X)
+    _check_columns(chain, table)
     tracer = Tracer()
     columns = tracer.through_all(chain.steps, [Source(j) for j in range(table.shape[1])])
     obstacle = tracer.obstacle or chain.obstacle
@@ -127,12 +127,12 @@ def prepare(estimator: Any, X: Any, output: str, background: Any, space: str) ->
     return served_subject(estimator, chain, X, output, background, tracer.categorical, message)
 
 
-def _check_columns(chain: Chain, X: Any) -> None:
+def _check_columns(chain: Chain, table: Any) -> None:
     """A ColumnTransformer would accept reordered columns, but they are traced by position."""
     first = chain.steps[0] if chain.steps else chain.final
-    expected, names = getattr(first, "feature_names_in_", None), getattr(X, "columns", None)
+    expected, names = getattr(first, "feature_names_in_", None), getattr(table, "columns", None)
     if expected is not None and names is not None and list(names) != list(expected):
-        validate_data(first, X, reset=False, skip_check_array=True)
-    width = as_table(X).shape[1]
+        validate_data(first, table, reset=False, skip_check_array=True)
+    width = table.shape[1]
     if width != getattr(first, "n_features_in_", width):
         raise ValueError(f"X has {width} features, but the model expects {first.n_features_in_}.")
