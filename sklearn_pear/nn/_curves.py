@@ -66,7 +66,8 @@ class Curves(nn.Module):
         heights = self.start.to(dtype) + offsets - offsets.mean(dim=1, keepdim=True)
         low, start = heights.gather(1, left), knots.gather(1, left)
         slopes = (heights.gather(1, right) - low) / (knots.gather(1, right) - start)
-        values = torch.addcmul(low, slopes, points - start).T
+        # Row-major again, or the next product's rounding would depend on the number of threads.
+        values = torch.addcmul(low, slopes, points - start).T.contiguous()
         derivatives = slopes.T * (inside == inputs) if with_slopes else None
         if all_curved:
             return values, derivatives

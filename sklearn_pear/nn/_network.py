@@ -104,7 +104,8 @@ class Network(nn.Module, StagedModel):
 class _MaskedChain(torch.autograd.Function):
     """seed @ W_n * mask_n @ ... * mask_1 @ W_0, with masks applied in place.
 
-    The products with the narrow first layer are transposed, which BLAS runs three times as fast.
+    Transposing the products with the narrow first layer is faster, but MKL then rounds them
+    differently on each number of threads, and a parallel search would differ from a serial one.
     """
 
     @staticmethod
@@ -114,14 +115,15 @@ class _MaskedChain(torch.autograd.Function):
             inputs.append((inputs[-1] @ weight).mul_(mask))
         ctx.masks = masks
         ctx.save_for_backward(*weights, *inputs[::-1])
-        return (weights[0].T @ inputs[-1].T).T
+        return inputs[-1] @ weights[0]
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         n_layers = len(ctx.masks) + 1
         weights, inputs = ctx.saved_tensors[:n_layers], ctx.saved_tensors[n_layers:]
-        by_weight = [(upstream.T @ inputs[0]).T.contiguous()]
+        upstream = upstream.contiguous()
+        by_weight = [inputs[0].T @ upstream]
         for layer, mask in enumerate(ctx.masks):
             upstream = (upstream @ weights[layer].T).mul_(mask)
             by_weight.append(inputs[layer + 1].T @ upstream)
