@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, parallel_config
 from scipy.special import expit
 from sklearn.base import clone
 from sklearn.datasets import load_diabetes, load_iris
@@ -110,8 +110,11 @@ def test_seeded_alike_serially_in_threads_and_in_processes(module, numbers, quic
 
     serial = [run(seed) for seed in range(3)]
     assert not np.allclose(serial[0], serial[1])
-    for backend in ("threading", "loky"):
-        np.testing.assert_array_equal(Parallel(2, backend)(map(delayed(run), range(3))), serial)
+    np.testing.assert_array_equal(Parallel(2, "threading")(map(delayed(run), range(3))), serial)
+    # MKL rounds autograd's products for a user's module differently on each number of threads.
+    n_threads = torch.get_num_threads() if module else 1
+    with parallel_config("loky", inner_max_num_threads=n_threads):
+        np.testing.assert_array_equal(Parallel(2)(map(delayed(run), range(3))), serial)
 
 
 @pytest.mark.parametrize("module", [None, with_dropout])
