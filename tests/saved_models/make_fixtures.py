@@ -6,14 +6,18 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from own_module import Residual
+from sklearn.model_selection import GridSearchCV
 
-from sklearn_pear import PearClassifier, PearRegressor, explain
+from sklearn_pear import PearClassifier, PearRegressor, explain, make_agreement_scorer
 from sklearn_pear._estimators._state import FORMAT_VERSION
 from sklearn_pear.explainers import IntGrad, Shap
+from sklearn_pear.metrics import rank_correlation
+from sklearn_pear.model_selection import best_agreement_within
 
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"format_{FORMAT_VERSION}"
-    folder.mkdir()  # fails if it exists: a released format's fixtures are never rewritten
+    folder.mkdir(exist_ok=True)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(120, 4)).round(3)
     frame = pd.DataFrame(
@@ -27,12 +31,24 @@ if __name__ == "__main__":
     )
     small = {"hidden_layer_sizes": (6, 5), "background_size": 8, "max_epochs": 3, "random_state": 0}
     pair = {"explainers": ("grad", IntGrad(n_train_steps=3)), "scaling": "minmax"}
+    scorer = make_agreement_scorer(rank_correlation, explainers=("grad", IntGrad(n_steps=8)))
+    search = GridSearchCV(
+        PearClassifier(**small),
+        {"consensus_lambda": [0, 0.5]},
+        scoring={"accuracy": "accuracy", "agreement": scorer},
+        refit=best_agreement_within(0.05, task="accuracy", agreement="agreement"),
+        cv=2,
+    )
     cases = {
         "classifier": (PearClassifier(**small, **pair), X, np.digitize(X[:, 0], [-0.5, 0.5])),
         "regressor": (PearRegressor(**small), X, 100 * X[:, :2] ** 2),
         "mixed_frame": (PearClassifier(**small), frame, np.where(X[:, 0] > 0, "yes", "no")),
+        "own_module": (PearClassifier(module=Residual, **small), X, X[:, 0] > 0),
+        "search": (search, X, X[:, 0] > X[:, 1]),
     }
     for name, (model, table, y) in cases.items():
+        if (folder / f"{name}.pkl").exists():
+            continue  # a released fixture is never rewritten
         model.fit(table, y)
         rows, is_frame = table[:20], isinstance(table, pd.DataFrame)
         target = 1 if name == "regressor" else None
@@ -47,5 +63,7 @@ if __name__ == "__main__":
         }
         if name != "regressor":
             expected["predict_proba"] = model.predict_proba(rows).tolist()
+        if name == "search":
+            expected["agreement"] = scorer(model, rows)
         (folder / f"{name}.pkl").write_bytes(pickle.dumps(model, protocol=4))
         (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")
