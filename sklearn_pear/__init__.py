@@ -2,10 +2,8 @@
 
 from sklearn_pear._estimators._classifier import PearClassifier
 from sklearn_pear._estimators._regressor import PearRegressor
-from sklearn_pear._public import publish as _publish
 from sklearn_pear.inspection import explain
 from sklearn_pear.model_selection import make_agreement_scorer
 
 __version__ = "0.1.0"
 __all__ = ["PearClassifier", "PearRegressor", "explain", "make_agreement_scorer"]
-_publish(__name__)

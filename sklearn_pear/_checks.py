@@ -82,7 +82,7 @@ def derive_seed(seed: int, purpose: int) -> int:
 
 
 def _is_among(value: Any, options: Collection[Any]) -> bool:
-    return (value is None or isinstance(value, str)) and value in options
+    return (value is None or isinstance(value, str | Integral | np.bool_)) and value in options
 
 
 def _or(options: Collection[Any]) -> str:

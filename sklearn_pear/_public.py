@@ -1,24 +1,40 @@
 """Keeps pickles of the public classes independent of private code."""
 
-import sys
+from dataclasses import dataclass
+from importlib import import_module
 from inspect import Parameter, signature
+from pkgutil import resolve_name
 from typing import Any
 
 
-def publish(package: str) -> None:
-    """Make the names in a package's `__all__` pickle under that package.
+@dataclass(frozen=True)
+class PublicName:
+    """Pickles as the object that it names, so that the file which defines that may move."""
 
-    A saved model then still opens after the private file that defines a class has moved.
-    """
-    module = sys.modules[package]
-    for name in module.__all__:
-        member = getattr(module, name)
-        is_definition = hasattr(member, "__qualname__")
-        if is_definition and member.__module__.startswith(f"{package}._"):
-            member.__module__ = package
+    package: str
+    name: str
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return getattr(import_module(self.package), self.name)(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return resolve_name, (f"{self.package}:{self.name}",)
+
+
+def public_name(member: Any, package: str) -> PublicName | None:
+    """None for anything that `package` does not export, such as a user's subclass."""
+    name = getattr(member, "__name__", "")
+    is_public = name and getattr(import_module(package), name, None) is member
+    return PublicName(package, name) if is_public else None
+
+
+def reduce_by_name(instance: Any, package: str, *args: Any) -> tuple[Any, ...] | None:
+    name = public_name(type(instance), package)
+    return (name, args, instance.__getstate__()) if name else None
 
 
 def default_params(cls: type) -> dict[str, Any]:
     """What a parameter that is newer than a pickle is set to."""
-    parameters = signature(cls).parameters.values()
+    ours = [each for each in cls.__mro__[::-1] if each is cls or "_pear." in each.__module__]
+    parameters = [each for kind in ours for each in signature(kind).parameters.values()]
     return {each.name: each.default for each in parameters if each.default is not Parameter.empty}

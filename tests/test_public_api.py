@@ -1,4 +1,7 @@
-"""The public names and their arguments are permanent. public_api.txt may only gain."""
+"""The public names and their arguments are permanent. public_api.txt may only gain.
+
+Run this file to write it anew.
+"""
 
 import importlib
 import inspect
@@ -7,6 +10,7 @@ from pathlib import Path
 import pytest
 from numpydoc.docscrape import NumpyDocString
 
+PINNED = Path(__file__).with_name("public_api.txt")
 PACKAGES = ["", ".metrics", ".explainers", ".nn", ".inspection", ".model_selection", ".paper"]
 
 
@@ -29,7 +33,7 @@ def describe(name, member):
 
 
 def test_names_and_arguments_are_pinned():
-    pinned = Path(__file__).with_name("public_api.txt").read_text().splitlines()
+    pinned = PINNED.read_text().splitlines()
     assert [describe(*entry) for entry in public_objects()] == pinned
 
 
@@ -52,3 +56,7 @@ def test_docstrings_list_the_real_parameters():
         assert documented == [
             each for each in inspect.signature(member).parameters if each != "self"
         ], name
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{describe(*entry)}\n" for entry in public_objects()))

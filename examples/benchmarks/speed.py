@@ -70,7 +70,7 @@ def training(data: list[Any], peer: Callable[[str], float], rounds: int) -> Pear
 
 def serving(model: PearClassifier, X: np.ndarray, y: np.ndarray) -> None:
     rows = np.resize(X, (100_000, X.shape[1]))
-    tensor = torch.tensor(model._inputs.encoder.transform(rows), dtype=torch.float32)
+    tensor = torch.tensor(model._model.inputs.encoder.transform(rows), dtype=torch.float32)
     module = model.net_.module_
     works = (
         lambda: model.predict_proba(rows),

@@ -1,1 +1,1 @@
-"""The two estimators, and how they train, serve and save a network."""
+"""The two estimators, and their saved form."""

@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn_pear._checks import Seed, check_number
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._tables._text import NUMBER_CURE, count_numbers, warn_of_near_duplicates
+from sklearn_pear.nn._tasks import Classification, Task
 
 # More text labels than this that all read as numbers are a measurement, not classes.
 MAX_NUMERIC_TEXT_LABELS = 100
@@ -103,6 +104,8 @@ class PearClassifier(ClassifierMixin, BasePear):
     array([0, 0, 0])
     """
 
+    classes_: np.ndarray
+
     def __init__(
         self,
         consensus_lambda: float = 0.5,
@@ -159,7 +162,7 @@ class PearClassifier(ClassifierMixin, BasePear):
 
         Parameters
         ----------
-        X : DataFrame, array-like or sparse matrix of shape (rows, features)
+        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
             The chunk.
         y : array-like
             Its target.
@@ -180,14 +183,18 @@ class PearClassifier(ClassifierMixin, BasePear):
                 "class_weight='balanced' would differ from chunk to chunk. Pass a dict, for "
                 "example from sklearn.utils.compute_class_weight."
             )
-        return self._fit_or_restore(X, y, sample_weight, partial=True, classes=classes)
+        if classes is not None and self.__sklearn_is_fitted__():
+            given, known = np.unique(np.asarray(classes)).tolist(), self.classes_.tolist()
+            if given != known:
+                raise ValueError(f"classes must stay {known}; got {given}.")
+        return self._fit(X, y, sample_weight, partial=True, classes=classes)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the most probable label.
 
         Parameters
         ----------
-        X : DataFrame, array-like or sparse matrix of shape (rows, features)
+        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
             Rows with the columns seen in `fit`.
 
         Returns
@@ -203,7 +210,7 @@ class PearClassifier(ClassifierMixin, BasePear):
 
         Parameters
         ----------
-        X : DataFrame, array-like or sparse matrix of shape (rows, features)
+        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
             Rows with the columns seen in `fit`.
 
         Returns
@@ -218,7 +225,7 @@ class PearClassifier(ClassifierMixin, BasePear):
 
         Parameters
         ----------
-        X : DataFrame, array-like or sparse matrix of shape (rows, features)
+        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
             Rows with the columns seen in `fit`.
 
         Returns
@@ -233,7 +240,7 @@ class PearClassifier(ClassifierMixin, BasePear):
 
         Parameters
         ----------
-        X : DataFrame, array-like or sparse matrix of shape (rows, features)
+        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
             Rows with the columns seen in `fit`.
 
         Returns
@@ -243,10 +250,6 @@ class PearClassifier(ClassifierMixin, BasePear):
         """
         scores = self._scores(X)
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
-
-    @property
-    def _n_outputs(self) -> int:
-        return len(self.classes_)
 
     def _read_target(self, y: np.ndarray) -> np.ndarray:
         y = column_or_1d(y, warn=True)
@@ -264,34 +267,21 @@ class PearClassifier(ClassifierMixin, BasePear):
             check_classification_targets(y)
         return y
 
-    def _encode_target(
-        self, y: np.ndarray, weights: np.ndarray | None, first: bool, classes: Any
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        given = None if classes is None else np.unique(np.asarray(classes))
-        if first:
-            self.classes_ = np.unique(y) if given is None else given
-            _check_classes(self.classes_)
-        elif given is not None and not np.array_equal(given, self.classes_):
-            raise ValueError(f"classes must stay {self.classes_.tolist()}; got {given.tolist()}.")
-        positions, labels = pd.factorize(y)
-        known = {label: index for index, label in enumerate(self.classes_.tolist())}
-        indices = np.array([known.get(label, -1) for label in labels.tolist()])[positions]
-        if (indices < 0).any():
-            raise ValueError(
-                f"y has the labels {np.unique(y[indices < 0]).tolist()}, which are not among the "
-                f"classes {self.classes_.tolist()}."
-            )
+    def _new_task(self, y: np.ndarray, weights: np.ndarray | None, classes: Any) -> Task:
+        classes = np.unique(y if classes is None else np.asarray(classes))
+        _check_classes(classes)
+        return Classification(classes)
+
+    def _loss_weights(self, task: Task, targets: np.ndarray, weights: Any) -> np.ndarray | None:
         if self.class_weight is None:
-            return indices, weights
-        by_row = self._class_weights(indices, weights)[indices] * (
-            1 if weights is None else weights
-        )
+            return weights
+        by_class = self._class_weights(task.labels.tolist(), targets, weights)
+        by_row = by_class[targets] * (1 if weights is None else weights)
         if not by_row.any():
             raise ValueError(f"class_weight gives every row zero weight; got {self.class_weight}.")
-        return indices, by_row / by_row.max()
+        return by_row / by_row.max()
 
-    def _class_weights(self, indices: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        labels = self.classes_.tolist()
+    def _class_weights(self, labels: list[Any], indices: np.ndarray, weights: Any) -> np.ndarray:
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
             totals = np.bincount(indices, weights, minlength=len(labels))
             return 1 / np.where(totals > 0, totals, np.inf)

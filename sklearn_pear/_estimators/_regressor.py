@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from sklearn_pear._checks import Seed
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._tables._text import NUMBER_CURE
-from sklearn_pear.explainers._statistics import moments
+from sklearn_pear.nn._tasks import Regression, Task
 
 
 class PearRegressor(RegressorMixin, BasePear):
@@ -144,7 +144,7 @@ class PearRegressor(RegressorMixin, BasePear):
 
         Parameters
         ----------
-        X : DataFrame, array-like or sparse matrix of shape (rows, features)
+        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
             The chunk.
         y : array-like
             Its target.
@@ -156,14 +156,14 @@ class PearRegressor(RegressorMixin, BasePear):
         self
             The fitted estimator.
         """
-        return self._fit_or_restore(X, y, sample_weight, partial=True)
+        return self._fit(X, y, sample_weight, partial=True)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the target.
 
         Parameters
         ----------
-        X : DataFrame, array-like or sparse matrix of shape (rows, features)
+        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
             Rows with the columns seen in `fit`.
 
         Returns
@@ -171,12 +171,9 @@ class PearRegressor(RegressorMixin, BasePear):
         ndarray of shape (rows,) or (rows, outputs)
             In the units of y; flat for a single output.
         """
-        values = self._scores(X) * self._facts["y_scale"] + self._facts["y_mean"]
+        scores = self._scores(X)
+        values = self._model.task.serve(scores)
         return values[:, 0] if values.shape[1] == 1 else values
-
-    @property
-    def _n_outputs(self) -> int:
-        return len(self._facts["y_mean"])
 
     def _read_target(self, y: np.ndarray) -> np.ndarray:
         if y.dtype.kind in "cmM":
@@ -194,21 +191,8 @@ class PearRegressor(RegressorMixin, BasePear):
             raise ValueError(f"y contains infinity or NaN: {y[row]} in row {row}.")
         return values
 
-    def _encode_target(
-        self, y: np.ndarray, weights: np.ndarray | None, first: bool, classes: Any
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        if first:
-            mean, std = np.array([moments(column, weights) for column in y.T]).T
-            self._facts |= {"y_mean": mean.tolist(), "y_scale": std.tolist()}
-        elif y.shape[1] != self._n_outputs:
-            raise ValueError(f"y must keep its {self._n_outputs} outputs; got {y.shape[1]}.")
-        mean, scale = np.array(self._facts["y_mean"]), np.array(self._facts["y_scale"])
-        if (y[:, scale == 0] != mean[scale == 0]).any():
-            raise ValueError(
-                "y was constant in the first fit, which fixed its scale at zero, but varies now. "
-                "Start again from rows that show its variation."
-            )
-        return (y - mean) / np.where(scale > 0, scale, 1), weights
+    def _new_task(self, y: np.ndarray, weights: np.ndarray | None, classes: Any) -> Task:
+        return Regression.fit(y, weights)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_pear._tables._containers import dense
+from sklearn_pear._tables._layout import Layout, Role
 from sklearn_pear._tables._schema import UNSEEN, Schema
-from sklearn_pear.explainers._reference import Layout, Role
-from sklearn_pear.explainers._statistics import moments, observed
+from sklearn_pear._tables._statistics import moments, observed
 
 CHUNK_ELEMENTS = 2**18
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """Turns what `Schema.read` gives into a network's input. Arrays are per feature.
+    """Turns what `Schema.read` gives into a network's input. Arrays are per column.
 
-    A number takes one column, and a category one per level. If training had missing values,
-    one more column flags them.
+    A number takes one input, and a category one per level. If training had missing values,
+    one more input flags them.
     """
 
     n_levels: np.ndarray  # 0 for a number
@@ -27,7 +27,7 @@ class Encoder:
     empty: np.ndarray  # missing throughout
     centre: np.ndarray
     scale: np.ndarray
-    mean: np.ndarray  # per encoded column: stands in for what is missing or unseen
+    mean: np.ndarray  # per input: stands in for what is missing or unseen
 
     @classmethod
     def fit(
@@ -57,10 +57,10 @@ class Encoder:
 
     @property
     def layout(self) -> Layout:
-        feature = np.repeat(np.arange(len(self.n_levels)), self._widths)
-        role = np.where(self.n_levels[feature] > 0, Role.LEVEL, Role.VALUE)
+        column = np.repeat(np.arange(len(self.n_levels)), self._widths)
+        role = np.where(self.n_levels[column] > 0, Role.LEVEL, Role.VALUE)
         role[(self._starts + 1)[self.flagged & (self.n_levels == 0)]] = Role.MISSING
-        return Layout(feature, role, (-self.centre / self.scale)[feature], self.mean)
+        return Layout(column, role, (-self.centre / self.scale)[column], self.mean)
 
     def transform(self, matrix: np.ndarray) -> np.ndarray:
         """Encode a chunk of rows in float64."""
@@ -88,8 +88,8 @@ class Encoder:
         size = max(64, CHUNK_ELEMENTS // len(self.mean))
         return (slice(start, start + size) for start in range(0, n_rows, size))
 
-    def columns(self, matrix: np.ndarray) -> Iterator[np.ndarray]:
-        """Each encoded training column by itself, with NaN left in for a missing number."""
+    def inputs(self, matrix: np.ndarray) -> Iterator[np.ndarray]:
+        """Each input of the training rows by itself, with NaN left in for a missing number."""
         for j, levels in enumerate(self.n_levels):
             column = matrix[:, j].astype(np.float64)
             if levels:

@@ -7,7 +7,7 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import Tensor
 
-from sklearn_pear._public import default_params
+from sklearn_pear._public import default_params, reduce_by_name
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._reference import Reference
 
@@ -30,7 +30,7 @@ class Explainer(BaseEstimator, ABC):
     >>> class Occlusion(Explainer):
     ...     kind = "contribution"
     ...     def attribute(self, function, X, reference, generator):
-    ...         # (rows, features, columns): each feature in turn moves to its mean.
+    ...         # (rows, columns, inputs): each column in turn moves to its mean.
     ...         points = reference.mean.where(reference.membership, X[:, None])
     ...         return function(X)[:, None] - function(points)
     """
@@ -53,24 +53,24 @@ class Explainer(BaseEstimator, ABC):
         Parameters
         ----------
         function : callable
-            The explained output. It maps points of shape (rows, columns) to (rows,), and
-            (rows, points, columns) to (rows, points), each row for its own target class.
+            The explained output. It maps points of shape (rows, inputs) to (rows,), and
+            (rows, points, inputs) to (rows, points), each row for its own target class.
             ``function.gradient(points)`` is its input gradient, itself differentiable in the
             weights. ``function.training`` is true inside the loss, where a small budget will do.
-        X : Tensor of shape (rows, columns)
-            The batch as the network sees it. A categorical feature spans several columns.
+        X : Tensor of shape (rows, inputs)
+            The batch as the network sees it. A categorical column spans several inputs.
         reference : object
-            The training data in the same units: ``mean`` and ``std`` (columns,), ``background``
-            (rows, columns), ``membership`` (features, columns; boolean) and
-            ``sum_by_feature(values)``, which adds up the columns of each feature.
+            The training data in the same units: ``mean`` and ``std`` (inputs,), ``background``
+            (rows, inputs), ``membership`` (columns, inputs; boolean) and
+            ``sum_by_feature(values)``, which adds up the inputs of each column.
         generator : torch.Generator
             The only source of randomness to use. It is on the CPU: draw there, then ``.to(X)``.
             Draws shared by all rows make a row's values independent of its batch.
 
         Returns
         -------
-        Tensor of shape (rows, features)
-            One value per feature. One value per column is summed by feature.
+        Tensor of shape (rows, columns)
+            One value per column. One value per input is summed by column.
         """
 
     def _check_params(self) -> None:
@@ -81,6 +81,9 @@ class Explainer(BaseEstimator, ABC):
     ) -> Tensor:
         """The output from which contributions start."""
         return function(X) - values.sum(dim=1)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return reduce_by_name(self, "sklearn_pear.explainers") or super().__reduce_ex__(protocol)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(default_params(type(self)), **state)
@@ -96,14 +99,14 @@ def run_explainer(
     reference: Reference,
     generator: torch.Generator,
 ) -> Tensor:
-    """Call `attribute`, check what it returns, and give that one value per feature."""
+    """Call `attribute`, check what it returns, and give that one value per column."""
     keep_graph = torch.is_grad_enabled()
     if is_built_in(explainer):
         return explainer.attribute(function, X, reference, generator)
     # A user's explainer may call autograd itself, or change X in place.
     with torch.enable_grad():
         values = explainer.attribute(function, X.clone(), reference, generator)
-    expected = (len(X), reference.n_features)
+    expected = (len(X), reference.n_columns)
     if not isinstance(values, Tensor) or values.shape not in (expected, X.shape):
         received = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
         raise ValueError(
@@ -111,7 +114,7 @@ def run_explainer(
             f"got {received}."
         )
     values = (values if keep_graph else values.detach()).to(X)
-    return values if values.shape == expected else reference.sum_by_feature(values)
+    return values if values.shape == expected else reference.sum_by_column(values)
 
 
 def is_built_in(explainer: Explainer) -> bool:

@@ -1,12 +1,13 @@
-"""LIME's view of a table: each feature falls into a cell, which is a quartile or a category."""
+"""LIME's view of a table: each column falls into a cell, which is a quartile or a category."""
 
 import numpy as np
 import torch
 from scipy.special import ndtr
 from torch import Tensor
 
-from sklearn_pear.explainers._reference import Reference, Role
-from sklearn_pear.explainers._statistics import N_BINS
+from sklearn_pear._tables._layout import Role
+from sklearn_pear._tables._statistics import N_BINS
+from sklearn_pear.explainers._reference import Reference
 
 # A number's cells are its quartile bins and then "missing". One-hot levels count from 1, and
 # cell 0 stands for none of them, such as the level that an encoder dropped.
@@ -20,7 +21,7 @@ class Cells:
         self.reference = reference
         layout, population = reference.layout, reference.population
         self.on_cell = _on_cells(reference)
-        self.shares = _cell_shares(reference, self.on_cell)  # (features, cells)
+        self.shares = _cell_shares(reference, self.on_cell)  # (columns, cells)
 
         edges, mean, std = population["edges"], population["bin_mean"], population["bin_std"]
         safe_std = np.where(std > 0, std, 1)
@@ -29,7 +30,7 @@ class Cells:
         if zero_tied_minimum:
             tied = (edges[:, 0] == edges[:, 1]) & (edges[:, 0] < edges[:, -1])
             mean = np.column_stack([np.where(tied, layout.origin, mean[:, 0]), mean[:, 1:]])
-        # A truncated normal per column and cell: mean, std, and its interval of probability.
+        # A truncated normal per input and cell: mean, std, and its interval of probability.
         tables = np.zeros((len(edges), N_BINS + 1, 4))
         tables[:, :N_BINS] = np.stack([mean, std, first, width], axis=2)
         tables[:, MISSING_CELL, 0] = layout.fill
@@ -52,47 +53,47 @@ class Cells:
         return cells
 
     def locate(self, X: Tensor) -> Tensor:
-        """The cell of each feature: (rows, features)."""
+        """The cell of each column: (rows, columns)."""
         reference = self.reference
         bins = (X[..., None] > self._quartiles).sum(dim=2).masked_fill(X.isnan(), MISSING_CELL)
         if reference.is_plain:
             return bins
-        by_column = torch.where(self._is_value, bins, self._on_cell * reference.is_on(X))
-        by_column = torch.where(self._is_code, X.nan_to_num().long(), by_column)
-        cells = by_column.new_zeros(len(X), reference.n_features)
-        return cells.scatter_reduce(1, reference.feature.expand_as(X), by_column, "amax")
+        by_input = torch.where(self._is_value, bins, self._on_cell * reference.is_on(X))
+        by_input = torch.where(self._is_code, X.nan_to_num().long(), by_input)
+        cells = by_input.new_zeros(len(X), reference.n_columns)
+        return cells.scatter_reduce(1, reference.column.expand_as(X), by_input, "amax")
 
     def draw(self, n_rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """Independent features: their cells (rows, features) and values (rows, columns)."""
+        """Independent columns: their cells (rows, columns) and values (rows, inputs)."""
         reference = self.reference
-        uniform = torch.rand(2, reference.n_features, n_rows, generator=generator)
+        uniform = torch.rand(2, reference.n_columns, n_rows, generator=generator)
         choice, within = uniform.to(self._normals)
         cells = torch.searchsorted(self._cumulative, choice, right=True).T
-        by_column = cells.index_select(1, reference.feature)
-        index = (by_column.clamp(max=MISSING_CELL) + self._offsets).flatten()
+        by_input = cells.index_select(1, reference.column)
+        index = (by_input.clamp(max=MISSING_CELL) + self._offsets).flatten()
         normals = self._normals.index_select(0, index).view(n_rows, -1, 4)
         mean, std, first, width = normals.unbind(dim=2)
-        probability = first + width * within.T.index_select(1, reference.feature)
+        probability = first + width * within.T.index_select(1, reference.column)
         numbers = mean + std * 2**0.5 * (2 * probability.clamp(1e-6, 1 - 1e-6) - 1).erfinv()
-        return cells, self.assemble(by_column, numbers)
+        return cells, self.assemble(by_input, numbers)
 
-    def assemble(self, by_column: Tensor, numbers: Tensor) -> Tensor:
-        """Rows with `numbers` in their numeric columns and the rest set by their cells."""
+    def assemble(self, by_input: Tensor, numbers: Tensor) -> Tensor:
+        """Rows with `numbers` in their numeric inputs and the rest set by their cells."""
         reference = self.reference
         if reference.is_plain:
             return numbers
-        two_valued = reference.low + reference.span * (by_column == self._on_cell)
-        discrete = torch.where(self._is_code, by_column.to(numbers.dtype), two_valued)
+        two_valued = reference.low + reference.span * (by_input == self._on_cell)
+        discrete = torch.where(self._is_code, by_input.to(numbers.dtype), two_valued)
         return torch.where(self._is_value, numbers, discrete)
 
 
 def _on_cells(reference: Reference) -> np.ndarray:
-    """Per column, the cell in which a level or a flag is on."""
+    """Per input, the cell in which a level or a flag is on."""
     layout = reference.layout
     on_cell = np.full(len(layout.role), MISSING_CELL)
     is_level = layout.role == Role.LEVEL
-    for feature in np.unique(layout.feature[is_level]):
-        levels = is_level & (layout.feature == feature)
+    for column in np.unique(layout.column[is_level]):
+        levels = is_level & (layout.column == column)
         on_cell[levels] = 1 + np.arange(levels.sum())
     return on_cell
 
@@ -100,21 +101,21 @@ def _on_cells(reference: Reference) -> np.ndarray:
 def _cell_shares(reference: Reference, on_cell: np.ndarray) -> np.ndarray:
     layout, population = reference.layout, reference.population
     codes = population.get("code_share", np.zeros((len(on_cell), 0)))
-    shares = np.zeros((reference.n_features, max(on_cell.max(), MISSING_CELL, codes.shape[1]) + 1))
+    shares = np.zeros((reference.n_columns, max(on_cell.max(), MISSING_CELL, codes.shape[1]) + 1))
     edges = reference.training["edges"]
     span = np.ptp(edges, axis=1)
     on_share = np.clip((population["mean"] - edges[:, 0]) / np.where(span > 0, span, np.inf), 0, 1)
-    for column in np.argsort(layout.role, kind="stable"):
-        row, role = shares[layout.feature[column]], layout.role[column]
+    for position in np.argsort(layout.role, kind="stable"):
+        row, role = shares[layout.column[position]], layout.role[position]
         if role == Role.VALUE:
-            row[:N_BINS] = population["bin_share"][column]
-            row[MISSING_CELL] = population["missing_share"][column]
+            row[:N_BINS] = population["bin_share"][position]
+            row[MISSING_CELL] = population["missing_share"][position]
         elif role == Role.MISSING:
-            row[:N_BINS] *= (1 - on_share[column]) / max(row[:N_BINS].sum(), 1e-300)
-            row[MISSING_CELL] = on_share[column]
+            row[:N_BINS] *= (1 - on_share[position]) / max(row[:N_BINS].sum(), 1e-300)
+            row[MISSING_CELL] = on_share[position]
         elif role == Role.LEVEL:
-            row[on_cell[column]] = on_share[column]
+            row[on_cell[position]] = on_share[position]
         else:
-            row[: codes.shape[1]] = codes[column]
+            row[: codes.shape[1]] = codes[position]
     shares[:, 0] += np.maximum(1 - shares.sum(axis=1), 0).round(9)
     return shares

@@ -1,62 +1,31 @@
 """The one number per point that an explainer explains."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from sklearn_pear.explainers._model import Link, OutputGradient, StagedModel
+
 CLASS_OUTPUTS = ("log_odds", "probability", "logit")
 
-# The most elements in one block of points. It bounds memory at any number of features.
+# The most elements in one block of points. It bounds memory at any number of columns.
 BLOCK_ELEMENTS = 2**21
-
-
-class StagedModel(ABC):
-    """A model that is a column-wise map followed by a head, which allows two shortcuts."""
-
-    __call__: Callable[..., Tensor]
-
-    @property
-    @abstractmethod
-    def is_curved(self) -> bool:
-        """Whether `embed` changes anything."""
-
-    @abstractmethod
-    def embed(self, X: Tensor) -> Tensor:
-        """Transform each column by itself."""
-
-    @abstractmethod
-    def head(self, embedded: Tensor) -> Tensor:
-        """Map embedded rows to scores."""
-
-    @abstractmethod
-    def input_gradient(self, X: Tensor, seed: Tensor | Callable[[Tensor], Tensor]) -> Tensor | None:
-        """Pull `seed` (or `seed(scores)`) back to the inputs; None leaves it to autograd."""
-
-    @abstractmethod
-    def embed_with_slopes(self, X: Tensor) -> tuple[Tensor, Tensor | None]:
-        """`embed` and its derivative in each column; None if it changes nothing."""
-
-    @abstractmethod
-    def without_embedding(self) -> "StagedModel":
-        """The head as a model of its own, on the same weights."""
 
 
 @dataclass(frozen=True)
 class ExplainedFunction:
     """One output of a model, chosen per row of a batch."""
 
-    model: Callable[[Tensor], Tensor]  # (points, columns) -> (points, n_outputs)
+    model: StagedModel
     target: Tensor  # (rows,) index of the class or output
     n_outputs: int
-    output: str  # "logit" also stands for a regression output
+    output: str  # one of CLASS_OUTPUTS, or "prediction"
     training: bool = False
-    scale: float = 1.0  # back to the units of y
-    shift: float = 0.0
+    link: Link = field(default_factory=Link)
     points_per_call: int = 1024  # activations of this size stay in the CPU's cache
     near_one: Tensor | None = None  # (rows,) which rows are explained as p - 1
 
@@ -78,19 +47,19 @@ class ExplainedFunction:
             size = self.points_per_call
             pieces = zip(flat.split(size), target.split(size), strict=True)
             gradient = torch.cat([self._flat_gradient(*piece) for piece in pieces])
-        return (gradient if self.scale == 1 else gradient * self.scale).reshape(points.shape)
+        scale = self.link.scale
+        return (gradient if scale == 1 else gradient * scale).reshape(points.shape)
 
-    def mixed(self, X: Tensor, donors: Tensor, keep: Tensor) -> Tensor:
-        """Outputs (rows, points) where `keep` (points, columns) picks X, and donors the rest."""
-        model = self.model
-        if isinstance(model, StagedModel):
-            # A column-wise map commutes with mixing, so it runs on far fewer rows.
-            X, donors = model.embed(torch.cat([X, donors])).split([len(X), len(donors)])
-            model = model.head
+    def mixed(self, X: Tensor, background: Tensor, keep: Tensor) -> Tensor:
+        """Outputs (rows, points) where `keep` (points, inputs) picks X, and background the rest."""
+        # The embedding commutes with mixing, so it runs on far fewer rows.
+        X, background = self.model.embed(torch.cat([X, background])).split(
+            [len(X), len(background)]
+        )
         outputs = []
         for rows, part in self.blocks(keep.numel()):
-            points = torch.where(keep, X[rows, None], donors)
-            scores = self._in_pieces(model, points.flatten(0, 1))
+            points = torch.where(keep, X[rows, None], background)
+            scores = self._in_pieces(self.model.head, points.flatten(0, 1))
             outputs.append(part._select(scores.unflatten(0, points.shape[:2])))
         return torch.cat(outputs)
 
@@ -105,7 +74,7 @@ class ExplainedFunction:
     def for_differences(self, X: Tensor) -> "ExplainedFunction":
         """The same function up to a constant per row, exact where a probability rounds to 1."""
         if self.output != "probability":
-            return replace(self, shift=0.0)
+            return replace(self, link=replace(self.link, shift=0.0))
         with torch.no_grad():
             return replace(self, near_one=self(X) > 0.5)
 
@@ -116,8 +85,8 @@ class ExplainedFunction:
 
     def _select(self, scores: Tensor) -> Tensor:
         """From scores (rows or 1, points, n_outputs) to outputs (rows, points)."""
-        if self.output == "logit":
-            return _pick(scores, self.target) * self.scale + self.shift
+        if self.output in ("logit", "prediction"):
+            return self.link.to_units(_pick(scores, self.target))
         log_odds = _log_odds(scores, self.target)
         if self.output == "log_odds":
             return log_odds
@@ -128,17 +97,15 @@ class ExplainedFunction:
 
     def _flat_gradient(self, points: Tensor, target: Tensor) -> Tensor:
         chosen = target[:, None] == torch.arange(self.n_outputs, device=target.device)
-        seed: Tensor | Callable[[Tensor], Tensor]
-        if self.output == "logit":
+        seed: OutputGradient
+        if self.output in ("logit", "prediction"):
             seed = chosen.to(points.dtype)
         elif self.output == "log_odds" and self.n_outputs == 2:
             seed = 2 * chosen.to(points.dtype) - 1
         else:
             seed = lambda scores: self._seed(scores, target, chosen)  # noqa: E731
-        if isinstance(self.model, StagedModel):
-            gradient = self.model.input_gradient(points, seed)
-            if gradient is not None:
-                return gradient
+        if (gradient := self.model.input_gradient(points, seed, embedded=False)) is not None:
+            return gradient
         with torch.inference_mode(False), torch.enable_grad():
             points = points.detach().clone().requires_grad_()
             scores = self.model(points)

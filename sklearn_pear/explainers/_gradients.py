@@ -10,13 +10,13 @@ from torch import Tensor
 
 from sklearn_pear._checks import check_count, check_number, check_option
 from sklearn_pear.explainers._base import Explainer
-from sklearn_pear.explainers._function import ExplainedFunction, StagedModel
+from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._path import mean_gradient_through_curves
 from sklearn_pear.explainers._reference import Reference
 
 UNITS = ("std", "range")
 
-# Points (rows, points, columns) and their weights (points,), or None for a plain mean.
+# Points (rows, points, inputs) and their weights (points,), or None for a plain mean.
 Probes = tuple[Tensor, Tensor | None]
 
 
@@ -75,7 +75,7 @@ def attribute_together(
     values = []
     for explainer, (_, weights), share in zip(explainers, probes, shares, strict=True):
         mean = share.mean(dim=1) if weights is None else (share * weights[:, None]).sum(dim=1)
-        values.append(reference.sum_by_feature(mean * explainer._multiplier(X, reference)))
+        values.append(reference.sum_by_column(mean * explainer._multiplier(X, reference)))
     return values
 
 
@@ -189,11 +189,10 @@ class IntGrad(GradientExplainer):
         reference: Reference,
         generator: torch.Generator,
     ) -> Tensor:
-        model = function.model
-        if function.training or not (isinstance(model, StagedModel) and model.is_curved):
+        if function.training or not function.model.is_curved:
             return super()._attribute_block(function, X, reference, generator)
-        mean = mean_gradient_through_curves(function, model, reference.mean, X, self.n_steps)
-        return reference.sum_by_feature(mean * self._multiplier(X, reference))
+        mean = mean_gradient_through_curves(function, reference.mean, X, self.n_steps)
+        return reference.sum_by_column(mean * self._multiplier(X, reference))
 
     def _probes(
         self, X: Tensor, reference: Reference, generator: torch.Generator, training: bool

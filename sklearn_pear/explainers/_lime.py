@@ -10,20 +10,20 @@ from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._packages import run_lime_package
 from sklearn_pear.explainers._reference import Reference
 
-KERNEL_WIDTH = 0.75  # times the root of the number of features, as in the lime package
+KERNEL_WIDTH = 0.75  # times the root of the number of columns, as in the lime package
 LASSO_PENALTY = 1e-4
 
 
 class Lime(Explainer):
-    """The lime package's default tabular method with every feature kept: contributions.
+    """The lime package's default tabular method with every column kept: contributions.
 
-    A feature's value is the local effect of lying in the row's quartile (or category), against
+    A column's value is the local effect of lying in the row's quartile (or category), against
     lying elsewhere. The package's samples do not depend on the row, so all rows share one pool.
 
     Parameters
     ----------
     method : {"quartile", "mask"}, default="quartile"
-        "mask" is the paper's variant: features are switched off to their training minimum at
+        "mask" is the paper's variant: columns are switched off to their training minimum at
         random, and a Lasso is fitted under a cosine kernel.
     n_samples : int or None, default=None
         Samples per explanation. None is 5,000 for "quartile" and 200 for "mask".
@@ -124,8 +124,8 @@ def _by_masking(
     n_samples: int,
     generator: torch.Generator,
 ) -> Tensor:
-    masks = (torch.rand(n_samples, reference.n_features, generator=generator) < 0.5).to(X.device)
-    keep = masks.index_select(1, reference.feature)
+    masks = (torch.rand(n_samples, reference.n_columns, generator=generator) < 0.5).to(X.device)
+    keep = masks.index_select(1, reference.column)
     outputs = function.mixed(X, reference.low.expand(n_samples, -1), keep)
     squares = ((X - reference.low) / reference.span.where(reference.span > 0, 1)).nan_to_num() ** 2
     # The cosine between a vector and its masked copy is the ratio of their lengths.
@@ -139,7 +139,7 @@ def _by_masking(
 
 
 def _normal_equations(design: Tensor, weights: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
-    """Weighted least squares with an intercept; `design` is (rows, features, samples)."""
+    """Weighted least squares with an intercept; `design` is (rows, columns, samples)."""
     total = weights.sum(dim=1, keepdim=True)
     outputs = outputs - outputs[:, :1]  # so that a constant model gets exact zeros
     centred = outputs - (outputs * weights).sum(dim=1, keepdim=True) / total

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sklearn_pear._tables._layout import Role
+from sklearn_pear._tables._statistics import N_BINS
 from sklearn_pear.explainers._cells import MISSING_CELL, Cells
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
-from sklearn_pear.explainers._reference import Reference, Role
-from sklearn_pear.explainers._statistics import N_BINS
+from sklearn_pear.explainers._reference import Reference
 
-PACKAGE_EXACT_FEATURES = 12
+PACKAGE_EXACT_COLUMNS = 12
 # lime fails on NaN, so a missing number travels as a fifth bin above any real value.
 MISSING_EDGE = 1e100
 
@@ -21,26 +22,26 @@ def run_shap_package(
     function: ExplainedFunction,
     X: Tensor,
     reference: Reference,
-    donors: Tensor,
+    background: Tensor,
     generator: torch.Generator,
     method: str,
     n_samples: int | None,
 ) -> Tensor:
     import shap
 
-    d = reference.n_features
-    exact = method == "exact" or d == 1 or (method == "auto" and d <= PACKAGE_EXACT_FEATURES)
+    d = reference.n_columns
+    exact = method == "exact" or d == 1 or (method == "auto" and d <= PACKAGE_EXACT_COLUMNS)
     if method == "kernel" and not exact:
         raise ValueError(
             "shap's KernelExplainer draws from NumPy's global generator, so it is not offered; "
             "use method='exact' or 'permutation', or backend='torch'."
         )
     # shap mixes row numbers, not values, so text, NaN and one-hot groups need no special case.
-    numbers = np.repeat(np.arange(1.0, len(donors) + 1)[:, None], d, axis=1)
+    numbers = np.repeat(np.arange(1.0, len(background) + 1)[:, None], d, axis=1)
     masker = shap.maskers.Independent(numbers, max_samples=len(numbers))
     seed, values = _seed(generator), []
     for rows, part in function.blocks(BLOCK_ELEMENTS):
-        predict = partial(_predict_mixture, part, reference, torch.cat([X[rows], donors]))
+        predict = partial(_predict_mixture, part, reference, torch.cat([X[rows], background]))
         if exact:
             explainer = shap.ExactExplainer(predict, masker)
             values.append(explainer(np.zeros((1, d)), max_evals=2**d + 1, silent=True).values[0])
@@ -54,7 +55,7 @@ def _predict_mixture(
 ) -> np.ndarray:
     index = reference.tensor(numbers.astype(np.int64))
     blocks = index.split(max(1, BLOCK_ELEMENTS // source.shape[1]))
-    outputs = [function(source.gather(0, block[:, reference.feature])[None])[0] for block in blocks]
+    outputs = [function(source.gather(0, block[:, reference.column])[None])[0] for block in blocks]
     return torch.cat(outputs).cpu().double().numpy()
 
 
@@ -100,13 +101,13 @@ def run_lime_package(
             num_samples=n_samples,
         )
         # In regression, entry 0 is negated; the pairs come sorted by size.
-        for feature, value in explanation.local_exp[1]:
-            values[rows.start, feature] = value
+        for column, value in explanation.local_exp[1]:
+            values[rows.start, column] = value
     return cells.reference.tensor(values)
 
 
 class _LimeTable:
-    """The table as lime wants it: one column per feature, a number or a category's code.
+    """The table as lime wants it: one input per column, a number or a category's code.
 
     Numbers are measured from the user's zero, on which lime's sampler depends.
     """
@@ -114,20 +115,20 @@ class _LimeTable:
     def __init__(self, cells: Cells) -> None:
         self.cells, self.reference = cells, cells.reference
         layout = self.reference.layout
-        value_columns = np.flatnonzero(layout.role == Role.VALUE)
-        self.numeric, first = np.unique(layout.feature[value_columns], return_index=True)
-        self.columns = value_columns[first]
-        self.categorical = np.setdiff1d(np.arange(self.reference.n_features), self.numeric)
-        # A feature may feed several columns, each with a scale of its own.
+        value_inputs = np.flatnonzero(layout.role == Role.VALUE)
+        self.numeric, first = np.unique(layout.column[value_inputs], return_index=True)
+        self.inputs = value_inputs[first]
+        self.categorical = np.setdiff1d(np.arange(self.reference.n_columns), self.numeric)
+        # A column may feed several inputs, each with a scale of its own.
         std = self.reference.training["std"]
-        unit = np.ones(self.reference.n_features)
-        unit[self.numeric] = std[self.columns]
-        unit = unit[layout.feature]
+        unit = np.ones(self.reference.n_columns)
+        unit[self.numeric] = std[self.inputs]
+        unit = unit[layout.column]
         self.gain = np.divide(std, unit, out=np.ones_like(std), where=unit > 0)
 
     def compact(self, X: Tensor) -> np.ndarray:
         table = self.cells.locate(X).cpu().double().numpy()
-        numbers = (X.cpu().double().numpy() - self.reference.layout.origin)[:, self.columns]
+        numbers = (X.cpu().double().numpy() - self.reference.layout.origin)[:, self.inputs]
         missing = table[:, self.numeric] == MISSING_CELL
         table[:, self.numeric] = np.where(missing, 2 * MISSING_EDGE, numbers)
         return table
@@ -137,36 +138,36 @@ class _LimeTable:
         missing = table > MISSING_EDGE
         cells = np.where(missing, MISSING_CELL, 0)
         cells[:, self.categorical] = table[:, self.categorical]
-        numbers = table[:, layout.feature] * self.gain + layout.origin
-        numbers = np.where(missing[:, layout.feature], layout.fill, numbers)
-        points = self.cells.assemble(tensor(cells[:, layout.feature]), tensor(numbers))
+        numbers = table[:, layout.column] * self.gain + layout.origin
+        numbers = np.where(missing[:, layout.column], layout.fill, numbers)
+        points = self.cells.assemble(tensor(cells[:, layout.column]), tensor(numbers))
         return function(torch.cat([row, points[1:]])[None])[0].cpu().double().numpy()
 
     def statistics(self) -> dict[str, dict[int, Any]]:
         names = ("bins", "means", "stds", "mins", "maxs", "feature_values", "feature_frequencies")
         stats: dict[str, dict[int, Any]] = {name: {} for name in names}
-        for feature in self.categorical:
-            stats["feature_values"][feature] = np.arange(float(self.cells.shares.shape[1]))
-            stats["feature_frequencies"][feature] = self.cells.shares[feature]
+        for column in self.categorical:
+            stats["feature_values"][column] = np.arange(float(self.cells.shares.shape[1]))
+            stats["feature_frequencies"][column] = self.cells.shares[column]
         population = self.reference.population
-        for feature, column in zip(self.numeric, self.columns, strict=True):
-            origin = self.reference.layout.origin[column]
-            edges = population["edges"][column] - origin
+        for column, position in zip(self.numeric, self.inputs, strict=True):
+            origin = self.reference.layout.origin[position]
+            edges = population["edges"][position] - origin
             # lime merges equal quartiles, and with them the empty bins.
             quartiles, first = np.unique(edges[1:-1], return_index=True)
             bins = np.append(first, N_BINS - 1)
-            stats["bins"][feature] = [*quartiles, MISSING_EDGE]
-            stats["means"][feature] = [
-                *(population["bin_mean"][column, bins] - origin),
+            stats["bins"][column] = [*quartiles, MISSING_EDGE]
+            stats["means"][column] = [
+                *(population["bin_mean"][position, bins] - origin),
                 2 * MISSING_EDGE,
             ]
-            stats["stds"][feature] = [*(population["bin_std"][column, bins] + 1e-11), MISSING_EDGE]
-            stats["mins"][feature] = [edges[0], *quartiles, 1.5 * MISSING_EDGE]
-            stats["maxs"][feature] = [*quartiles, edges[-1], 3 * MISSING_EDGE]
-            shares = self.cells.shares[feature, [*bins, MISSING_CELL]]
+            stats["stds"][column] = [*(population["bin_std"][position, bins] + 1e-11), MISSING_EDGE]
+            stats["mins"][column] = [edges[0], *quartiles, 1.5 * MISSING_EDGE]
+            stats["maxs"][column] = [*quartiles, edges[-1], 3 * MISSING_EDGE]
+            shares = self.cells.shares[column, [*bins, MISSING_CELL]]
             # Floats, because lime writes the row's own value into an array of this type.
-            stats["feature_values"][feature] = np.flatnonzero(shares).astype(float)
-            stats["feature_frequencies"][feature] = shares[shares > 0]
+            stats["feature_values"][column] = np.flatnonzero(shares).astype(float)
+            stats["feature_frequencies"][column] = shares[shares > 0]
         return stats
 
 

@@ -1,4 +1,4 @@
-"""The mean gradient along a line, for a model that first bends each column.
+"""The mean gradient along a line, for a model that first bends each input.
 
 A curve can do most of its rising within a tiny stretch of the line, which fixed points miss. So
 the line is cut where the curves move most, and their slope over each piece is taken exactly.
@@ -9,7 +9,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from sklearn_pear.explainers._function import ExplainedFunction, StagedModel
+from sklearn_pear.explainers._function import ExplainedFunction
+from sklearn_pear.explainers._model import Head
 
 N_REFINEMENTS = 3
 EVEN_SHARE = 0.2  # of the cuts stay evenly spread, so that no stretch goes without
@@ -18,27 +19,25 @@ TOLERANCE, FINER = 0.01, 8
 
 
 def mean_gradient_through_curves(
-    function: ExplainedFunction, model: StagedModel, start: Tensor, X: Tensor, n_pieces: int
+    function: ExplainedFunction, start: Tensor, X: Tensor, n_pieces: int
 ) -> Tensor:
-    mean = _mean_gradient(function, model, start, X, n_pieces)
+    mean = _mean_gradient(function, start, X, n_pieces)
     output = function.for_differences(X)
     change = output(X) - output(start.expand_as(X))
     error = (mean * (X - start)).sum(dim=1) - change
     (missed,) = (error.abs() > TOLERANCE * change.abs()).nonzero(as_tuple=True)
     again = replace(function, target=function.target[missed])
     for rows, part in again.blocks(FINER * n_pieces * X.shape[1]):
-        mean[missed[rows]] = _mean_gradient(part, model, start, X[missed[rows]], FINER * n_pieces)
+        mean[missed[rows]] = _mean_gradient(part, start, X[missed[rows]], FINER * n_pieces)
     return mean
 
 
-def _mean_gradient(
-    function: ExplainedFunction, model: StagedModel, start: Tensor, X: Tensor, n_pieces: int
-) -> Tensor:
+def _mean_gradient(function: ExplainedFunction, start: Tensor, X: Tensor, n_pieces: int) -> Tensor:
     def line(steps: Tensor) -> Tensor:
         return torch.addcmul(start, steps[..., None], X[:, None] - start)
 
     def embed(points: Tensor) -> Tensor:
-        return model.embed(points.flatten(0, 1)).reshape(points.shape)
+        return function.model.embed(points.flatten(0, 1)).reshape(points.shape)
 
     even = torch.linspace(0, 1, n_pieces + 1, dtype=X.dtype, device=X.device).repeat(len(X), 1)
     cuts = even
@@ -51,9 +50,10 @@ def _mean_gradient(
     # Over a run near the rounding error, the slope at a point is more exact than a difference.
     is_long = runs.abs() > torch.finfo(X.dtype).eps ** 0.75 * (1 + borders[:, 1:].abs())
     slopes = heights.diff(dim=1) / runs.where(is_long, 1)
-    if (at_points := model.embed_with_slopes(_middles(borders).flatten(0, 1))[1]) is not None:
-        slopes = slopes.where(is_long, at_points.reshape(slopes.shape))
-    gradients = replace(function, model=model.without_embedding()).gradient(_middles(heights))
+    if (short := ~is_long.all(dim=2)).any():
+        at_points = function.model.slopes(_middles(borders)[short])
+        slopes[short] = slopes[short].where(is_long[short], at_points)
+    gradients = replace(function, model=Head(function.model)).gradient(_middles(heights))
     return (gradients * slopes * cuts.diff(dim=1)[..., None]).sum(dim=1)
 
 

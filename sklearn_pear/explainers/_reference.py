@@ -1,43 +1,15 @@
-"""The reference data of an explanation, and how columns group into features."""
+"""The reference data of an explanation, and how inputs group into columns."""
 
 from dataclasses import dataclass, field
-from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_pear.explainers._statistics import Statistics, describe, sample_rows
-
-
-class Role(IntEnum):
-    """What a column of the model's input says about its feature."""
-
-    VALUE = 0  # the number itself, perhaps scaled
-    LEVEL = 1  # one column of a one-hot encoding
-    MISSING = 2  # whether the number is missing
-    CODE = 3  # the index of a category; only for a model that is never differentiated
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Per column: its feature, its role, and what the user's zero and a missing value become."""
-
-    feature: np.ndarray
-    role: np.ndarray
-    origin: np.ndarray
-    fill: np.ndarray
-
-    @classmethod
-    def plain(cls, n_columns: int) -> "Layout":
-        """Each column is one numeric feature, in the user's units."""
-        return cls(
-            np.arange(n_columns),
-            np.full(n_columns, Role.VALUE),
-            np.zeros(n_columns),
-            np.full(n_columns, np.nan),
-        )
+from sklearn_pear._tables._inputs import Inputs
+from sklearn_pear._tables._layout import Layout, Role
+from sklearn_pear._tables._statistics import Statistics, describe, sample_rows
 
 
 @dataclass(frozen=True)
@@ -47,9 +19,13 @@ class Reference:
     layout: Layout
     training: Statistics  # fixes the unit of a slope and the start of a path
     population: Statistics  # what LIME and SHAP compare a row with; by default the same
-    rows: np.ndarray
+    background_rows: np.ndarray
     dtype: torch.dtype = torch.float64
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "Reference":
+        return cls(inputs.encoder.layout, inputs.statistics, inputs.statistics, inputs.background)
 
     @classmethod
     def from_rows(cls, rows: np.ndarray, size: int = 100) -> "Reference":
@@ -66,28 +42,28 @@ class Reference:
         return self.tensor(self.layout.role == role)
 
     @cached_property
-    def n_features(self) -> int:
-        return int(self.layout.feature.max()) + 1
+    def n_columns(self) -> int:
+        return int(self.layout.column.max()) + 1
 
     @cached_property
     def is_plain(self) -> bool:
-        """Whether column j is simply the value of feature j."""
-        in_order = np.array_equal(self.layout.feature, np.arange(len(self.layout.feature)))
+        """Whether input j is simply the value of column j."""
+        in_order = np.array_equal(self.layout.column, np.arange(len(self.layout.column)))
         return in_order and bool((self.layout.role == Role.VALUE).all())
 
     @cached_property
-    def feature(self) -> Tensor:
-        return self.tensor(self.layout.feature)
+    def column(self) -> Tensor:
+        return self.tensor(self.layout.column)
 
     @cached_property
     def membership(self) -> Tensor:
-        return self.feature == torch.arange(self.n_features, device=self.device)[:, None]
+        return self.column == torch.arange(self.n_columns, device=self.device)[:, None]
 
     @cached_property
     def varying(self) -> np.ndarray:
-        """Positions of the features that were not constant in training."""
+        """Positions of the columns that were not constant in training."""
         varies = (self.training["std"] > 0) | (self.training["missing_share"] > 0)
-        return np.unique(self.layout.feature[varies])
+        return np.unique(self.layout.column[varies])
 
     @cached_property
     def mean(self) -> Tensor:
@@ -109,33 +85,38 @@ class Reference:
     def typical(self) -> Tensor:
         """The population's mean row; a code, which has no mean, takes its commonest value."""
         row = self.population["mean"].copy()
-        for column in np.flatnonzero(self.layout.role == Role.CODE):
-            row[column] = self.population["code_share"][column].argmax()
+        for position in np.flatnonzero(self.layout.role == Role.CODE):
+            row[position] = self.population["code_share"][position].argmax()
         return self.tensor(row)
 
     @cached_property
     def background(self) -> Tensor:
-        return self.tensor(self.rows) if len(self.rows) else self.typical[None]
+        return (
+            self.tensor(self.background_rows) if len(self.background_rows) else self.typical[None]
+        )
 
     @cached_property
     def cache(self) -> dict[str, object]:
         """Tables that an explainer derives from this reference once and reuses at each step."""
         return {}
 
-    def sum_by_feature(self, values: Tensor) -> Tensor:
-        """From (rows, columns) to (rows, features)."""
+    def sum_by_column(self, values: Tensor) -> Tensor:
+        """From (rows, inputs) to (rows, columns)."""
         if self.is_plain:
             return values
-        return values.new_zeros(len(values), self.n_features).index_add(1, self.feature, values)
+        return values.new_zeros(len(values), self.n_columns).index_add(1, self.column, values)
+
+    # The names under which a user's explainer knows these two.
+    sum_by_feature, n_features = sum_by_column, property(lambda self: self.n_columns)
 
     def is_on(self, X: Tensor) -> Tensor:
-        """Which two-valued columns are at their upper value. An unseen category is at neither."""
+        """Which two-valued inputs are at their upper value. An unseen category is at neither."""
         return (X - self.low > (1 - 1e-5) * self.span) & (self.span > 0)
 
     def is_missing(self, X: Tensor) -> Tensor:
-        """Per column, whether a flag marks its feature as missing."""
+        """Per input, whether a flag marks its column as missing."""
         flags = (self.is_on(X) & self._roles[Role.MISSING]).to(X.dtype)
-        return self.sum_by_feature(flags).index_select(1, self.feature) > 0
+        return self.sum_by_column(flags).index_select(1, self.column) > 0
 
     def slope_steps(self, X: Tensor, unit: Tensor) -> Tensor:
         """What each gradient is multiplied by to make a slope."""

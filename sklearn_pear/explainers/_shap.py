@@ -13,7 +13,7 @@ from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
 from sklearn_pear.explainers._packages import run_shap_package
 from sklearn_pear.explainers._reference import Reference
 
-MAX_EXACT_FEATURES = 20
+MAX_EXACT_COLUMNS = 20
 # Model evaluations per row.
 CHEAP_EXACT_BUDGET = 6400
 DEFAULT_BUDGET = 2000
@@ -26,10 +26,10 @@ class Shap(Explainer):
     Parameters
     ----------
     method : {"auto", "exact", "permutation", "kernel"}, default="auto"
-        "exact" tries every subset of up to 20 features. "permutation" walks random feature
+        "exact" tries every subset of up to 20 columns. "permutation" walks random column
         orders forwards and backwards, equally often for each background row. "kernel" is
         KernelSHAP, as in the paper. "auto" is exact up to 6,400 model evaluations per row
-        (6 features with 100 background rows), else "permutation".
+        (6 columns with 100 background rows), else "permutation".
     n_samples : int or None, default=None
         For "permutation", the orders per background row; None takes about 2,000 evaluations per
         row, and at least one order. For "kernel", the subsets; None is 200.
@@ -37,10 +37,10 @@ class Shap(Explainer):
         Orders in all that "auto" and "permutation" use in training, each with a random
         background row. None takes about 64 evaluations per row.
     baseline : {"background", "mean"}, default="background"
-        An absent feature takes its value from each background row in turn, or from the mean as
+        An absent column takes its value from each background row in turn, or from the mean as
         in the paper.
     backend : {"torch", "shap"}, default="torch"
-        "shap" runs the shap package, for evaluation only. There "auto" is exact up to 12 features.
+        "shap" runs the shap package, for evaluation only. There "auto" is exact up to 12 columns.
 
     Examples
     --------
@@ -87,67 +87,73 @@ class Shap(Explainer):
     ) -> Tensor:
         """Compute the attributions of a batch; see :meth:`Explainer.attribute`."""
         function = function.for_differences(X)
-        donors, d = self._donors(reference), reference.n_features
-        if self.method == "exact" and d > MAX_EXACT_FEATURES:
+        background, d = self._background_of(reference), reference.n_columns
+        if self.method == "exact" and d > MAX_EXACT_COLUMNS:
             raise ValueError(
-                f"Exact Shapley values take at most {MAX_EXACT_FEATURES} features; got {d}. "
+                f"Exact Shapley values take at most {MAX_EXACT_COLUMNS} features; got {d}. "
                 "Use method='permutation'."
             )
         if self.backend == "shap":
             return run_shap_package(
-                function, X, reference, donors, generator, self.method, self.n_samples
+                function, X, reference, background, generator, self.method, self.n_samples
             )
-        cheap = not function.training and 2**d * len(donors) <= CHEAP_EXACT_BUDGET
+        cheap = not function.training and 2**d * len(background) <= CHEAP_EXACT_BUDGET
         if d == 1 or self.method == "exact" or (self.method == "auto" and cheap):
-            return _exact(function, X, reference, donors)
+            return _exact(function, X, reference, background)
         if self.method == "kernel":
-            return _kernel(function, X, reference, donors, self.n_samples or 200, generator)
+            return _kernel(function, X, reference, background, self.n_samples or 200, generator)
         if function.training:
             count = self.n_train_samples or max(1, TRAINING_BUDGET // (2 * d))
-            chosen = torch.randperm(max(count, len(donors)), generator=generator)[:count]
-            donors = donors[(chosen % len(donors)).to(X.device)]
+            chosen = torch.randperm(max(count, len(background)), generator=generator)[:count]
+            background = background[(chosen % len(background)).to(X.device)]
         else:
-            count = self.n_samples or max(1, round(DEFAULT_BUDGET / (2 * d * len(donors))))
-            donors = donors.repeat(count, 1)
-        groups = donors.split(max(1, 2**13 // d))
+            count = self.n_samples or max(1, round(DEFAULT_BUDGET / (2 * d * len(background))))
+            background = background.repeat(count, 1)
+        groups = background.split(max(1, 2**13 // d))
         totals = (_permutations(function, X, reference, group, generator) for group in groups)
-        return sum(totals, X.new_zeros(())) / len(donors)
+        return sum(totals, X.new_zeros(())) / len(background)
 
-    def _donors(self, reference: Reference) -> Tensor:
+    def _background_of(self, reference: Reference) -> Tensor:
         return reference.background if self.baseline == "background" else reference.typical[None]
 
     def _base_values(
         self, function: ExplainedFunction, X: Tensor, reference: Reference, values: Tensor
     ) -> Tensor:
-        return function(self._donors(reference)[None]).mean(dim=1)
+        return function(self._background_of(reference)[None]).mean(dim=1)
 
 
 def _subset_values(
-    function: ExplainedFunction, X: Tensor, reference: Reference, donors: Tensor, subsets: Tensor
+    function: ExplainedFunction,
+    X: Tensor,
+    reference: Reference,
+    background: Tensor,
+    subsets: Tensor,
 ) -> Tensor:
-    """The mean output (rows, subsets) when only a subset's features come from the row.
+    """The mean output (rows, subsets) when only a subset's columns come from the row.
 
     It is measured from the row's own output, so that a constant model gets exact zeros.
     """
     totals, own = X.new_zeros(len(X), len(subsets)), function(X)[:, None]
-    pairs = torch.arange(len(subsets) * len(donors), device=X.device)
+    pairs = torch.arange(len(subsets) * len(background), device=X.device)
     for block in pairs.split(min(2**14, max(1, BLOCK_ELEMENTS // X.shape[1]))):
-        subset, donor = block // len(donors), block % len(donors)
-        keep = subsets[subset].index_select(1, reference.feature)
-        totals = totals.index_add(1, subset, function.mixed(X, donors[donor], keep) - own)
-    return totals / len(donors)
+        subset, other = block // len(background), block % len(background)
+        keep = subsets[subset].index_select(1, reference.column)
+        totals = totals.index_add(1, subset, function.mixed(X, background[other], keep) - own)
+    return totals / len(background)
 
 
-def _exact(function: ExplainedFunction, X: Tensor, reference: Reference, donors: Tensor) -> Tensor:
-    d = reference.n_features
-    # The weight of a subset of each size that lacks the feature; the full set has none.
+def _exact(
+    function: ExplainedFunction, X: Tensor, reference: Reference, background: Tensor
+) -> Tensor:
+    d = reference.n_columns
+    # The weight of a subset of each size that lacks the column; the full set has none.
     weight = np.append(1 / (d * comb(d - 1, np.arange(d))), 0)
     values = X.new_zeros(len(X), d)
     for start in range(0, 2**d, 2**10):
         subsets = (np.arange(start, min(start + 2**10, 2**d))[:, None] >> np.arange(d)) & 1 == 1
         size = subsets.sum(axis=1, keepdims=True)
         coefficients = reference.tensor(np.where(subsets, weight[size - 1], -weight[size]))
-        outputs = _subset_values(function, X, reference, donors, reference.tensor(subsets))
+        outputs = _subset_values(function, X, reference, background, reference.tensor(subsets))
         values = values + outputs @ coefficients
     return values
 
@@ -156,16 +162,18 @@ def _kernel(
     function: ExplainedFunction,
     X: Tensor,
     reference: Reference,
-    donors: Tensor,
+    background: Tensor,
     n_subsets: int,
     generator: torch.Generator,
 ) -> Tensor:
-    d = reference.n_features
+    d = reference.n_columns
     sizes = torch.arange(1, d)
     drawn = torch.multinomial(1 / (sizes * (d - sizes)), n_subsets, True, generator=generator)
     inner = torch.rand(n_subsets, d, generator=generator).argsort(dim=1) < sizes[drawn, None]
     ends = torch.tensor([[False], [True]]).expand(2, d)
-    outputs = _subset_values(function, X, reference, donors, torch.cat([ends, inner]).to(X.device))
+    outputs = _subset_values(
+        function, X, reference, background, torch.cat([ends, inner]).to(X.device)
+    )
     gains = outputs[:, 1:] - outputs[:, :1]
     # Least squares for the departure from an equal split, which keeps the sum exact.
     design = inner.double()
@@ -178,22 +186,22 @@ def _permutations(
     function: ExplainedFunction,
     X: Tensor,
     reference: Reference,
-    donors: Tensor,
+    background: Tensor,
     generator: torch.Generator,
 ) -> Tensor:
-    """The sum over donors of the gains along one random order and its reverse."""
-    d = reference.n_features
-    position = torch.rand(len(donors), d, generator=generator).argsort(dim=1).to(X.device)
-    by_column = position.index_select(1, reference.feature)
-    steps = torch.arange(len(donors) * (d - 1), device=X.device)
+    """The sum over background of the gains along one random order and its reverse."""
+    d = reference.n_columns
+    position = torch.rand(len(background), d, generator=generator).argsort(dim=1).to(X.device)
+    by_input = position.index_select(1, reference.column)
+    steps = torch.arange(len(background) * (d - 1), device=X.device)
     gaps = []
     for block in steps.split(max(1, BLOCK_ELEMENTS // (2 * X.shape[1]))):
-        donor = block // (d - 1)
-        keep = by_column[donor] <= (block % (d - 1))[:, None]
+        other = block // (d - 1)
+        keep = by_input[other] <= (block % (d - 1))[:, None]
         # The reverse order passes through the complements of the same subsets.
-        outputs = function.mixed(X, donors[donor].repeat(2, 1), torch.cat([keep, ~keep]))
+        outputs = function.mixed(X, background[other].repeat(2, 1), torch.cat([keep, ~keep]))
         forwards, backwards = outputs.chunk(2, dim=1)
         gaps.append(forwards - backwards)
-    whole = (function(X)[:, None] - function(donors[None]))[..., None]
+    whole = (function(X)[:, None] - function(background[None]))[..., None]
     chain = torch.cat([-whole, torch.cat(gaps, dim=1).view(len(X), -1, d - 1), whole], dim=2)
     return chain.diff(dim=2).gather(2, position.expand(len(X), -1, -1)).sum(dim=1) / 2

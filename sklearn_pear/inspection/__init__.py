@@ -1,9 +1,8 @@
 """Explanations, their agreement, and checks that they still mean something."""
 
-from sklearn_pear._public import publish as _publish
+from sklearn_pear._wrappers._explanation import Explanation
 from sklearn_pear.inspection._agreement_matrix import agreement_matrix
 from sklearn_pear.inspection._explain import explain
-from sklearn_pear.inspection._explanation import Explanation
 from sklearn_pear.inspection._faithfulness import faithfulness
 from sklearn_pear.inspection._junk import junk_feature_rate
 from sklearn_pear.inspection._linearity import linearity_error
@@ -20,4 +19,3 @@ __all__ = [
     "linearity_error",
     "reason_codes",
 ]
-_publish(__name__)

@@ -8,9 +8,9 @@ import pandas as pd
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, derive_seed, make_seed
+from sklearn_pear._wrappers._prepare import prepare
 from sklearn_pear.explainers._gradients import Grad, GradXInput, IntGrad
 from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.inspection._explain import prepare
 from sklearn_pear.metrics._registry import resolve_metric
 
 PAPER_SIX = ("grad", "intgrad", "smoothgrad", "grad_x_input", "lime", "shap")
@@ -40,7 +40,7 @@ def agreement_matrix(
     ----------
     estimator : fitted estimator
         Any model that :func:`explain` takes.
-    X : DataFrame, array-like or sparse matrix of shape (rows, features)
+    X : DataFrame, array-like or sparse matrix of shape (rows, columns)
         The rows to explain.
     explainers : sequence or dict of str or Explainer, default=None
         A dict's keys become the labels. None is Grad, IntGrad, SmoothGrad, Grad*Input, LIME and

@@ -7,10 +7,10 @@ import torch
 from sklearn.utils import Bunch
 
 from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
+from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._wrappers._prepare import prepare
+from sklearn_pear._wrappers._subject import Subject
 from sklearn_pear.explainers._registry import resolve_explainer
-from sklearn_pear.explainers._statistics import sample_rows
-from sklearn_pear.inspection._explain import prepare
-from sklearn_pear.inspection._subject import Subject
 from sklearn_pear.metrics._agreement import resolve_k
 
 
@@ -37,7 +37,7 @@ def faithfulness(
     ----------
     estimator : fitted estimator
         Any model that :func:`explain` takes.
-    X : DataFrame, array-like or sparse matrix of shape (rows, features)
+    X : DataFrame, array-like or sparse matrix of shape (rows, columns)
         The rows to explain.
     explainer : str or Explainer, default="shap"
         The explainer that picks the top features. Ties are broken at random.
@@ -79,24 +79,28 @@ def faithfulness(
     check_count("n_repeats", n_repeats)
     subject = prepare(estimator, X, output, background, space)
     k = resolve_k(k, len(subject.feature_names))
-    donors = subject.reference.background
-    donors = donors[subject.reference.tensor(sample_rows(len(donors), n_repeats, seed))]
+    background = subject.reference.background
+    background = background[subject.reference.tensor(sample_rows(len(background), n_repeats, seed))]
     rng, changes = np.random.default_rng(derive_seed(seed, 1)), []
     for targets in subject.all_targets(target):
         values = subject.explain(method, targets, seed, verbose).values
         order = np.lexsort((rng.random(values.shape), -np.abs(values)), axis=1)
         is_top = order.argsort(axis=1) < k
-        changes.append([_change(subject, targets, mask, donors) for mask in (is_top, ~is_top)])
+        changes.append([_change(subject, targets, mask, background) for mask in (is_top, ~is_top)])
     top, others = np.mean(changes, axis=0).tolist()
     return Bunch(top=top, others=others, score=top / (top + others) if top + others else 0.0)
 
 
 @torch.no_grad()
-def _change(subject: Subject, targets: np.ndarray, swap: np.ndarray, donors: torch.Tensor) -> float:
+def _change(
+    subject: Subject, targets: np.ndarray, swap: np.ndarray, background: torch.Tensor
+) -> float:
     reference, total = subject.reference, 0.0
     for index, X, function in subject.batches(targets):
-        columns = reference.tensor(swap[index][:, subject.features[reference.layout.feature]])
+        columns = reference.tensor(swap[index][:, subject.columns[reference.layout.column]])
         function = function.for_differences(X)
         original = function(X)
-        total += sum(float((function(d.where(columns, X)) - original).abs().sum()) for d in donors)
-    return total / (subject.n_rows * len(donors))
+        total += sum(
+            float((function(d.where(columns, X)) - original).abs().sum()) for d in background
+        )
+    return total / (subject.n_rows * len(background))

@@ -11,12 +11,12 @@ from sklearn.utils import Bunch
 
 from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
 from sklearn_pear._tables._containers import as_table, dense, take_rows
+from sklearn_pear._wrappers._background import Background
+from sklearn_pear._wrappers._prepare import prepare
+from sklearn_pear._wrappers._tracing import selected_columns
+from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.inspection._background import Background
-from sklearn_pear.inspection._explain import prepare
-from sklearn_pear.inspection._tracing import selected_columns
-from sklearn_pear.inspection._unwrap import unwrap
 from sklearn_pear.metrics._agreement import resolve_k, top_k_shares
 
 
@@ -43,7 +43,7 @@ def junk_feature_rate(
     ----------
     estimator : estimator
         It need not be fitted, and is not changed. It must use the extra columns.
-    X : DataFrame, array-like or sparse matrix of shape (rows, features)
+    X : DataFrame, array-like or sparse matrix of shape (rows, columns)
         The real columns.
     y : array-like
         The target.

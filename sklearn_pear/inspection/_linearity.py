@@ -8,9 +8,9 @@ from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_count, check_option, make_seed
 from sklearn_pear._tables._containers import count_rows, take_rows
-from sklearn_pear.explainers._reference import Role
-from sklearn_pear.inspection._background import Background
-from sklearn_pear.inspection._explain import prepare
+from sklearn_pear._tables._layout import Role
+from sklearn_pear._wrappers._background import Background
+from sklearn_pear._wrappers._prepare import prepare
 
 GRID_STEPS = 10
 
@@ -36,7 +36,7 @@ def linearity_error(
     ----------
     estimator : fitted estimator
         Any model that :func:`explain` takes.
-    X : DataFrame, array-like or sparse matrix of shape (rows, features)
+    X : DataFrame, array-like or sparse matrix of shape (rows, columns)
         At least three rows to draw the corners from.
     n_planes : int, default=200
         How many planes.

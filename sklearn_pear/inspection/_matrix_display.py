@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from sklearn_pear._estimators._base import BasePear
+from sklearn_pear._estimators._base import fitted_model
+from sklearn_pear._wrappers._labels import literal
+from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._registry import EXPLAINERS, name_of, resolve_explainers
 from sklearn_pear.inspection._agreement_matrix import PAPER_SIX, agreement_matrix
-from sklearn_pear.inspection._labels import literal
-from sklearn_pear.inspection._unwrap import unwrap
 
 _MARK = "#d95f02"
 
@@ -80,7 +80,7 @@ class AgreementMatrixDisplay:
         ----------
         estimator : fitted estimator
             Any model that :func:`explain` takes.
-        X : DataFrame, array-like or sparse matrix of shape (rows, features)
+        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
             The rows to explain.
         before : fitted estimator, default=None
             A model to compare with, drawn on the left.
@@ -101,9 +101,11 @@ class AgreementMatrixDisplay:
         )
         if before is not None:
             earlier = agreement_matrix(before, X, **{**options, "explainers": shown})
-        model, trained = unwrap(estimator).final, []
-        if isinstance(model, BasePear) and model.net_.criterion_.consensus_lambda > 0:
-            names = {name_of(each) for each in model.net_.criterion_.explainers.values()}
+        model, trained = fitted_model(unwrap(estimator).final), []
+        if model and model.settings.consensus_lambda > 0:
+            names = {
+                name_of(each) for each in resolve_explainers(model.settings.explainers).values()
+            }
             trained = [
                 label
                 for label, each in shown.items()
@@ -206,6 +208,6 @@ def _label_blocks(ax: Any, kinds: list[str]) -> None:
 
 def _title(estimator: Any) -> str:
     model = unwrap(estimator).final
-    if isinstance(model, BasePear):
-        return f"λ = {model.net_.criterion_.consensus_lambda:g}"
+    if fitted := fitted_model(model):
+        return f"λ = {fitted.settings.consensus_lambda:g}"
     return type(model).__name__

@@ -7,8 +7,8 @@ import pandas as pd
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, make_seed
+from sklearn_pear._wrappers._prepare import prepare
 from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.inspection._explain import prepare
 from sklearn_pear.metrics._agreement import resolve_k
 
 # A contribution this far below the row's largest is rounding, not a reason.
@@ -34,7 +34,7 @@ def reason_codes(
     ----------
     estimator : fitted estimator
         Any model that :func:`explain` takes.
-    X : DataFrame, array-like or sparse matrix of shape (rows, features)
+    X : DataFrame, array-like or sparse matrix of shape (rows, columns)
         The rows to explain.
     explainers : str, Explainer or a sequence of them, default=("shap", "lime")
         Contribution explainers. The first gives the reasons, and the others check them.

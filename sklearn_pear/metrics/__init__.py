@@ -4,7 +4,6 @@ Features are ranked by absolute value. Tied features share their rank positions 
 column order never matters. A row that is all zero on either side scores 0.
 """
 
-from sklearn_pear._public import publish as _publish
 from sklearn_pear.metrics._agreement import (
     feature_agreement,
     pairwise_rank_agreement,
@@ -22,4 +21,3 @@ __all__ = [
     "sign_agreement",
     "signed_rank_agreement",
 ]
-_publish(__name__)

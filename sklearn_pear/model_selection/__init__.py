@@ -3,7 +3,6 @@
 The six ready scorers compare LIME with SHAP, with the defaults of `make_agreement_scorer`.
 """
 
-from sklearn_pear._public import publish as _publish
 from sklearn_pear.model_selection._refit import best_agreement_within
 from sklearn_pear.model_selection._scorers import make_agreement_scorer, make_agreement_scoring
 from sklearn_pear.model_selection._tradeoff import tradeoff_curve
@@ -29,4 +28,3 @@ __all__ = [
     "signed_rank_agreement_scorer",
     "tradeoff_curve",
 ]
-_publish(__name__)

@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
 
-from sklearn_pear._estimators._inputs import Inputs
 from sklearn_pear._tables._containers import as_table, dense
+from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._schema import Schema
 
 

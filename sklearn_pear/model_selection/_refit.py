@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_pear._checks import check_number
+from sklearn_pear._public import PublicName
 
 
 def best_agreement_within(
@@ -63,7 +64,8 @@ class _Rule:
         return int(max(near, key=lambda index: (agreement[index], task[index])))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        rebuild = partial(best_agreement_within, task=self.task, agreement=self.agreement)
+        name = PublicName("sklearn_pear.model_selection", "best_agreement_within")
+        rebuild = partial(name, task=self.task, agreement=self.agreement)
         return rebuild, (self.tolerance,)
 
     def __repr__(self) -> str:

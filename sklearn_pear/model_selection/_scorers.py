@@ -12,18 +12,19 @@ from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from sklearn_pear._checks import Seed, check_count, check_option, check_weights, make_seed
+from sklearn_pear._public import PublicName, public_name
 from sklearn_pear._tables._containers import count_rows, take_rows
+from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._wrappers._background import Background
+from sklearn_pear._wrappers._prepare import OUTPUTS, SPACES, prepare
 from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.explainers._statistics import sample_rows
-from sklearn_pear.inspection._background import Background
-from sklearn_pear.inspection._explain import OUTPUTS, SPACES, prepare
 from sklearn_pear.metrics._registry import METRICS, Metric, resolve_metric, takes_k
 
 
 class _Scorer:
     """What both scorers share: their options, one set of explanations, and metadata routing."""
 
-    _factory: Callable[..., Any]
+    _factory: str
 
     def __init__(self, first: Any, **options: Any) -> None:
         self._explainers = resolve_explainers(options["explainers"])
@@ -91,18 +92,26 @@ class _Scorer:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # By way of the public function, so that a saved search outlives this class.
-        rebuild = partial(type(self)._factory, **self._options)
-        return rebuild, (self._first,), {"sample_weight": self._weight_request}
+        rebuild = partial(
+            PublicName("sklearn_pear.model_selection", self._factory), **self._options
+        )
+        first = public_name(self._first, "sklearn_pear.metrics")
+        return (
+            rebuild,
+            (first.name if first else self._first,),
+            {"sample_weight": self._weight_request},
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._weight_request = state["sample_weight"]
 
     def __repr__(self) -> str:
-        name = type(self)._factory.__name__
-        return f"{name}({self._first!r}, explainers={tuple(self._explainers)})"
+        return f"{self._factory}({self._first!r}, explainers={tuple(self._explainers)})"
 
 
 class _AgreementScorer(_Scorer):
+    _factory = "make_agreement_scorer"
+
     def __init__(self, metric: Any, **options: Any) -> None:
         super().__init__(metric, **options)
         self._metric = resolve_metric(metric, options["k"])
@@ -113,6 +122,8 @@ class _AgreementScorer(_Scorer):
 
 
 class _AgreementScoring(_Scorer):
+    _factory = "make_agreement_scoring"
+
     def __init__(self, task_scoring: Any, **options: Any) -> None:
         super().__init__(task_scoring, **options)
         if not (task_scoring is None or callable(task_scoring) or isinstance(task_scoring, str)):
@@ -275,7 +286,3 @@ def make_agreement_scoring(
         space=space,
         random_state=random_state,
     )
-
-
-_AgreementScorer._factory = make_agreement_scorer
-_AgreementScoring._factory = make_agreement_scoring

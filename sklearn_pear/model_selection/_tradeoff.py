@@ -39,7 +39,7 @@ def tradeoff_curve(
     ----------
     estimator : estimator
         A Pear estimator, bare or inside a Pipeline or another wrapper.
-    X : DataFrame, array-like or sparse matrix of shape (rows, features)
+    X : DataFrame, array-like or sparse matrix of shape (rows, columns)
         The data.
     y : array-like
         The target.

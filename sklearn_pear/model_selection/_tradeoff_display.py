@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import clone, is_classifier
 
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear.inspection._labels import literal
+from sklearn_pear._wrappers._labels import literal
 from sklearn_pear.model_selection._refit import best_agreement_within, mean_scores
 from sklearn_pear.model_selection._tradeoff import PEAR, tradeoff_curve
 
@@ -84,7 +84,7 @@ class TradeoffDisplay:
         ----------
         estimator : estimator
             A Pear estimator, bare or in a Pipeline. It need not be fitted.
-        X : DataFrame, array-like or sparse matrix of shape (rows, features)
+        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
             The data.
         y : array-like
             The target.

@@ -1,4 +1,4 @@
-"""A learned piecewise-linear curve for each numeric column."""
+"""A learned piecewise-linear curve for each numeric input."""
 
 import numpy as np
 import torch
@@ -10,37 +10,37 @@ RANK_SHARE = 0.25
 
 
 class Curves(nn.Module):
-    """Bends each column by itself, with knots at its quantiles, and is flat beyond its range.
+    """Bends each input by itself, with knots at its quantiles, and is flat beyond its range.
 
-    A curve starts between the column's ranks and its smoothly clipped robust scaling, so skew
-    and outliers do no harm. A column with two values or fewer is only centred and scaled.
+    A curve starts between the input's ranks and its smoothly clipped robust scaling, so skew
+    and outliers do no harm. An input with two values or fewer is only centred and scaled.
     """
 
-    columns: Tensor  # (curves,) which columns have a curve
+    columns: Tensor  # (curves,) which inputs have a curve
     knots: Tensor  # (curves, knots), increasing
     start: Tensor  # (curves, knots) heights before training
-    centre: Tensor  # (columns,) for the columns without one
+    centre: Tensor  # (inputs,) for the inputs without one
     gain: Tensor
 
-    def __init__(self, n_columns: int, n_curves: int, n_knots: int) -> None:
+    def __init__(self, n_inputs: int, n_curves: int, n_knots: int) -> None:
         super().__init__()
         self.register_buffer("columns", torch.zeros(n_curves, dtype=torch.long))
         for name in ("knots", "start"):
             self.register_buffer(name, torch.zeros(n_curves, n_knots, dtype=torch.float32))
         for name in ("centre", "gain"):
-            self.register_buffer(name, torch.zeros(n_columns, dtype=torch.float32))
+            self.register_buffer(name, torch.zeros(n_inputs, dtype=torch.float32))
         # Each parameter is one segment's extra rise, so a step moves everything to its right.
         self.rises = nn.Parameter(torch.zeros(n_curves, n_knots, dtype=torch.float32))
 
     @classmethod
     def from_sample(cls, sample: np.ndarray, n_rows: int) -> "Curves":
         n_segments = int(np.clip(n_rows // ROWS_PER_SEGMENT, 4, MAX_SEGMENTS))
-        placed = {j: _place(column, n_segments) for j, column in enumerate(sample.T)}
+        placed = {j: _place(values, n_segments) for j, values in enumerate(sample.T)}
         found = {j: curve for j, curve in placed.items() if curve is not None}
         n_knots = max((len(knots) for knots, _ in found.values()), default=2)
         curves = cls(sample.shape[1], len(found), n_knots)
-        for row, (column, (knots, heights)) in enumerate(found.items()):
-            curves.columns[row] = column
+        for row, (position, (knots, heights)) in enumerate(found.items()):
+            curves.columns[row] = position
             # Spare knots repeat the last one, and their segments are never reached.
             for buffer, values in ((curves.knots, knots), (curves.start, heights)):
                 buffer[row] = torch.from_numpy(np.pad(values, (0, n_knots - len(values)), "edge"))
@@ -78,9 +78,9 @@ class Curves(nn.Module):
         return values, derivatives
 
 
-def _place(column: np.ndarray, n_segments: int) -> tuple[np.ndarray, np.ndarray] | None:
-    """The knots of one column and their first heights."""
-    ordered = np.sort(column).astype(np.float64)
+def _place(values: np.ndarray, n_segments: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """The knots of one input and their first heights."""
+    ordered = np.sort(values).astype(np.float64)
     distinct = np.unique(ordered)
     if len(distinct) <= 2:
         return None

@@ -22,7 +22,7 @@ RANK_FLOOR = 0.03
 
 
 def plain_disagreement(pair: Tensor, mu: float, strength: float, floor: float | None) -> Tensor:
-    """From attributions (2, rows, features) to the consensus term of each row.
+    """From attributions (2, rows, columns) to the consensus term of each row.
 
     A `floor` of None ranks the raw magnitudes.
     """
@@ -76,11 +76,11 @@ def _value_and_gradient(
     size = _row_sum(raw) / d
     size[size <= DEAD_ROW] = np.inf
     unit = pair / size
-    shifted = raw / size + (floor or 0)
     normalize = floor is not None
+    shifted = raw if floor is None else raw / size + floor
     ranks, pull_back = _soft_rank((np.log(shifted) if normalize else raw) / strength)
 
-    # Both correlations at once: (term, side, rows, features).
+    # Both correlations at once: (term, side, rows, columns).
     both = np.stack([ranks - (d + 1) / 2, unit - _row_sum(unit) / d])
     inverse_norm = (_row_sum(both * both) + FLAT_ROW) ** -0.5
     both *= inverse_norm

@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from sklearn_pear._checks import Seed, check_count, check_number, check_option, make_seed
 from sklearn_pear.explainers._base import is_built_in, run_explainer
-from sklearn_pear.explainers._function import CLASS_OUTPUTS, ExplainedFunction, StagedModel
+from sklearn_pear.explainers._function import CLASS_OUTPUTS, ExplainedFunction
 from sklearn_pear.explainers._gradients import GradientExplainer, attribute_together
+from sklearn_pear.explainers._model import as_staged
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.nn._disagreement import RANK_FLOOR, disagreement
+from sklearn_pear.nn._tasks import Classification, Regression, Task
 
-MIN_FEATURES = 3
-# The default soft-rank strength is this over the number of features.
+MIN_COLUMNS = 3
+# The default soft-rank strength is this over the number of columns.
 RANK_SOFTNESS = 1.25
 
 
@@ -45,19 +46,21 @@ class ConsensusLoss(nn.Module):
         What is explained for a classifier. A regression output is explained as it is.
     explained_class : {"predicted", "true"}, default="predicted"
         Whose output is explained.
-    reference : array-like of shape (rows, features), default=None
+    reference : array-like of shape (rows, inputs), default=None
         Training rows, in the module's units, which give the explainers their mean, spread and
         background. None takes them from each batch, which is slower and noisier.
     rank_strength : float, default=None
-        The strength of :func:`soft_rank`. None is 1.25 over the number of features.
+        The strength of :func:`soft_rank`. None is 1.25 over the number of columns.
     normalize : bool, default=True
         Rank the logarithms of each row's magnitudes relative to their mean, so that neither the
         units of the output nor one huge attribution matters. False ranks raw magnitudes.
     rank_floor : float, default=0.03
         With `normalize`, magnitudes far below this share of their row's mean count as tied.
-        Lower it for a lambda above 0.75, where a network shrinks its minor features that far.
+        Lower it for a lambda above 0.75, where a network shrinks its minor columns that far.
     max_rows : int, default=None
         Explain only this many random rows of each batch. None explains all.
+    task : object, default=None
+        The estimators pass their own loss here. None goes by the target's dtype.
     random_state : int, default=None
         Seeds the explainers' sampling. torch's global generator is never used.
 
@@ -90,6 +93,7 @@ class ConsensusLoss(nn.Module):
         normalize: bool = True,
         rank_floor: float = RANK_FLOOR,
         max_rows: int | None = None,
+        task: Task | None = None,
         random_state: Seed = None,
     ) -> None:
         super().__init__()
@@ -110,6 +114,7 @@ class ConsensusLoss(nn.Module):
         self.normalize = normalize
         self.rank_floor = rank_floor
         self.max_rows = max_rows
+        self.task = task
         for label, explainer in self.explainers.items():
             if not explainer.differentiable:
                 raise _untrainable(label)
@@ -127,6 +132,7 @@ class ConsensusLoss(nn.Module):
         module: nn.Module,
         X: Tensor,
         sample_weight: Tensor | None = None,
+        lambda_share: float = 1.0,
     ) -> Tensor:
         """Compute the loss of a batch.
 
@@ -138,10 +144,12 @@ class ConsensusLoss(nn.Module):
             Integer class indices, or floating-point values.
         module : torch.nn.Module
             The network. It is explained in evaluation mode, so without dropout.
-        X : Tensor of shape (rows, features)
+        X : Tensor of shape (rows, inputs)
             The batch.
         sample_weight : Tensor of shape (rows,), default=None
             Makes both terms weighted means.
+        lambda_share : float, default=1.0
+            The share of `consensus_lambda` that this batch uses, for a schedule.
 
         Returns
         -------
@@ -153,18 +161,23 @@ class ConsensusLoss(nn.Module):
             raise ValueError(
                 f"sample_weight must have shape ({len(X)},); got {tuple(weights.shape)}."
             )
-        task = _mean(_task_losses(output, target), weights)
-        self.terms_ = task.detach(), task.new_full((), torch.nan)
-        if self.consensus_lambda == 0:
-            return task
+        task = self.task or _task_of(output, target)
+        weight = self.consensus_lambda * lambda_share
+        loss = _mean(task.losses(output, target), weights)
+        self.terms_ = loss.detach(), loss.new_full((), torch.nan)
+        if weight == 0:
+            return loss
         reference = self._reference_like(X)
-        if len(reference.varying) < MIN_FEATURES:
-            warn_too_few_features(len(reference.varying))
-            return (1 - self.consensus_lambda) * task
+        if len(reference.varying) < MIN_COLUMNS:
+            warn_too_few_columns(len(reference.varying))
+            return (1 - weight) * loss
+        rows, explained = self._choose(task, output.detach(), target)
+        function = task.function(as_staged(module), explained, self.explained_output, training=True)
         with _evaluation_mode(module):
-            consensus = self._consensus(output.detach(), target, module, X, weights, reference)
-        self.terms_ = task.detach(), consensus.detach()
-        return torch.lerp(task, consensus, self.consensus_lambda)
+            by_row = self._consensus(function, module, X.index_select(0, rows), reference)
+        consensus = _mean(by_row, None if weights is None else weights[rows])
+        self.terms_ = loss.detach(), consensus.detach()
+        return torch.lerp(loss, consensus, weight)
 
     @contextmanager
     def _validating(self) -> Iterator[None]:
@@ -179,9 +192,9 @@ class ConsensusLoss(nn.Module):
 
     def _reference_like(self, X: Tensor) -> Reference:
         reference = self._reference or _reference_from(X)
-        if X.ndim != 2 or X.shape[1] != len(reference.layout.feature):
+        if X.ndim != 2 or X.shape[1] != len(reference.layout.column):
             raise ValueError(
-                f"X must have shape (rows, {len(reference.layout.feature)}), like the reference; "
+                f"X must have shape (rows, {len(reference.layout.column)}), like the reference; "
                 f"got {tuple(X.shape)}."
             )
         if (reference.dtype, reference.device) != (X.dtype, X.device):
@@ -190,36 +203,22 @@ class ConsensusLoss(nn.Module):
             self._reference = reference
         return reference
 
-    def _consensus(
-        self,
-        output: Tensor,
-        target: Tensor,
-        module: nn.Module,
-        X: Tensor,
-        weights: Tensor | None,
-        reference: Reference,
-    ) -> Tensor:
-        n_outputs = output.shape[1] if output.ndim == 2 else 1
-        is_regression = target.is_floating_point()
-        # A regression row is explained once per output.
-        per_row = n_outputs if is_regression else 1
-        picks = torch.arange(len(X) * per_row)
+    def _choose(self, task: Task, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows to explain, and the output of each."""
+        per_row = 1 if task.picks_one else task.n_outputs
+        picks = torch.arange(len(output) * per_row)
         if self.max_rows is not None and self.max_rows < len(picks):
             picks = torch.randperm(len(picks), generator=self._generator)[: self.max_rows]
-        picks = picks.to(X.device)
-        if is_regression:
-            rows, explained = picks // per_row, picks % per_row
-        else:
-            labels = target.long() if self.explained_class == "true" else output.argmax(dim=1)
-            rows, explained = picks, labels[picks]
-        function = ExplainedFunction(
-            module if output.ndim == 2 else lambda points: module(points)[:, None],
-            explained,
-            n_outputs,
-            "logit" if is_regression else self.explained_output,
-            training=True,
-        )
-        values = self._attributions(function, X.index_select(0, rows), reference)
+        picks = picks.to(output.device)
+        if not task.picks_one:
+            return picks // per_row, picks % per_row
+        labels = target.long() if self.explained_class == "true" else output.argmax(dim=1)
+        return picks, labels[picks]
+
+    def _consensus(
+        self, function: ExplainedFunction, module: nn.Module, X: Tensor, reference: Reference
+    ) -> Tensor:
+        values = self._attributions(function, X, reference)
         if not self._verified and torch.is_grad_enabled():
             self._verify(values, module)
 
@@ -228,13 +227,12 @@ class ConsensusLoss(nn.Module):
         terms = []
         for a, b in combinations(self.explainers, 2):
             pair = torch.stack([values[a], values[b]])
-            if len(reference.varying) < reference.n_features:
+            if len(reference.varying) < reference.n_columns:
                 pair = pair.index_select(2, reference.tensor(reference.varying))
             if self.explainers[a].kind != self.explainers[b].kind:
                 pair = pair.abs()
             terms.append(disagreement(pair, self.consensus_mu, strength, floor))
-        by_row = terms[0] if len(terms) == 1 else torch.stack(terms).mean(dim=0)
-        return _mean(by_row, None if weights is None else weights[rows])
+        return terms[0] if len(terms) == 1 else torch.stack(terms).mean(dim=0)
 
     def _attributions(
         self, function: ExplainedFunction, X: Tensor, reference: Reference
@@ -268,9 +266,9 @@ class ConsensusLoss(nn.Module):
         self._verified = True
 
 
-def warn_too_few_features(n_features: int) -> None:
+def warn_too_few_columns(n_columns: int) -> None:
     warnings.warn(
-        f"The consensus term needs at least {MIN_FEATURES} features that vary; got {n_features}. "
+        f"The consensus term needs at least {MIN_COLUMNS} features that vary; got {n_columns}. "
         "Only the task loss is trained. Set consensus_lambda=0 to silence this.",
         UserWarning,
         stacklevel=3,
@@ -288,23 +286,18 @@ def _reference_from(rows: Any) -> Reference:
     array = np.asarray(rows.detach().cpu() if isinstance(rows, Tensor) else rows, dtype=np.float64)
     if array.ndim != 2 or not array.size or not np.isfinite(array).all():
         raise ValueError(
-            f"The rows must be a (rows, features) table without NaN or infinity; got shape "
+            f"The rows must be a (rows, columns) table without NaN or infinity; got shape "
             f"{array.shape} with {np.sum(~np.isfinite(array))} such values."
         )
     return Reference.from_rows(array)
 
 
-def _task_losses(output: Tensor, target: Tensor) -> Tensor:
-    shapes = f"got output {tuple(output.shape)} and target {tuple(target.shape)}."
-    if not target.is_floating_point():
-        if output.ndim != 2 or output.shape[1] < 2 or target.shape != output.shape[:1]:
-            raise ValueError(f"Integer targets (rows,) need one logit per class; {shapes}")
-        return cross_entropy(output, target.long(), reduction="none")
-    if len(output) != len(target) or output.numel() != target.numel():
-        raise ValueError(
-            f"Floating-point targets need one output per value (classes are integers); {shapes}"
-        )
-    return (output - target.to(output.dtype).view_as(output)).square().view(len(output), -1).mean(1)
+def _task_of(output: Tensor, target: Tensor) -> Task:
+    """In a plain torch loop, only the target's dtype says what the task is."""
+    n_outputs = output.shape[1] if output.ndim == 2 else 1
+    if target.is_floating_point():
+        return Regression.plain(n_outputs)
+    return Classification(np.arange(n_outputs))
 
 
 def _mean(values: Tensor, weights: Tensor | None) -> Tensor:
@@ -316,8 +309,7 @@ def _mean(values: Tensor, weights: Tensor | None) -> Tensor:
 @contextmanager
 def _evaluation_mode(module: nn.Module) -> Iterator[None]:
     """Dropout left on would give each explainer a different network."""
-    # The built-in network has no such layers.
-    parts = [] if isinstance(module, StagedModel) else [m for m in module.modules() if m.training]
+    parts = [part for part in module.modules() if part.training]
     for part in parts:
         part.training = False
     try:

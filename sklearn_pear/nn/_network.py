@@ -1,7 +1,6 @@
 """The built-in network: curves, then a multilayer perceptron beside a linear path."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import linear
 
-from sklearn_pear.explainers._function import StagedModel
+from sklearn_pear.explainers._model import OutputGradient, StagedModel
 from sklearn_pear.nn._curves import Curves
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -29,6 +28,7 @@ class Network(nn.Module, StagedModel):
     ) -> None:
         super().__init__()
         self.sizes, self.activation, self.curves = list(sizes), activation, curves
+        self.is_curved = curves is not None
         self.layers = nn.ModuleList(_Layer(*shape) for shape in pairwise(sizes))
         self.linear_path = (
             nn.Parameter(torch.zeros(sizes[-1], sizes[0], dtype=torch.float32))
@@ -43,39 +43,39 @@ class Network(nn.Module, StagedModel):
             for parameter in (weight, bias):
                 nn.init.uniform_(parameter, -bound, bound, generator=generator)
 
+    @torch.no_grad()
+    def start_linear(self, slopes: Any, intercepts: Any) -> None:
+        """Become this linear model, so that the hidden layers need learn only what it misses."""
+        weight, bias = self._weights(torch.float32)[-1]
+        weight.zero_()
+        (weight if self.linear_path is None else self.linear_path).copy_(torch.as_tensor(slopes))
+        bias.copy_(torch.as_tensor(intercepts))
+
     def forward(self, X: Tensor) -> Tensor:
         return self.head(self.embed(X))
-
-    @property
-    def is_curved(self) -> bool:
-        return self.curves is not None
 
     def embed(self, X: Tensor) -> Tensor:
         return X if self.curves is None else self.curves(X)
 
-    def embed_with_slopes(self, X: Tensor) -> tuple[Tensor, Tensor | None]:
-        return (X, None) if self.curves is None else self.curves.evaluate(X, with_slopes=True)
-
-    def without_embedding(self) -> "Network":
-        head = copy(self)
-        head._modules = {**self._modules, "curves": None}
-        return head
+    def slopes(self, X: Tensor) -> Tensor:
+        slopes = None if self.curves is None else self.curves.evaluate(X, with_slopes=True)[1]
+        return super().slopes(X) if slopes is None else slopes
 
     def head(self, embedded: Tensor) -> Tensor:
         *inner, last = self._weights(embedded.dtype)
         return self._scores(embedded, self._activations(embedded, inner)[-1], last)
 
-    def input_gradient(self, X: Tensor, seed: Tensor | Callable[[Tensor], Tensor]) -> Tensor | None:
+    def input_gradient(self, X: Tensor, seed: OutputGradient, embedded: bool) -> Tensor | None:
         """A ReLU network's gradient is a chain of masked products: no double backward."""
         if self.activation != "relu":
             return None
-        embedded, slopes = self.embed_with_slopes(X)
+        X, slopes = (X, None) if embedded or self.curves is None else self.curves.evaluate(X, True)
         *inner, last = self._weights(X.dtype)
         # The masks have no gradient, so only a seed that depends on the scores needs a graph.
         with torch.set_grad_enabled(torch.is_grad_enabled() and callable(seed)):
-            hidden = self._activations(embedded, inner)
+            hidden = self._activations(X, inner)
         if callable(seed):
-            seed = seed(self._scores(embedded, hidden[-1], last))
+            seed = seed(self._scores(X, hidden[-1], last))
         # Without a graph the activations are ours to overwrite.
         masks = [
             each.detach().sign() if each.requires_grad else each.sign_() for each in hidden[1:]

@@ -1,14 +1,17 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from sklearn_pear import PearClassifier, explain
-from sklearn_pear._estimators._batches import Batches, Rows
-from sklearn_pear._estimators._devices import resolve_device
-from sklearn_pear._estimators._recipes import resolve_recipe
-from sklearn_pear._estimators._state import dump_module, load_module
+from sklearn_pear._training._batches import Batches, Rows
+from sklearn_pear._training._devices import resolve_device
+from sklearn_pear._training._fitted import Progress
+from sklearn_pear._training._net import make_net
+from sklearn_pear._training._recipes import resolve_recipe
+from sklearn_pear._training._train import make_plan
 
 GPUS = [
     pytest.param(name, marks=pytest.mark.skipif(not backend.is_available(), reason=f"no {name}"))
@@ -27,16 +30,17 @@ def test_auto_prefers_cuda_then_mps(monkeypatch):
 @pytest.mark.parametrize("pair", [("grad", "intgrad"), ("lime", "shap")])
 def test_training_steps_never_read_from_the_device(pair, mixed_classifier):
     # A meta tensor has no data, so a copy to the host or a mix of devices raises.
-    params = {**mixed_classifier.get_params(), "explainers": pair}
-    module = load_module(dump_module(mixed_classifier.net_.module_))
-    progress, meta = {"history": [], "moments": {}}, torch.device("meta")
-    net = mixed_classifier._make_net(params, resolve_recipe(params, 80), module, meta, progress)
+    model, meta = mixed_classifier._model, torch.device("meta")
+    module, settings = model.copy_module(), replace(model.settings, explainers=pair)
+    model = replace(model, module=module, settings=settings, progress=Progress(0))
+    net = make_net(model, make_plan(model, resolve_recipe(settings, 80), 80), meta)
+    net.on_train_begin(net)
     rows = Rows(
         torch.empty(80, module.sizes[0], device=meta),
         torch.empty(80, dtype=torch.long, device=meta),
         torch.empty(80, device=meta),
     )
-    for batch in Batches(rows, 40, net.shuffle_generator):
+    for batch in Batches(rows, 40, torch.Generator()):
         assert net.train_step(batch)["loss"].is_meta
         assert net.validation_step(batch)["loss"].is_meta
     assert all(weight.grad.is_meta for weight in module.parameters())

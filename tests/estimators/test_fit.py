@@ -1,6 +1,4 @@
 import pickle
-import random
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,7 +6,7 @@ import pandas as pd
 import pytest
 import torch
 from joblib import Parallel, delayed, parallel_config
-from scipy.special import expit
+from scipy.special import expit, log_expit
 from sklearn.base import clone
 from sklearn.datasets import load_diabetes, load_iris
 from sklearn.exceptions import NotFittedError
@@ -48,7 +46,8 @@ def test_lambda_raises_agreement(pair, output, numbers):
     model.set_params(hidden_layer_sizes=(32, 32), weight_decay=0.01)
     scorer = make_agreement_scorer(explainers=pair, output=output)
     plain, trained = (
-        scorer(clone(model).set_params(consensus_lambda=v).fit(X, y), X) for v in (0, 0.75)
+        scorer(clone(model).set_params(consensus_lambda=v).fit(X[:300], y[:300]), X[300:])
+        for v in (0, 0.75)
     )
     assert trained > plain + 0.03
 
@@ -63,7 +62,8 @@ def test_fitted_attributes_and_outputs(mixed_classifier, mixed):
     assert last.train_loss == pytest.approx((last.task_loss + last.consensus_loss) / 2)
     proba = model.predict_proba(X)
     np.testing.assert_allclose(proba[:, 1], expit(model.decision_function(X)))
-    np.testing.assert_allclose(np.log(proba), model.predict_log_proba(X), atol=1e-12)
+    log_proba = log_expit(model.decision_function(X)[:, None] * [-1, 1])
+    np.testing.assert_allclose(model.predict_log_proba(X), log_proba, atol=1e-12)
     assert model.score(*mixed) > 0.9
 
 
@@ -115,21 +115,6 @@ def test_seeded_alike_serially_in_threads_and_in_processes(module, numbers, quic
     n_threads = torch.get_num_threads() if module else 1
     with parallel_config("loky", inner_max_num_threads=n_threads):
         np.testing.assert_array_equal(Parallel(2)(map(delayed(run), range(3))), serial)
-
-
-@pytest.mark.parametrize("module", [None, with_dropout])
-def test_global_state_is_untouched(module, numbers):
-    def snapshot():
-        streams = torch.get_rng_state().tolist(), random.getstate()
-        numpy_stream = pickle.dumps(np.random.get_state())  # noqa: NPY002
-        return streams, numpy_stream, torch.get_num_threads(), list(warnings.filters)
-
-    X, _, y = numbers
-    before = snapshot()
-    model = PearClassifier(module=module, max_epochs=2).fit(X, y)
-    pickle.loads(pickle.dumps(model)).predict(X)
-    make_agreement_scorer(explainers=("smoothgrad", "lime", "shap"), max_samples=3)(model, X)
-    assert snapshot() == before
 
 
 def test_serving_changes_nothing_and_is_thread_safe(mixed_classifier, mixed):

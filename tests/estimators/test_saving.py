@@ -1,5 +1,5 @@
-import io
 import pickle
+import pickletools
 
 import joblib
 import numpy as np
@@ -10,19 +10,17 @@ from torch import nn
 from sklearn_pear import PearClassifier, PearRegressor, explain, make_agreement_scorer
 from sklearn_pear._estimators import _state
 from sklearn_pear.explainers import IntGrad
+from sklearn_pear.metrics import rank_agreement
 from sklearn_pear.model_selection import best_agreement_within
 
 
 def modules_in(thing):
     found = set()
 
-    class Spy(pickle.Unpickler):
-        def find_class(self, module, name):
-            found.add(module)
-            return super().find_class(module, name)
-
-    Spy(io.BytesIO(pickle.dumps(thing))).load()
-    return {module for module in found if not module.startswith(("numpy", "builtins"))}
+    for _, argument, _ in pickletools.genops(pickle.dumps(thing)):
+        if isinstance(argument, str) and argument.startswith(("sklearn_pear", "skorch", "torch")):
+            found.add(argument.partition(":")[0])
+    return found
 
 
 @pytest.mark.parametrize(
@@ -46,12 +44,12 @@ def test_a_pickle_holds_plain_data_and_public_names(mixed, quick):
     search = GridSearchCV(
         model,
         {"consensus_lambda": [0]},
-        scoring={"a": "accuracy", "b": make_agreement_scorer(max_samples=2)},
+        scoring={"a": "accuracy", "b": make_agreement_scorer(rank_agreement, max_samples=2)},
         refit=best_agreement_within(0.01, task="a", agreement="b"),
         cv=2,
     ).fit(*mixed)
-    assert not [name for name in modules_in(search) if "pear._" in name or "skorch" in name]
-    assert "sklearn_pear.model_selection" in modules_in(search)
+    public = {"sklearn_pear", "sklearn_pear.explainers", "sklearn_pear.model_selection"}
+    assert modules_in(search) == public
 
 
 def test_no_training_row_is_saved_without_a_background(numbers, quick):
@@ -67,7 +65,7 @@ def test_no_training_row_is_saved_without_a_background(numbers, quick):
 
 def test_a_newer_format_is_refused(classifier):
     state = {**classifier.__getstate__(), "format_version": _state.FORMAT_VERSION + 1}
-    with pytest.raises(ValueError, match="saved in format 2.*Upgrade"):
+    with pytest.raises(ValueError, match="saved in format 3.*Upgrade"):
         PearClassifier.__new__(PearClassifier).__setstate__(state)
 
 
@@ -81,3 +79,21 @@ def test_opens_whatever_its_parameters_have_become(change, classifier, numbers):
     X = numbers[0]
     np.testing.assert_array_equal(copy.predict_proba(X), classifier.predict_proba(X))
     assert copy.get_params() == {**classifier.get_params(), **change}
+
+
+class Subclass(PearRegressor):
+    def __init__(self, extra=1, max_epochs=2):
+        super().__init__(max_epochs=max_epochs)
+        self.extra = extra
+
+
+def test_a_subclass_with_other_parameters_stays_itself(numbers):
+    model = Subclass(extra=7).fit(*numbers[:2])
+    copy = pickle.loads(pickle.dumps(model))
+    assert (type(copy), copy.extra) == (Subclass, 7)
+    np.testing.assert_array_equal(copy.predict(numbers[0]), model.predict(numbers[0]))
+
+
+def test_loading_keeps_the_settings_that_were_trained(numbers, quick):
+    model = PearRegressor(0.5, **quick).fit(*numbers[:2]).set_params(consensus_lambda=0)
+    assert pickle.loads(pickle.dumps(model)).net_.criterion_.consensus_lambda == 0.5

@@ -131,14 +131,14 @@ def test_columns_that_are_not_what_they_seem(values, message, mixed, quick):
 def test_real_categories_with_digits_pass(values, mixed, quick):
     X, y = mixed
     model = PearClassifier(**quick).fit(X.assign(odd=values * 200), y)
-    assert model._inputs.schema.categories[-1] == sorted(values)
+    assert model._model.inputs.schema.categories[-1] == sorted(values)
 
 
 def test_naming_a_column_makes_it_categorical(mixed, quick):
     X, y = mixed
     X = X.assign(zip_code=["01234", "56789"] * 200, store=[3, 7] * 200)
     model = PearClassifier(categorical_features=["zip_code", 7], **quick).fit(X, y)
-    assert model._inputs.schema.categories[-2:] == [["01234", "56789"], [3, 7]]
+    assert model._model.inputs.schema.categories[-2:] == [["01234", "56789"], [3, 7]]
     with pytest.raises(ValueError, match="'nope', which is not a column"):
         model.set_params(categorical_features=["nope"]).fit(X, y)
 

@@ -33,9 +33,9 @@ def test_weights_reach_the_loss_the_scaling_and_the_background(numbers):
         X, X[:, 0] * (2 * heavy - 1), weights
     )
     assert np.corrcoef(model.predict(X), X[:, 0])[0, 1] > 0.8
-    np.testing.assert_allclose(model._inputs.encoder.centre, np.average(X, 0, weights))
-    centre, scale = model._inputs.encoder.centre[4], model._inputs.encoder.scale[4]
-    assert np.mean(model._inputs.background[:, 4] * scale + centre > 0) >= 0.98
+    np.testing.assert_allclose(model._model.inputs.encoder.centre, np.average(X, 0, weights))
+    centre, scale = model._model.inputs.encoder.centre[4], model._model.inputs.encoder.scale[4]
+    assert np.mean(model._model.inputs.background[:, 4] * scale + centre > 0) >= 0.98
 
 
 def test_class_weight_reaches_the_loss_only(mixed):
@@ -44,7 +44,7 @@ def test_class_weight_reaches_the_loss_only(mixed):
     plain = PearClassifier(**options).fit(X, y)
     tilted = PearClassifier(class_weight={"yes": 20}, **options).fit(X, y)
     assert np.mean(tilted.predict(X) == "yes") > np.mean(plain.predict(X) == "yes") + 0.2
-    np.testing.assert_array_equal(tilted._inputs.background, plain._inputs.background)
+    np.testing.assert_array_equal(tilted._model.inputs.background, plain._model.inputs.background)
     balanced = PearClassifier(class_weight="balanced", **options).fit(X, y)
     by_hand = PearClassifier(class_weight=(1 / y.value_counts()).to_dict(), **options).fit(X, y)
     np.testing.assert_allclose(balanced.predict_proba(X), by_hand.predict_proba(X))
@@ -82,13 +82,13 @@ def test_partial_fit_is_one_pass_at_a_constant_rate(numbers):
 
     model = PearClassifier(lr=0.01, callbacks=[Record()], random_state=0)
     model.partial_fit(X[y == 0], y[y == 0], classes=[2, 1, 0])
-    background = model._inputs.background
+    background = model._model.inputs.background
     for _ in range(5):
         model.partial_fit(X, y)
     sizes, rates = zip(*steps, strict=True)
     assert (sum(sizes), set(rates), model.n_iter_) == (np.sum(y == 0) + 2000, {0.01}, 6)
     assert model.predict_proba(X).shape == (400, 3) and model.score(X, y) > 0.8
-    assert model._inputs.background is background
+    assert model._model.inputs.background is background
 
 
 def test_partial_fit_honours_classes(numbers):

@@ -101,7 +101,7 @@ def test_slopes_of_categories_and_gaps_are_identified(mixed):
 def test_a_row_does_not_depend_on_its_batch(explainer, mixed_classifier, mixed, monkeypatch):
     X = mixed[0][:12]
     together = explain(mixed_classifier, X, explainer).to_frame()
-    monkeypatch.setattr("sklearn_pear.inspection._subject.ROWS_PER_CHUNK", 5)
+    monkeypatch.setattr("sklearn_pear._wrappers._subject.ROWS_PER_CHUNK", 5)
     for rows in (X[3:4], X.sample(frac=1, random_state=0)):
         apart = explain(mixed_classifier, rows, explainer).values
         np.testing.assert_allclose(apart, together.loc[rows.index], atol=1e-12)
@@ -161,11 +161,18 @@ def test_own_explainer_with_the_wrong_shape(classifier, numbers):
 
 
 @pytest.mark.parametrize(
-    "explainer",
-    ["lme", Grad, Grad(unit="m"), IntGrad(n_steps=0), SmoothGrad(noise=-1), Shap(method="x")],
+    ("explainer", "message"),
+    [
+        ("lme", "must be one of.*got 'lme'"),
+        (Grad, "Explainer instance; got <class"),
+        (Grad(unit="m"), "unit must.*got 'm'"),
+        (IntGrad(n_steps=0), "n_steps must.*got 0"),
+        (SmoothGrad(noise=-1), "noise must.*got -1"),
+        (Shap(method="x"), "method must.*got 'x'"),
+    ],
 )
-def test_bad_explainer(explainer, classifier, numbers):
-    with pytest.raises(ValueError, match="; got "):
+def test_bad_explainer(explainer, message, classifier, numbers):
+    with pytest.raises(ValueError, match=message):
         explain(classifier, numbers[0][:3], explainer)
 
 

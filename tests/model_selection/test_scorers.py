@@ -145,7 +145,8 @@ def test_scoring_survives_a_candidate_that_cannot_be_explained(numbers):
     ],
 )
 def test_bad_options_fail_before_the_search(options):
-    with pytest.raises(ValueError, match="got "):
+    ((name, value),) = options.items()
+    with pytest.raises(ValueError, match=f"{name}.*got (k=)?{value!r}"):
         make_agreement_scorer(**options)
 
 

@@ -13,8 +13,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
-from sklearn_pear._estimators._base import BasePear
-from sklearn_pear.explainers._reference import Role
+from sklearn_pear._estimators._base import fitted_model
+from sklearn_pear._tables._layout import Role
 
 _SCALERS = (
     preprocessing.StandardScaler,
@@ -27,13 +27,13 @@ _CATEGORY_ENCODERS = (preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
 
 @dataclass(frozen=True)
 class Source:
-    """Where a column comes from, and what the user's zero and a missing value have become."""
+    """Where an output comes from, and what the user's zero and a missing value have become."""
 
-    feature: int
+    column: int
     role: Role = Role.VALUE
     origin: float = 0.0
     fill: float = np.nan
-    encoding: int = 0  # tells one one-hot encoding of a feature from another
+    encoding: int = 0  # tells one one-hot encoding of a column from another
 
 
 # None in place of a column or of the whole list: no longer an affine image of one user column.
@@ -61,13 +61,13 @@ class Tracer:
         return columns
 
     def mark_categorical(self, columns: Columns) -> None:
-        self.categorical |= {each.feature for each in columns or () if each and not each.role}
+        self.categorical |= {each.column for each in columns or () if each and not each.role}
 
     def mark_categorical_of(self, model: Any, columns: Columns) -> None:
         """LIME must not draw values between the numeric codes of a category."""
         mask = getattr(model, "is_categorical_", None)
-        if isinstance(model, BasePear):
-            mask = model._inputs.encoder.n_levels > 0
+        if network := fitted_model(model):
+            mask = network.inputs.encoder.n_levels > 0
         if columns is not None and mask is not None:
             self.mark_categorical([columns[j] for j in np.flatnonzero(mask)])
 
@@ -159,7 +159,7 @@ def _imputed(step: Any, columns: list[Source | None]) -> Columns:
 
 def _flags(indicator: Any, columns: list[Source | None]) -> list[Source | None]:
     chosen = (columns[j] for j in indicator.features_)
-    return [each and Source(each.feature, Role.MISSING) for each in chosen]
+    return [each and Source(each.column, Role.MISSING) for each in chosen]
 
 
 def _one_hot(step: Any, columns: list[Source | None]) -> Columns:
@@ -168,5 +168,5 @@ def _one_hot(step: Any, columns: list[Source | None]) -> Columns:
     for j, each in enumerate(columns):
         width = len(step.categories_[j]) - (0 if infrequent[j] is None else len(infrequent[j]) - 1)
         width -= step.drop_idx_ is not None and step.drop_idx_[j] is not None
-        levels += [each and Source(each.feature, Role.LEVEL, encoding=id(step) + j)] * width
+        levels += [each and Source(each.column, Role.LEVEL, encoding=id(step) + j)] * width
     return levels

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import Any
 
+from sklearn_pear._training._settings import Settings, is_auto
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.nn._disagreement import RANK_FLOOR
 
@@ -27,6 +28,7 @@ class Recipe:
     weight_decay: float
     early_stopping: bool
     scaling: str | None
+    activation: str = "relu"
     curves: bool = False
     linear_path: bool = False
     linear_start: bool = False
@@ -52,26 +54,26 @@ class Recipe:
         )
 
 
-def resolve_recipe(params: dict[str, Any], n_rows: int) -> Recipe:
-    if params["batch_size"] == -1:
-        params = {**params, "batch_size": n_rows}
-    recipe = _paper(params) if params["recipe"] == "paper" else _default(params, n_rows)
+def resolve_recipe(settings: Settings, n_rows: int) -> Recipe:
+    if settings.batch_size == -1:
+        settings = replace(settings, batch_size=n_rows)
+    recipe = _paper(settings) if settings.recipe == "paper" else _default(settings, n_rows)
     chosen = {
-        field.name: params[field.name]
+        field.name: getattr(settings, field.name)
         for field in fields(Recipe)
-        if field.name in params and not _is_auto(params[field.name])
+        if hasattr(settings, field.name) and not is_auto(getattr(settings, field.name))
     }
     if isinstance(sizes := chosen.get("hidden_layer_sizes"), Integral):
         chosen["hidden_layer_sizes"] = (sizes,)
     return replace(recipe, **chosen)
 
 
-def _default(params: dict[str, Any], n_rows: int) -> Recipe:
-    built_in, is_small = params["module"] is None, n_rows < SMALL_TABLE
-    curves = built_in and _is_auto(params["scaling"])
-    batch_size = _or(params["batch_size"], min(256, max(32, n_rows // 16)))
-    lr = _or(params["lr"], 5e-3)
-    stops_early = _or(params["early_stopping"], not is_small)
+def _default(settings: Settings, n_rows: int) -> Recipe:
+    built_in, is_small = settings.module is None, n_rows < SMALL_TABLE
+    curves = built_in and is_auto(settings.scaling)
+    batch_size = _or(settings.batch_size, min(256, max(32, n_rows // 16)))
+    lr = _or(settings.lr, 5e-3)
+    stops_early = _or(settings.early_stopping, not is_small)
     steps = math.ceil(n_rows / batch_size)
     # More rows bear more epochs. In all, at least about 300 steps and at most about 20,000; and
     # where early stopping guards against too many, about 1,250 if 40 epochs allow.
@@ -79,9 +81,9 @@ def _default(params: dict[str, Any], n_rows: int) -> Recipe:
     epochs = max(min(epochs, 40, max(5, 20_000 // steps)), min(100, 300 // steps))
     # Decay pulls the network towards its linear path, the harder the fewer the rows.
     decay = min((2500 if is_small else 5000) / n_rows, 30.0 if curves else 1.0, 0.15 / lr)
-    # Past lambda 0.75 a network hides its minor features under the floor, so the floor sinks.
-    floor = max(1e-4, RANK_FLOOR * min(1, 4 * (1 - params["consensus_lambda"])) ** 3)
-    explainers = resolve_explainers(params["explainers"]).values()
+    # Past lambda 0.75 a network hides its minor columns under the floor, so the floor sinks.
+    floor = max(1e-4, RANK_FLOOR * min(1, 4 * (1 - settings.consensus_lambda)) ** 3)
+    explainers = resolve_explainers(settings.explainers).values()
     return Recipe(
         hidden_layer_sizes=(128, 128, 128),
         max_epochs=epochs,
@@ -92,7 +94,7 @@ def _default(params: dict[str, Any], n_rows: int) -> Recipe:
         scaling="median" if curves else "standard",
         curves=curves,
         linear_path=built_in,
-        linear_start=curves and is_small and params["consensus_lambda"] < 1,
+        linear_start=curves and is_small and settings.consensus_lambda < 1,
         beta2=0.95,
         final_rate=0.1 if stops_early and built_in else 0.0,
         ramp=1 / 3,
@@ -102,10 +104,10 @@ def _default(params: dict[str, Any], n_rows: int) -> Recipe:
     )
 
 
-def _paper(params: dict[str, Any]) -> Recipe:
+def _paper(settings: Settings) -> Recipe:
     return Recipe(
         hidden_layer_sizes=(100, 100, 100),
-        max_epochs=30 if params["consensus_lambda"] <= 0.25 else 50,
+        max_epochs=30 if settings.consensus_lambda <= 0.25 else 50,
         batch_size=64,
         lr=5e-4,
         weight_decay=2e-4,
@@ -117,9 +119,5 @@ def _paper(params: dict[str, Any]) -> Recipe:
     )
 
 
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
-
-
 def _or(value: Any, default: Any) -> Any:
-    return default if _is_auto(value) else value
+    return default if is_auto(value) else value

@@ -12,13 +12,20 @@ from torch import Tensor
 class Rows(Dataset):
     """Encoded rows with their targets and loss weights."""
 
-    def __init__(self, X: Tensor, y: Tensor, weights: Tensor | None) -> None:
+    def __init__(self, X: Tensor, y: Tensor, weights: Tensor | None, n_held_out: int = 0) -> None:
         super().__init__(X, y)
-        self.weights = weights
+        self.weights, self.n_held_out = weights, n_held_out
 
-    def between(self, start: int, stop: int) -> "Rows":
-        weights = None if self.weights is None else self.weights[start:stop]
-        return Rows(self.X[start:stop], self.y[start:stop], weights)
+    def part(self, rows: slice) -> "Rows":
+        return Rows(
+            self.X[rows], self.y[rows], None if self.weights is None else self.weights[rows]
+        )
+
+
+def split_rows(rows: Any, y: Any = None) -> tuple[Any, Any]:
+    """skorch's `train_split`: the validation rows are the last ones."""
+    n = getattr(rows, "n_held_out", 0)
+    return (rows.part(slice(-n)), rows.part(slice(-n, None))) if n else (rows, None)
 
 
 class Batch(tuple[Tensor, Tensor]):
@@ -30,7 +37,9 @@ class Batch(tuple[Tensor, Tensor]):
 class Batches:
     """One pass over the rows, shuffled anew each time if there is a generator."""
 
-    def __init__(self, rows: Any, batch_size: int, generator: torch.Generator | None) -> None:
+    def __init__(
+        self, rows: Any, batch_size: int, generator: torch.Generator | None = None
+    ) -> None:
         self.rows, self.batch_size, self.generator = rows, batch_size, generator
 
     def __len__(self) -> int:

@@ -9,15 +9,18 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from torch import Tensor
 
-from sklearn_pear._estimators._base import BasePear
+from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._tables._containers import as_table, column_labels, dense, is_polars
+from sklearn_pear._tables._layout import Layout, Role
 from sklearn_pear._tables._schema import holds_numbers
+from sklearn_pear._tables._statistics import describe
+from sklearn_pear._wrappers._background import Background
+from sklearn_pear._wrappers._subject import Subject, feature_names
+from sklearn_pear._wrappers._unwrap import Chain
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS
-from sklearn_pear.explainers._reference import Layout, Reference, Role
-from sklearn_pear.explainers._statistics import describe
-from sklearn_pear.inspection._background import Background
-from sklearn_pear.inspection._subject import Subject, feature_names
-from sklearn_pear.inspection._unwrap import Chain
+from sklearn_pear.explainers._model import PlainModel
+from sklearn_pear.explainers._reference import Reference
+from sklearn_pear.nn._tasks import Classification, Regression
 
 # Trees return probabilities of exactly 0, whose log-odds would be infinite.
 SMALLEST_FOR_LOG_ODDS = 1e-15
@@ -103,16 +106,16 @@ def served_subject(
 ) -> Subject:
     codec = _Codec(X, background.rows, categorical)
     classes = np.asarray(estimator.classes_) if is_classifier(estimator) else None
-    has_logits = classes is not None and isinstance(chain.final, BasePear)
-    if classes is not None and not has_logits:
+    network = None if classes is None else fitted_model(chain.final)
+    if classes is not None and not network:
         _check_probabilities(estimator, classes, output)
 
     def scores(points: Tensor) -> Tensor:
         if points.requires_grad:
             raise ValueError(no_gradient)
         rows = codec.decode(points.numpy())
-        if has_logits:
-            values = chain.final._scores(chain.transform(rows))
+        if network:
+            values = network.scores(chain.final_table(rows))
         elif classes is None:
             values = np.asarray(estimator.predict(rows), dtype=np.float64).reshape(len(points), -1)
         else:
@@ -126,13 +129,11 @@ def served_subject(
         data=codec.table,
         feature_names=feature_names(codec.table),
         encode=lambda rows: encoded[rows],
-        model=scores,
+        model=PlainModel(scores),
         reference=codec.reference(background),
-        features=np.arange(encoded.shape[1]),
+        columns=np.arange(encoded.shape[1]),
         output=output,
-        classes=classes,
-        scale=np.ones(n_outputs),
-        shift=np.zeros(n_outputs),
+        task=Regression.plain(n_outputs) if classes is None else Classification(classes),
         points_per_call=min(2**15, max(1, BLOCK_ELEMENTS // encoded.shape[1])),
         no_gradient=no_gradient,
     )

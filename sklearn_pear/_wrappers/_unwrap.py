@@ -7,8 +7,10 @@ import numpy as np
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import validate_data
 
-from sklearn_pear.inspection._tracing import is_affine_scaler, is_identity
+from sklearn_pear._tables._containers import as_table
+from sklearn_pear._wrappers._tracing import is_affine_scaler, is_identity
 
 
 @dataclass
@@ -26,6 +28,12 @@ class Chain:
         for step in self.steps:
             X = step.transform(X)
         return X
+
+    def final_table(self, X: Any) -> Any:
+        """What the last step gets, checked against the columns that it was fitted on."""
+        table = as_table(self.transform(X))
+        validate_data(self.final, table, reset=False, skip_check_array=True)
+        return table
 
     def to_served_units(self, predictions: np.ndarray) -> np.ndarray:
         for step in reversed(self.target_steps):

@@ -11,11 +11,13 @@ from torch import Tensor
 from tqdm import tqdm
 
 from sklearn_pear._checks import derive_seed
+from sklearn_pear._wrappers._explanation import Explanation
 from sklearn_pear.explainers._base import Explainer, is_built_in, run_explainer
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
 from sklearn_pear.explainers._gradients import GradientExplainer
+from sklearn_pear.explainers._model import StagedModel
 from sklearn_pear.explainers._reference import Reference
-from sklearn_pear.inspection._explanation import Explanation
+from sklearn_pear.nn._tasks import Task
 
 ROWS_PER_CHUNK = 512
 
@@ -25,14 +27,11 @@ class Subject:
     data: Any  # the user's rows
     feature_names: list[str]
     encode: Callable[[slice], Tensor]  # some of those rows, as the model reads them
-    model: Callable[[Tensor], Tensor]
+    model: StagedModel
     reference: Reference
-    features: np.ndarray  # the user's column behind each of the reference's features
+    columns: np.ndarray  # the position in `data` of each of the reference's columns
     output: str
-    classes: np.ndarray | None  # None for a regressor
-    # A regression output times its scale, plus its shift, is in the served units of y.
-    scale: np.ndarray
-    shift: np.ndarray
+    task: Task  # in the units that are served
     points_per_call: int
     no_gradient: str | None = None  # the error for a gradient explainer
 
@@ -42,9 +41,9 @@ class Subject:
 
     def targets(self, target: Any) -> np.ndarray:
         """The index of the class or output to explain in each row."""
-        options = list(range(len(self.scale))) if self.classes is None else self.classes.tolist()
+        options = self.task.labels.tolist()
         if target is None:
-            if self.classes is None and len(options) > 1:
+            if not self.task.picks_one and len(options) > 1:
                 raise ValueError(f"target must pick one of the outputs {options}; got None.")
             return self._predicted() if len(options) > 2 else np.full(self.n_rows, len(options) - 1)
         labels = np.asarray(target, dtype=object)
@@ -60,28 +59,21 @@ class Subject:
 
     def all_targets(self, target: Any) -> list[np.ndarray]:
         """Like `targets`, but every output of a regressor if none is picked."""
-        if self.classes is None and target is None:
-            return [self.targets(index) for index in range(len(self.scale))]
+        if not self.task.picks_one and target is None:
+            return [self.targets(index) for index in range(self.task.n_outputs)]
         return [self.targets(target)]
 
     def function(self, targets: np.ndarray) -> ExplainedFunction:
         """A regressor's `targets` must all be the same output."""
-        return ExplainedFunction(
-            self.model,
-            self.reference.tensor(targets),
-            len(self.scale),
-            "logit" if self.classes is None else self.output,
-            scale=float(self.scale[targets[0]]),
-            shift=float(self.shift[targets[0]]),
-            points_per_call=self.points_per_call,
-        )
+        target, size = self.reference.tensor(targets), self.points_per_call
+        return self.task.function(self.model, target, self.output, points_per_call=size)
 
     def batches(
         self, targets: np.ndarray
     ) -> Iterator[tuple[np.ndarray, Tensor, ExplainedFunction]]:
         """Chunks of rows: their positions, their encoded values, and the function to explain."""
-        size = min(ROWS_PER_CHUNK, max(1, BLOCK_ELEMENTS // len(self.reference.layout.feature)))
-        groups = targets if self.classes is None else np.zeros_like(targets)
+        size = min(ROWS_PER_CHUNK, max(1, BLOCK_ELEMENTS // len(self.reference.layout.column)))
+        groups = np.zeros_like(targets) if self.task.picks_one else targets
         for start in range(0, self.n_rows, size):
             rows = slice(start, start + size)
             X = self.encode(rows)
@@ -102,7 +94,7 @@ class Subject:
                 # Each chunk starts from the same seed, so a row's batch does not matter.
                 generator = torch.Generator().manual_seed(derive_seed(seed, 0))
                 found = self._run(explainer, function, X, generator) * self._can_matter(X)
-                values[np.ix_(index, self.features)] = found.cpu().numpy()
+                values[np.ix_(index, self.columns)] = found.cpu().numpy()
                 if base_values is not None:
                     base = explainer._base_values(function, X, self.reference, found)
                     base_values[index] = base.cpu().numpy()
@@ -110,7 +102,7 @@ class Subject:
         if not np.isfinite(values).all():
             row = int(np.isfinite(values).all(axis=1).argmin())
             raise ValueError(f"{explainer!r} gave NaN or infinity for row {row}.")
-        labels = targets if self.classes is None else self.classes[targets]
+        labels = self.task.labels[targets]
         data = self.data.copy() if isinstance(self.data, pd.DataFrame) else _dense_copy(self.data)
         # Adding zero turns -0.0 into 0.0.
         return Explanation(
@@ -134,9 +126,9 @@ class Subject:
         return torch.cat(values)
 
     def _can_matter(self, X: Tensor) -> Tensor:
-        """False where a feature is constant in the reference and the row has that value."""
-        varies = np.isin(np.arange(self.reference.n_features), self.reference.varying)
-        departs = self.reference.sum_by_feature((self.reference.mean != X).to(X.dtype)) > 0
+        """False where a column is constant in the reference and the row has that value."""
+        varies = np.isin(np.arange(self.reference.n_columns), self.reference.varying)
+        departs = self.reference.sum_by_column((self.reference.mean != X).to(X.dtype)) > 0
         return self.reference.tensor(varies) | departs
 
     def _predicted(self) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._tables._containers import count_rows, take_rows
-from sklearn_pear.explainers._statistics import sample_rows
+from sklearn_pear._tables._statistics import sample_rows
 
 LIME_ROWS, SHAP_ROWS = 2000, 100
 

@@ -7,36 +7,12 @@ import torch
 from skorch.callbacks import Callback
 from tqdm import tqdm
 
-WARM_UP_SHARE = 0.05
 # An epoch whose task loss is this many times the first batch's has diverged.
 EXPLOSION = 1000
 
 
-class Schedule(Callback):
-    """Sets the rate and lambda for each step."""
-
-    def __init__(self, n_steps: int, final_rate: float | None, ramp: float) -> None:
-        self.n_steps, self.final_rate, self.ramp = n_steps, final_rate, ramp
-
-    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.step_, self.lambda_ = 0, net.criterion_.consensus_lambda
-
-    def on_batch_begin(self, net: Any, training: bool = False, **kwargs: Any) -> None:
-        share = 1.0
-        if training:
-            self.step_ += 1
-            progress = min(self.step_, self.n_steps) / (self.n_steps + 1)
-            share = min(1, progress / self.ramp) if self.ramp else 1
-            if self.final_rate is not None:
-                fall = (1 - self.final_rate) * (progress - WARM_UP_SHARE) / (1 - WARM_UP_SHARE)
-                factor = min(progress / WARM_UP_SHARE, 1 - fall)
-                for group in net.optimizer_.param_groups:
-                    group["lr"] = net.lr * factor
-        if net.criterion_.consensus_lambda != self.lambda_ * share:
-            net.criterion_.consensus_lambda = self.lambda_ * share
-
-    def on_train_end(self, net: Any, **kwargs: Any) -> None:
-        net.criterion_.consensus_lambda = self.lambda_
+class StopTraining(Exception):
+    """Ends the epochs early."""
 
 
 class WeightAverage(Callback):
@@ -74,7 +50,6 @@ class KeepBest(Callback):
     """Stops when the validation loss has not fallen for a while, and restores its best epoch."""
 
     def __init__(self, patience: int, grace: int) -> None:
-        # The first epochs, in which lambda still rises, are not yet the model that was asked for.
         self.patience, self.grace = patience, grace
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
@@ -91,7 +66,7 @@ class KeepBest(Callback):
             self.best_, self.misses_ = loss, 0
             self.weights_ = {key: value.clone() for key, value in net.module_.state_dict().items()}
         if self.misses_ >= self.patience:
-            net.should_stop = True
+            raise StopTraining
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
         if self.weights_:
@@ -120,7 +95,7 @@ class DivergenceCheck(Callback):
             )
 
 
-class Progress(Callback):
+class ProgressBar(Callback):
     """One bar over the epochs, with the two terms of the loss."""
 
     bar_: Any = None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sklearn_pear.inspection._labels import literal
+from sklearn_pear._wrappers._labels import literal
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +15,7 @@ class Explanation:
 
     Attributes
     ----------
-    values : ndarray of shape (rows, features)
+    values : ndarray of shape (rows, columns)
         The attributions.
     feature_names : list of str
         The columns' names, or ``x0, x1, ...`` for an array.

@@ -5,21 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from sklearn_pear._tables._containers import dense
 from sklearn_pear._tables._encoder import Encoder
 from sklearn_pear._tables._schema import Schema
-from sklearn_pear.explainers._reference import Reference
-from sklearn_pear.explainers._statistics import Statistics, describe, sample_rows
+from sklearn_pear._tables._statistics import Statistics, describe, sample_rows
 
 
 @dataclass(frozen=True)
 class Inputs:
     schema: Schema
     encoder: Encoder
-    statistics: Statistics  # of the encoded columns
+    statistics: Statistics  # of the network's inputs
     background: np.ndarray  # encoded rows
 
     @classmethod
@@ -33,12 +30,9 @@ class Inputs:
         seed: int,
     ) -> "Inputs":
         encoder = Encoder.fit(matrix, schema, scaling, weights)
-        statistics = describe(encoder.columns(matrix), weights)
+        statistics = describe(encoder.inputs(matrix), weights)
         rows = sample_rows(len(matrix), background_size, seed, weights)
         return cls(schema, encoder, statistics, encoder.transform(matrix[rows]))
-
-    def reference(self) -> Reference:
-        return Reference(self.encoder.layout, self.statistics, self.statistics, self.background)
 
     def read(self, table: Any) -> Any:
         """Read new rows, with one warning for all that training did not see."""
@@ -76,18 +70,3 @@ class Inputs:
                 UserWarning,
                 stacklevel=2,
             )
-
-    def training_tensor(self, matrix: np.ndarray, order: np.ndarray, dtype: torch.dtype) -> Tensor:
-        """Encode the rows in `order`, a chunk at a time, so that only the result is held."""
-        encoded = torch.empty(len(order), len(self.encoder.mean), dtype=dtype)
-        for rows in self.encoder.chunks(len(order)):
-            encoded[rows] = torch.from_numpy(self.encoder.transform(matrix[order[rows]]))
-            if not encoded[rows].isfinite().all():
-                row, column = (~encoded[rows].isfinite()).nonzero()[0].tolist()
-                j = self.encoder.layout.feature[column]
-                value = matrix[order[rows][row], j]
-                raise ValueError(
-                    f"Column {self.schema.labels[j]!r} has the value {value}, "
-                    f"which is too large for {dtype}. Use scaling='auto', or rescale the column."
-                )
-        return encoded

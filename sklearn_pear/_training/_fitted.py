@@ -1,0 +1,64 @@
+"""The result of training."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from sklearn_pear._tables._inputs import Inputs
+from sklearn_pear._training._architectures import Architecture, training_dtype
+from sklearn_pear._training._settings import Settings
+from sklearn_pear.nn._tasks import Task
+
+SERVING_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What training goes on from."""
+
+    seed: int
+    n_rows: int = 0
+    history: list[dict[str, Any]] = field(default_factory=list)
+    moments: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # Adam's, by weight
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """All that serving, inspection, saving and export know of a fit."""
+
+    inputs: Inputs
+    task: Task
+    architecture: Architecture
+    module: nn.Module
+    settings: Settings
+    progress: Progress
+
+    def copy_module(self) -> nn.Module:
+        return self.architecture.load(self.architecture.dump(self.module))
+
+    def serving_format(self) -> tuple[torch.dtype, torch.device]:
+        """float64 where possible, so that a row's result does not depend on its batch."""
+        device = next(self.module.parameters()).device
+        exact = self.architecture.takes_any_dtype and device.type != "mps"
+        return torch.float64 if exact else training_dtype(self.module), device
+
+    def scores(self, table: Any) -> np.ndarray:
+        """The network's outputs, (rows, n_outputs), a chunk at a time."""
+        matrix, encoder = self.inputs.read(table), self.inputs.encoder
+        dtype, device = self.serving_format()
+        scores = np.empty((matrix.shape[0], self.task.n_outputs))
+        with torch.no_grad():
+            for rows in encoder.chunks(len(scores)):
+                encoded = torch.from_numpy(encoder.transform(matrix[rows])).to(device, dtype)
+                outputs = torch.cat([self.module(x) for x in encoded.split(SERVING_ROWS)])
+                scores[rows] = outputs.reshape(len(encoded), -1).cpu().double().numpy()
+        if not np.isfinite(scores).all():
+            row = int(np.isfinite(scores).all(axis=1).argmin())
+            raise ValueError(
+                f"The network's output for row {row} is {scores[row]}. The row's values are "
+                f"probably too large for {dtype}."
+            )
+        return scores

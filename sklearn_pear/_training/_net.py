@@ -1,0 +1,207 @@
+"""The skorch net whose criterion is the consensus loss."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from skorch import NeuralNet, NeuralNetClassifier, NeuralNetRegressor
+from skorch.callbacks import EarlyStopping, EpochTimer
+from skorch.history import History
+from skorch.utils import TeeGenerator, to_tensor
+from torch import Tensor
+
+from sklearn_pear._checks import derive_seed
+from sklearn_pear._training._architectures import Architecture, to_array, training_dtype
+from sklearn_pear._training._batches import Batch, Batches, split_rows
+from sklearn_pear._training._callbacks import StopTraining
+from sklearn_pear._training._fitted import FittedModel, Progress
+from sklearn_pear._training._plan import TrainingPlan
+from sklearn_pear._training._random import PrivateRandomness
+from sklearn_pear._training._torch_imports import load_torch_compiler
+from sklearn_pear.explainers._reference import Reference
+
+
+class ConsensusNet(NeuralNet):
+    """Follows a plan, passes X to the criterion, reads losses once an epoch, and obeys Ctrl-C."""
+
+    def __init__(
+        self, *args: Any, plan: TrainingPlan, architecture: Architecture, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.plan, self.architecture = plan, architecture
+
+    def get_default_callbacks(self) -> list[Any]:
+        return [("epoch_timer", EpochTimer())]
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.step_ = 0
+        needed = self.architecture.may_be_random
+        self.randomness_ = PrivateRandomness(derive_seed(self.plan.seed, 2)) if needed else None
+
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **fit_params: Any) -> Any:
+        """As in skorch, but without swallowing KeyboardInterrupt."""
+        self.notify("on_train_begin", X=X, y=y)
+        try:
+            self.fit_loop(X, y, **fit_params)
+        except StopTraining:
+            pass
+        except KeyboardInterrupt:
+            # skorch's EarlyStopping stops by raising what Ctrl-C raises.
+            stoppers = [each for _, each in self.callbacks_ if isinstance(each, EarlyStopping)]
+            if all(each.misses_ < each.patience for each in stoppers):
+                raise
+        self.notify("on_train_end", X=X, y=y)
+        self.optimizer_.zero_grad()
+        self.module_.eval()
+        return self
+
+    def run_single_epoch(
+        self, iterator: Iterable[Batch] | None, training: bool, prefix: str, step_fn: Any, **_: Any
+    ) -> None:
+        if iterator is None:
+            return
+        self.module_.train(training)
+        terms = ("task_loss", "consensus_loss")
+        names = [f"{prefix}_loss", *(term if training else f"valid_{term}" for term in terms)]
+        records, sizes = [], []
+        with nullcontext() if training else self.criterion_._validating():
+            for batch in iterator:
+                self.notify("on_batch_begin", batch=batch, training=training)
+                step = step_fn(batch)
+                losses = (step["loss"].detach(), *self.criterion_.terms_)
+                sizes.append(len(batch[0]))
+                # Left as tensors for now: reading one would wait for the device.
+                records.append(self.history[-1]["batches"][-1])
+                records[-1].update(zip(names, losses, strict=True))
+                records[-1][f"{prefix}_batch_size"] = sizes[-1]
+                self.notify("on_batch_end", batch=batch, training=training, **step)
+        self.history.record(f"{prefix}_batch_count", len(records))
+        for name in names:
+            values = torch.stack([record[name] for record in records]).tolist()
+            for record, value in zip(records, values, strict=True):
+                record[name] = value
+            self._record_epoch(name, float(np.dot(values, sizes) / sum(sizes)))
+
+    def _record_epoch(self, name: str, value: float) -> None:
+        if name in ("train_loss", "valid_loss"):
+            earlier = (epoch.get(name, np.inf) for epoch in self.history)
+            self.history.record(f"{name}_best", value < min(earlier))
+        self.history.record(name, value)
+
+    def train_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
+        self.step_ += 1
+        rate = self.plan.rate(self.step_)
+        for group in self.optimizer_.param_groups:
+            group["lr"] = group["lr"] if rate is None else rate
+            for weight in group["params"]:
+                weight.grad = None
+        step = self._forward(batch, self.plan.lambda_share(self.step_))
+        step["loss"].backward()
+        named = TeeGenerator(self.get_all_learnable_params())
+        self.notify("on_grad_computed", named_parameters=named, batch=batch, training=True)
+        self.optimizer_.step()
+        self.architecture.project(self.module_)
+        return step
+
+    def validation_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
+        with torch.no_grad():
+            return self._forward(batch, 1)
+
+    def _forward(self, batch: Batch, lambda_share: float) -> dict[str, Tensor]:
+        X, y = batch
+        options = {"sample_weight": batch.weights, "lambda_share": lambda_share}
+        with self.randomness_ or nullcontext():
+            output = self.module_(X)
+            loss = self.criterion_(output, y, module=self.module_, X=X, **options)
+        if self.randomness_ and not self.randomness_.was_needed and self.module_.training:
+            self.randomness_ = None  # it costs time on every operation
+        return {"loss": loss, "y_pred": output}
+
+    def get_loss(self, y_pred: Any, y_true: Any, X: Any = None, training: bool = False) -> Tensor:
+        y_true, X = to_tensor((y_true, X), device=self.device)
+        return self.criterion_(y_pred, y_true, module=self.module_, X=X)
+
+    def infer(self, x: Any, **fit_params: Any) -> Tensor:
+        return self.module_(to_tensor(x, device=self.device).to(training_dtype(self.module_)))
+
+    def resume(self, progress: Progress) -> None:
+        self.history = History(dict(epoch) for epoch in progress.history)
+        step_device = self.device if self.optimizer_.defaults["fused"] else "cpu"
+        for name, weight in self.module_.named_parameters():
+            if name in progress.moments:
+                self.optimizer_.state[weight] = {
+                    key: torch.tensor(
+                        values, device=step_device if key == "step" else weight.device
+                    )
+                    for key, values in progress.moments[name].items()
+                }
+
+    def progress_after(self, progress: Progress) -> Progress:
+        moments = {
+            name: {key: to_array(value) for key, value in self.optimizer_.state[weight].items()}
+            for name, weight in self.module_.named_parameters()
+            if weight in self.optimizer_.state
+        }
+        for epoch in self.history:
+            # A callback may have recorded a tensor.
+            unplain = {k: v for k, v in epoch.items() if isinstance(v, Tensor | np.generic)}
+            epoch.update({key: value.tolist() for key, value in unplain.items()}, batches=[])
+        return replace(progress, history=list(self.history), moments=moments)
+
+
+class ClassifierNet(ConsensusNet, NeuralNetClassifier):
+    """Works in class indices and the network's own inputs."""
+
+
+class RegressorNet(ConsensusNet, NeuralNetRegressor):
+    """Works in the standardised target and the network's own inputs."""
+
+
+def make_net(
+    model: FittedModel, plan: TrainingPlan, device: torch.device, callbacks: Sequence[Any] = ()
+) -> ConsensusNet:
+    """A net around the model's own module, which training then changes."""
+    load_torch_compiler()
+    recipe, task = plan.recipe, model.task
+    criterion = model.settings.make_loss(
+        explained_class=recipe.explained_class,
+        reference=Reference.of(model.inputs),
+        rank_strength=recipe.rank_strength,
+        normalize=recipe.normalize,
+        rank_floor=recipe.rank_floor,
+        max_rows=recipe.max_rows,
+        task=task,
+        random_state=derive_seed(plan.seed, 0),
+    )
+    as_classifier = {
+        "classes": np.arange(task.n_outputs),
+        "predict_nonlinearity": torch.nn.Softmax(dim=-1),
+    }
+    net = (ClassifierNet if task.picks_one else RegressorNet)(
+        model.module,
+        plan=plan,
+        architecture=model.architecture,
+        criterion=criterion,
+        optimizer=torch.optim.AdamW,
+        optimizer__weight_decay=float(recipe.weight_decay),
+        optimizer__betas=(0.9, recipe.beta2),
+        optimizer__fused=device.type in ("cpu", "cuda"),
+        optimizer__param_groups=model.architecture.parameter_groups(model.module),
+        lr=float(recipe.lr),
+        max_epochs=int(recipe.max_epochs),
+        batch_size=int(recipe.batch_size),
+        iterator_train=Batches,
+        iterator_train__generator=torch.Generator().manual_seed(derive_seed(plan.seed, 1)),
+        iterator_valid=Batches,
+        train_split=split_rows,
+        callbacks=list(callbacks),
+        device=device,
+        verbose=0,
+        **(as_classifier if task.picks_one else {}),
+    ).initialize()
+    net.resume(model.progress)
+    net.module_.eval()
+    return net

@@ -1,0 +1,128 @@
+"""The estimators' parameters, and their checks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from skorch.callbacks import Callback
+
+from sklearn_pear._checks import check_count, check_number, check_option
+from sklearn_pear.nn._loss import ConsensusLoss
+from sklearn_pear.nn._network import ACTIVATIONS
+
+AUTO = ["auto"]
+# These shape the network or its inputs, so training cannot go on after they change.
+STRUCTURAL = ("hidden_layer_sizes", "activation", "scaling", "categorical_features", "recipe")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The parameters of either estimator. Those with a default belong to one of them only."""
+
+    consensus_lambda: float
+    consensus_mu: float
+    explainers: Any
+    hidden_layer_sizes: Any
+    activation: str
+    module: Any
+    scaling: str | None
+    categorical_features: Any
+    background_size: int
+    max_epochs: Any
+    batch_size: Any
+    lr: Any
+    weight_decay: Any
+    early_stopping: Any
+    recipe: str
+    callbacks: Any
+    device: Any
+    warm_start: bool
+    random_state: Any
+    verbose: bool | int
+    explained_output: str = "logit"
+    class_weight: Any = None
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Settings":
+        names = [each.name for each in fields(cls) if hasattr(estimator, each.name)]
+        return cls(**{name: getattr(estimator, name) for name in names})
+
+    def check(self) -> None:
+        self.make_loss()  # the loss checks its own arguments
+        for name, check in _CHECKS.items():
+            check(name, getattr(self, name))
+
+    def make_loss(self, **options: Any) -> ConsensusLoss:
+        return ConsensusLoss(
+            self.consensus_lambda,
+            consensus_mu=self.consensus_mu,
+            explainers=self.explainers,
+            explained_output=self.explained_output,
+            **options,
+        )
+
+    def to_keep(self) -> "Settings":
+        """Without the objects that only a fit needs."""
+        module = None if self.module is None else "your own"
+        return replace(self, module=module, callbacks=None, random_state=None)
+
+    def check_structure(self, earlier: "Settings") -> None:
+        for name in (*STRUCTURAL, "module"):
+            before, now = (_plain(getattr(each.to_keep(), name)) for each in (earlier, self))
+            if before != now:
+                raise ValueError(
+                    f"Training cannot go on after {name} changed from {before!r} to {now!r}. "
+                    "Call fit with warm_start=False."
+                )
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _plain(value: Any) -> Any:
+    return np.asarray(value, dtype=object).tolist()
+
+
+def _check_sizes(name: str, sizes: Any) -> None:
+    if isinstance(sizes, Sequence | np.ndarray) and not isinstance(sizes, str):
+        for size in sizes:
+            check_count(f"Each of {name}={sizes!r}", size)
+    else:
+        check_count(name, sizes, also=AUTO)
+
+
+def _requires(holds: Callable[[Any], Any], wanted: str) -> Callable[[str, Any], None]:
+    def check(name: str, value: Any) -> None:
+        if value is not None and not holds(value):
+            raise ValueError(f"{name} must be {wanted}; got {value!r}.")
+
+    return check
+
+
+def _are_callbacks(entries: Any) -> bool:
+    def is_callback(entry: Any) -> bool:
+        callback = entry[-1] if isinstance(entry, tuple | list) and len(entry) == 2 else entry
+        return issubclass(callback if isinstance(callback, type) else type(callback), Callback)
+
+    return isinstance(entries, list | tuple) and all(map(is_callback, entries))
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "hidden_layer_sizes": _check_sizes,
+    "activation": partial(check_option, options=ACTIVATIONS),
+    "module": _requires(callable, "None, a torch module or a callable (n_inputs, n_outputs)"),
+    "scaling": partial(check_option, options=("auto", "standard", "minmax", None)),
+    "recipe": partial(check_option, options=("default", "paper")),
+    "background_size": partial(check_count, minimum=0),
+    "max_epochs": partial(check_count, also=AUTO),
+    "batch_size": partial(check_count, also=["auto", -1]),
+    "lr": partial(check_number, positive=True, also=AUTO),
+    "weight_decay": partial(check_number, also=AUTO),
+    "early_stopping": partial(check_option, options=("auto", True, False)),
+    "warm_start": partial(check_option, options=(False, True)),
+    "verbose": partial(check_count, minimum=0, also=[False, True]),
+    "callbacks": _requires(_are_callbacks, "a list of skorch callbacks"),
+}

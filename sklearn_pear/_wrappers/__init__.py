@@ -1,0 +1,1 @@
+"""Reaches the model inside a wrapper, in the form that the explainers take."""

@@ -1,0 +1,96 @@
+"""Explains a Pear network directly, and groups its inputs by the user's columns."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from sklearn_pear._tables._containers import as_table
+from sklearn_pear._tables._layout import Layout, Role
+from sklearn_pear._tables._statistics import describe
+from sklearn_pear._training._fitted import FittedModel
+from sklearn_pear._wrappers._background import Background
+from sklearn_pear._wrappers._subject import Subject, feature_names
+from sklearn_pear._wrappers._tracing import Source
+from sklearn_pear._wrappers._unwrap import Chain
+from sklearn_pear.explainers._model import Link, as_staged
+from sklearn_pear.explainers._reference import Reference
+from sklearn_pear.nn._tasks import Regression
+
+
+def regroup(model: FittedModel, sources: list[Source]) -> tuple[Layout, np.ndarray] | None:
+    """The network's inputs by the user's column, or None if one is encoded in two unlike ways."""
+    encoder = model.inputs.encoder
+    own = encoder.layout
+    behind = [sources[j] for j in own.column]
+    columns, column = np.unique([each.column for each in behind], return_inverse=True)
+    role = np.where(own.role == Role.VALUE, [each.role for each in behind], own.role)
+    encodings = np.where(own.role == Role.LEVEL, own.column, [each.encoding for each in behind])
+    for index in np.unique(column[role == Role.LEVEL]):
+        is_level = (column == index) & (role == Role.LEVEL)
+        if len(set(encodings[is_level])) > 1 or (~is_level & (column == index)).any():
+            return None
+    centre, scale = encoder.centre[own.column], encoder.scale[own.column]
+    origin, fill = (np.array([(each.origin, each.fill) for each in behind]).T - centre) / scale
+    return Layout(column, role, origin, np.where(np.isnan(fill), own.fill, fill)), columns
+
+
+def network_subject(
+    model: FittedModel,
+    chain: Chain,
+    X: Any,
+    grouping: tuple[Layout, np.ndarray],
+    output: str,
+    background: Background | None,
+) -> Subject:
+    layout, columns = grouping
+    dtype, device = model.serving_format()
+    encoder = model.inputs.encoder
+    matrix = model.inputs.read(chain.final_table(X))
+    reference = replace(Reference.of(model.inputs), layout=layout, dtype=dtype, device=device)
+    if layout.role.any() and not np.array_equal(layout.role, encoder.layout.role):
+        reference = _without_imputed_values(reference)
+    if background is not None:
+        encoded = encoder.transform(model.inputs.read(chain.final_table(background.rows)))
+        missing = reference.is_missing(reference.tensor(encoded)).cpu().numpy()
+        population = describe(np.where(missing & (layout.role == Role.VALUE), np.nan, encoded).T)
+        reference = replace(
+            reference, population=population, background_rows=background.sample(encoded)
+        )
+
+    task = model.task
+    if chain.target_steps:
+        ends = task.serve(np.arange(2.0)[:, None].repeat(task.n_outputs, axis=1))
+        shift, moved = chain.to_served_units(ends)
+        task = Regression(Link(shift, moved - shift))
+    table = as_table(X)
+    return Subject(
+        data=table,
+        feature_names=feature_names(table),
+        encode=lambda rows: torch.from_numpy(encoder.transform(matrix[rows])).to(device, dtype),
+        model=as_staged(model.module),
+        reference=reference,
+        columns=columns,
+        output=output,
+        task=task,
+        points_per_call=1024 if device.type == "cpu" else 2**16,
+    )
+
+
+def _without_imputed_values(reference: Reference) -> Reference:
+    """Take the rows that an imputer filled and flagged out of the saved quartile shares."""
+    layout, training = reference.layout, reference.training
+    shares = training["bin_share"].copy()
+    for flag in np.flatnonzero(layout.role == Role.MISSING):
+        low, high = training["edges"][flag, [0, -1]]
+        filled = (training["mean"][flag] - low) / ((high - low) or np.inf)
+        for position in np.flatnonzero(
+            (layout.column == layout.column[flag]) & ~layout.role.astype(bool)
+        ):
+            if not training["missing_share"][position]:
+                cell = np.searchsorted(
+                    training["edges"][position, 1:-1], layout.fill[position] - 1e-12
+                )
+                shares[position, cell] = max(shares[position, cell] - filled, 0)
+    return replace(reference, population={**training, "bin_share": shares})

@@ -1,0 +1,75 @@
+"""A model as the explainers see it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+# The derivative of an output with respect to the scores, or a function of the scores that gives it.
+OutputGradient = Tensor | Callable[[Tensor], Tensor]
+
+
+class StagedModel:
+    """A map of each input by itself, then a head. All but the head is an optional shortcut."""
+
+    is_curved = False  # whether `embed` changes anything
+
+    def __call__(self, X: Tensor) -> Tensor:
+        return self.head(self.embed(X))
+
+    def embed(self, X: Tensor) -> Tensor:
+        return X
+
+    def slopes(self, X: Tensor) -> Tensor:
+        """The derivative of `embed` in each input."""
+        return X.new_ones(X.shape)
+
+    def head(self, embedded: Tensor) -> Tensor:
+        """Map embedded rows to scores (rows, n_outputs)."""
+        raise NotImplementedError
+
+    def input_gradient(self, X: Tensor, seed: OutputGradient, embedded: bool) -> Tensor | None:
+        """Pull `seed` back to X, which may be `embedded` already. None leaves it to autograd."""
+        return None
+
+
+@dataclass(frozen=True)
+class PlainModel(StagedModel):
+    """Any function of a batch."""
+
+    function: Callable[[Tensor], Tensor]
+
+    def head(self, embedded: Tensor) -> Tensor:
+        return self.function(embedded).reshape(len(embedded), -1)
+
+
+@dataclass(frozen=True)
+class Head(StagedModel):
+    """Another model without its embedding."""
+
+    whole: StagedModel
+
+    def head(self, embedded: Tensor) -> Tensor:
+        return self.whole.head(embedded)
+
+    def input_gradient(self, X: Tensor, seed: OutputGradient, embedded: bool) -> Tensor | None:
+        return self.whole.input_gradient(X, seed, embedded=True)
+
+
+def as_staged(model: Callable[[Tensor], Tensor]) -> StagedModel:
+    return model if isinstance(model, StagedModel) else PlainModel(model)
+
+
+@dataclass(frozen=True)
+class Link:
+    """Between a regression's scores and the units of y. Fields are numbers, or one per output."""
+
+    shift: Any = 0.0
+    scale: Any = 1.0
+
+    def to_units(self, scores: Any) -> Any:
+        return scores * self.scale + self.shift
+
+    def of_output(self, index: int) -> "Link":
+        return Link(float(self.shift[index]), float(self.scale[index]))

@@ -1,0 +1,95 @@
+"""The recipe of a table of a few thousand rows, watched step by step."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.linear_model import LinearRegression
+from skorch.callbacks import Callback
+
+from sklearn_pear import PearClassifier, PearRegressor
+
+
+@pytest.fixture(scope="module")
+def large():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3500, 4))
+    y = np.digitize(X[:, 0] + X[:, 1] * X[:, 2], [0, 2.5])
+    return X[:2500], y[:2500], X[2500:], y[2500:]
+
+
+@pytest.fixture(scope="module")
+def watched(large):
+    steps, splits, validated = [], [], []
+
+    class Watch(Callback):
+        def on_epoch_begin(self, net, dataset_train, dataset_valid, **kwargs):
+            splits[:] = dataset_train, dataset_valid
+
+        def on_batch_end(self, net, training, loss, **kwargs):
+            weight = net.module_.layers[0].weight[0, 0].item()
+            if training:
+                task, consensus = map(float, net.criterion_.terms_)
+                share = np.nan_to_num((loss.item() - task) / (consensus - task))
+                steps.append((net.optimizer_.param_groups[0]["lr"], share, weight))
+            else:
+                validated.append((len(steps), weight))
+
+    model = PearClassifier(0.5, early_stopping=True, max_epochs=8, lr=0.01, random_state=0)
+    model.set_params(callbacks=[Watch()]).fit(*large[:2])
+    return pd.DataFrame(steps, columns=["rate", "share", "weight"]), splits, validated
+
+
+def test_the_rate_warms_up_and_then_falls(watched):
+    rate = watched[0].rate
+    peak = rate.idxmax()
+    assert rate[0] < 0.003 and rate[peak] == pytest.approx(0.01, rel=0.03)
+    assert 0 < peak < 0.1 * len(rate)
+    assert rate[: peak + 1].is_monotonic_increasing and rate[peak:].is_monotonic_decreasing
+    assert rate.iloc[-1] < 0.0015
+
+
+def test_lambda_rises_from_zero_to_its_value(watched):
+    share = watched[0].share.round(2)
+    assert share[0] < 0.03 and share.is_monotonic_increasing
+    assert share.between(0.1, 0.4).sum() > 5 and (share[-20:] == 0.5).all()
+
+
+def test_an_average_of_the_weights_is_validated(watched):
+    steps, _, validated = watched
+    horizon = 2 * validated[0][0]  # two epochs
+    average, averages = 0, []
+    for step, weight in enumerate(steps.weight, start=1):
+        average += max(1 / horizon, 3 / (step + 2)) * (weight - average)
+        averages.append(average)
+    for step, weight in validated:
+        assert weight == pytest.approx(averages[step - 1], abs=1e-6)
+        assert weight != steps.weight[step - 1]
+
+
+def test_each_class_gives_a_tenth_of_its_rows_to_validation(watched, large):
+    training, validation = watched[1]
+    assert np.bincount(validation.y).tolist() == (np.bincount(large[1]) // 10).tolist()
+    assert len(torch.cat([training.X, validation.X]).unique(dim=0)) == 2500
+
+
+def test_defaults_learn_an_interaction_from_thousands_of_rows(large):
+    X, y, X_test, y_test = large
+    assert PearClassifier(random_state=0).fit(X, y).score(X_test, y_test) > 0.9
+
+
+@pytest.mark.parametrize("activation", ["logistic", "tanh"])
+def test_other_activations_learn_an_interaction(activation, large):
+    X, y, X_test, y_test = large
+    model = PearClassifier(0, activation=activation, hidden_layer_sizes=32, random_state=0)
+    model.set_params(lr=0.03, weight_decay=0.01)
+    assert model.fit(X, y).score(X_test, y_test) > 0.85  # an additive model gets 0.75
+
+
+@pytest.mark.parametrize("options", [{"activation": "identity"}, {"hidden_layer_sizes": ()}])
+def test_without_a_bend_the_network_is_the_linear_model(options, large):
+    X, y = large[:2]
+    model = PearRegressor(0, scaling="standard", random_state=0, **options).fit(X, y)
+    found = model.predict(X)
+    assert LinearRegression().fit(X, found).score(X, found) == pytest.approx(1)
+    assert np.abs(found - LinearRegression().fit(X, y).predict(X)).mean() < 0.05
