@@ -3,34 +3,41 @@
 import warnings
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, check_consistent_length
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 from skorch.history import History
 
-from sklearn_pear._checks import check_weights
+from sklearn_pear._devices import cpu_by_default, resolve_device
 from sklearn_pear._estimators import _state
+from sklearn_pear._estimators._arguments import naming_errors, read_rows
 from sklearn_pear._public import default_params, reduce_by_name
-from sklearn_pear._tables._containers import as_table, take_rows
-from sklearn_pear._training._devices import resolve_device
+from sklearn_pear._tables._containers import as_table
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._training._net import ConsensusNet, make_net
+from sklearn_pear._training._plan import TrainingPlan
 from sklearn_pear._training._recipes import resolve_recipe
 from sklearn_pear._training._settings import Settings
-from sklearn_pear._training._train import Data, make_plan, train
+from sklearn_pear._training._start import Job, steps_seed
+from sklearn_pear._training._train import Shared, train
+from sklearn_pear._training._user_callbacks import with_params
 from sklearn_pear.nn._tasks import Task
+
+_OPTIONAL = ("feature_names_in_", "_shared")
 
 
 class BasePear(BaseEstimator, ABC):
     """A subclass says what a target is; everything else is here."""
 
     _model: FittedModel
+    callbacks: Any
 
     @abstractmethod
     def _read_target(self, y: Any) -> np.ndarray:
@@ -39,54 +46,140 @@ class BasePear(BaseEstimator, ABC):
     @abstractmethod
     def _new_task(self, y: np.ndarray, weights: np.ndarray | None, classes: Any) -> Task: ...
 
-    def _loss_weights(self, task: Task, targets: np.ndarray, weights: Any) -> np.ndarray | None:
-        return weights
+    def _class_weights(self, task: Task, targets: np.ndarray, weights: Any) -> np.ndarray | None:
+        return None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
         """Train the network. If this fails or is interrupted, an earlier fit stays as it was.
 
         Parameters
         ----------
         X : DataFrame, array-like or sparse matrix of shape (rows, columns)
-            A pandas or polars frame may hold text, categories, booleans and missing values.
+            A pandas or polars frame may hold text, categories, booleans, dates and missing values.
         y : array-like of shape (rows,), or (rows, outputs) for the regressor
             The target.
         sample_weight : array-like of shape (rows,), default=None
-            Weighs both terms of the loss, the scaling and the background. A row of weight
-            zero is dropped.
+            Weighs the loss, the teacher, the scaling and the background. A row of weight zero is
+            dropped.
+        X_val : table like X, default=None
+            Rows that decide when the network and the built-in teacher stop, and are never trained
+            on. Use them where rows are grouped or ordered in time, so that a random split leaks.
+        y_val : array-like, default=None
+            Their target.
+        sample_weight_val : array-like, default=None
+            Their weights.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        return self._fit(X, y, sample_weight, partial=False)
+        given = [each is not None for each in (X_val, y_val, sample_weight_val)]
+        if any(given) and not all(given[:2]):
+            missing = "y_val" if given[0] else "X_val"
+            raise ValueError(f"Validation rows need both X_val and y_val; got {missing}=None.")
+        validation = (X_val, y_val, sample_weight_val) if any(given) else None
+        return self._fit(X, y, sample_weight, validation=validation)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, partial: bool, classes: Any = None) -> Self:
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        partial: bool = False,
+        classes: Any = None,
+        validation: Any = None,
+    ) -> Self:
         settings = Settings.of(self)
         settings.check()
+        goes_on = self.__sklearn_is_fitted__() and (partial or settings.warm_start)
+        earlier = self._model if goes_on else None
+        # The columns are noted on a blank estimator, so that a failed fit changes nothing here.
+        seen = self if earlier else self.__new__(type(self))
+        seen.__dict__.update({key: value for key, value in vars(self).items() if key[-1] != "_"})
+        table = _table_for(seen, X)
+        validate_data(seen, table, y, reset=earlier is None, skip_check_array=True)
+        if earlier:
+            settings.check_structure(earlier.settings)
+        data = read_rows(X, table, y, sample_weight, self._read_target)
+        task = earlier.task if earlier else self._new_task(data.y, data.weights, classes)
+        targets = task.encode(data.y)
+        by_class = self._class_weights(task, targets, data.weights)
+        if validation:
+            with naming_errors("In X_val, y_val and sample_weight_val"):
+                table = _table_for(seen, validation[0])
+                validate_data(seen, table, reset=False, skip_check_array=True)
+                rows = read_rows(
+                    validation[0], table, validation[1], validation[2], self._read_target
+                )
+                validation = replace(rows, targets=task.encode(rows.y), class_weights=by_class)
+        job = Job(
+            task,
+            replace(data, targets=targets, class_weights=by_class),
+            validation,
+            earlier,
+            partial,
+        )
+        return self._train(job, seen.__dict__)
+
+    def _train(self, job: Job, columns: dict[str, Any]) -> Self:
+        """`columns` holds the attributes that scikit-learn's validation set."""
+        settings, shared = Settings.of(self), vars(self).get("_shared")
         if settings.consensus_lambda == 1:
             warnings.warn(
                 "consensus_lambda=1 ignores the labels: the model will not learn to predict.",
                 UserWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
-        goes_on = self.__sklearn_is_fitted__() and (partial or settings.warm_start)
-        earlier = self._model if goes_on else None
-        # The columns are noted on a blank estimator, so that a failed fit changes nothing here.
-        table, seen = as_table(X), self if earlier else self.__new__(type(self))
-        validate_data(seen, table, y, reset=earlier is None, skip_check_array=True)
-        if earlier:
-            settings.check_structure(earlier.settings)
-        table, y, weights = _weighted_rows(table, y, sample_weight)
-        y = self._read_target(y)
-        task = earlier.task if earlier else self._new_task(y, weights, classes)
-        targets = task.encode(y)
-        data = Data(table, task, targets, weights, self._loss_weights(task, targets, weights))
-        with torch.inference_mode(False), torch.enable_grad():
-            model, net = train(settings, data, earlier, partial)
-        kept = {key: value for key, value in vars(self).items() if key != "feature_names_in_"}
-        self.__dict__ = {**kept, **vars(seen), **_attributes_of(model), "net_": net}
+        if shared:
+            shared.job = job
+        with torch.inference_mode(False), torch.enable_grad(), cpu_by_default():
+            model, net = train(settings, job, shared)
+        attributes = {**vars(self), "feature_names_in_": None, **columns, "_shared": None}
+        kept = {
+            key: value
+            for key, value in attributes.items()
+            if key not in _OPTIONAL or value is not None
+        }
+        self.__dict__ = {**kept, **_attributes_of(model), "net_": net}
+        return self
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. A new `device` also moves a fitted model there.
+
+        Parameters
+        ----------
+        **params
+            As in scikit-learn. ``callbacks__name__param`` reaches one of the callbacks.
+
+        Returns
+        -------
+        self
+            This estimator.
+        """
+        prefix = "callbacks__"
+        nested = {
+            key.removeprefix(prefix): params.pop(key)
+            for key in list(params)
+            if key.startswith(prefix)
+        }
+        if "device" in params and self.__sklearn_is_fitted__():
+            with cpu_by_default():
+                module = self._model.copy_module().eval().to(resolve_device(params["device"]))
+            self._model = replace(self._model, module=module)
+            self.__dict__.pop("net_", None)
+        super().set_params(**params)
+        if nested:
+            self.callbacks = with_params(self.callbacks, nested)
         return self
 
     @cached_property
@@ -94,13 +187,20 @@ class BasePear(BaseEstimator, ABC):
         """A loaded model builds its net on first use, since serving needs no optimiser."""
         check_is_fitted(self)
         model, n_rows = self._model, self._model.progress.n_rows
-        plan = make_plan(model, resolve_recipe(model.settings, n_rows), n_rows)
-        return make_net(model, plan, model.serving_format()[1])
+        plan = TrainingPlan(resolve_recipe(model.settings, n_rows), n_rows, steps_seed(model))
+        with cpu_by_default():
+            return make_net(model, plan, model.serving_format()[1])
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        table = as_table(X)
-        validate_data(self, table, reset=False, skip_check_array=True)
+        table, names = _table_for(self, X), getattr(self, "feature_names_in_", None)
+        # scikit-learn's check takes longer than a prediction for one row.
+        if (
+            names is None
+            or not isinstance(table, pd.DataFrame)
+            or table.columns.tolist() != names.tolist()
+        ):
+            validate_data(self, table, reset=False, skip_check_array=True)
         return self._model.scores(table)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -109,7 +209,7 @@ class BasePear(BaseEstimator, ABC):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -128,7 +228,8 @@ class BasePear(BaseEstimator, ABC):
         state = _state.migrate(state, defaults)
         self.__dict__.update(defaults, **state["attributes"])
         if state["fit"] is not None:
-            self.__dict__.update(_attributes_of(_state.load_model(state["fit"])))
+            with cpu_by_default():
+                self.__dict__.update(_attributes_of(_state.load_model(state["fit"])))
             with suppress(ValueError):  # without its device, a model opens on the CPU
                 self._model.module.to(resolve_device(self.device))
 
@@ -138,45 +239,24 @@ def fitted_model(estimator: Any) -> FittedModel | None:
     return getattr(estimator, "_model", None) if isinstance(estimator, BasePear) else None
 
 
+def fit_sharing(estimator: BasePear, shared: Shared) -> None:
+    """Make the estimator's next fit leave in `shared` all that does not depend on lambda."""
+    estimator.__dict__["_shared"] = shared
+
+
+def fit_again(fitted: BasePear, shared: Shared, consensus_lambda: float) -> BasePear:
+    """What a fit of the same rows at another lambda gives."""
+    other = clone(fitted).set_params(consensus_lambda=consensus_lambda)
+    fit_sharing(other, shared)
+    columns = {key: getattr(fitted, key, None) for key in ("n_features_in_", "feature_names_in_")}
+    return other._train(cast(Job, shared.job), columns)
+
+
+def _table_for(estimator: Any, X: Any) -> Any:
+    return as_table(X, getattr(estimator, "feature_names_in_", None))
+
+
 def _attributes_of(model: FittedModel) -> dict[str, Any]:
     history = History(model.progress.history)
     classes = {"classes_": model.task.labels} if model.task.picks_one else {}
     return {"_model": model, "history_": history, "n_iter_": len(history), **classes}
-
-
-def _weighted_rows(table: Any, y: Any, sample_weight: Any) -> tuple[Any, np.ndarray, Any]:
-    """The rows whose weight is above zero."""
-    y = _as_array(y)
-    check_consistent_length(table, y)
-    weights = check_weights(sample_weight, len(y))
-    if weights is not None and not weights.all():
-        kept = np.flatnonzero(weights)
-        table, y = take_rows(table, kept), y[kept]
-        weights = check_weights(weights[kept], len(kept))
-    _refuse_missing_targets(y, table)
-    return table, y, weights
-
-
-def _as_array(y: Any) -> np.ndarray:
-    if hasattr(y, "toarray"):
-        raise ValueError("y must be dense; got a sparse matrix. Call y.toarray().")
-    array = np.asarray(y)
-    if array.ndim == 0:
-        raise ValueError(f"y must have one entry per row; got {y!r}.")
-    # NumPy would turn a NaN in a list of text into the label "nan".
-    is_text_list = isinstance(y, list | tuple) and array.dtype.kind == "U"
-    return np.asarray(y, dtype=object) if is_text_list and pd.isna(list(y)).any() else array
-
-
-def _refuse_missing_targets(y: np.ndarray, table: Any) -> None:
-    missing = np.flatnonzero(pd.isna(y).reshape(len(y), -1).any(axis=1))
-    if len(missing):
-        row = int(missing[0])
-        is_empty = isinstance(table, pd.DataFrame) and table.iloc[row].isna().all()
-        cure = "The row is empty: call frame.dropna(how='all')." if is_empty else "Drop these rows."
-        if len(missing) == len(y):
-            cure = "That is every row: is y the empty column after a separator that ends each line?"
-        raise ValueError(
-            f"y contains NaN or another missing value in {len(missing)} rows; the first is "
-            f"{y[row]} in row {row}. {cure}"
-        )

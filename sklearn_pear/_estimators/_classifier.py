@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from sklearn_pear._checks import Seed, check_number
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._tables._text import NUMBER_CURE, count_numbers, warn_of_near_duplicates
+from sklearn_pear._tables._text import NUMBER_CURE, are_amounts, stripped, warn_of_near_duplicates
 from sklearn_pear.nn._tasks import Classification, Task
 
 # More text labels than this that all read as numbers are a measurement, not classes.
@@ -36,6 +36,14 @@ class PearClassifier(ClassifierMixin, BasePear):
         "grad_x_input", "intgrad_x_input", "lime", "shap", or objects.
     explained_output : {"log_odds", "probability", "logit"}, default="log_odds"
         The output of the predicted class that the loss explains.
+    teacher : "auto", None or estimator, default="auto"
+        The model whose predictions the network learns, on real rows and on mixtures of them.
+        "auto" blends a linear model with boosting, and is None for the paper's recipe, your own
+        module and `partial_fit`. None trains on y alone. An estimator is cloned and fitted on your
+        table, or used as it is inside a ``FrozenEstimator``.
+    monotonic_cst : dict or array-like of int, default=None
+        By column name, or one value per column: 1 if the probability of ``classes_[1]`` may never
+        fall as the column rises, -1 if it may never rise, and 0 for no constraint.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         The widths of the hidden layers.
     activation : {"relu", "tanh", "logistic", "identity"}, default="relu"
@@ -54,20 +62,20 @@ class PearClassifier(ClassifierMixin, BasePear):
     max_epochs : int or "auto", default="auto"
         The most passes over the data.
     batch_size : int or "auto", default="auto"
-        Rows per step; -1 takes all.
+        Real rows per step; -1 takes all. A teacher adds mixed ones.
     lr : float or "auto", default="auto"
         AdamW's peak learning rate.
     weight_decay : float or "auto", default="auto"
         AdamW's decay of the hidden layers, or of all of your own module.
     early_stopping : bool or "auto", default="auto"
-        Hold out a tenth of the rows, and keep the epoch with the lowest loss on them. "auto"
-        does so from 2,000 rows.
+        Keep the epoch with the lowest loss on `X_val`, or else on a tenth of the rows (at most
+        10,000). "auto" does so where there is an `X_val` or no teacher.
     recipe : {"default", "paper"}, default="default"
         What each "auto" stands for, and how the loss is computed. See :mod:`sklearn_pear.paper`.
     class_weight : dict or "balanced", default=None
         Weighs each class in the loss, and nowhere else.
     callbacks : list of skorch callbacks, default=None
-        Run during training. An ``LRScheduler`` replaces the built-in schedule.
+        Copies of them run during training. An ``LRScheduler`` replaces the built-in schedule.
     device : str, default="cpu"
         "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU where there is one.
     warm_start : bool, default=False
@@ -94,6 +102,12 @@ class PearClassifier(ClassifierMixin, BasePear):
     feature_names_in_ : ndarray of str
         Their names, if X was a frame.
 
+    See Also
+    --------
+    sklearn_pear.model_selection.ConsensusSearchCV : Chooses `consensus_lambda`.
+    sklearn_pear.explain : Explains the fitted model.
+    sklearn_pear.report.make_report : Writes a report for a reviewer.
+
     Examples
     --------
     >>> from sklearn.datasets import load_wine
@@ -113,6 +127,8 @@ class PearClassifier(ClassifierMixin, BasePear):
         consensus_mu: float = 0.5,
         explainers: Any = ("grad", "intgrad"),
         explained_output: str = "log_odds",
+        teacher: Any = "auto",
+        monotonic_cst: Any = None,
         hidden_layer_sizes: Any = "auto",
         activation: str = "relu",
         module: Any = None,
@@ -136,6 +152,8 @@ class PearClassifier(ClassifierMixin, BasePear):
         self.consensus_mu = consensus_mu
         self.explainers = explainers
         self.explained_output = explained_output
+        self.teacher = teacher
+        self.monotonic_cst = monotonic_cst
         self.hidden_layer_sizes = hidden_layer_sizes
         self.activation = activation
         self.module = module
@@ -272,16 +290,17 @@ class PearClassifier(ClassifierMixin, BasePear):
         _check_classes(classes)
         return Classification(classes)
 
-    def _loss_weights(self, task: Task, targets: np.ndarray, weights: Any) -> np.ndarray | None:
+    def _class_weights(self, task: Task, targets: np.ndarray, weights: Any) -> np.ndarray | None:
         if self.class_weight is None:
-            return weights
-        by_class = self._class_weights(task.labels.tolist(), targets, weights)
-        by_row = by_class[targets] * (1 if weights is None else weights)
-        if not by_row.any():
+            return None
+        by_class = self._read_class_weight(task.labels.tolist(), targets, weights)
+        if not by_class[targets].any():
             raise ValueError(f"class_weight gives every row zero weight; got {self.class_weight}.")
-        return by_row / by_row.max()
+        return by_class
 
-    def _class_weights(self, labels: list[Any], indices: np.ndarray, weights: Any) -> np.ndarray:
+    def _read_class_weight(
+        self, labels: list[Any], indices: np.ndarray, weights: Any
+    ) -> np.ndarray:
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
             totals = np.bincount(indices, weights, minlength=len(labels))
             return 1 / np.where(totals > 0, totals, np.inf)
@@ -301,7 +320,10 @@ class PearClassifier(ClassifierMixin, BasePear):
 def _check_classes(classes: np.ndarray) -> None:
     if len(classes) < 2:
         raise ValueError(f"y needs two classes or more; got one class, {classes.tolist()}.")
-    if count_numbers(classes) > MAX_NUMERIC_TEXT_LABELS:
+    if (
+        classes.dtype.kind in "OU"
+        and are_amounts(stripped(classes)).sum() > MAX_NUMERIC_TEXT_LABELS
+    ):
         raise ValueError(
             f"y holds numbers as text, such as {classes[:3].tolist()}. {NUMBER_CURE}, and use "
             "PearRegressor for a measurement."

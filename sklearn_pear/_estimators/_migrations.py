@@ -1,5 +1,6 @@
 """Each step takes a saved state of its format, and returns one of the next."""
 
+import math
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -24,14 +25,29 @@ def _from_format_1(state: State, defaults: State) -> State:
     if "classes_" in attributes:
         task = {"classes": attributes.pop("classes_")}
     else:
-        task = {"shift": facts["y_mean"], "scale": facts["y_scale"]}
+        task = {"shift": facts["y_mean"], "scale": facts["y_scale"], "growth": 0.0}
+        task |= {"loss": "squared_error", "quantile": None, "unit": 1.0}
+    labels, is_empty = fit["inputs"]["labels"], fit["inputs"]["encoder"]["empty"]
+    empty = {j: "empty" for j in range(len(labels)) if is_empty[j]}
     model = {
-        "inputs": fit["inputs"],
+        "inputs": {
+            **fit["inputs"],
+            "rare": {},
+            "unfilled": {},
+            "kinds": empty,
+            "from_frame": labels != list(range(len(labels))),
+        },
         "task": task,
         "architecture": "own" if "own" in fit["module"] else "built-in",
-        "module": fit["module"],
+        # Inputs without a curve never went flat.
+        "module": {"signs": None, "reach": math.inf, **fit["module"]},
         "settings": {**vars(settings.to_keep()), **facts["structure"]},
-        "progress": {"seed": facts["seed"], "n_rows": facts["n_rows"], **fit["progress"]},
+        "progress": {
+            "seed": facts["seed"],
+            "n_rows": facts["n_rows"],
+            "mean_weight": math.nan,
+            **fit["progress"],
+        },
     }
     return {"attributes": attributes, "fit": model}
 

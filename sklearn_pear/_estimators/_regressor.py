@@ -8,14 +8,15 @@ from sklearn.utils import Tags
 
 from sklearn_pear._checks import Seed
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._tables._text import NUMBER_CURE
+from sklearn_pear._tables._text import stripped, why_not_numbers
+from sklearn_pear.nn._regression_losses import make_regression_loss
 from sklearn_pear.nn._tasks import Regression, Task
 
 
 class PearRegressor(RegressorMixin, BasePear):
     """A neural regressor, with one or several outputs, trained so that its explainers agree.
 
-    The loss is ``(1 - lambda) * squared error + lambda * consensus`` on the standardised target
+    The loss is ``(1 - lambda) * task loss + lambda * consensus`` on the scaled target
     (PEAR: Schwarzschild et al., arXiv 2303.13299).
 
     Parameters
@@ -28,6 +29,20 @@ class PearRegressor(RegressorMixin, BasePear):
     explainers : sequence of str or Explainer, default=("grad", "intgrad")
         Two or more explainers to train to agree: "grad", "smoothgrad", "intgrad",
         "grad_x_input", "intgrad_x_input", "lime", "shap", or objects.
+    loss : {"squared_error", "absolute_error", "poisson", "gamma", "quantile"}, \
+default="squared_error"
+        The task loss. "poisson" takes a y of zero or more and "gamma" one above zero; both predict
+        positive values.
+    quantile : float, default=None
+        The quantile to predict with ``loss="quantile"``, between 0 and 1.
+    teacher : "auto", None or estimator, default="auto"
+        The model whose predictions the network learns, on real rows and on mixtures of them.
+        "auto" blends a linear model with boosting, and is None for the paper's recipe, your own
+        module and `partial_fit`. None trains on y alone. An estimator is cloned and fitted on your
+        table, or used as it is inside a ``FrozenEstimator``.
+    monotonic_cst : dict or array-like of int, default=None
+        By column name, or one value per column: 1 if the prediction may never fall
+        as the column rises, -1 if it may never rise, and 0 for no constraint.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         The widths of the hidden layers.
     activation : {"relu", "tanh", "logistic", "identity"}, default="relu"
@@ -46,18 +61,18 @@ class PearRegressor(RegressorMixin, BasePear):
     max_epochs : int or "auto", default="auto"
         The most passes over the data.
     batch_size : int or "auto", default="auto"
-        Rows per step; -1 takes all.
+        Real rows per step; -1 takes all. A teacher adds mixed ones.
     lr : float or "auto", default="auto"
         AdamW's peak learning rate.
     weight_decay : float or "auto", default="auto"
         AdamW's decay of the hidden layers, or of all of your own module.
     early_stopping : bool or "auto", default="auto"
-        Hold out a tenth of the rows, and keep the epoch with the lowest loss on them. "auto"
-        does so from 2,000 rows.
+        Keep the epoch with the lowest loss on `X_val`, or else on a tenth of the rows (at most
+        10,000). "auto" does so where there is an `X_val` or no teacher.
     recipe : {"default", "paper"}, default="default"
         What each "auto" stands for, and how the loss is computed. See :mod:`sklearn_pear.paper`.
     callbacks : list of skorch callbacks, default=None
-        Run during training. An ``LRScheduler`` replaces the built-in schedule.
+        Copies of them run during training. An ``LRScheduler`` replaces the built-in schedule.
     device : str, default="cpu"
         "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU where there is one.
     warm_start : bool, default=False
@@ -82,6 +97,12 @@ class PearRegressor(RegressorMixin, BasePear):
     feature_names_in_ : ndarray of str
         Their names, if X was a frame.
 
+    See Also
+    --------
+    sklearn_pear.model_selection.ConsensusSearchCV : Chooses `consensus_lambda`.
+    sklearn_pear.explain : Explains the fitted model.
+    sklearn_pear.report.make_report : Writes a report for a reviewer.
+
     Examples
     --------
     >>> from sklearn.datasets import load_diabetes
@@ -98,6 +119,10 @@ class PearRegressor(RegressorMixin, BasePear):
         *,
         consensus_mu: float = 0.5,
         explainers: Any = ("grad", "intgrad"),
+        loss: str = "squared_error",
+        quantile: float | None = None,
+        teacher: Any = "auto",
+        monotonic_cst: Any = None,
         hidden_layer_sizes: Any = "auto",
         activation: str = "relu",
         module: Any = None,
@@ -119,6 +144,10 @@ class PearRegressor(RegressorMixin, BasePear):
         self.consensus_lambda = consensus_lambda
         self.consensus_mu = consensus_mu
         self.explainers = explainers
+        self.loss = loss
+        self.quantile = quantile
+        self.teacher = teacher
+        self.monotonic_cst = monotonic_cst
         self.hidden_layer_sizes = hidden_layer_sizes
         self.activation = activation
         self.module = module
@@ -185,16 +214,18 @@ class PearRegressor(RegressorMixin, BasePear):
         try:
             values = y.astype(np.float64, copy=False).reshape(len(y), -1)
         except (TypeError, ValueError) as error:
-            raise ValueError(f"y must hold numbers ({error}). {NUMBER_CURE}.") from error
+            cause = why_not_numbers("y", stripped(y.ravel()))
+            raise ValueError(f"y must hold numbers ({error}). {cause}.") from error
         if not np.isfinite(values).all():
             row = int(np.isfinite(values).all(axis=1).argmin())
             raise ValueError(f"y contains infinity or NaN: {y[row]} in row {row}.")
         return values
 
     def _new_task(self, y: np.ndarray, weights: np.ndarray | None, classes: Any) -> Task:
-        return Regression.fit(y, weights)
+        return Regression.fit(y, weights, make_regression_loss(self.loss, self.quantile))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self.loss in ("poisson", "gamma")
         return tags

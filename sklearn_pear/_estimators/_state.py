@@ -17,12 +17,14 @@ from sklearn_pear._training._architectures import ARCHITECTURES
 from sklearn_pear._training._fitted import FittedModel, Progress
 from sklearn_pear._training._settings import Settings
 from sklearn_pear.explainers._model import Link
+from sklearn_pear.nn._regression_losses import make_regression_loss
 from sklearn_pear.nn._tasks import Classification, Regression, Task
 
 FORMAT_VERSION = 2
 
+_SCHEMA_KEYS = ("labels", "categories", "rare", "kinds", "from_frame")
 _ENCODER_KEYS = ("n_levels", "flagged", "constant", "empty", "centre", "scale", "mean")
-_PROGRESS_KEYS = ("seed", "n_rows", "history", "moments")
+_PROGRESS_KEYS = ("seed", "n_rows", "mean_weight", "history", "moments")
 
 
 def migrate(state: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
@@ -41,11 +43,11 @@ def dump_model(model: FittedModel) -> dict[str, Any]:
     inputs, task, progress = model.inputs, model.task, model.progress
     return {
         "inputs": {
-            "labels": inputs.schema.labels,
-            "categories": inputs.schema.categories,
+            **{key: getattr(inputs.schema, key) for key in _SCHEMA_KEYS},
             "encoder": {key: getattr(inputs.encoder, key) for key in _ENCODER_KEYS},
             "statistics": inputs.statistics,
             "background": inputs.background,
+            "unfilled": inputs.unfilled,
         },
         "task": _dump_task(task),
         "architecture": model.architecture.name,
@@ -59,10 +61,11 @@ def load_model(state: dict[str, Any]) -> FittedModel:
     saved, architecture = state["inputs"], ARCHITECTURES[state["architecture"]]
     # np.array copies, so that a model opened as a memory map does not depend on its file.
     inputs = Inputs(
-        Schema(saved["labels"], saved["categories"]),
+        Schema(*(saved[key] for key in _SCHEMA_KEYS)),
         Encoder(*(np.array(saved["encoder"][key]) for key in _ENCODER_KEYS)),
         {key: np.array(values) for key, values in saved["statistics"].items()},
         np.array(saved["background"]),
+        deepcopy(saved["unfilled"]),
     )
     progress = Progress(*deepcopy([state["progress"][key] for key in _PROGRESS_KEYS]))
     module, settings = architecture.load(state["module"]).eval(), Settings(**state["settings"])
@@ -71,11 +74,18 @@ def load_model(state: dict[str, Any]) -> FittedModel:
 
 def _dump_task(task: Task) -> dict[str, Any]:
     if isinstance(task, Regression):
-        return {"shift": task.link.shift.tolist(), "scale": task.link.scale.tolist()}
+        link = task.link
+        scaling = {
+            "shift": link.shift.tolist(),
+            "scale": link.scale.tolist(),
+            "growth": link.growth,
+        }
+        return {**scaling, "loss": task.loss.name, "quantile": task.quantile, "unit": task.unit}
     return {"classes": task.labels}
 
 
 def _load_task(state: dict[str, Any]) -> Task:
     if "classes" in state:
         return Classification(np.array(state["classes"]))
-    return Regression(Link(np.array(state["shift"]), np.array(state["scale"])))
+    link = Link(np.array(state["shift"]), np.array(state["scale"]), state["growth"])
+    return Regression(link, make_regression_loss(state["loss"], state["quantile"]), state["unit"])

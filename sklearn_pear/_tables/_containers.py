@@ -1,5 +1,6 @@
 """Brings every accepted container down to three: a pandas frame, an array or a CSR matrix."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,34 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
+MAX_DENSE_CELLS = 500_000_000
+
 
 def is_polars(X: Any) -> bool:
     return type(X).__module__.partition(".")[0] == "polars"
 
 
-def as_table(X: Any) -> Any:
+def is_sparse(table: Any) -> bool:
+    if isinstance(table, pd.DataFrame):
+        return any(isinstance(dtype, pd.SparseDtype) for dtype in table.dtypes)
+    return sparse.issparse(table)
+
+
+def from_records(X: Any, names: Any = None) -> Any:
+    """A list of dicts as a frame. Their keys have no order, so it takes that of `names`."""
+    if not (isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X)):
+        return X
+    frame = pd.DataFrame(list(X))
+    if names is None or list(frame.columns) == list(names) or set(frame.columns) != set(names):
+        return frame
+    return frame[list(names)]
+
+
+def as_table(X: Any, names: Any = None) -> Any:
     """A two-dimensional, non-empty table. Numeric arrays are not copied."""
+    if isinstance(X, Mapping) and not sparse.issparse(X):
+        raise TypeError("X is a dict. Pass [X] for one row, or pd.DataFrame(X) for columns.")
+    X = from_records(X, names)
     if is_polars(X) and hasattr(X, "collect"):
         raise TypeError("X is a lazy polars frame; call X.collect() first.")
     if is_polars(X) and hasattr(X, "get_columns"):
@@ -60,7 +82,24 @@ def column_labels(table: Any) -> list[Any]:
 
 
 def dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
+    if not sparse.issparse(matrix):
+        return matrix
+    check_dense_size(matrix.shape)
+    return matrix.toarray()
+
+
+def check_dense_size(shape: tuple[int, ...], what: str = "columns") -> None:
+    if shape[0] * shape[1] > MAX_DENSE_CELLS:
+        raise ValueError(
+            f"X is too large to make dense: {shape[0]:,} rows by {shape[1]:,} {what}, and the "
+            f"limit "
+            f"is {MAX_DENSE_CELLS:,} cells. Select columns first, or feed partial_fit in chunks."
+        )
+
+
+def copy_of(X: Any) -> Any:
+    """For a model whose steps may work in place."""
+    return X.copy() if hasattr(X, "copy") else X
 
 
 def _from_polars(column: Any) -> pd.Series:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from sklearn_pear._tables._categories import UNSEEN
 from sklearn_pear._tables._containers import dense
 from sklearn_pear._tables._layout import Layout, Role
-from sklearn_pear._tables._schema import UNSEEN, Schema
+from sklearn_pear._tables._schema import Schema
 from sklearn_pear._tables._statistics import moments, observed
 
 CHUNK_ELEMENTS = 2**18
@@ -33,7 +35,7 @@ class Encoder:
     def fit(
         cls, matrix: np.ndarray, schema: Schema, scaling: str | None, weights: np.ndarray | None
     ) -> "Encoder":
-        n_levels = np.array([len(categories or ()) for categories in schema.categories])
+        n_levels = schema.n_levels
         flagged, constant, empty = np.zeros((3, len(n_levels)), dtype=bool)
         centre, scale = np.zeros(len(n_levels)), np.ones(len(n_levels))
         means: list[float] = []
@@ -47,6 +49,8 @@ class Encoder:
                 totals = np.bincount(values.astype(np.intp), kept, minlength=levels)
                 means.extend(totals / totals.sum() * (1 - missing_share))
             else:
+                if _differ_by_rounding(values):
+                    values, kept = values[:1], None
                 mean, std = moments(values, kept)
                 constant[j] = std == 0
                 centre[j], scale[j] = _affine(scaling, values, kept, mean, std)
@@ -75,14 +79,26 @@ class Encoder:
         encoded = np.zeros((len(matrix), len(self.mean)))
         encoded[:, starts] = numbers * (self.n_levels == 0)
         encoded[:, (starts + self._widths - 1)[self.flagged]] = missing[:, self.flagged]
+        is_category = self.n_levels > 0
+        rows, columns = np.nonzero((matrix >= 0) & is_category)
+        encoded[rows, starts[columns] + matrix[rows, columns].astype(np.intp)] = 1
+        # The training frequencies: an unknown level pushes the output neither way.
+        unknown = ((matrix == UNSEEN) | (missing & ~self.flagged)) & is_category
+        return (
+            np.where(unknown.repeat(self._widths, 1), self.mean, encoded)
+            if unknown.any()
+            else encoded
+        )
+
+    def restore(self, encoded: np.ndarray) -> np.ndarray:
+        """The inverse of `transform`, for rows of the training data."""
+        matrix = encoded[:, self._starts] * self.scale + self.centre
         for j in np.flatnonzero(self.n_levels):
-            block = slice(starts[j], starts[j] + self._widths[j])
-            known = np.flatnonzero(matrix[:, j] >= 0)
-            encoded[known, starts[j] + matrix[known, j].astype(np.intp)] = 1
-            # The training frequencies: an unknown level pushes the output neither way.
-            unknown = (matrix[:, j] == UNSEEN) | (missing[:, j] & ~self.flagged[j])
-            encoded[unknown, block] = self.mean[block]
-        return encoded
+            matrix[:, j] = encoded[:, self._starts[j] :][:, : self.n_levels[j]].argmax(axis=1)
+        matrix[self.empty | (self.flagged & (encoded[:, self._starts + self._widths - 1] == 1))] = (
+            np.nan
+        )
+        return matrix
 
     def chunks(self, n_rows: int) -> Iterator[slice]:
         size = max(64, CHUNK_ELEMENTS // len(self.mean))
@@ -103,16 +119,23 @@ class Encoder:
             if self.flagged[j]:
                 yield np.isnan(column).astype(np.float64)
 
-    def constant_value(self, j: int) -> float:
-        return self.centre[j] + self.mean[self._starts[j]] * self.scale[j]
-
-    @property
+    @cached_property
     def _widths(self) -> np.ndarray:
         return np.maximum(self.n_levels, 1) + self.flagged
 
-    @property
+    @cached_property
     def _starts(self) -> np.ndarray:
         return np.cumsum(self._widths) - self._widths
+
+
+def _differ_by_rounding(values: np.ndarray) -> bool:
+    """As a sum of shares does. Scaling would blow that noise up into a feature."""
+    low, high = float(values.min()), float(values.max())
+    size = max(abs(low), abs(high))
+    if high - low > 1e-6 * size or not (values % 1).any():
+        return False
+    was_single = size < 1e38 and (values.astype(np.float32) == values).all()
+    return bool(was_single or high - low <= 1e-14 * size)
 
 
 def _affine(

@@ -1,4 +1,8 @@
-"""Recognises text that is not what it seems: numbers, dates, or a badly read file."""
+"""Recognises text that is not what it seems: numbers, dates, or a badly read file.
+
+pandas' parsers say what a number or a date is. One rule is ours: text is an amount if it is a
+number once its symbols are gone, or if the same unit stands beside many different numbers.
+"""
 
 import re
 import unicodedata
@@ -8,70 +12,123 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-_DIGITS = r"(?:\d[\d\s.,'\u2019_]*|[.,]\d+)(?:e[+-]?\d+)?"
-_SIGNS = r"[\s'=\"(+\-\u2212\u2013$€£¥₹]*"
-_NUMBER = re.compile(rf"{_SIGNS}{_DIGITS}[\s\"%)\-$€£¥₹]*", re.IGNORECASE)
-_WITH_UNIT = re.compile(rf"{_SIGNS}{_DIGITS}[^\d\s]{{1,8}}|(?:[A-Z]{{3}}\s|R\$){_SIGNS}{_DIGITS}")
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_TIME = r"\d{1,2}:\d\d.*"
-_DATE = re.compile(
-    rf"(?:[a-z]{{3,9}},?\s)?(?:\d{{1,4}}[-/.]\s?\d{{1,2}}[-/.]\s?\d{{1,4}}|(?:19|20)\d\d[-/]\d\d?"
-    rf"|\d\d?/(?:19|20)\d\d|\d{{1,4}}(?:st|nd|rd|th|\.)?[-/\s]?{_MONTH}(?:[-/\s,]*\d{{2,4}})?"
-    rf"|{_MONTH}[-/\s]\d{{1,4}}(?:st|nd|rd|th)?(?:[-/\s,]+\d{{2,4}})?)(?:[,\sT]+{_TIME})?|{_TIME}",
-    re.IGNORECASE,
-)
 # "36 months" and "60 months" are fair categories; many amounts with a unit are not.
 MIN_VALUES_WITH_UNIT = 10
-
+SAMPLE_VALUES = 300
 NUMBER_CURE = (
-    "Read the file with read_csv's decimal=, thousands= or na_values=, or strip the symbols and "
-    "call pd.to_numeric"
+    "Read the file with read_csv's decimal= or thousands=, or strip the symbols and call "
+    "pd.to_numeric"
 )
-DATE_CURE = "Turn it into numbers, such as the year, the weekday or the days since a start"
+KEEP = "If these really are categories, name the column in categorical_features."
 
 
-def check_text_column(label: Any, values: Sequence[Any], counts: np.ndarray) -> None:
-    """Raise if a text column's distinct `values` are mostly not categories."""
-    texts = [str(value) for value in values]
-    keep = "If these really are categories, name the column in categorical_features."
+def as_numbers(texts: pd.Series) -> pd.Series:
+    return pd.to_numeric(texts.astype(object), errors="coerce").astype(np.float64)
 
-    def mostly(matches: Iterable[Any]) -> str | None:
-        found = np.array([bool(match) for match in matches], dtype=bool)
-        is_most = 2 * found.sum() > len(found) or 2 * counts[found].sum() > counts.sum()
-        return texts[int(found.argmax())] if is_most else None
+
+def is_measurement(texts: pd.Series) -> bool:
+    """Plain numbers with fractions or blanks among them. Whole numbers alone may be codes."""
+    numbers = as_numbers(present := texts[texts != ""])
+    if numbers.isna().any() or present.str.match(r"0\d").any():
+        return False
+    return len(present) < len(texts) or bool((numbers % 1).any())
+
+
+def check_text_column(label: Any, texts: pd.Series) -> None:
+    """Raise if the cells, stripped and indexed by row, are mostly not categories."""
+    counts = texts[texts != ""].value_counts(sort=False)
+    counts = counts.iloc[:: 1 + len(counts) // SAMPLE_VALUES]
+    values = counts.index.to_series().astype(object)
+
+    def example(found: pd.Series) -> str | None:
+        is_most = found.mean() > 0.5 or counts[found].sum() > counts.sum() / 2
+        return values[found].iloc[0] if is_most else None
 
     for separator in ";\t|,":
-        if separator in str(label) and mostly(separator in text for text in texts):
-            if separator == "," and len(texts) <= counts.sum() / 2:
+        if separator in str(label) and example(values.str.contains(separator, regex=False)):
+            if separator == "," and len(values) <= counts.sum() / 2:
                 continue
             raise ValueError(
                 f"Column {label!r} looks like several columns in one. "
-                f"Read the file with sep={separator!r}. {keep}"
+                f"Read the file with sep={separator!r}. {KEEP}"
             )
-    if example := mostly(map(_DATE.fullmatch, texts)):
+    if date := example(_are_dates(values)):
         raise ValueError(
-            f"Column {label!r} holds dates or times as text, such as {example!r}. "
-            f"{DATE_CURE}. {keep}"
+            f"Column {label!r} holds dates or times as text, such as {date!r}. Convert it with "
+            f"pd.to_datetime or pd.to_timedelta, and it becomes one feature. {KEEP}"
         )
-    example = mostly(map(_NUMBER.fullmatch, texts))
-    if not example and len(texts) > MIN_VALUES_WITH_UNIT:
-        example = mostly(map(_WITH_UNIT.fullmatch, texts))
-    if example:
-        others = [text for text in texts if not _is_amount(text)][:3]
-        beside = f", beside {others} (a missing-value mark, or a header row?)" if others else ""
+    if amount := example(are_amounts(values)):
+        cause = why_not_numbers(label, texts)
         raise ValueError(
-            f"Column {label!r} holds numbers as text, such as {example!r}{beside}. "
-            f"{NUMBER_CURE}. {keep}"
+            f"Column {label!r} holds numbers as text, such as {amount!r}. {cause}. {KEEP}"
         )
 
 
-def _is_amount(text: str) -> bool:
-    has_digit = re.search("[0-9]", text)  # \d alone also takes digits that pandas cannot read
-    return bool(has_digit and (_NUMBER.fullmatch(text) or _WITH_UNIT.fullmatch(text)))
+def are_amounts(values: pd.Series) -> pd.Series:
+    plain = values.str.normalize("NFKC")
+    bare = plain.str.replace(r"^[^\w<>]+|[^\w+]+$|[\s.,_'\u2019]", "", regex=True)
+    # A unit follows any number. A word before a whole number is a name, such as "store 17".
+    unit = plain.str.extract(r"^\W*\d[\d\s.,]*(\D+\d?)$|^(\D+\W)\d+[.,][\d.,]+$").astype(object)
+    unit = unit[0].where(unit[0].notna(), unit[1])
+    has_unit = unit.map(unit.value_counts()).astype(float) > MIN_VALUES_WITH_UNIT
+    return (np.isfinite(as_numbers(bare)) & plain.str.contains(r"\d")) | has_unit
 
 
-def check_header(labels: Sequence[Any]) -> None:
+def _are_dates(values: pd.Series) -> pd.Series:
+    def parse(texts: pd.Series) -> pd.Series:
+        return pd.to_datetime(texts, format="mixed", errors="coerce", utc=True, cache=False)
+
+    plain = values.str.normalize("NFKC")
+    n_numbers, has_word = plain.str.count(r"\d+"), plain.str.contains(r"[^\W\d]{3}")
+    # The parser makes a date of nearly any number, such as "1,5", "1st" or "10-19".
+    tried = (n_numbers + has_word >= 2) & (has_word | plain.str.contains(r"[-/:]|\.\s?\d+\."))
+    found, with_year = parse(plain.where(tried)), parse(plain.where(tried & has_word) + " 2000")
+    is_clock = plain.str.contains(":")
+    is_day = (found.dt.year > 1800) & ((found.dt.normalize() == found) | is_clock)
+    is_duration = pd.to_timedelta(plain.where(is_clock), errors="coerce").notna()
+    return is_day | is_duration | (with_year.dt.normalize() == with_year)
+
+
+def why_not_numbers(label: Any, texts: pd.Series) -> str:
+    """What keeps pandas from reading cells that are mostly amounts, and the cure."""
+    others = texts[as_numbers(texts).isna() & (texts != "")]
+    values = pd.Series(others.unique()[:SAMPLE_VALUES], dtype=object)
+    if not len(values):
+        return "If they are amounts, call pd.to_numeric; if they are IDs, drop the column"
+    if len(wide := values[as_numbers(values.str.normalize("NFKC")).notna()]):
+        return (
+            f"{wide.iloc[0]!r} has full-width or other special digits. Call "
+            "pd.to_numeric(column.str.normalize('NFKC'))"
+        )
+    words = values[~are_amounts(values)].tolist()
+    if not words:
+        return f"pandas cannot read {values[0]!r}. {NUMBER_CURE}"
+    rows = others.index[others.isin(words)]
+    if str(label).strip() in words:
+        row = others.index[others == str(label).strip()][0]
+        return f"Row {row} repeats the header row. Drop it, and call pd.to_numeric"
+    if len(texts) > 4 and rows.tolist() == [0]:
+        return (
+            f"The first row holds {words[0]!r}, as a row of units or a second header does. "
+            "Read the file with skiprows=[1]"
+        )
+    if len(words) > MIN_VALUES_WITH_UNIT:
+        return f"They stand beside codes such as {words[:3]}. If it is an ID, drop the column"
+    return (
+        f"They stand beside {words[:3]}, first in row {rows[0]}. If that marks a missing value, "
+        "read the file with na_values=; if it is a note or a total, drop the row"
+    )
+
+
+def stripped(column: Any) -> pd.Series:
+    """The cells that are not missing as text, indexed by row."""
+    cells = pd.Series(np.asarray(column, dtype=object), dtype=object).dropna()
+    return cells.map(lambda cell: str(cell).strip()).astype(object)
+
+
+def check_header(labels: Sequence[Any], warn: bool = True) -> None:
     """pandas calls a column without a header "Unnamed: n"."""
     if len(labels) and re.fullmatch("sep=.?", str(labels[0])):
         raise ValueError(
@@ -79,12 +136,12 @@ def check_header(labels: Sequence[Any]) -> None:
             "Read the file with skiprows=1."
         )
     unnamed = [label for label in labels if re.fullmatch(r"Unnamed: \d+", str(label))]
-    if len(unnamed) >= max(2, len(labels) - 1):
+    if len(unnamed) >= max(2, len(labels) - 1) or len(unnamed) > max(2, len(labels) / 2):
         raise ValueError(
             f"Most columns have no name ({unnamed[:3]}), as when a title stands above the header. "
             "Read the file with skiprows= or header=, or name the columns."
         )
-    if unnamed:
+    if unnamed and warn:
         warnings.warn(
             f"Columns {unnamed} have no name and are used as features. If one is a saved index, "
             "read the file with index_col=0.",
@@ -108,7 +165,3 @@ def warn_of_near_duplicates(subject: str, values: Iterable[Any]) -> None:
             UserWarning,
             stacklevel=2,
         )
-
-
-def count_numbers(values: Iterable[Any]) -> int:
-    return sum(isinstance(value, str) and bool(_NUMBER.fullmatch(value)) for value in values)

@@ -2,19 +2,32 @@
 
 from abc import ABC, abstractmethod
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sklearn_pear._tables._statistics import Statistics
 from sklearn_pear._training._random import PrivateRandomness
 from sklearn_pear._training._recipes import CURVE_DECAY, Recipe
 from sklearn_pear.nn._curves import Curves
+from sklearn_pear.nn._monotone import Bounds, layer_bounds, rise_bounds, weight_bounds
 from sklearn_pear.nn._network import Network
 from sklearn_pear.nn._tasks import Task
 
 _CURVE_KEYS = ("columns", "knots", "start", "centre", "gain", "rises")
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What a new network needs to know of the encoded rows."""
+
+    sample: np.ndarray
+    n_rows: int
+    statistics: Statistics
+    signs: np.ndarray | None  # each input's monotonic constraint
 
 
 class Architecture(ABC):
@@ -23,17 +36,16 @@ class Architecture(ABC):
     takes_any_dtype = False
 
     @abstractmethod
-    def build(
-        self, module: Any, recipe: Recipe, sample: np.ndarray, n_rows: int, task: Task, seed: int
-    ) -> nn.Module:
-        """A new network for a `sample` of the encoded rows. `module` is the user's parameter."""
+    def build(self, module: Any, recipe: Recipe, shape: Shape, task: Task, seed: int) -> nn.Module:
+        """A new network. `module` is the user's parameter."""
 
     def parameter_groups(self, module: Any) -> list[tuple[str, dict[str, float]]]:
         """skorch's patterns of parameter names, each with its own optimiser settings."""
         return []
 
-    def project(self, module: Any) -> None:  # noqa: B027
-        """Bring the weights back to the allowed ones after a step."""
+    def bounds(self, module: Any, task: Task) -> dict[str, Bounds]:
+        """The range to which a parameter is brought back after each step, by its name."""
+        return {}
 
     @abstractmethod
     def dump(self, module: Any) -> dict[str, Any]: ...
@@ -45,18 +57,37 @@ class Architecture(ABC):
 class BuiltIn(Architecture):
     name, may_be_random, takes_any_dtype = "built-in", False, True
 
-    def build(
-        self, module: Any, recipe: Recipe, sample: np.ndarray, n_rows: int, task: Task, seed: int
-    ) -> Network:
-        sizes = [sample.shape[1], *map(int, recipe.hidden_layer_sizes), task.n_outputs]
-        curves = Curves.from_sample(sample, n_rows) if recipe.curves else None
-        network = Network(sizes, recipe.activation, curves, recipe.linear_path and len(sizes) > 2)
+    def build(self, module: Any, recipe: Recipe, shape: Shape, task: Task, seed: int) -> Network:
+        sizes = [shape.sample.shape[1], *map(int, recipe.hidden_layer_sizes), task.n_outputs]
+        curves = (
+            Curves.from_sample(shape.sample, shape.n_rows, shape.statistics)
+            if recipe.curves
+            else None
+        )
+        network = Network(
+            sizes, recipe.activation, curves, recipe.linear_path and len(sizes) > 2, shape.signs
+        )
         network.reset(torch.Generator().manual_seed(seed))
+        for name, (low, high) in self.bounds(network, task).items():
+            # Weights of one sign add up where others cancel, so they start smaller.
+            weight, side = network.get_parameter(name).detach(), (low + high).nan_to_num().sign()
+            weight.copy_(torch.where(side == 0, weight, side * weight.abs() / 3).clamp(low, high))
         return network
+
+    def bounds(self, module: Network, task: Task) -> dict[str, Bounds]:
+        if (signs := module.signs) is None:
+            return {}
+        by_layer = layer_bounds(signs, module.sizes[1:-1], task.directions)
+        bounds = {f"layers.{index}.weight": each for index, each in enumerate(by_layer)}
+        if module.linear_path is not None:
+            bounds["linear_path"] = weight_bounds(signs, task.directions)
+        if (curves := module.curves) is not None:
+            bounds["curves.rises"] = rise_bounds(signs, curves.columns.cpu(), curves.start.cpu())
+        return bounds
 
     def parameter_groups(self, module: Network) -> list[tuple[str, dict[str, float]]]:
         if module.linear_path is None:
-            return []
+            return [] if module.curves is None else [("*", {"weight_decay": 0.0})]
         return [
             ("*.weight", {}),
             ("*.rises", {"weight_decay": CURVE_DECAY}),
@@ -68,6 +99,8 @@ class BuiltIn(Architecture):
         return {
             "activation": module.activation,
             "layers": [[to_array(each.weight), to_array(each.bias)] for each in module.layers],
+            "signs": module.signs,
+            "reach": curves and curves.reach,
             "linear_path": None if path is None else to_array(path),
             "curves": curves and {key: to_array(getattr(curves, key)) for key in _CURVE_KEYS},
         }
@@ -75,7 +108,12 @@ class BuiltIn(Architecture):
     def load(self, state: dict[str, Any]) -> Network:
         sizes = [state["layers"][0][0].shape[1], *(len(bias) for _, bias in state["layers"])]
         curves = state["curves"] and Curves(sizes[0], *state["curves"]["knots"].shape)
-        network = Network(sizes, state["activation"], curves, state["linear_path"] is not None)
+        signs = None if state["signs"] is None else np.array(state["signs"])
+        network = Network(
+            sizes, state["activation"], curves, state["linear_path"] is not None, signs
+        )
+        if curves:
+            curves.reach = state["reach"]
         arrays = {f"curves.{key}": values for key, values in (state["curves"] or {}).items()}
         for index, (weight, bias) in enumerate(state["layers"]):
             arrays |= {f"layers.{index}.weight": weight, f"layers.{index}.bias": bias}
@@ -90,9 +128,8 @@ class OwnModule(Architecture):
 
     name = "own"
 
-    def build(
-        self, module: Any, recipe: Recipe, sample: np.ndarray, n_rows: int, task: Task, seed: int
-    ) -> nn.Module:
+    def build(self, module: Any, recipe: Recipe, shape: Shape, task: Task, seed: int) -> nn.Module:
+        sample = shape.sample
         with PrivateRandomness(seed):
             is_instance = isinstance(module, nn.Module)
             own = deepcopy(module) if is_instance else module(sample.shape[1], task.n_outputs)
@@ -129,7 +166,9 @@ def training_dtype(module: nn.Module) -> torch.dtype:
 
 
 def to_array(tensor: Any) -> np.ndarray:
-    return tensor.detach().cpu().numpy().copy()
+    """NumPy has no bfloat16."""
+    tensor = tensor.detach().cpu()
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().copy()
 
 
 def _check_output(output: Any, n_rows: int, task: Task) -> None:

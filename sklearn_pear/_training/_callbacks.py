@@ -47,31 +47,31 @@ class WeightAverage(Callback):
 
 
 class KeepBest(Callback):
-    """Stops when the validation loss has not fallen for a while, and restores its best epoch."""
-
-    def __init__(self, patience: int, grace: int) -> None:
-        self.patience, self.grace = patience, grace
+    """Ends with the epoch of the lowest validation loss. It runs before the user's callbacks."""
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.best_, self.misses_, self.epoch_ = math.inf, 0, 0
         self.weights_: dict[str, torch.Tensor] = {}
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        loss = net.history[-1]["valid_loss"]
-        self.epoch_ += 1
-        if self.epoch_ <= self.grace:
-            return
-        self.misses_ += 1
-        if loss < self.best_:
-            self.best_, self.misses_ = loss, 0
+        if net.history[-1]["valid_loss_best"]:
             self.weights_ = {key: value.clone() for key, value in net.module_.state_dict().items()}
-        if self.misses_ >= self.patience:
-            raise StopTraining
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
         if self.weights_:
             net.module_.load_state_dict(self.weights_)
         self.weights_ = {}
+
+
+class StopWhenStale(Callback):
+    """Stops when the validation loss has not fallen for a while. It runs after all the others."""
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.misses_ = -net.plan.grace_epochs
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        self.misses_ = 0 if net.history[-1]["valid_loss_best"] else self.misses_ + 1
+        if self.misses_ >= net.plan.patience:
+            raise StopTraining
 
 
 class DivergenceCheck(Callback):
@@ -86,7 +86,9 @@ class DivergenceCheck(Callback):
             self.first_ = max(epoch["batches"][0]["task_loss"], 1.0)
         trains_task = net.criterion_.consensus_lambda < 1
         exploded = trains_task and epoch["task_loss"] > EXPLOSION * self.first_
-        finite = all(weight.isfinite().all() for weight in net.module_.parameters())
+        finite = math.isfinite(
+            sum(weight.detach().float().sum() for weight in net.module_.parameters())
+        )
         if exploded or not finite or not math.isfinite(epoch["train_loss"]):
             raise ValueError(
                 f"Training diverged in epoch {epoch['epoch']}: the loss is "

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._training._architectures import Architecture, training_dtype
@@ -21,6 +20,7 @@ class Progress:
 
     seed: int
     n_rows: int = 0
+    mean_weight: float = 1.0  # of those rows
     history: list[dict[str, Any]] = field(default_factory=list)
     moments: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # Adam's, by weight
 
@@ -32,12 +32,21 @@ class FittedModel:
     inputs: Inputs
     task: Task
     architecture: Architecture
-    module: nn.Module
+    module: Any
     settings: Settings
     progress: Progress
 
-    def copy_module(self) -> nn.Module:
+    def copy_module(self) -> Any:
         return self.architecture.load(self.architecture.dump(self.module))
+
+    @property
+    def signs(self) -> np.ndarray:
+        """The monotonic constraint of each column."""
+        layout, by_input = self.inputs.encoder.layout, getattr(self.module, "signs", None)
+        is_constrained = self.settings.monotonic_cst is not None and by_input is not None
+        return np.bincount(layout.column, by_input if is_constrained else 0 * layout.column).astype(
+            int
+        )
 
     def serving_format(self) -> tuple[torch.dtype, torch.device]:
         """float64 where possible, so that a row's result does not depend on its batch."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from skorch import NeuralNet, NeuralNetClassifier, NeuralNetRegressor
-from skorch.callbacks import EarlyStopping, EpochTimer
+from skorch.callbacks import EarlyStopping, EpochTimer, PrintLog
 from skorch.history import History
 from skorch.utils import TeeGenerator, to_tensor
 from torch import Tensor
@@ -21,6 +21,7 @@ from sklearn_pear._training._fitted import FittedModel, Progress
 from sklearn_pear._training._plan import TrainingPlan
 from sklearn_pear._training._random import PrivateRandomness
 from sklearn_pear._training._torch_imports import load_torch_compiler
+from sklearn_pear._training._user_callbacks import unnamed
 from sklearn_pear.explainers._reference import Reference
 
 
@@ -37,7 +38,13 @@ class ConsensusNet(NeuralNet):
         return [("epoch_timer", EpochTimer())]
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.step_ = 0
+        self.step_ = self.plan.first_epoch * self.plan.steps_per_epoch
+        self.first_epoch_ = len(self.history) - self.plan.first_epoch
+        bounds = self.architecture.bounds(self.module_, self.criterion_.task)
+        self.bounds_ = [
+            (self.module_.get_parameter(name).detach(), low.to(self.device), high.to(self.device))
+            for name, (low, high) in bounds.items()
+        ]
         needed = self.architecture.may_be_random
         self.randomness_ = PrivateRandomness(derive_seed(self.plan.seed, 2)) if needed else None
 
@@ -66,29 +73,31 @@ class ConsensusNet(NeuralNet):
         self.module_.train(training)
         terms = ("task_loss", "consensus_loss")
         names = [f"{prefix}_loss", *(term if training else f"valid_{term}" for term in terms)]
-        records, sizes = [], []
+        records, sizes = [], []  # a size is a number of rows, or a sum of weights
         with nullcontext() if training else self.criterion_._validating():
             for batch in iterator:
                 self.notify("on_batch_begin", batch=batch, training=training)
                 step = step_fn(batch)
                 losses = (step["loss"].detach(), *self.criterion_.terms_)
-                sizes.append(len(batch[0]))
+                sizes.append(len(batch[0]) if batch.weights is None else batch.weights.sum())
                 # Left as tensors for now: reading one would wait for the device.
                 records.append(self.history[-1]["batches"][-1])
                 records[-1].update(zip(names, losses, strict=True))
-                records[-1][f"{prefix}_batch_size"] = sizes[-1]
+                records[-1][f"{prefix}_batch_size"] = len(batch[0])
                 self.notify("on_batch_end", batch=batch, training=training, **step)
         self.history.record(f"{prefix}_batch_count", len(records))
         for name in names:
             values = torch.stack([record[name] for record in records]).tolist()
             for record, value in zip(records, values, strict=True):
                 record[name] = value
-            self._record_epoch(name, float(np.dot(values, sizes) / sum(sizes)))
+            self._record_epoch(name, float(np.average(values, weights=list(map(float, sizes)))))
 
     def _record_epoch(self, name: str, value: float) -> None:
         if name in ("train_loss", "valid_loss"):
-            earlier = (epoch.get(name, np.inf) for epoch in self.history)
-            self.history.record(f"{name}_best", value < min(earlier))
+            # Only epochs that this run may end with compete, so a checkpoint keeps the same one.
+            rivals = list(self.history)[self.first_epoch_ + self.plan.grace_epochs :]
+            lowest = min((epoch.get(name, np.inf) for epoch in rivals), default=-np.inf)
+            self.history.record(f"{name}_best", value < lowest)
         self.history.record(name, value)
 
     def train_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
@@ -99,11 +108,14 @@ class ConsensusNet(NeuralNet):
             for weight in group["params"]:
                 weight.grad = None
         step = self._forward(batch, self.plan.lambda_share(self.step_))
-        step["loss"].backward()
+        (
+            step["loss"] if self.plan.loss_scale == 1 else step["loss"] * self.plan.loss_scale
+        ).backward()
         named = TeeGenerator(self.get_all_learnable_params())
         self.notify("on_grad_computed", named_parameters=named, batch=batch, training=True)
         self.optimizer_.step()
-        self.architecture.project(self.module_)
+        for weight, low, high in self.bounds_:
+            weight.clamp_(low, high)
         return step
 
     def validation_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
@@ -111,14 +123,18 @@ class ConsensusNet(NeuralNet):
             return self._forward(batch, 1)
 
     def _forward(self, batch: Batch, lambda_share: float) -> dict[str, Tensor]:
-        X, y = batch
-        options = {"sample_weight": batch.weights, "lambda_share": lambda_share}
+        X, y = batch.taught or batch
+        options = {
+            "sample_weight": batch.weights,
+            "lambda_share": lambda_share,
+            "consensus_scale": self.plan.consensus_scale,
+        }
         with self.randomness_ or nullcontext():
             output = self.module_(X)
             loss = self.criterion_(output, y, module=self.module_, X=X, **options)
         if self.randomness_ and not self.randomness_.was_needed and self.module_.training:
             self.randomness_ = None  # it costs time on every operation
-        return {"loss": loss, "y_pred": output}
+        return {"loss": loss, "y_pred": output.detach()[: len(batch[0])]}
 
     def get_loss(self, y_pred: Any, y_true: Any, X: Any = None, training: bool = False) -> Tensor:
         y_true, X = to_tensor((y_true, X), device=self.device)
@@ -134,7 +150,9 @@ class ConsensusNet(NeuralNet):
             if name in progress.moments:
                 self.optimizer_.state[weight] = {
                     key: torch.tensor(
-                        values, device=step_device if key == "step" else weight.device
+                        values,
+                        device=step_device if key == "step" else weight.device,
+                        dtype=None if key == "step" else weight.dtype,
                     )
                     for key, values in progress.moments[name].items()
                 }
@@ -172,6 +190,8 @@ def make_net(
         rank_strength=recipe.rank_strength,
         normalize=recipe.normalize,
         rank_floor=recipe.rank_floor,
+        rank_knee=recipe.rank_knee,
+        shortcuts=recipe.shortcuts,
         max_rows=recipe.max_rows,
         task=task,
         random_state=derive_seed(plan.seed, 0),
@@ -191,15 +211,17 @@ def make_net(
         optimizer__fused=device.type in ("cpu", "cuda"),
         optimizer__param_groups=model.architecture.parameter_groups(model.module),
         lr=float(recipe.lr),
-        max_epochs=int(recipe.max_epochs),
+        max_epochs=int(recipe.max_epochs) - plan.first_epoch,
         batch_size=int(recipe.batch_size),
         iterator_train=Batches,
-        iterator_train__generator=torch.Generator().manual_seed(derive_seed(plan.seed, 1)),
+        iterator_train__seed=derive_seed(plan.seed, 1),
+        iterator_train__epoch=plan.first_epoch,
+        iterator_train__n_mixed=recipe.mixed_rows,
         iterator_valid=Batches,
         train_split=split_rows,
         callbacks=list(callbacks),
         device=device,
-        verbose=0,
+        verbose=int(any(isinstance(each, PrintLog) for each in unnamed(callbacks))),
         **(as_classifier if task.picks_one else {}),
     ).initialize()
     net.resume(model.progress)

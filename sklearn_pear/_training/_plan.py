@@ -1,24 +1,45 @@
 """What happens at each step of one run of training."""
 
+import math
 from dataclasses import dataclass
 
 from sklearn_pear._training._batches import count_batches
 from sklearn_pear._training._recipes import Recipe
 
 WARM_UP_SHARE = 0.05
+LEAST_UNEXPLAINED, POWER = 0.05, 0.3
+PATIENCE_EPOCHS, PATIENCE_STEPS = 6, 100
 
 
 @dataclass(frozen=True)
 class TrainingPlan:
-    """Steps count from 1."""
+    """Steps count from 1.
+
+    The plain epochs come first, at a steady rate and without the consensus term. They are the same
+    for every lambda, so a search shares them. Then lambda rises and the rate falls.
+    """
 
     recipe: Recipe
     n_training_rows: int
     seed: int
+    first_epoch: int = 0  # above zero where the plain epochs have been run already
+    loss_scale: float = 1.0  # a chunk of a stream counts by its weight against the earlier ones
+    unexplained: float = 1.0  # the teacher's held-out loss, over that of a constant
+
+    @property
+    def consensus_scale(self) -> float:
+        """Where little is unexplained, a small rise of the task loss is a large share of it."""
+        return (
+            self.recipe.consensus_scale * min(1, max(self.unexplained, LEAST_UNEXPLAINED)) ** POWER
+        )
 
     @property
     def steps_per_epoch(self) -> int:
         return count_batches(self.n_training_rows, self.recipe.batch_size)
+
+    @property
+    def plain_epochs(self) -> int:
+        return int(self.recipe.plain_share * self.recipe.max_epochs)
 
     @property
     def averaged_steps(self) -> float:
@@ -28,19 +49,24 @@ class TrainingPlan:
     @property
     def grace_epochs(self) -> int:
         """While lambda still rises, an epoch is not yet the model that was asked for."""
-        return int(self.recipe.ramp * self.recipe.max_epochs)
+        return int(self.recipe.early_stopping * self.recipe.ramp * self.recipe.max_epochs)
+
+    @property
+    def patience(self) -> int:
+        return max(PATIENCE_EPOCHS, math.ceil(PATIENCE_STEPS / self.steps_per_epoch))
 
     def rate(self, step: int) -> float | None:
         """None leaves the optimiser's rate alone."""
         if self.recipe.final_rate is None:
             return None
-        progress = self._progress(step)
-        fall = (1 - self.recipe.final_rate) * (progress - WARM_UP_SHARE) / (1 - WARM_UP_SHARE)
-        return self.recipe.lr * min(progress / WARM_UP_SHARE, 1 - fall)
+        rise = step / (WARM_UP_SHARE * self.recipe.max_epochs * self.steps_per_epoch)
+        return self.recipe.lr * min(rise, 1 - (1 - self.recipe.final_rate) * self._progress(step))
 
     def lambda_share(self, step: int) -> float:
-        return min(1, self._progress(step) / self.recipe.ramp) if self.recipe.ramp else 1
+        progress = self._progress(step)
+        return min(1, progress / self.recipe.ramp) if self.recipe.ramp else float(progress > 0)
 
     def _progress(self, step: int) -> float:
-        n_steps = self.recipe.max_epochs * self.steps_per_epoch
-        return min(step, n_steps) / (n_steps + 1)
+        """From 0 to nearly 1 over the steps after the plain epochs."""
+        n_steps = (self.recipe.max_epochs - self.plain_epochs) * self.steps_per_epoch
+        return min(max(0, step - self.plain_epochs * self.steps_per_epoch), n_steps) / (n_steps + 1)

@@ -1,8 +1,10 @@
 """The estimators' parameters, and their checks."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,21 @@ from skorch.callbacks import Callback
 from sklearn_pear._checks import check_count, check_number, check_option
 from sklearn_pear.nn._loss import ConsensusLoss
 from sklearn_pear.nn._network import ACTIVATIONS
+from sklearn_pear.nn._regression_losses import LOSSES
 
 AUTO = ["auto"]
 # These shape the network or its inputs, so training cannot go on after they change.
-STRUCTURAL = ("hidden_layer_sizes", "activation", "scaling", "categorical_features", "recipe")
+STRUCTURAL = (
+    "hidden_layer_sizes",
+    "activation",
+    "scaling",
+    "categorical_features",
+    "recipe",
+    "module",
+    "monotonic_cst",
+    "loss",
+    "quantile",
+)
 
 
 @dataclass(frozen=True)
@@ -41,8 +54,12 @@ class Settings:
     warm_start: bool
     random_state: Any
     verbose: bool | int
+    teacher: Any
+    monotonic_cst: Any
     explained_output: str = "logit"
     class_weight: Any = None
+    loss: str = "squared_error"
+    quantile: float | None = None
 
     @classmethod
     def of(cls, estimator: Any) -> "Settings":
@@ -53,6 +70,18 @@ class Settings:
         self.make_loss()  # the loss checks its own arguments
         for name, check in _CHECKS.items():
             check(name, getattr(self, name))
+        if self.loss == "quantile" and not (
+            isinstance(self.quantile, Real) and 0 < float(self.quantile) < 1
+        ):
+            raise ValueError(f"loss='quantile' needs a quantile in (0, 1); got {self.quantile!r}.")
+        if self.loss != "quantile" and self.quantile is not None:
+            raise ValueError(
+                f"quantile={self.quantile!r} needs loss='quantile'; got loss={self.loss!r}."
+            )
+        if self.monotonic_cst is not None and self.module is not None:
+            raise ValueError(
+                "monotonic_cst needs the built-in network, and cannot constrain your own module."
+            )
 
     def make_loss(self, **options: Any) -> ConsensusLoss:
         return ConsensusLoss(
@@ -66,10 +95,11 @@ class Settings:
     def to_keep(self) -> "Settings":
         """Without the objects that only a fit needs."""
         module = None if self.module is None else "your own"
-        return replace(self, module=module, callbacks=None, random_state=None)
+        kept = replace(self, module=module, teacher=None, callbacks=None, random_state=None)
+        return deepcopy(kept)  # the user may change a list or a dict afterwards
 
     def check_structure(self, earlier: "Settings") -> None:
-        for name in (*STRUCTURAL, "module"):
+        for name in STRUCTURAL:
             before, now = (_plain(getattr(each.to_keep(), name)) for each in (earlier, self))
             if before != now:
                 raise ValueError(
@@ -124,5 +154,10 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "early_stopping": partial(check_option, options=("auto", True, False)),
     "warm_start": partial(check_option, options=(False, True)),
     "verbose": partial(check_count, minimum=0, also=[False, True]),
+    "teacher": _requires(
+        lambda value: is_auto(value) or (hasattr(value, "fit") and not isinstance(value, type)),
+        "'auto', None or a scikit-learn estimator",
+    ),
+    "loss": partial(check_option, options=LOSSES),
     "callbacks": _requires(_are_callbacks, "a list of skorch callbacks"),
 }

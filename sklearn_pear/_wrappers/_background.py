@@ -4,10 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sklearn_pear._checks import derive_seed
+from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._tables._containers import count_rows, take_rows
 from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._wrappers._tracing import is_affine_scaler
+from sklearn_pear._wrappers._unwrap import Chain, members, unwrap
 
 LIME_ROWS, SHAP_ROWS = 2000, 100
 
@@ -29,3 +33,20 @@ class Background:
         if self.size is None:
             return encoded
         return encoded[sample_rows(len(encoded), self.size, self.seed)]
+
+
+def saved_background(chain: Chain, table: Any) -> Background | None:
+    """The rows that a Pear model inside a calibrator or ensemble saved, if they can be had back."""
+    steps = chain.steps
+    if not (inner := members(chain.final)) or inner[0][1] is not None:
+        return None
+    chain = unwrap(inner[0][0])
+    model, steps = fitted_model(chain.final), [*steps, *chain.steps]
+    if not (model and len(model.inputs.background) and all(map(is_affine_scaler, steps))):
+        return None
+    rows = model.inputs.background_table()
+    for step in reversed(steps):
+        rows = pd.DataFrame(step.inverse_transform(np.asarray(rows, dtype=np.float64)))
+    if isinstance(table, pd.DataFrame):
+        return Background(rows.set_axis(table.columns, axis=1))
+    return Background(rows.to_numpy())

@@ -68,8 +68,8 @@ class Explanation:
         Returns
         -------
         shap.Explanation
-            Dollar signs in names and text values are escaped where matplotlib would otherwise
-            read them as mathematics.
+            Text is in its ``display_data``, and has codes in its ``data``, since some plots take
+            only numbers. Dollar signs are escaped where matplotlib would read them as mathematics.
         """
         if self.kind != "contribution":
             raise ValueError(
@@ -79,23 +79,25 @@ class Explanation:
         import shap
 
         frame = pd.DataFrame(self.data)
-        is_numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
-        names, shown = [], np.empty(frame.shape, dtype=np.float64 if is_numeric else object)
+        names, numbers, shown = [], np.empty(frame.shape), np.empty(frame.shape, dtype=object)
         for j, name in enumerate(self.feature_names):
             column = frame.iloc[:, j]
             if column.dtype.kind in "biuf":
-                shown[:, j] = column.to_numpy(dtype=np.float64, na_value=np.nan)
+                shown[:, j] = numbers[:, j] = column.to_numpy(dtype=np.float64, na_value=np.nan)
                 names.append(literal(name))
             else:
                 # The waterfall joins a value and its name, so their dollar signs can pair up.
                 texts = [str(value) for value in column]
                 joined = any("$" in text for text in texts)
                 shown[:, j] = [literal(text, always=True) for text in texts]
+                numbers[:, j] = np.unique(texts, return_inverse=True)[1]
                 names.append(literal(name, always=joined))
+        is_numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
         return shap.Explanation(
             self.values.copy(),
             base_values=self.base_values,
-            data=shown,
+            data=numbers,
+            display_data=None if is_numeric else shown,
             feature_names=names,
         )
 

@@ -7,14 +7,15 @@ import numpy as np
 import torch
 
 from sklearn_pear._tables._containers import as_table
+from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Layout, Role
-from sklearn_pear._tables._statistics import describe
+from sklearn_pear._tables._statistics import Statistics, describe
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._wrappers._background import Background
 from sklearn_pear._wrappers._subject import Subject, feature_names
 from sklearn_pear._wrappers._tracing import Source
 from sklearn_pear._wrappers._unwrap import Chain
-from sklearn_pear.explainers._model import Link, as_staged
+from sklearn_pear.explainers._model import as_staged
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._tasks import Regression
 
@@ -49,8 +50,9 @@ def network_subject(
     encoder = model.inputs.encoder
     matrix = model.inputs.read(chain.final_table(X))
     reference = replace(Reference.of(model.inputs), layout=layout, dtype=dtype, device=device)
-    if layout.role.any() and not np.array_equal(layout.role, encoder.layout.role):
-        reference = _without_imputed_values(reference)
+    flags = np.flatnonzero((layout.role == Role.MISSING) & (encoder.layout.role == Role.VALUE))
+    population, counts_fills = _without_fills(model.inputs, layout, flags)
+    reference = replace(reference, population=population)
     if background is not None:
         encoded = encoder.transform(model.inputs.read(chain.final_table(background.rows)))
         missing = reference.is_missing(reference.tensor(encoded)).cpu().numpy()
@@ -60,10 +62,10 @@ def network_subject(
         )
 
     task = model.task
-    if chain.target_steps:
-        ends = task.serve(np.arange(2.0)[:, None].repeat(task.n_outputs, axis=1))
-        shift, moved = chain.to_served_units(ends)
-        task = Regression(Link(shift, moved - shift))
+    if chain.target_steps and isinstance(task, Regression):
+        link = task.link
+        shift, moved = chain.to_served_units(np.array([link.shift, link.shift + link.scale]))
+        task = Regression(replace(link, shift=shift, scale=moved - shift))
     table = as_table(X)
     return Subject(
         data=table,
@@ -75,22 +77,17 @@ def network_subject(
         output=output,
         task=task,
         points_per_call=1024 if device.type == "cpu" else 2**16,
+        is_imputed=counts_fills and background is None,
     )
 
 
-def _without_imputed_values(reference: Reference) -> Reference:
-    """Take the rows that an imputer filled and flagged out of the saved quartile shares."""
-    layout, training = reference.layout, reference.training
-    shares = training["bin_share"].copy()
-    for flag in np.flatnonzero(layout.role == Role.MISSING):
-        low, high = training["edges"][flag, [0, -1]]
-        filled = (training["mean"][flag] - low) / ((high - low) or np.inf)
-        for position in np.flatnonzero(
-            (layout.column == layout.column[flag]) & ~layout.role.astype(bool)
-        ):
-            if not training["missing_share"][position]:
-                cell = np.searchsorted(
-                    training["edges"][position, 1:-1], layout.fill[position] - 1e-12
-                )
-                shares[position, cell] = max(shares[position, cell] - filled, 0)
-    return replace(reference, population={**training, "bin_share": shares})
+def _without_fills(inputs: Inputs, layout: Layout, flags: np.ndarray) -> tuple[Statistics, bool]:
+    """The saved quartiles without the values that an imputer filled, and whether some remain."""
+    population, remain = {key: values.copy() for key, values in inputs.statistics.items()}, False
+    for flag in flags[population["std"][flags] > 0].tolist():
+        is_number = (layout.column == layout.column[flag]) & (layout.role == Role.VALUE)
+        for number in np.flatnonzero(is_number & (population["missing_share"] == 0)).tolist():
+            for key, values in inputs.unfilled.get((number, flag), {}).items():
+                population[key][number] = values[0]
+            remain |= (number, flag) not in inputs.unfilled
+    return population, remain

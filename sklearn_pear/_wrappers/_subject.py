@@ -1,5 +1,6 @@
 """A fitted estimator and some rows, in the form that the explainers take."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,15 +12,21 @@ from torch import Tensor
 from tqdm import tqdm
 
 from sklearn_pear._checks import derive_seed
+from sklearn_pear._devices import cpu_by_default
 from sklearn_pear._wrappers._explanation import Explanation
 from sklearn_pear.explainers._base import Explainer, is_built_in, run_explainer
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
 from sklearn_pear.explainers._gradients import GradientExplainer
+from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.explainers._model import StagedModel
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._tasks import Task
 
 ROWS_PER_CHUNK = 512
+
+
+class NoGradient(ValueError):
+    """A gradient explainer met a model that can only be asked for predictions."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,7 @@ class Subject:
     task: Task  # in the units that are served
     points_per_call: int
     no_gradient: str | None = None  # the error for a gradient explainer
+    is_imputed: bool = False  # whether the saved quartiles count filled gaps as values
 
     @property
     def n_rows(self) -> int:
@@ -86,10 +94,21 @@ class Subject:
         self, explainer: Explainer, targets: np.ndarray, seed: int, verbose: bool = False
     ) -> Explanation:
         if self.no_gradient and isinstance(explainer, GradientExplainer):
-            raise ValueError(self.no_gradient)
+            raise NoGradient(self.no_gradient)
+        if self.is_imputed and isinstance(explainer, Lime):
+            warnings.warn(
+                "The saved quartiles count the imputer's fills as values, so LIME's bins are not "
+                "those of your data. Pass the training rows as background=.",
+                UserWarning,
+                stacklevel=3,
+            )
         values = np.zeros((self.n_rows, len(self.feature_names)))
         base_values = np.zeros(self.n_rows) if explainer.kind == "contribution" else None
-        with tqdm(total=self.n_rows, unit="row", disable=not verbose) as bar, torch.no_grad():
+        with (
+            tqdm(total=self.n_rows, unit="row", disable=not verbose) as bar,
+            torch.no_grad(),
+            cpu_by_default(),
+        ):
             for index, X, function in self.batches(targets):
                 # Each chunk starts from the same seed, so a row's batch does not matter.
                 generator = torch.Generator().manual_seed(derive_seed(seed, 0))

@@ -1,5 +1,6 @@
 """Follows each of the user's columns through a Pipeline's steps."""
 
+import inspect
 from collections import UserList
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -22,7 +23,11 @@ _SCALERS = (
     preprocessing.MaxAbsScaler,
     preprocessing.RobustScaler,
 )
-_CATEGORY_ENCODERS = (preprocessing.OrdinalEncoder, preprocessing.TargetEncoder)
+_CATEGORY_ENCODERS = (
+    preprocessing.OneHotEncoder,
+    preprocessing.OrdinalEncoder,
+    preprocessing.TargetEncoder,
+)
 
 
 @dataclass(frozen=True)
@@ -44,8 +49,20 @@ def is_affine_scaler(step: Any) -> bool:
     return type(step) in _SCALERS and not getattr(step, "clip", False)
 
 
+def is_plain_pipeline(step: Any) -> bool:
+    return isinstance(step, Pipeline) and _is_unchanged(step, Pipeline, "transform")
+
+
+def _is_unchanged(step: Any, parent: type, *methods: str) -> bool:
+    """A subclass may compute anything, so it is traced as its parent only if it inherits these."""
+    return all(
+        inspect.getattr_static(step, name) is inspect.getattr_static(parent, name)
+        for name in methods
+    )
+
+
 def is_identity(step: Any) -> bool:
-    if isinstance(step, preprocessing.FunctionTransformer):
+    if type(step) is preprocessing.FunctionTransformer:
         return step.func is None
     return step is None or (isinstance(step, str) and step == "passthrough")
 
@@ -76,13 +93,15 @@ class Tracer:
             return columns
         if isinstance(step, str) and step == "drop":
             return []
-        if isinstance(step, FrozenEstimator):
+        if type(step) is FrozenEstimator:
             return self.through(step.estimator, columns)
-        if isinstance(step, Pipeline):
+        if is_plain_pipeline(step):
             return self.through_all([each for _, each in step.steps], columns)
         if type(step) in (ColumnTransformer, FeatureUnion):
             return self._side_by_side(step, columns)
-        if isinstance(step, SelectorMixin):
+        if isinstance(step, SelectorMixin) and _is_unchanged(
+            step, SelectorMixin, "transform", "_transform"
+        ):
             return [columns[j] for j in step.get_support(indices=True)]
         if is_affine_scaler(step):
             return _scaled(step, columns)
@@ -96,6 +115,8 @@ class Tracer:
         self.obstacle = self.obstacle or f"the step {type(step).__name__}"
         if isinstance(step, _CATEGORY_ENCODERS):
             self.mark_categorical(columns)
+        if isinstance(step, ColumnTransformer | FeatureUnion):
+            self._side_by_side(step, columns)  # a subclass: only for the categories inside
         self.mark_categorical_of(step, columns)
         return None
 

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
-from sklearn_pear._tables._containers import as_table
-from sklearn_pear._wrappers._tracing import is_affine_scaler, is_identity
+from sklearn_pear._tables._containers import as_table, copy_of
+from sklearn_pear._wrappers._tracing import is_affine_scaler, is_identity, is_plain_pipeline
 
 
 @dataclass
@@ -25,9 +26,15 @@ class Chain:
     obstacle: str | None = None
 
     def transform(self, X: Any) -> Any:
+        X = copy_of(X) if self.steps else X
         for step in self.steps:
             X = step.transform(X)
         return X
+
+    @property
+    def first(self) -> Any:
+        """The step that reads the user's columns."""
+        return next((step for step in self.steps if not is_identity(step)), self.final)
 
     def final_table(self, X: Any) -> Any:
         """What the last step gets, checked against the columns that it was fitted on."""
@@ -47,15 +54,19 @@ def unwrap(estimator: Any) -> Chain:
         if isinstance(estimator, FrozenEstimator):
             estimator = estimator.estimator
         elif isinstance(estimator, Pipeline):
-            chain.steps += [step for _, step in estimator.steps[:-1] if _transforms(step)]
+            chain.steps += _flatten([step for _, step in estimator.steps[:-1]])
             estimator = estimator.steps[-1][1]
+        elif isinstance(estimator, FixedThresholdClassifier | TunedThresholdClassifierCV):
+            estimator = getattr(estimator, "estimator_", estimator.estimator)
         elif isinstance(estimator, TransformedTargetRegressor):
             if is_affine_scaler(estimator.transformer_):
                 chain.target_steps.append(estimator.transformer_)
             elif not is_identity(estimator.transformer_):
                 chain.obstacle = "the non-linear target transform of a TransformedTargetRegressor"
             estimator = estimator.regressor_
-        elif hasattr(estimator, "cv_results_") and hasattr(estimator, "refit"):
+        elif hasattr(estimator, "cv_results_") and (
+            hasattr(estimator, "refit") or hasattr(estimator, "best_estimator_")
+        ):
             if not hasattr(estimator, "best_estimator_"):
                 raise ValueError("The search has no best_estimator_ to explain; got refit=False.")
             estimator = estimator.best_estimator_
@@ -64,6 +75,24 @@ def unwrap(estimator: Any) -> Chain:
             return chain
 
 
-def _transforms(step: Any) -> bool:
-    # imbalanced-learn's samplers act in fit only.
-    return hasattr(step, "transform")
+def members(model: Any) -> list[tuple[Any, Any]]:
+    """The fitted models inside a calibrator or an ensemble, each with the columns that it gets."""
+    if calibrated := getattr(model, "calibrated_classifiers_", None):
+        return [(each.estimator, None) for each in calibrated]
+    inner = getattr(model, "estimators_", None)
+    inner = inner if isinstance(inner, list) else []
+    return list(
+        zip(inner, getattr(model, "estimators_features_", [None] * len(inner)), strict=True)
+    )
+
+
+def _flatten(steps: list[Any]) -> list[Any]:
+    flat = []
+    for step in steps:
+        if type(step) is FrozenEstimator:
+            flat += _flatten([step.estimator])
+        elif is_plain_pipeline(step):
+            flat += _flatten([each for _, each in step.steps])
+        elif hasattr(step, "transform"):  # imbalanced-learn's samplers act in fit only
+            flat.append(step)
+    return flat

@@ -7,11 +7,13 @@ from torch import Tensor
 
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._tables._statistics import N_BINS
+from sklearn_pear.explainers._draws import draw_uniform
 from sklearn_pear.explainers._reference import Reference
 
 # A number's cells are its quartile bins and then "missing". One-hot levels count from 1, and
 # cell 0 stands for none of them, such as the level that an encoder dropped.
 MISSING_CELL = N_BINS
+POOL_ELEMENTS = 2**18  # samples are built this many inputs at a time
 
 
 class Cells:
@@ -42,6 +44,10 @@ class Cells:
         cumulative = self.shares.cumsum(axis=1)
         self._cumulative = tensor(cumulative / cumulative[:, -1:])
         self._on_cell = tensor(self.on_cell)
+        # The cells that can be drawn, numbered through all the columns.
+        column, cell = np.nonzero(self.shares)
+        self.n_cells, self._column, self._cell = len(cell), tensor(column), tensor(cell)
+        self._share = tensor(self.shares[column, cell])
         self._is_value, self._is_code = reference.has(Role.VALUE), reference.has(Role.CODE)
 
     @classmethod
@@ -60,22 +66,42 @@ class Cells:
             return bins
         by_input = torch.where(self._is_value, bins, self._on_cell * reference.is_on(X))
         by_input = torch.where(self._is_code, X.nan_to_num().long(), by_input)
-        cells = by_input.new_zeros(len(X), reference.n_columns)
-        return cells.scatter_reduce(1, reference.column.expand_as(X), by_input, "amax")
+        # In floats, because MPS has no maximum of 64-bit integers before macOS 15.
+        cells = by_input.new_zeros(len(X), reference.n_columns, dtype=torch.float32)
+        return cells.scatter_reduce(
+            1, reference.column.expand_as(X), by_input.float(), "amax"
+        ).long()
 
     def draw(self, n_rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """Independent columns: their cells (rows, columns) and values (rows, inputs)."""
-        reference = self.reference
-        uniform = torch.rand(2, reference.n_columns, n_rows, generator=generator)
+        """Independent columns: their cells, and a share that places each value in its cell."""
+        uniform = draw_uniform((2, self.reference.n_columns, n_rows), generator)
         choice, within = uniform.to(self._normals)
-        cells = torch.searchsorted(self._cumulative, choice, right=True).T
+        return torch.searchsorted(self._cumulative, choice, right=True).T, within.T
+
+    def values(self, cells: Tensor, within: Tensor) -> Tensor:
+        """From some of those rows to (rows, inputs)."""
+        reference, n_rows = self.reference, len(cells)
         by_input = cells.index_select(1, reference.column)
         index = (by_input.clamp(max=MISSING_CELL) + self._offsets).flatten()
         normals = self._normals.index_select(0, index).view(n_rows, -1, 4)
         mean, std, first, width = normals.unbind(dim=2)
-        probability = first + width * within.T.index_select(1, reference.column)
+        probability = first + width * within.index_select(1, reference.column)
         numbers = mean + std * 2**0.5 * (2 * probability.clamp(1e-6, 1 - 1e-6) - 1).erfinv()
-        return cells, self.assemble(by_input, numbers)
+        return self.assemble(by_input, numbers)
+
+    def indicators(self, cells: Tensor) -> Tensor:
+        """From (rows, columns) to (rows, n_cells)."""
+        return (cells.index_select(1, self._column) == self._cell).to(self._share)
+
+    def contrasts(self, effects: Tensor, cells: Tensor) -> Tensor:
+        """Per column, the effect of a row's own cell less the mean effect of the others."""
+        own = self.indicators(cells)
+        others = (1 - own) * self._share
+        zeros = own.new_zeros(cells.shape)
+        rest = zeros.index_add(1, self._column, others).index_select(1, self._column)
+        return zeros.index_add(
+            1, self._column, effects * (own * rest - others) / rest.clamp(min=1e-9)
+        )
 
     def assemble(self, by_input: Tensor, numbers: Tensor) -> Tensor:
         """Rows with `numbers` in their numeric inputs and the rest set by their cells."""

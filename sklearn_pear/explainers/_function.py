@@ -1,11 +1,14 @@
 """The one number per point that an explainer explains."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import logsigmoid
 
 from sklearn_pear.explainers._model import Link, OutputGradient, StagedModel
@@ -14,6 +17,7 @@ CLASS_OUTPUTS = ("log_odds", "probability", "logit")
 
 # The most elements in one block of points. It bounds memory at any number of columns.
 BLOCK_ELEMENTS = 2**21
+_ATTENTION_LOCK = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class ExplainedFunction:
     n_outputs: int
     output: str  # one of CLASS_OUTPUTS, or "prediction"
     training: bool = False
+    shortcuts: bool = False  # whether a stand-in for the attributions will do
     link: Link = field(default_factory=Link)
     points_per_call: int = 1024  # activations of this size stay in the CPU's cache
     near_one: Tensor | None = None  # (rows,) which rows are explained as p - 1
@@ -98,7 +103,9 @@ class ExplainedFunction:
     def _flat_gradient(self, points: Tensor, target: Tensor) -> Tensor:
         chosen = target[:, None] == torch.arange(self.n_outputs, device=target.device)
         seed: OutputGradient
-        if self.output in ("logit", "prediction"):
+        if growth := self.link.growth:
+            seed = lambda scores: chosen * growth * self.link.bend(scores)  # noqa: E731
+        elif self.output in ("logit", "prediction"):
             seed = chosen.to(points.dtype)
         elif self.output == "log_odds" and self.n_outputs == 2:
             seed = 2 * chosen.to(points.dtype) - 1
@@ -108,7 +115,8 @@ class ExplainedFunction:
             return gradient
         with torch.inference_mode(False), torch.enable_grad():
             points = points.detach().clone().requires_grad_()
-            scores = self.model(points)
+            with _twice_differentiable() if self.training else nullcontext():
+                scores = self.model(points)
             seed = seed(scores) if callable(seed) else seed.clone()
             return torch.autograd.grad(scores, points, seed, create_graph=self.training)[0]
 
@@ -121,6 +129,13 @@ class ExplainedFunction:
         # The floor keeps the direction of a row whose p (1 - p) is below the range of floats.
         floor = 0.9 * math.log(torch.finfo(scores.dtype).tiny)
         return seed * (logsigmoid(log_odds) + logsigmoid(-log_odds)).clamp(min=floor).exp()
+
+
+@contextmanager
+def _twice_differentiable() -> Iterator[None]:
+    """Fused attention has no double backward. The lock lets each thread undo its own switch."""
+    with _ATTENTION_LOCK, sdpa_kernel(SDPBackend.MATH):
+        yield
 
 
 def _pick(values: Tensor, target: Tensor) -> Tensor:

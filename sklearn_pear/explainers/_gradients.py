@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sklearn_pear._checks import check_count, check_number, check_option
 from sklearn_pear.explainers._base import Explainer
+from sklearn_pear.explainers._draws import draw_normal, draw_uniform
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._path import mean_gradient_through_curves
 from sklearn_pear.explainers._reference import Reference
@@ -34,9 +35,9 @@ class GradientExplainer(Explainer):
         generator: torch.Generator,
     ) -> Tensor:
         """Compute the attributions of a batch; see :meth:`Explainer.attribute`."""
-        state, values = generator.get_state(), []
+        state, values = None if function.training else generator.get_state(), []
         for rows, part in function.blocks(self._n_points() * X.shape[1]):
-            if not function.training:
+            if state is not None:
                 generator.set_state(state)  # the same noise for every block
             values.append(self._attribute_block(part, X[rows], reference, generator))
         return torch.cat(values)
@@ -199,10 +200,10 @@ class IntGrad(GradientExplainer):
     ) -> Probes:
         weights = None
         if training and (n_steps := self.n_train_steps):
-            jitter = torch.rand(len(X), n_steps, generator=generator)
-            steps = ((torch.arange(n_steps) + jitter) / n_steps).to(X)
+            jitter = draw_uniform((len(X), n_steps), generator)
+            steps = ((torch.arange(n_steps, device=jitter.device) + jitter) / n_steps).to(X)
         else:
-            steps, weights = map(reference.tensor, _gauss_legendre(self.n_steps))
+            steps, weights = _gauss_legendre(self.n_steps, X.dtype, X.device)
         return torch.addcmul(reference.mean, steps[..., None], X[:, None] - reference.mean), weights
 
     def _multiplier(self, X: Tensor, reference: Reference) -> Tensor:
@@ -265,7 +266,7 @@ class SmoothGrad(GradientExplainer):
         self, X: Tensor, reference: Reference, generator: torch.Generator, training: bool
     ) -> Probes:
         shape = (len(X), self.n_train_samples or self.n_samples) if training else (self.n_samples,)
-        noise = torch.randn(*shape, X.shape[1], generator=generator).to(X)
+        noise = draw_normal((*shape, X.shape[1]), generator).to(X)
         return X[:, None] + noise * (self.noise * _unit(reference, self.unit)), None
 
     def _multiplier(self, X: Tensor, reference: Reference) -> Tensor:
@@ -277,6 +278,7 @@ def _unit(reference: Reference, unit: str) -> Tensor:
 
 
 @lru_cache(maxsize=8)
-def _gauss_legendre(n_steps: int) -> tuple[np.ndarray, np.ndarray]:
+@torch.inference_mode(False)
+def _gauss_legendre(n_steps: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, ...]:
     nodes, weights = np.polynomial.legendre.leggauss(n_steps)
-    return (nodes + 1) / 2, weights / 2
+    return tuple(torch.from_numpy(each / 2).to(device, dtype) for each in (nodes + 1, weights))

@@ -5,13 +5,16 @@ from torch import Tensor
 
 from sklearn_pear._checks import check_count, check_option
 from sklearn_pear.explainers._base import Explainer
-from sklearn_pear.explainers._cells import Cells
+from sklearn_pear.explainers._cells import POOL_ELEMENTS, Cells
+from sklearn_pear.explainers._draws import draw_uniform
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._packages import run_lime_package
 from sklearn_pear.explainers._reference import Reference
 
 KERNEL_WIDTH = 0.75  # times the root of the number of columns, as in the lime package
 LASSO_PENALTY = 1e-4
+MIN_POOL = 256
+MAX_COLUMNS = 2000  # each row solves a system of this size
 
 
 class Lime(Explainer):
@@ -28,7 +31,8 @@ class Lime(Explainer):
     n_samples : int or None, default=None
         Samples per explanation. None is 5,000 for "quartile" and 200 for "mask".
     n_train_samples : int, default=512
-        The most samples that a training step uses.
+        The most samples that a training step uses. In a fit with a teacher, one regression
+        without the kernel then serves all rows, which is steadier and faster.
     zero_tied_minimum : bool, default=True
         Where a quarter or more of a column equals its minimum, the lime package samples 0 in
         place of that minimum. True does the same, so that the two agree; False keeps the
@@ -85,6 +89,11 @@ class Lime(Explainer):
         generator: torch.Generator,
     ) -> Tensor:
         """Compute the attributions of a batch; see :meth:`Explainer.attribute`."""
+        if reference.n_columns > MAX_COLUMNS:
+            raise ValueError(
+                f"X has {reference.n_columns:,} columns, and LIME's limit is {MAX_COLUMNS:,}. "
+                "Select columns first, or use a gradient explainer."
+            )
         function = function.for_differences(X)
         n_samples = self.n_samples or (200 if self.method == "mask" else 5000)
         if function.training:
@@ -94,15 +103,21 @@ class Lime(Explainer):
         cells = Cells.of(reference, self.zero_tied_minimum)
         if self.backend == "lime":
             return run_lime_package(function, X, cells, n_samples, generator)
+        if function.shortcuts and cells.n_cells < n_samples:
+            n_samples = min(n_samples, max(MIN_POOL, 3 * cells.n_cells))
+            return _by_main_effects(function, X, cells, n_samples, generator)
         return _by_quartiles(function, X, cells, n_samples, generator)
 
 
 def _by_quartiles(
     function: ExplainedFunction, X: Tensor, cells: Cells, n_samples: int, generator: torch.Generator
 ) -> Tensor:
-    pool_cells, pool = cells.draw(n_samples - 1, generator)
+    pool_cells, within = cells.draw(n_samples - 1, generator)
+    size = max(1, POOL_ELEMENTS // X.shape[1])
+    chunks = zip(pool_cells.split(size), within.split(size), strict=True)
+    on_pool = [function(cells.values(*chunk)[None]) for chunk in chunks]
     # As in the package, the first sample is the row itself.
-    outputs = torch.cat([function(X)[:, None], function(pool[None])], dim=1)
+    outputs = torch.cat([function(X)[:, None], *on_pool], dim=1)
     own_cells = cells.locate(X)
     d = own_cells.shape[1]
     ridge = torch.eye(d, dtype=X.dtype, device=X.device)
@@ -117,6 +132,22 @@ def _by_quartiles(
     return torch.cat(values)
 
 
+def _by_main_effects(
+    function: ExplainedFunction, X: Tensor, cells: Cells, n_samples: int, generator: torch.Generator
+) -> Tensor:
+    """A steadier estimate for training: one regression on all cells serves every row.
+
+    It leaves out the kernel, which is so wide that it barely favours samples near the row.
+    """
+    pool_cells, within = cells.draw(n_samples, generator)
+    outputs = function(cells.values(pool_cells, within)[None])
+    design = cells.indicators(pool_cells)
+    design = design - design.mean(dim=0)
+    gram = design.T @ design + torch.eye(cells.n_cells, dtype=X.dtype, device=X.device)
+    effects = torch.linalg.solve_ex(gram, design.T @ outputs.T)[0].T
+    return cells.contrasts(effects, cells.locate(X))
+
+
 def _by_masking(
     function: ExplainedFunction,
     X: Tensor,
@@ -124,7 +155,7 @@ def _by_masking(
     n_samples: int,
     generator: torch.Generator,
 ) -> Tensor:
-    masks = (torch.rand(n_samples, reference.n_columns, generator=generator) < 0.5).to(X.device)
+    masks = (draw_uniform((n_samples, reference.n_columns), generator) < 0.5).to(X.device)
     keep = masks.index_select(1, reference.column)
     outputs = function.mixed(X, reference.low.expand(n_samples, -1), keep)
     squares = ((X - reference.low) / reference.span.where(reference.span > 0, 1)).nan_to_num() ** 2

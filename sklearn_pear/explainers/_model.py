@@ -1,5 +1,6 @@
 """A model as the explainers see it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,9 @@ from torch import Tensor
 
 # The derivative of an output with respect to the scores, or a function of the scores that gives it.
 OutputGradient = Tensor | Callable[[Tensor], Tensor]
+
+
+LARGEST_EXPONENT = 60  # within float32
 
 
 class StagedModel:
@@ -63,13 +67,22 @@ def as_staged(model: Callable[[Tensor], Tensor]) -> StagedModel:
 
 @dataclass(frozen=True)
 class Link:
-    """Between a regression's scores and the units of y. Fields are numbers, or one per output."""
+    """Between a regression's scores and the units of y.
+
+    `shift` and `scale` are numbers, or one per output.
+    """
 
     shift: Any = 0.0
     scale: Any = 1.0
+    growth: float = 0.0  # above zero, scores first go through exp(growth * score)
 
     def to_units(self, scores: Any) -> Any:
-        return scores * self.scale + self.shift
+        return self.bend(scores) * self.scale + self.shift
+
+    def bend(self, scores: Any) -> Any:
+        if not self.growth:
+            return scores
+        return math.e ** (self.growth * scores).clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)
 
     def of_output(self, index: int) -> "Link":
-        return Link(float(self.shift[index]), float(self.scale[index]))
+        return Link(float(self.shift[index]), float(self.scale[index]), self.growth)

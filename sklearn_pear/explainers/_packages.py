@@ -1,6 +1,7 @@
 """Runs the real shap and lime packages, with their traps closed."""
 
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._tables._statistics import N_BINS
-from sklearn_pear.explainers._cells import MISSING_CELL, Cells
+from sklearn_pear.explainers._cells import MISSING_CELL, POOL_ELEMENTS, Cells
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
 from sklearn_pear.explainers._reference import Reference
 
@@ -134,14 +135,24 @@ class _LimeTable:
         return table
 
     def predict(self, function: ExplainedFunction, row: Tensor, table: np.ndarray) -> np.ndarray:
+        """The first sample is the row itself."""
+        chunks = np.array_split(
+            table[1:], min(len(table) - 1, 1 + len(table) * row.shape[1] // POOL_ELEMENTS)
+        )
+        outputs = [function(points[None])[0] for points in chain([row], map(self._points, chunks))]
+        return torch.cat(outputs).cpu().double().numpy()
+
+    def _points(self, table: np.ndarray) -> Tensor:
         layout, tensor = self.reference.layout, self.reference.tensor
         missing = table > MISSING_EDGE
         cells = np.where(missing, MISSING_CELL, 0)
         cells[:, self.categorical] = table[:, self.categorical]
         numbers = table[:, layout.column] * self.gain + layout.origin
+        # lime samples 0 for a constant column.
+        low, high = self.reference.population["edges"][:, [0, -1]].T
+        numbers = np.where(low == high, low, numbers)
         numbers = np.where(missing[:, layout.column], layout.fill, numbers)
-        points = self.cells.assemble(tensor(cells[:, layout.column]), tensor(numbers))
-        return function(torch.cat([row, points[1:]])[None])[0].cpu().double().numpy()
+        return self.cells.assemble(tensor(cells[:, layout.column]), tensor(numbers))
 
     def statistics(self) -> dict[str, dict[int, Any]]:
         names = ("bins", "means", "stds", "mins", "maxs", "feature_values", "feature_frequencies")

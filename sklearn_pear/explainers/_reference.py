@@ -36,7 +36,7 @@ class Reference:
 
     def tensor(self, values: np.ndarray) -> Tensor:
         dtype = self.dtype if values.dtype.kind == "f" else None
-        return torch.tensor(np.ascontiguousarray(values), dtype=dtype).to(self.device)
+        return torch.tensor(np.ascontiguousarray(values), dtype=dtype, device="cpu").to(self.device)
 
     def has(self, role: Role) -> Tensor:
         return self.tensor(self.layout.role == role)
@@ -64,6 +64,10 @@ class Reference:
         """Positions of the columns that were not constant in training."""
         varies = (self.training["std"] > 0) | (self.training["missing_share"] > 0)
         return np.unique(self.layout.column[varies])
+
+    @cached_property
+    def varying_tensor(self) -> Tensor:
+        return self.tensor(self.varying)
 
     @cached_property
     def mean(self) -> Tensor:

@@ -1,6 +1,7 @@
 """Interventional Shapley values."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,7 +10,9 @@ from torch import Tensor
 
 from sklearn_pear._checks import check_count, check_option
 from sklearn_pear.explainers._base import Explainer
+from sklearn_pear.explainers._draws import draw_order, draw_uniform
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
+from sklearn_pear.explainers._model import Head
 from sklearn_pear.explainers._packages import run_shap_package
 from sklearn_pear.explainers._reference import Reference
 
@@ -18,6 +21,7 @@ MAX_EXACT_COLUMNS = 20
 CHEAP_EXACT_BUDGET = 6400
 DEFAULT_BUDGET = 2000
 TRAINING_BUDGET = 64
+TRAINING_PATHS = 4
 
 
 class Shap(Explainer):
@@ -35,7 +39,8 @@ class Shap(Explainer):
         row, and at least one order. For "kernel", the subsets; None is 200.
     n_train_samples : int or None, default=None
         Orders in all that "auto" and "permutation" use in training, each with a random
-        background row. None takes about 64 evaluations per row.
+        background row. None takes about 64 evaluations per row; but in a fit with a
+        teacher, "auto" then trains on a few gradients along paths from background rows.
     baseline : {"background", "mean"}, default="background"
         An absent column takes its value from each background row in turn, or from the mean as
         in the paper.
@@ -102,9 +107,12 @@ class Shap(Explainer):
             return _exact(function, X, reference, background)
         if self.method == "kernel":
             return _kernel(function, X, reference, background, self.n_samples or 200, generator)
+        is_default = self.method == "auto" and self.n_train_samples is None
+        if function.shortcuts and is_default:
+            return _along_paths(function, X, reference, background, generator)
         if function.training:
             count = self.n_train_samples or max(1, TRAINING_BUDGET // (2 * d))
-            chosen = torch.randperm(max(count, len(background)), generator=generator)[:count]
+            chosen = draw_order(max(count, len(background)), generator)[:count]
             background = background[(chosen % len(background)).to(X.device)]
         else:
             count = self.n_samples or max(1, round(DEFAULT_BUDGET / (2 * d * len(background))))
@@ -167,16 +175,16 @@ def _kernel(
     generator: torch.Generator,
 ) -> Tensor:
     d = reference.n_columns
-    sizes = torch.arange(1, d)
+    sizes = torch.arange(1, d, device=generator.device)
     drawn = torch.multinomial(1 / (sizes * (d - sizes)), n_subsets, True, generator=generator)
-    inner = torch.rand(n_subsets, d, generator=generator).argsort(dim=1) < sizes[drawn, None]
-    ends = torch.tensor([[False], [True]]).expand(2, d)
+    inner = draw_uniform((n_subsets, d), generator).argsort(dim=1) < sizes[drawn, None]
+    ends = (torch.arange(2, device=inner.device) > 0)[:, None].expand(2, d)
     outputs = _subset_values(
         function, X, reference, background, torch.cat([ends, inner]).to(X.device)
     )
     gains = outputs[:, 1:] - outputs[:, :1]
     # Least squares for the departure from an equal split, which keeps the sum exact.
-    design = inner.double()
+    design = inner.cpu().double()
     share = design.mean(dim=1)
     solver = torch.linalg.pinv(design - share[:, None], rtol=math.sqrt(1e-16)).to(X)
     return gains[:, :1] / d + (gains[:, 1:] - gains[:, :1] * share.to(X)) @ solver.T
@@ -191,7 +199,7 @@ def _permutations(
 ) -> Tensor:
     """The sum over background of the gains along one random order and its reverse."""
     d = reference.n_columns
-    position = torch.rand(len(background), d, generator=generator).argsort(dim=1).to(X.device)
+    position = draw_uniform((len(background), d), generator).argsort(dim=1).to(X.device)
     by_input = position.index_select(1, reference.column)
     steps = torch.arange(len(background) * (d - 1), device=X.device)
     gaps = []
@@ -205,3 +213,30 @@ def _permutations(
     whole = (function(X)[:, None] - function(background[None]))[..., None]
     chain = torch.cat([-whole, torch.cat(gaps, dim=1).view(len(X), -1, d - 1), whole], dim=2)
     return chain.diff(dim=2).gather(2, position.expand(len(X), -1, -1)).sum(dim=1) / 2
+
+
+def _along_paths(
+    function: ExplainedFunction,
+    X: Tensor,
+    reference: Reference,
+    background: Tensor,
+    generator: torch.Generator,
+) -> Tensor:
+    """A cheap stand-in for training, whose cost does not grow with the number of columns.
+
+    It takes gradients of the head on straight lines from embedded background rows to the row. That
+    equals the Shapley value wherever the head is linear in each embedded column by itself.
+    """
+    own, others = function.model.embed(torch.cat([X, background])).split([len(X), len(background)])
+    choice, jitter = draw_uniform((2, len(X), TRAINING_PATHS), generator).to(X)
+    chosen = (choice * len(others)).long().clamp(max=len(others) - 1)
+    starts = others.index_select(0, chosen.flatten()).view(*chosen.shape, -1)
+    shares = (torch.arange(TRAINING_PATHS, device=X.device) + jitter) / TRAINING_PATHS
+    runs = own[:, None] - starts
+    head = replace(function, model=Head(function.model))
+    slopes = head.gradient(torch.addcmul(starts, shares[..., None], runs))
+    # Most of the noise is that a few background rows miss the mean of them all. Each miss is made
+    # up for at the slopes of the other paths, which adds nothing on average.
+    other_slopes = (slopes.sum(dim=1, keepdim=True) - slopes) / (TRAINING_PATHS - 1)
+    correction = other_slopes * (starts - others.mean(dim=0))
+    return reference.sum_by_column((slopes * runs + correction).mean(dim=1))

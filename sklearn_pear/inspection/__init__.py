@@ -7,15 +7,20 @@ from sklearn_pear.inspection._faithfulness import faithfulness
 from sklearn_pear.inspection._junk import junk_feature_rate
 from sklearn_pear.inspection._linearity import linearity_error
 from sklearn_pear.inspection._matrix_display import AgreementMatrixDisplay
+from sklearn_pear.inspection._numeric_view import NumericView, numeric_view
 from sklearn_pear.inspection._reason_codes import reason_codes
+from sklearn_pear.inspection._stability import stability
 
 __all__ = [
     "AgreementMatrixDisplay",
     "Explanation",
+    "NumericView",
     "agreement_matrix",
     "explain",
     "faithfulness",
     "junk_feature_rate",
     "linearity_error",
+    "numeric_view",
     "reason_codes",
+    "stability",
 ]

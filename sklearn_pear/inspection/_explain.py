@@ -26,8 +26,8 @@ def explain(
     ----------
     estimator : fitted estimator
         A Pear estimator, bare or inside a Pipeline, a search, ``FrozenEstimator``,
-        ``CalibratedClassifierCV`` or ``TransformedTargetRegressor``. LIME and SHAP also explain
-        any other model, given `background`.
+        ``CalibratedClassifierCV``, a threshold wrapper or ``TransformedTargetRegressor``. LIME and
+        SHAP also explain any other model, given `background`.
     X : DataFrame, array-like or sparse matrix of shape (rows, columns)
         The rows, as `predict` takes them.
     explainer : str or Explainer, default="shap"
@@ -54,6 +54,11 @@ def explain(
     -------
     Explanation
         One value per row and column.
+
+    See Also
+    --------
+    sklearn_pear.inspection.reason_codes : Lists the top reasons of each row.
+    sklearn_pear.inspection.numeric_view : Lets you call shap and lime yourself.
 
     Examples
     --------

@@ -1,5 +1,6 @@
 """Do the top features move the output more than the others?"""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,10 @@ def faithfulness(
         ``top`` and ``others`` are the two mean changes. ``score`` is ``top / (top + others)``:
         1 if only the top features matter, and 0 for a model whose output never moves.
 
+    See Also
+    --------
+    junk_feature_rate : Checks that columns of noise get no credit.
+
     Examples
     --------
     >>> from sklearn.datasets import load_wine
@@ -78,12 +83,27 @@ def faithfulness(
     method, seed = resolve_explainer(explainer), make_seed(random_state)
     check_count("n_repeats", n_repeats)
     subject = prepare(estimator, X, output, background, space)
-    k = resolve_k(k, len(subject.feature_names))
+    explained = (
+        (each, subject.explain(method, each, seed, verbose).values)
+        for each in subject.all_targets(target)
+    )
+    return faithfulness_of(
+        subject, explained, resolve_k(k, len(subject.feature_names)), n_repeats, seed
+    )
+
+
+def faithfulness_of(
+    subject: Subject,
+    explained: Iterable[tuple[np.ndarray, np.ndarray]],
+    k: int,
+    n_repeats: int,
+    seed: int,
+) -> Bunch:
+    """`explained` holds targets, each with its attributions."""
     background = subject.reference.background
     background = background[subject.reference.tensor(sample_rows(len(background), n_repeats, seed))]
     rng, changes = np.random.default_rng(derive_seed(seed, 1)), []
-    for targets in subject.all_targets(target):
-        values = subject.explain(method, targets, seed, verbose).values
+    for targets, values in explained:
         order = np.lexsort((rng.random(values.shape), -np.abs(values)), axis=1)
         is_top = order.argsort(axis=1) < k
         changes.append([_change(subject, targets, mask, background) for mask in (is_top, ~is_top)])

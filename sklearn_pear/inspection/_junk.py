@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
-from sklearn.model_selection import train_test_split
 from sklearn.utils import Bunch
 
 from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
@@ -17,6 +16,7 @@ from sklearn_pear._wrappers._tracing import selected_columns
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
+from sklearn_pear.inspection._stability import split_rows
 from sklearn_pear.metrics._agreement import resolve_k, top_k_shares
 
 
@@ -87,10 +87,7 @@ def junk_feature_rate(
     n_junk = n_junk or n_real
     k = resolve_k(k, n_real if k is None else n_real + n_junk)
     table = _append(table, np.random.default_rng(derive_seed(seed, 1)).random((n_rows, n_junk)))
-    can_stratify = is_classifier(estimator) and pd.Series(np.ravel(y)).value_counts().min() > 1
-    train, test = train_test_split(
-        np.arange(n_rows), random_state=derive_seed(seed, 2), stratify=y if can_stratify else None
-    )
+    train, test = split_rows(estimator, table, y, derive_seed(seed, 2))
     model = clone(estimator).fit(take_rows(table, train), take_rows(y, train))
     _refuse_if_dropped(model, n_real, n_junk)
     background = Background.sampled_from(take_rows(table, train), seed)

@@ -1,18 +1,19 @@
 """The top reasons for each row, and whether explainers dispute them."""
 
+from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from sklearn_pear._checks import Seed, make_seed
+from sklearn_pear._checks import Seed, check_number, make_seed
+from sklearn_pear._wrappers._explanation import Explanation
 from sklearn_pear._wrappers._prepare import prepare
+from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.metrics._agreement import resolve_k
-
-# A contribution this far below the row's largest is rounding, not a reason.
-ROUNDING = 1e-12
+from sklearn_pear.metrics._reasons import same_reasons, top_reasons
 
 
 def reason_codes(
@@ -21,6 +22,8 @@ def reason_codes(
     *,
     explainers: Any = ("shap", "lime"),
     k: int | None = None,
+    groups: Mapping[Any, Any] | None = None,
+    min_share: float = 0.0,
     target: Any = None,
     output: str = "probability",
     background: Any = None,
@@ -40,12 +43,19 @@ def reason_codes(
         Contribution explainers. The first gives the reasons, and the others check them.
     k : int, default=None
         The most reasons per row. None is 3, or the number of features if that is less.
+    groups : dict, default=None
+        Maps a wording to a column, or to a list of columns whose contributions add up. Any other
+        column stays a reason under its own name.
+    min_share : float, default=0.0
+        Leave out a reason below this share of the row's push, which is the sum of its positive
+        contributions.
     target : label or array-like of shape (rows,), default=None
         The class to give reasons for, with the default of :func:`~sklearn_pear.explain`.
     output : {"probability", "log_odds", "logit"}, default="probability"
         What is explained of a classifier.
     background : table like X, default=None
-        As in :func:`~sklearn_pear.explain`.
+        The rows to compare with, such as all applicants or those just above the cut-off. None
+        takes the training rows that the model saved.
     space : {"input", "network"}, default="input"
         As in :func:`~sklearn_pear.explain`.
     random_state : int, default=0
@@ -56,10 +66,16 @@ def reason_codes(
     Returns
     -------
     DataFrame
-        One row per row of X. For i from 1 to k, ``reason_i`` is a column's name, ``value_i`` the
-        row's value in it and ``contribution_i`` its push; they are missing where fewer than i
-        columns push that way. ``target`` is the class or output. ``agreed`` is True where every
-        explainer names the same set of columns, in any order: send the other rows to review.
+        One row per row of X. For i from 1 to k, ``reason_i`` is a column's name or a wording,
+        ``value_i`` the row's value in it (a dict for several columns) and ``contribution_i`` its
+        push; they are missing where there are fewer than i reasons. ``target`` is the class or
+        output. ``agreed`` is True where every explainer names the same reasons in any order, and
+        missing if there is only one explainer. Where it is False, ``disputed`` says what the
+        others named instead, with each reason's place.
+
+    See Also
+    --------
+    sklearn_pear.make_agreement_scorer : Scores the share of agreed rows as "reason_agreement".
 
     Examples
     --------
@@ -69,38 +85,95 @@ def reason_codes(
     >>> model = PearClassifier(random_state=0).fit(X, y)
     >>> from sklearn_pear.inspection import reason_codes
     >>> list(reason_codes(model, X[:5], k=1, target=0))
-    ['target', 'reason_1', 'value_1', 'contribution_1', 'agreed']
+    ['target', 'reason_1', 'value_1', 'contribution_1', 'agreed', 'disputed']
     """
     methods, seed = resolve_explainers(explainers, minimum=1), make_seed(random_state)
+    check_contributions(methods)
+    check_number("min_share", min_share, high=1)
+    subject = prepare(estimator, X, output, background, space)
+    names, members = _read_groups(groups, subject.feature_names)
+    if groups and isinstance(k, Integral) and len(names) < k <= len(subject.feature_names):
+        members, names = members + [[]] * (k - len(names)), names + [None] * (k - len(names))
+    targets = subject.targets(target)
+    progress = tqdm(methods.values(), unit="explainer", disable=not verbose)
+    found = [subject.explain(method, targets, seed) for method in progress]
+    pushes = [
+        np.column_stack([each.values[:, part].sum(axis=1) for part in members]) for each in found
+    ]
+    top, *others = (top_reasons(each, k, min_share) for each in pushes)
+    cells, rows = _cells(found[0], members), np.arange(len(top))
+    wordings = np.array([*names, None], dtype=object)
+    columns: dict[str, Any] = {"target": found[0].target}
+    for place, column in enumerate(top.T, start=1):
+        columns[f"reason_{place}"] = wordings[column]
+        columns[f"value_{place}"] = np.where(column >= 0, cells[rows, column], np.array(None))
+        columns[f"contribution_{place}"] = np.where(column >= 0, pushes[0][rows, column], np.nan)
+    columns["agreed"] = pd.array([None] * len(top), dtype="boolean")
+    if others:
+        columns["agreed"] = np.all([same_reasons(top, other) for other in others], axis=0)
+    checks = dict(zip(list(methods)[1:], others, strict=True))
+    columns["disputed"] = np.array(
+        [_dispute(top, checks, row, names) for row in rows.tolist()], dtype=object
+    )
+    return pd.DataFrame(columns, index=getattr(found[0].data, "index", None))
+
+
+def check_contributions(methods: dict[str, Explainer]) -> None:
     if slopes := [label for label, method in methods.items() if method.kind == "slope"]:
         raise ValueError(
             f"Reason codes need contributions, but {slopes} give slopes, which do not say what "
             "pushed this row. Use 'shap', 'lime', 'grad_x_input' or 'intgrad_x_input'."
         )
-    subject = prepare(estimator, X, output, background, space)
-    n_features = len(subject.feature_names)
-    k = min(3, n_features) if k is None else resolve_k(k, n_features)
-    targets = subject.targets(target)
-    progress = tqdm(methods.values(), unit="explainer", disable=not verbose)
-    first, *others = (subject.explain(method, targets, seed) for method in progress)
-
-    top = _pushing(first.values, k)
-    agreed = np.ones(len(top), dtype=bool)
-    for other in others:
-        agreed &= (np.sort(_pushing(other.values, k)) == np.sort(top)).all(axis=1)
-    names, rows = np.array(first.feature_names, dtype=object), np.arange(len(top))
-    cells = pd.DataFrame(first.data).to_numpy(dtype=object)
-    columns: dict[str, Any] = {"target": first.target}
-    for place, column in enumerate(top.T, start=1):
-        found = column >= 0
-        columns[f"reason_{place}"] = np.where(found, names[column], np.array(None))
-        columns[f"value_{place}"] = np.where(found, cells[rows, column], np.array(None))
-        columns[f"contribution_{place}"] = np.where(found, first.values[rows, column], np.nan)
-    return pd.DataFrame({**columns, "agreed": agreed}, index=first.to_frame().index)
 
 
-def _pushing(values: np.ndarray, k: int) -> np.ndarray:
-    """The columns of the k largest positive values of each row, padded with -1."""
-    top = np.argsort(-values, axis=1, kind="stable")[:, :k]
-    floor = ROUNDING * np.abs(values).max(axis=1, keepdims=True)
-    return np.where(np.take_along_axis(values, top, axis=1) > floor, top, -1)
+def _read_groups(groups: Any, columns: list[str]) -> tuple[list[Any], list[list[int]]]:
+    """Each possible reason, and the positions of its columns."""
+    if groups is not None and not isinstance(groups, Mapping):
+        raise ValueError(
+            f"groups must map a wording to a column or a list of them; got {groups!r}."
+        )
+    owners: dict[int, Any] = {}
+    for wording, entry in (groups or {}).items():
+        for name in (
+            entry if pd.api.types.is_list_like(entry) and str(entry) not in columns else [entry]
+        ):
+            if str(name) not in columns:
+                raise ValueError(f"groups names {name!r}, which is not a column: {columns[:20]}.")
+            if owners.setdefault(columns.index(str(name)), wording) != wording:
+                raise ValueError(f"groups puts the column {name!r} under two wordings.")
+    if clashes := [
+        name for j, name in enumerate(columns) if j not in owners and name in owners.values()
+    ]:
+        raise ValueError(f"The wordings {clashes} in groups are also columns outside any group.")
+    members: dict[tuple[Any, int], list[int]] = {}
+    for j, name in enumerate(columns):
+        members.setdefault((owners[j], -1) if j in owners else (name, j), []).append(j)
+    return [name for name, _ in members], list(members.values())
+
+
+def _cells(explanation: Explanation, members: list[list[int]]) -> np.ndarray:
+    """Per row and reason, the column's value, or a dict of the values of a group's columns."""
+    table, names = pd.DataFrame(explanation.data).to_numpy(dtype=object), explanation.feature_names
+    cells = np.empty((len(table), len(members)), dtype=object)
+    for index, part in enumerate(members):
+        cells[:, index] = (
+            table[:, part[0]]
+            if len(part) == 1
+            else [{names[j]: row[j] for j in part} for row in table]
+        )
+    return cells
+
+
+def _dispute(
+    top: np.ndarray, checks: dict[str, np.ndarray], row: int, names: list[Any]
+) -> str | None:
+    def listed(reasons: np.ndarray, absent_from: np.ndarray) -> str:
+        places = [i for i, each in enumerate(reasons) if each >= 0 and each not in absent_from]
+        return ", ".join(f"{names[reasons[i]]} (#{i + 1})" for i in places) or "nothing"
+
+    disputes = [
+        f"{label}: {listed(other[row], top[row])} instead of {listed(top[row], other[row])}"
+        for label, other in checks.items()
+        if set(other[row]) != set(top[row])
+    ]
+    return "; ".join(disputes) or None

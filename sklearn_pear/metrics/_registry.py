@@ -7,6 +7,7 @@ from typing import Any
 
 from sklearn_pear._checks import check_count, check_option
 from sklearn_pear.metrics import _agreement
+from sklearn_pear.metrics._reasons import reason_agreement
 
 Metric = Callable[..., Any]
 
@@ -27,8 +28,9 @@ def takes_k(metric: Metric) -> bool:
 def resolve_metric(metric: str | Metric, k: int | None) -> Metric:
     """The metric as a function of two explanations."""
     if not callable(metric):
-        check_option("metric", metric, METRICS)
-        metric = METRICS[metric]
+        known = {**METRICS, "reason_agreement": reason_agreement}
+        check_option("metric", metric, known)
+        metric = known[metric]
     if k is None:
         return metric
     check_count("k", k, also=[None])

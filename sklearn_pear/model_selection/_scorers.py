@@ -1,7 +1,7 @@
 """Agreement as a scikit-learn scorer."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import combinations
 from typing import Any, Self
@@ -13,11 +13,12 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from sklearn_pear._checks import Seed, check_count, check_option, check_weights, make_seed
 from sklearn_pear._public import PublicName, public_name
-from sklearn_pear._tables._containers import count_rows, take_rows
+from sklearn_pear._tables._containers import copy_of, count_rows, take_rows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._wrappers._background import Background
 from sklearn_pear._wrappers._prepare import OUTPUTS, SPACES, prepare
 from sklearn_pear.explainers._registry import resolve_explainers
+from sklearn_pear.inspection._reason_codes import check_contributions
 from sklearn_pear.metrics._registry import METRICS, Metric, resolve_metric, takes_k
 
 
@@ -54,13 +55,25 @@ class _Scorer:
             background = Background.sampled_from(X, seed, weights)
         rows = take_rows(X, chosen)
         subject = prepare(estimator, rows, options["output"], background, options["space"])
-        pairs = [
-            pair
+        by_target = [
+            [subject.explain(method, targets, seed) for method in self._explainers.values()]
             for targets in subject.all_targets(options["target"])
-            for pair in combinations(
-                [subject.explain(method, targets, seed) for method in self._explainers.values()], 2
-            )
         ]
+        if isinstance(self._first, str) and self._first == "reason_agreement":
+            # A row counts only if all the explainers agree on it.
+            by_row = [
+                np.min([metrics["score"](first, each, average=False) for each in others], axis=0)
+                for first, *others in by_target
+            ]
+            return {
+                "score": float(
+                    np.average(
+                        np.mean(by_row, axis=0),
+                        weights=None if weights is None else weights[chosen],
+                    )
+                )
+            }
+        pairs = [pair for found in by_target for pair in combinations(found, 2)]
 
         def score(metric: Metric, a: Any, b: Any) -> float:
             if weights is None:
@@ -116,6 +129,8 @@ class _AgreementScorer(_Scorer):
         super().__init__(metric, **options)
         self._metric = resolve_metric(metric, options["k"])
         self.metric_name = getattr(metric, "__name__", str(metric))
+        if metric == "reason_agreement":
+            check_contributions(self._explainers)
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         return self._agreements({"score": self._metric}, estimator, X, sample_weight)["score"]
@@ -126,9 +141,21 @@ class _AgreementScoring(_Scorer):
 
     def __init__(self, task_scoring: Any, **options: Any) -> None:
         super().__init__(task_scoring, **options)
-        if not (task_scoring is None or callable(task_scoring) or isinstance(task_scoring, str)):
-            raise ValueError(f"task_scoring must be one scorer or its name; got {task_scoring!r}.")
-        get_scorer(task_scoring)
+        self._tasks = {"task": task_scoring}
+        if isinstance(task_scoring, Mapping):
+            self._tasks = dict(task_scoring)
+        elif isinstance(task_scoring, list | tuple):
+            self._tasks = {getattr(each, "__name__", str(each)): each for each in task_scoring}
+        usable = [
+            each is None or callable(each) or isinstance(each, str) for each in self._tasks.values()
+        ]
+        if not usable or not all(usable) or set(self._tasks) & set(METRICS):
+            raise ValueError(
+                "task_scoring must be a scorer, its name, or a list or dict of them under names "
+                f"other than those of the agreement metrics; got {task_scoring!r}."
+            )
+        for each in self._tasks.values():
+            get_scorer(each)
         self._metrics = {
             name: resolve_metric(name, options["k"] if takes_k(metric) else None)
             for name, metric in METRICS.items()
@@ -137,20 +164,18 @@ class _AgreementScoring(_Scorer):
     def __call__(
         self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
     ) -> dict[str, float]:
-        task = self._task_score(estimator, X, y, sample_weight)
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        tasks = {
+            name: float(check_scoring(estimator, each)(estimator, copy_of(X), y, **weights))
+            for name, each in self._tasks.items()
+        }
         try:
             agreements = self._agreements(self._metrics, estimator, X, sample_weight)
         except (ValueError, ArithmeticError) as error:
             # An exception here would end the whole search, whatever its error_score.
             warnings.warn(f"Agreement is NaN because scoring failed: {error}", stacklevel=2)
             agreements = dict.fromkeys(self._metrics, np.nan)
-        return {"task": task, **agreements}
-
-    def _task_score(self, estimator: Any, X: Any, y: Any, sample_weight: Any) -> float:
-        scorer = check_scoring(estimator, self._first)
-        if sample_weight is None:
-            return float(scorer(estimator, X, y))
-        return float(scorer(estimator, X, y, sample_weight=sample_weight))
+        return {**tasks, **agreements}
 
 
 def make_agreement_scorer(
@@ -170,7 +195,8 @@ def make_agreement_scorer(
     Parameters
     ----------
     metric : str or callable, default="pairwise_rank_agreement"
-        One of :mod:`sklearn_pear.metrics`, or its name.
+        One of :mod:`sklearn_pear.metrics`, or its name. "reason_agreement" is the share of rows
+        that :func:`~sklearn_pear.inspection.reason_codes` marks as agreed, with its default k.
     explainers : sequence of str or Explainer, default=("lime", "shap")
         Two or more; the score is the mean over their pairs.
     k : int, default=None
@@ -195,6 +221,11 @@ def make_agreement_scorer(
         A picklable ``scorer(estimator, X, y=None, sample_weight=None)`` for any model that
         :func:`~sklearn_pear.explain` takes. Under metadata routing, call its
         ``set_score_request(sample_weight=...)``.
+
+    See Also
+    --------
+    ConsensusSearchCV : A faster search where only lambda varies.
+    best_agreement_within : A `refit` rule that uses two scores.
 
     Examples
     --------
@@ -239,8 +270,9 @@ def make_agreement_scoring(
 
     Parameters
     ----------
-    task_scoring : str or callable, default=None
-        A scikit-learn scorer or its name. None is the estimator's own `score`.
+    task_scoring : str, callable, list or dict, default=None
+        A scikit-learn scorer or its name, whose score is called ``"task"``. None is the estimator's
+        own `score`. Each entry of a list or a dict gets a score under its own name.
     explainers : sequence of str or Explainer, default=("lime", "shap")
         Two or more; the score is the mean over their pairs.
     k : int, default=None
@@ -263,7 +295,12 @@ def make_agreement_scoring(
     -------
     callable
         A picklable ``scorer(estimator, X, y, sample_weight=None)`` that returns a dict of
-        ``"task"`` and the six metrics by name.
+        the task scores and the six metrics by name.
+
+    See Also
+    --------
+    ConsensusSearchCV : A faster search where only lambda varies.
+    best_agreement_within : A `refit` rule that uses two scores.
 
     Examples
     --------

@@ -10,9 +10,9 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv, cross_validate
 from tqdm import tqdm
 
-from sklearn_pear._checks import Seed, check_number, make_seed
-from sklearn_pear._estimators._base import BasePear
+from sklearn_pear._checks import Seed, make_seed
 from sklearn_pear.model_selection._baselines import make_baselines
+from sklearn_pear.model_selection._folds import Sweep, check_lambdas, find_pear
 from sklearn_pear.model_selection._scorers import make_agreement_scorer
 
 PEAR = "pear"
@@ -71,6 +71,11 @@ def tradeoff_curve(
         One row per model and fold: ``model`` ("pear" or a baseline's name), ``consensus_lambda``
         (NaN for a baseline), ``fold``, ``task``, ``agreement`` and ``fit_time``.
 
+    See Also
+    --------
+    ConsensusSearchCV : Also chooses a lambda and refits.
+    TradeoffDisplay : Draws the result.
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris
@@ -81,43 +86,29 @@ def tradeoff_curve(
     >>> curve["model"].unique().tolist()
     ['pear', 'linear', 'gradient boosting']
     """
-    if np.ndim(lambdas) != 1 or not len(lambdas):
-        raise ValueError(f"lambdas must be a sequence of at least one number; got {lambdas!r}.")
-    for value in lambdas:
-        check_number("Each of lambdas", value, high=1)
-    seed, (path, model) = make_seed(random_state), _find_pear(estimator)
+    lambdas, seed = check_lambdas(lambdas), make_seed(random_state)
+    prefix, model = find_pear(estimator)
     if isinstance(agreement, str):
         agreement = make_agreement_scorer(agreement, random_state=seed)
-    key = f"{path}__consensus_lambda" if path else "consensus_lambda"
-    candidates = [(PEAR, value, clone(estimator).set_params(**{key: value})) for value in lambdas]
-    if isinstance(baselines, Mapping):
-        if PEAR in baselines:
-            raise ValueError(f"A baseline cannot be named {PEAR!r}; that is the curve's own name.")
-        candidates += [(name, np.nan, baseline) for name, baseline in baselines.items()]
-    elif baselines:
-        candidates += [
-            (name, np.nan, clone(estimator).set_params(**{path: baseline}) if path else baseline)
-            for name, baseline in make_baselines(model, y, seed).items()
-        ]
-
+    if not isinstance(baselines, Mapping):
+        baselines = {
+            name: clone(estimator).set_params(**{prefix[:-2]: baseline}) if prefix else baseline
+            for name, baseline in (make_baselines(model, y, seed) if baselines else {}).items()
+        }
+    if PEAR in baselines:
+        raise ValueError(f"A baseline cannot be named {PEAR!r}; that is the curve's own name.")
     folds = list(check_cv(cv, y, classifier=is_classifier(estimator)).split(X, y, groups))
-    frames = []
-    for name, value, candidate in tqdm(candidates, unit="model", disable=not verbose):
-        scorers = {"task": check_scoring(candidate, scoring), "agreement": agreement}
-        result = cross_validate(candidate, X, y, scoring=scorers, cv=folds, n_jobs=n_jobs)
-        columns = {"model": name, "consensus_lambda": float(value), "fold": range(len(folds))}
-        scores = {score: result[f"test_{score}"] for score in scorers}
-        frames.append(pd.DataFrame({**columns, **scores, "fit_time": result["fit_time"]}))
-    return pd.concat(frames, ignore_index=True)
-
-
-def _find_pear(estimator: Any) -> tuple[str, Any]:
-    """The Pear estimator inside, and its parameter path."""
-    parts = {"": estimator, **estimator.get_params(deep=True)}
-    found = [(path, part) for path, part in parts.items() if isinstance(part, BasePear)]
-    if len(found) != 1:
-        raise ValueError(
-            "estimator must be or hold exactly one PearClassifier or PearRegressor; "
-            f"got {len(found)} in {estimator!r}."
-        )
-    return found[0]
+    with tqdm(
+        total=len(folds) * (len(lambdas) + len(baselines)), unit="fit", disable=not verbose
+    ) as bar:
+        sweep = Sweep(estimator, lambdas, check_scoring(estimator, scoring), agreement)
+        frames = [sweep.run(X, y, None, folds, n_jobs, bar).assign(model=PEAR)]
+        for name, baseline in baselines.items():
+            scorers = {"task": check_scoring(baseline, scoring), "agreement": agreement}
+            result = cross_validate(baseline, X, y, scoring=scorers, cv=folds, n_jobs=n_jobs)
+            columns = {"model": name, "consensus_lambda": np.nan, "fold": range(len(folds))}
+            scores = {score: result[f"test_{score}"] for score in scorers}
+            frames.append(pd.DataFrame({**columns, **scores, "fit_time": result["fit_time"]}))
+            bar.update(len(folds))
+    order = ["model", "consensus_lambda", "fold", "task", "agreement", "fit_time"]
+    return pd.concat(frames, ignore_index=True)[order]

@@ -1,5 +1,6 @@
 """Draws the task score against agreement: the paper's Figure 5."""
 
+from collections.abc import Mapping
 from itertools import cycle
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from sklearn_pear._wrappers._labels import literal
 from sklearn_pear.model_selection._refit import best_agreement_within, mean_scores
 from sklearn_pear.model_selection._tradeoff import PEAR, tradeoff_curve
 
+MAX_CURVES, MAX_LABELS = 6, 12
 _COLUMNS = ["model", "consensus_lambda", "task", "agreement"]
 
 
@@ -120,19 +122,21 @@ class TradeoffDisplay:
         ).plot(ax=ax)
 
     @classmethod
-    def from_search(cls, search: Any, *, task: str, agreement: str, ax: Any = None) -> Self:
+    def from_search(
+        cls, search: Any, *, task: str = "task", agreement: str = "agreement", ax: Any = None
+    ) -> Self:
         """Draw the candidates of a fitted search, and ring the one that it chose.
 
         Candidates that differ in more than lambda form separate curves, and those without a
-        lambda are baselines.
+        lambda are baselines. More than six curves, as from a random search, become single points.
 
         Parameters
         ----------
-        search : fitted GridSearchCV or RandomizedSearchCV
+        search : fitted ConsensusSearchCV, GridSearchCV or RandomizedSearchCV
             It must have both scores.
-        task : str
+        task : str, default="task"
             The task score's name in the search's `scoring`.
-        agreement : str
+        agreement : str, default="agreement"
             The agreement score's name there.
         ax : matplotlib Axes, default=None
             Where to draw. None makes a new figure.
@@ -158,7 +162,15 @@ class TradeoffDisplay:
         best = getattr(search, "best_index_", None)
         chosen = None if best is None else (means[0][best], means[1][best])
         frame = pd.DataFrame(rows, columns=_COLUMNS)
-        return cls(frame, chosen=chosen, task_name=task, agreement_name=agreement).plot(ax=ax)
+        is_pear = frame["consensus_lambda"].notna()
+        curves = frame[is_pear].groupby("model")["consensus_lambda"].nunique()
+        if len(curves) > MAX_CURVES or (len(curves) > 2 and curves.max() == 1):
+            frame["candidate"] = frame.index // search.n_splits_
+            frame.loc[is_pear, "model"] = "candidates"
+        task_name, agreement_name = (_axis_name(search, name) for name in (task, agreement))
+        return cls(frame, chosen=chosen, task_name=task_name, agreement_name=agreement_name).plot(
+            ax=ax
+        )
 
     def plot(self, ax: Any = None) -> Self:
         """Draw the display.
@@ -190,15 +202,16 @@ class TradeoffDisplay:
                 drawn["agreement"],
                 xerr=drawn["task_error"],
                 yerr=drawn["agreement_error"],
-                fmt="o-" if is_curve else next(markers),
+                fmt=("o" if "candidate" in points else "o-") if is_curve else next(markers),
                 elinewidth=0.8,
                 capsize=2,
             )
             failed = len(points) - len(drawn)
             label = literal(model) + (f" ({failed} not scored)" if failed else "")
             legend.append((self.errorbars_[model], label))
-            for point in drawn.dropna(subset="consensus_lambda").itertuples():
-                text, place = f"λ={point.consensus_lambda:g}", (point.task, point.agreement)
+            named = drawn.dropna(subset="consensus_lambda")
+            for point in (_unbeaten(named) if len(named) > MAX_LABELS else named).itertuples():
+                text, place = f"λ={point.consensus_lambda:.3g}", (point.task, point.agreement)
                 labels.append((text, place))
         if self.chosen is not None:
             ring = {"s": 260, "facecolors": "none", "edgecolors": "black", "zorder": 4}
@@ -212,7 +225,10 @@ class TradeoffDisplay:
 
 
 def _annotate_apart(ax: Any, labels: list[tuple[str, tuple[float, float]]]) -> None:
-    """Put each label at the first corner of its point where it covers no other label or point."""
+    """Put each label at the first corner of its point where it covers no other label or point.
+
+    A label that fits nowhere is left out.
+    """
     from matplotlib.transforms import Bbox
 
     ax.autoscale_view()
@@ -225,16 +241,51 @@ def _annotate_apart(ax: Any, labels: list[tuple[str, tuple[float, float]]]) -> N
                 position=(x, y), ha="left" if x > 0 else "right", va="bottom" if y > 0 else "top"
             )
             if not label.get_window_extent().count_overlaps(taken):
+                taken.append(label.get_window_extent())
                 break
-        taken.append(label.get_window_extent())
+        else:
+            label.remove()
+
+
+def _unbeaten(points: pd.DataFrame) -> pd.DataFrame:
+    """The points that no other beats on both scores."""
+    points = points.sort_values("task", ascending=False)
+    return points[points["agreement"] >= points["agreement"].cummax()]
+
+
+def _axis_name(search: Any, name: str) -> str:
+    """A score with a generic name is called after its scorer."""
+    scorer = search.scoring
+    if name not in ("task", "agreement"):
+        return name
+    if isinstance(scorer, Mapping):
+        scorer = scorer[name]
+    elif name == "agreement":
+        scorer = getattr(search, "agreement", name) or "pairwise_rank_agreement"
+    else:
+        scorer = getattr(scorer, "_tasks", {}).get(name, scorer)
+    if scorer is None:
+        return "accuracy" if is_classifier(search.estimator) else "R2"
+    found = getattr(
+        getattr(scorer, "_score_func", scorer), "__name__", getattr(scorer, "metric_name", scorer)
+    )
+    if not isinstance(found, str):
+        return name
+    return found.replace("_", " ") if name == "agreement" else found
 
 
 def _summarise(results: pd.DataFrame) -> pd.DataFrame:
     """Means and standard errors. One failed fold makes the mean NaN, as in a search."""
-    points = results.groupby(["model", "consensus_lambda"], dropna=False, sort=False)
+    keys = [key for key in ("model", "consensus_lambda", "candidate") if key in results]
+    points = results.groupby(keys, dropna=False, sort=False)
     scores = points[["task", "agreement"]]
     means = scores.agg(lambda values: np.mean(values.to_numpy()))
     return pd.concat([means, scores.sem().fillna(0).add_suffix("_error")], axis=1).reset_index()
+
+
+def _short(value: Any) -> str:
+    value = value.item() if isinstance(value, np.generic) else value
+    return f"{value:.3g}" if isinstance(value, float) else repr(value)
 
 
 def _describe(estimator: Any, params: dict[str, Any]) -> tuple[str, float]:
@@ -242,7 +293,7 @@ def _describe(estimator: Any, params: dict[str, Any]) -> tuple[str, float]:
     parts = clone(estimator).set_params(**clone(params, safe=False))
     models = [part for part in (parts, *parts.get_params().values()) if isinstance(part, BasePear)]
     others = [
-        repr(value) if hasattr(value, "fit") else f"{key.rpartition('__')[2]}={value!r}"
+        repr(value) if hasattr(value, "fit") else f"{key.rpartition('__')[2]}={_short(value)}"
         for key, value in params.items()
         if not key.endswith("consensus_lambda") and not isinstance(value, BasePear)
     ]

@@ -4,9 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sklearn_pear._tables._statistics import Statistics, describe
+
 ROWS_PER_SEGMENT = 100
 MAX_SEGMENTS = 128
 RANK_SHARE = 0.25
+# An input without a curve goes flat this many of its ranges from its mean.
+REACH = 2.0
 
 
 class Curves(nn.Module):
@@ -21,6 +25,7 @@ class Curves(nn.Module):
     start: Tensor  # (curves, knots) heights before training
     centre: Tensor  # (inputs,) for the inputs without one
     gain: Tensor
+    reach: float = REACH
 
     def __init__(self, n_inputs: int, n_curves: int, n_knots: int) -> None:
         super().__init__()
@@ -33,9 +38,16 @@ class Curves(nn.Module):
         self.rises = nn.Parameter(torch.zeros(n_curves, n_knots, dtype=torch.float32))
 
     @classmethod
-    def from_sample(cls, sample: np.ndarray, n_rows: int) -> "Curves":
+    def from_sample(
+        cls, sample: np.ndarray, n_rows: int, statistics: Statistics | None = None
+    ) -> "Curves":
+        """The `statistics` cover all rows, so an input that is constant in the sample lives."""
+        statistics = statistics or describe(sample.T)
+        low, high = statistics["edges"][:, [0, -1]].T
         n_segments = int(np.clip(n_rows // ROWS_PER_SEGMENT, 4, MAX_SEGMENTS))
-        placed = {j: _place(values, n_segments) for j, values in enumerate(sample.T)}
+        placed = {
+            j: _place(values, low[j], high[j], n_segments) for j, values in enumerate(sample.T)
+        }
         found = {j: curve for j, curve in placed.items() if curve is not None}
         n_knots = max((len(knots) for knots, _ in found.values()), default=2)
         curves = cls(sample.shape[1], len(found), n_knots)
@@ -44,13 +56,16 @@ class Curves(nn.Module):
             # Spare knots repeat the last one, and their segments are never reached.
             for buffer, values in ((curves.knots, knots), (curves.start, heights)):
                 buffer[row] = torch.from_numpy(np.pad(values, (0, n_knots - len(values)), "edge"))
-        span = np.ptp(sample, axis=0)
-        curves.centre.copy_(torch.from_numpy(sample.mean(axis=0)))
-        curves.gain.copy_(torch.from_numpy(1 / np.where(span > 0, span, np.inf)))
+        curves.centre.copy_(torch.from_numpy(statistics["mean"]))
+        curves.gain.copy_(torch.from_numpy(1 / np.where(high > low, high - low, np.inf)))
         return curves
 
     def forward(self, X: Tensor) -> Tensor:
         return self.evaluate(X, with_slopes=False)[0]
+
+    def heights(self, dtype: torch.dtype) -> Tensor:
+        offsets = self.rises.to(dtype).cumsum(dim=1)
+        return self.start.to(dtype) + offsets - offsets.mean(dim=1, keepdim=True)
 
     def evaluate(self, X: Tensor, with_slopes: bool) -> tuple[Tensor, Tensor | None]:
         """The curves' values at X and, on request, their derivatives."""
@@ -61,29 +76,35 @@ class Curves(nn.Module):
         # Work is laid out (curves, rows), which is what searchsorted takes.
         points = inside.T.contiguous()
         right = torch.searchsorted(knots, points.detach()).clamp_(min=1)
-        left = right - 1
-        offsets = self.rises.to(dtype).cumsum(dim=1)
-        heights = self.start.to(dtype) + offsets - offsets.mean(dim=1, keepdim=True)
+        left = right.sub_(1)
+        heights = self.heights(dtype)
+        runs = knots.diff(dim=1)
+        slopes = (heights.diff(dim=1) / runs.masked_fill(runs == 0, 1)).gather(1, left)
         low, start = heights.gather(1, left), knots.gather(1, left)
-        slopes = (heights.gather(1, right) - low) / (knots.gather(1, right) - start)
         # Row-major again, or the next product's rounding would depend on the number of threads.
         values = torch.addcmul(low, slopes, points - start).T.contiguous()
         derivatives = slopes.T * (inside == inputs) if with_slopes else None
         if all_curved:
             return values, derivatives
         gain = self.gain.to(dtype)
-        values = ((X - self.centre.to(dtype)) * gain).index_copy(1, self.columns, values)
+        scaled = (X - self.centre.to(dtype)) * gain
+        held = scaled.clamp(-self.reach, self.reach)
         if derivatives is not None:
-            derivatives = gain.expand_as(X).index_copy(1, self.columns, derivatives)
-        return values, derivatives
+            derivatives = (gain * (held == scaled)).index_copy(1, self.columns, derivatives)
+        return held.index_copy(1, self.columns, values), derivatives
 
 
-def _place(values: np.ndarray, n_segments: int) -> tuple[np.ndarray, np.ndarray] | None:
+def _place(
+    values: np.ndarray, least: float, most: float, n_segments: int
+) -> tuple[np.ndarray, np.ndarray] | None:
     """The knots of one input and their first heights."""
-    ordered = np.sort(values).astype(np.float64)
-    distinct = np.unique(ordered)
-    if len(distinct) <= 2:
+    if not ((values > least) & (values < most)).any():
         return None
+    ordered = np.sort(values).astype(np.float64)
+    ordered = np.concatenate(
+        [[least] * int(least < ordered[0]), ordered, [most] * int(most > ordered[-1])]
+    )
+    distinct = np.unique(ordered)
     low, median, high = np.quantile(ordered, [0.05, 0.5, 0.95])
     spread = (high - low) / 3.29 or ordered.std()  # a normal's standard deviation
     levels = np.linspace(0, 1, n_segments + 1)

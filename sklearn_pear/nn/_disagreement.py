@@ -21,23 +21,39 @@ FLAT_ROW = 1e-8
 RANK_FLOOR = 0.03
 
 
-def plain_disagreement(pair: Tensor, mu: float, strength: float, floor: float | None) -> Tensor:
+def plain_disagreement(
+    pair: Tensor, mu: float, strength: float, floor: float | None, knee: float | None = None
+) -> Tensor:
     """From attributions (2, rows, columns) to the consensus term of each row.
 
     A `floor` of None ranks the raw magnitudes.
     """
     unit = pair / _size(pair)
     ranks = soft_rank(pair.abs() if floor is None else (unit.abs() + floor).log(), strength)
-    return (mu * (1 - _pearson(ranks)) + (1 - mu) * (1 - _pearson(unit))) / 2
+    return mu * _root((1 - _pearson(ranks)) / 2, knee)[0] + (1 - mu) * (1 - _pearson(unit)) / 2
 
 
-def disagreement(pair: Tensor, mu: float, strength: float, floor: float | None) -> Tensor:
+def disagreement(
+    pair: Tensor, mu: float, strength: float, floor: float | None, knee: float | None = None
+) -> Tensor:
     """`plain_disagreement`; on the CPU, with its gradient written out in NumPy.
 
     At these sizes the time is overhead per operation, of which NumPy has far less.
     """
     compute = _Disagreement.apply if pair.device.type == "cpu" else plain_disagreement
-    return compute(pair, mu, strength, floor)
+    return compute(pair, mu, strength, floor, knee)
+
+
+def _root(term: Any, knee: float | None) -> tuple[Any, Any]:
+    """A root that keeps 0 and 1 in place and is straight below `knee`; and its derivative.
+
+    The share of pairs out of order grows as the root of 1 - correlation, so without this the loss
+    stops pulling long before the ranks agree.
+    """
+    if knee is None:
+        return term, 1.0
+    root, span = (term + knee) ** 0.5, (1 + knee) ** 0.5 - knee**0.5
+    return (root - knee**0.5) / span, 0.5 / (root * span)
 
 
 def _size(pair: Tensor) -> Tensor:
@@ -54,22 +70,22 @@ def _pearson(pair: Tensor) -> Tensor:
 
 class _Disagreement(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, pair: Tensor, mu: float, strength: float, floor: float | None) -> Tensor:
+    def forward(ctx: Any, pair: Tensor, *options: Any) -> Tensor:
         # NaN from a diverging network passes through quietly; the fit reports it.
         with np.errstate(invalid="ignore", over="ignore"):
             values = pair.detach().double().numpy()
-            by_row, gradient = _value_and_gradient(values, mu, strength, floor)
+            by_row, gradient = _value_and_gradient(values, *options)
         ctx.gradient = torch.from_numpy(gradient).to(pair.dtype)
         return torch.from_numpy(by_row).to(pair.dtype)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
-        return ctx.gradient * upstream[:, None], None, None, None
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return ctx.gradient * upstream[:, None], None, None, None, None
 
 
 def _value_and_gradient(
-    pair: np.ndarray, mu: float, strength: float, floor: float | None
+    pair: np.ndarray, mu: float, strength: float, floor: float | None, knee: float | None
 ) -> tuple[np.ndarray, np.ndarray]:
     d = pair.shape[2]
     raw, sign = np.abs(pair), np.sign(pair)
@@ -87,13 +103,14 @@ def _value_and_gradient(
     correlation = _row_sum(both[:, :1] * both[:, 1:])
     by_rank, by_unit = (both[:, ::-1] - correlation * both) * inverse_norm
 
-    by_magnitude = pull_back(by_rank) * sign * (-mu / (2 * strength))
+    spearman, pearson = correlation[:, 0, :, 0]
+    rank_term, by_term = _root((1 - spearman[:, None]) / 2, knee)
+    by_magnitude = pull_back(by_rank * by_term) * sign * (-mu / (2 * strength))
     by_unit *= (mu - 1) / 2
     if normalize:
         by_unit += by_magnitude / shifted
     gradient = (by_unit - _row_sum(by_unit * unit) / d * sign) / size
-    spearman, pearson = correlation[:, 0, :, 0]
-    by_row = (1 - mu * spearman - (1 - mu) * pearson) / 2
+    by_row = mu * rank_term[:, 0] + (1 - mu) * (1 - pearson) / 2
     return by_row, gradient if normalize else gradient + by_magnitude
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from sklearn_pear._checks import Seed, check_count, check_number, check_option, make_seed
 from sklearn_pear.explainers._base import is_built_in, run_explainer
+from sklearn_pear.explainers._draws import draw_order
 from sklearn_pear.explainers._function import CLASS_OUTPUTS, ExplainedFunction
 from sklearn_pear.explainers._gradients import GradientExplainer, attribute_together
 from sklearn_pear.explainers._model import as_staged
@@ -57,6 +58,12 @@ class ConsensusLoss(nn.Module):
     rank_floor : float, default=0.03
         With `normalize`, magnitudes far below this share of their row's mean count as tied.
         Lower it for a lambda above 0.75, where a network shrinks its minor columns that far.
+    rank_knee : float, default=None
+        Take the square root of the Spearman term, straightened below this value. The term then
+        follows the share of pairs out of order. None leaves it as in the formula above.
+    shortcuts : bool, default=False
+        Let the default LIME and SHAP train on cheaper and steadier stand-ins for their values. See
+        :class:`~sklearn_pear.explainers.Lime` and :class:`~sklearn_pear.explainers.Shap`.
     max_rows : int, default=None
         Explain only this many random rows of each batch. None explains all.
     task : object, default=None
@@ -92,6 +99,8 @@ class ConsensusLoss(nn.Module):
         rank_strength: float | None = None,
         normalize: bool = True,
         rank_floor: float = RANK_FLOOR,
+        rank_knee: float | None = None,
+        shortcuts: bool = False,
         max_rows: int | None = None,
         task: Task | None = None,
         random_state: Seed = None,
@@ -104,6 +113,8 @@ class ConsensusLoss(nn.Module):
         check_number("rank_strength", rank_strength, positive=True, also=[None])
         check_option("normalize", normalize, (True, False))
         check_number("rank_floor", rank_floor, positive=True)
+        check_number("rank_knee", rank_knee, positive=True, also=[None])
+        check_option("shortcuts", shortcuts, (True, False))
         check_count("max_rows", max_rows, also=[None])
         self.consensus_lambda = float(consensus_lambda)
         self.consensus_mu = float(consensus_mu)
@@ -113,6 +124,8 @@ class ConsensusLoss(nn.Module):
         self.rank_strength = rank_strength
         self.normalize = normalize
         self.rank_floor = rank_floor
+        self.rank_knee = rank_knee
+        self.shortcuts = shortcuts
         self.max_rows = max_rows
         self.task = task
         for label, explainer in self.explainers.items():
@@ -121,7 +134,8 @@ class ConsensusLoss(nn.Module):
         if reference is not None and not isinstance(reference, Reference):
             reference = _reference_from(reference)
         self._reference: Reference | None = reference
-        self._generator = torch.Generator().manual_seed(make_seed(random_state))
+        self._seed = make_seed(random_state)
+        self._generators: dict[torch.device, torch.Generator] = {}
         self._verified = False
 
     def forward(
@@ -133,6 +147,7 @@ class ConsensusLoss(nn.Module):
         X: Tensor,
         sample_weight: Tensor | None = None,
         lambda_share: float = 1.0,
+        consensus_scale: float = 1.0,
     ) -> Tensor:
         """Compute the loss of a batch.
 
@@ -150,6 +165,8 @@ class ConsensusLoss(nn.Module):
             Makes both terms weighted means.
         lambda_share : float, default=1.0
             The share of `consensus_lambda` that this batch uses, for a schedule.
+        consensus_scale : float, default=1.0
+            Multiplies the consensus term.
 
         Returns
         -------
@@ -172,23 +189,35 @@ class ConsensusLoss(nn.Module):
             warn_too_few_columns(len(reference.varying))
             return (1 - weight) * loss
         rows, explained = self._choose(task, output.detach(), target)
-        function = task.function(as_staged(module), explained, self.explained_output, training=True)
+        function = task.function(
+            as_staged(module),
+            explained,
+            self.explained_output,
+            training=True,
+            shortcuts=self.shortcuts,
+        )
         with _evaluation_mode(module):
             by_row = self._consensus(function, module, X.index_select(0, rows), reference)
-        consensus = _mean(by_row, None if weights is None else weights[rows])
+        consensus = consensus_scale * _mean(by_row, None if weights is None else weights[rows])
         self.terms_ = loss.detach(), consensus.detach()
         return torch.lerp(loss, consensus, weight)
 
     @contextmanager
     def _validating(self) -> Iterator[None]:
         """More rows, and the same noise each time, so that epochs can be compared."""
-        stream, max_rows = self._generator, self.max_rows
-        self._generator = torch.Generator().manual_seed(stream.initial_seed())
+        streams, max_rows = self._generators, self.max_rows
+        self._generators = {}
         self.max_rows = max_rows and 2 * max_rows
         try:
             yield
         finally:
-            self._generator, self.max_rows = stream, max_rows
+            self._generators, self.max_rows = streams, max_rows
+
+    def _generator(self, device: torch.device) -> torch.Generator:
+        device = device if device.type in ("cuda", "mps") else torch.device("cpu")
+        if device not in self._generators:
+            self._generators[device] = torch.Generator(device).manual_seed(self._seed)
+        return self._generators[device]
 
     def _reference_like(self, X: Tensor) -> Reference:
         reference = self._reference or _reference_from(X)
@@ -206,13 +235,14 @@ class ConsensusLoss(nn.Module):
     def _choose(self, task: Task, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """The rows to explain, and the output of each."""
         per_row = 1 if task.picks_one else task.n_outputs
-        picks = torch.arange(len(output) * per_row)
+        picks = torch.arange(len(output) * per_row, device=output.device)
         if self.max_rows is not None and self.max_rows < len(picks):
-            picks = torch.randperm(len(picks), generator=self._generator)[: self.max_rows]
+            picks = draw_order(len(picks), self._generator(output.device))[: self.max_rows]
         picks = picks.to(output.device)
         if not task.picks_one:
             return picks // per_row, picks % per_row
-        labels = target.long() if self.explained_class == "true" else output.argmax(dim=1)
+        favoured = target if self.explained_class == "true" else output
+        labels = favoured.argmax(dim=1) if favoured.ndim == 2 else favoured.long()
         return picks, labels[picks]
 
     def _consensus(
@@ -228,16 +258,16 @@ class ConsensusLoss(nn.Module):
         for a, b in combinations(self.explainers, 2):
             pair = torch.stack([values[a], values[b]])
             if len(reference.varying) < reference.n_columns:
-                pair = pair.index_select(2, reference.tensor(reference.varying))
+                pair = pair.index_select(2, reference.varying_tensor)
             if self.explainers[a].kind != self.explainers[b].kind:
                 pair = pair.abs()
-            terms.append(disagreement(pair, self.consensus_mu, strength, floor))
+            terms.append(disagreement(pair, self.consensus_mu, strength, floor, self.rank_knee))
         return terms[0] if len(terms) == 1 else torch.stack(terms).mean(dim=0)
 
     def _attributions(
         self, function: ExplainedFunction, X: Tensor, reference: Reference
     ) -> dict[str, Tensor]:
-        arguments = function, X, reference, self._generator
+        arguments = function, X, reference, self._generator(X.device)
         together = {
             label: explainer
             for label, explainer in self.explainers.items()
@@ -249,7 +279,11 @@ class ConsensusLoss(nn.Module):
             values = dict(zip(together, shared, strict=True))
         for label, explainer in self.explainers.items():
             if label not in values:
-                values[label] = run_explainer(explainer, *arguments)
+                # A user's explainer is promised a generator on the CPU.
+                device = X.device if is_built_in(explainer) else torch.device("cpu")
+                values[label] = run_explainer(
+                    explainer, function, X, reference, self._generator(device)
+                )
         return values
 
     def _verify(self, values: dict[str, Tensor], module: nn.Module) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
@@ -11,9 +12,10 @@ from torch.nn.functional import linear
 
 from sklearn_pear.explainers._model import OutputGradient, StagedModel
 from sklearn_pear.nn._curves import Curves
+from sklearn_pear.nn._monotone import ceilings
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu_,
+    "relu": lambda hidden: _relu(hidden, None),
     "tanh": torch.tanh,
     "logistic": torch.sigmoid,
     "identity": lambda hidden: hidden,
@@ -24,12 +26,21 @@ class Network(nn.Module, StagedModel):
     """Computes in the dtype of its input: float32 in training, float64 when it is served."""
 
     def __init__(
-        self, sizes: Sequence[int], activation: str, curves: Curves | None, linear_path: bool
+        self,
+        sizes: Sequence[int],
+        activation: str,
+        curves: Curves | None,
+        linear_path: bool,
+        signs: np.ndarray | None = None,
     ) -> None:
+        """`signs` holds each input's monotonic constraint."""
         super().__init__()
         self.sizes, self.activation, self.curves = list(sizes), activation, curves
-        self.is_curved = curves is not None
+        self.is_curved, self.signs = curves is not None, signs
+        self.is_capped = signs is not None and activation == "relu"
         self.layers = nn.ModuleList(_Layer(*shape) for shape in pairwise(sizes))
+        for index, size in enumerate(sizes[1:-1] if self.is_capped else ()):
+            self.layers[index].register_buffer("ceiling", ceilings(size), persistent=False)
         self.linear_path = (
             nn.Parameter(torch.zeros(sizes[-1], sizes[0], dtype=torch.float32))
             if linear_path
@@ -38,8 +49,10 @@ class Network(nn.Module, StagedModel):
 
     def reset(self, generator: torch.Generator) -> None:
         """Draw the weights as `torch.nn.Linear` would, but not from the global generator."""
+        # The logistic is so flat that small weights would leave it linear.
+        gain = 6 if self.activation == "logistic" and self.linear_path is not None else 1
         for weight, bias in self._weights(torch.float32):
-            bound = weight.shape[1] ** -0.5
+            bound = gain * weight.shape[1] ** -0.5
             for parameter in (weight, bias):
                 nn.init.uniform_(parameter, -bound, bound, generator=generator)
 
@@ -78,7 +91,8 @@ class Network(nn.Module, StagedModel):
             seed = seed(self._scores(X, hidden[-1], last))
         # Without a graph the activations are ours to overwrite.
         masks = [
-            each.detach().sign() if each.requires_grad else each.sign_() for each in hidden[1:]
+            _mask(each.detach(), ceiling, overwrite=not each.requires_grad)
+            for each, ceiling in zip(hidden[1:], self._ceilings(X.dtype), strict=True)
         ]
         gradient = _MaskedChain.apply(seed, masks, *(weight for weight, _ in (*inner, last)))
         if self.linear_path is not None:
@@ -90,15 +104,54 @@ class Network(nn.Module, StagedModel):
 
     def _activations(self, embedded: Tensor, inner: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
         hidden = [embedded]
-        for weight, bias in inner:
-            hidden.append(ACTIVATIONS[self.activation](linear(hidden[-1], weight, bias)))
+        for (weight, bias), ceiling in zip(inner, self._ceilings(embedded.dtype), strict=True):
+            total = linear(hidden[-1], weight, bias)
+            hidden.append(
+                ACTIVATIONS[self.activation](total) if ceiling is None else _relu(total, ceiling)
+            )
         return hidden
+
+    def _ceilings(self, dtype: torch.dtype) -> list[Tensor | None]:
+        if not self.is_capped:
+            return [None] * (len(self.sizes) - 2)
+        return [layer.get_buffer("ceiling").to(dtype) for layer in list(self.layers)[:-1]]
 
     def _scores(self, embedded: Tensor, hidden: Tensor, last: tuple[Tensor, Tensor]) -> Tensor:
         scores = linear(hidden, *last)
         if self.linear_path is None:
             return scores
         return torch.addmm(scores, embedded, self.linear_path.to(embedded.dtype).T)
+
+
+def _relu(total: Tensor, ceiling: Tensor | None) -> Tensor:
+    if total.requires_grad and total.dtype == torch.float32:
+        return _Relu.apply(total, ceiling)
+    return plain_relu(total, ceiling)
+
+
+def plain_relu(total: Tensor, ceiling: Tensor | None) -> Tensor:
+    return total.relu_() if ceiling is None else total.relu_().clamp(max=ceiling)
+
+
+def _mask(hidden: Tensor, ceiling: Tensor | None, overwrite: bool = False) -> Tensor:
+    """1 where a ReLU unit passes a gradient on."""
+    if ceiling is not None:
+        return (ceiling - hidden).sign_().mul_(hidden.sign())
+    return hidden.sign_() if overwrite else hidden.sign()
+
+
+class _Relu(torch.autograd.Function):
+    """`plain_relu`. On some CPUs a product with a mask is far faster than torch's own backward."""
+
+    @staticmethod
+    def forward(ctx: Any, total: Tensor, ceiling: Tensor | None) -> Tensor:
+        ctx.mark_dirty(total.relu_() if ceiling is None else total.relu_().clamp_(max=ceiling))
+        ctx.mask = _mask(total, ceiling)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        return upstream * ctx.mask, None
 
 
 class _MaskedChain(torch.autograd.Function):

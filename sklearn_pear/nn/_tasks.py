@@ -1,22 +1,27 @@
 """What a network is trained to predict: the loss of a row, and the link to the user's target."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.special import log_softmax
-from sklearn.linear_model import LogisticRegression, RidgeCV
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from sklearn_pear._tables._statistics import moments
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._model import Link, StagedModel
+from sklearn_pear.nn._regression_losses import RegressionLoss, SquaredError
+
+# The share that a starting point gives to a class without rows.
+ABSENT_SHARE = 1e-6
 
 
 class Task(ABC):
+    """Scores are the network's outputs. A soft target is what it should serve, once encoded."""
+
     # Whether a row has one answer among the outputs, or each output is an answer of its own.
     picks_one: bool
 
@@ -34,8 +39,24 @@ class Task(ABC):
         """The user's target as the loss takes it."""
 
     @abstractmethod
+    def decode(self, targets: np.ndarray) -> np.ndarray:
+        """The inverse of `encode`."""
+
+    @abstractmethod
     def serve(self, scores: np.ndarray) -> np.ndarray:
         """The inverse of the link: probabilities, or values in the units of y."""
+
+    @abstractmethod
+    def soften(self, targets: np.ndarray) -> np.ndarray:
+        """Encoded targets as soft ones, (rows, outputs)."""
+
+    @abstractmethod
+    def expected(self, scores: np.ndarray) -> np.ndarray:
+        """The soft targets for which these scores are best."""
+
+    @abstractmethod
+    def start(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """The best scores, (outputs,), of a model that reads no column."""
 
     @abstractmethod
     def losses(self, scores: Tensor, target: Tensor) -> Tensor:
@@ -47,9 +68,19 @@ class Task(ABC):
     ) -> ExplainedFunction:
         """What an explainer explains."""
 
-    @abstractmethod
-    def linear_start(self, X: np.ndarray, target: np.ndarray, weights: Any) -> Any:
-        """The slopes (outputs, inputs) and intercepts of a linear model; None if it has none."""
+    def mean_loss(self, scores: np.ndarray, targets: np.ndarray, weights: Any) -> float:
+        losses = self.losses(torch.from_numpy(scores), torch.from_numpy(targets))
+        return float(np.average(losses.numpy(), weights=weights))
+
+    @property
+    def directions(self) -> np.ndarray:
+        """The way each score moves when the prediction rises."""
+        return np.array([-1, 1]) if self.picks_one else np.ones(self.n_outputs, dtype=int)
+
+    @property
+    def quantile(self) -> float | None:
+        """None where the best prediction is a mean."""
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,20 +121,28 @@ class Classification(Task):
     ) -> ExplainedFunction:
         return ExplainedFunction(model, target, self.n_outputs, output, **options)
 
-    def linear_start(self, X: np.ndarray, target: np.ndarray, weights: Any) -> Any:
-        if len(np.unique(target)) < self.n_outputs:
-            return None
-        model = LogisticRegression(max_iter=2000).fit(X, target, weights)
-        if self.n_outputs > 2:
-            return model.coef_, model.intercept_
-        return [np.concatenate([-half, half]) / 2 for half in (model.coef_, model.intercept_)]
+    def decode(self, targets: np.ndarray) -> np.ndarray:
+        return self.classes[targets]
+
+    def soften(self, targets: np.ndarray) -> np.ndarray:
+        is_soft = targets.ndim == 2
+        return targets if is_soft else 1.0 * (targets[:, None] == np.arange(self.n_outputs))
+
+    def expected(self, scores: np.ndarray) -> np.ndarray:
+        return self.serve(scores)
+
+    def start(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        scores = np.log(np.average(self.soften(targets), 0, weights) + ABSENT_SHARE)
+        return scores - scores.mean()
 
 
 @dataclass(frozen=True, eq=False)
 class Regression(Task):
-    """Squared error on the standardised target (rows, outputs)."""
+    """A loss on the scaled target (rows, outputs)."""
 
     link: Link
+    loss: RegressionLoss = field(default_factory=SquaredError)
+    unit: float = 1.0  # about the loss of a model that reads no column
     picks_one = False
 
     @classmethod
@@ -111,8 +150,10 @@ class Regression(Task):
         return cls(Link(np.zeros(n_outputs), np.ones(n_outputs)))
 
     @classmethod
-    def fit(cls, y: np.ndarray, weights: np.ndarray | None) -> "Regression":
-        return cls(Link(*np.array([moments(values, weights) for values in y.T]).T))
+    def fit(cls, y: np.ndarray, weights: np.ndarray | None, loss: RegressionLoss) -> "Regression":
+        loss.check(y)
+        link, unit = loss.scale(y, weights)
+        return cls(link, loss, unit)
 
     @property
     def labels(self) -> np.ndarray:
@@ -127,6 +168,7 @@ class Regression(Task):
                 "y was constant in the first fit, which fixed its scale at zero, but varies now. "
                 "Start again from rows that show its variation."
             )
+        self.loss.check(y)
         return (y - shift) / np.where(scale > 0, scale, 1)
 
     def serve(self, scores: np.ndarray) -> np.ndarray:
@@ -136,19 +178,44 @@ class Regression(Task):
         if len(scores) != len(target) or scores.numel() != target.numel():
             need = "Floating-point targets need one output per value (classes are integers)"
             raise _bad_shapes(need, scores, target)
-        errors = scores - target.to(scores.dtype).view_as(scores)
-        return errors.square().view(len(scores), -1).mean(1)
+        losses = self.loss(scores, target.to(scores.dtype).view_as(scores), self.link.growth)
+        losses = losses.reshape(len(scores), -1).mean(1)
+        return losses if self.unit == 1 else losses / self.unit
 
     def function(
         self, model: StagedModel, target: Tensor, output: str, **options: Any
     ) -> ExplainedFunction:
         """Outside training, `target` must be the same output in every row."""
-        link = Link() if options.get("training") else self.link.of_output(int(target[0]))
+        link = (
+            Link(growth=self.link.growth)
+            if options.get("training")
+            else self.link.of_output(int(target[0]))
+        )
         return ExplainedFunction(model, target, self.n_outputs, "prediction", link=link, **options)
 
-    def linear_start(self, X: np.ndarray, target: np.ndarray, weights: Any) -> Any:
-        model = RidgeCV(np.geomspace(0.1, 1000, 9)).fit(X, target, weights)
-        return np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_)
+    def decode(self, targets: np.ndarray) -> np.ndarray:
+        values = targets * self.link.scale + self.link.shift
+        return values[:, 0] if self.n_outputs == 1 else values
+
+    def soften(self, targets: np.ndarray) -> np.ndarray:
+        return targets
+
+    def expected(self, scores: np.ndarray) -> np.ndarray:
+        return self.link.bend(scores)
+
+    def start(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        if self.quantile is not None:
+            return np.quantile(targets, self.quantile, 0, weights=weights, method="inverted_cdf")
+        return self.scores_for(np.average(targets, 0, weights))
+
+    def scores_for(self, expected: np.ndarray) -> np.ndarray:
+        """The inverse of `expected`."""
+        growth = self.link.growth
+        return np.log(np.maximum(expected, ABSENT_SHARE)) / growth if growth else expected
+
+    @property
+    def quantile(self) -> float | None:
+        return self.loss.quantile
 
 
 def _bad_shapes(need: str, scores: Tensor, target: Tensor) -> ValueError:

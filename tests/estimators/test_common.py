@@ -1,15 +1,28 @@
 import pytest
+from sklearn.base import clone
 from sklearn.utils import estimator_checks
 
 from sklearn_pear import PearClassifier, PearRegressor
+from sklearn_pear.model_selection import ConsensusSearchCV
 
 ESTIMATORS = [
     kind(0.5, hidden_layer_sizes=(16,), max_epochs=25, lr=0.03)
     for kind in (PearClassifier, PearRegressor)
 ]
+ESTIMATORS += [
+    clone(ESTIMATORS[1]).set_params(max_epochs=8, **options)
+    for options in ({"loss": "poisson"}, {"loss": "quantile", "quantile": 0.6})
+]
+ESTIMATORS += [
+    ConsensusSearchCV(
+        clone(ESTIMATORS[0]).set_params(max_epochs=3, teacher=None), lambdas=[0.5], cv=2
+    )
+]
 # Many checks use one or two features, and some a class for nearly every row.
 pytestmark = [
     pytest.mark.filterwarnings("ignore:The consensus term needs"),
+    pytest.mark.filterwarnings("ignore:Agreement is NaN"),
+    pytest.mark.filterwarnings("ignore:The least populated class"),
     pytest.mark.filterwarnings("ignore:The number of unique classes"),
 ]
 

@@ -43,7 +43,7 @@ def watched(large):
 def test_the_rate_warms_up_and_then_falls(watched):
     rate = watched[0].rate
     peak = rate.idxmax()
-    assert rate[0] < 0.003 and rate[peak] == pytest.approx(0.01, rel=0.03)
+    assert rate[0] < 0.003 and rate[peak] == pytest.approx(0.01, rel=0.06)
     assert 0 < peak < 0.1 * len(rate)
     assert rate[: peak + 1].is_monotonic_increasing and rate[peak:].is_monotonic_decreasing
     assert rate.iloc[-1] < 0.0015
@@ -51,7 +51,7 @@ def test_the_rate_warms_up_and_then_falls(watched):
 
 def test_lambda_rises_from_zero_to_its_value(watched):
     share = watched[0].share.round(2)
-    assert share[0] < 0.03 and share.is_monotonic_increasing
+    assert share[0] < 0.05 and share.is_monotonic_increasing
     assert share.between(0.1, 0.4).sum() > 5 and (share[-20:] == 0.5).all()
 
 

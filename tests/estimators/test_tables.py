@@ -108,13 +108,16 @@ def test_categories_are_matched_by_value(mixed_classifier, mixed):
         (["$1,200.50", "(30)", "\u22124"], "numbers as text"),
         (["1", "2", "3", "?"], r"numbers as text.*\['\?'\]"),
         (["1", "2", "3", "about 4", "#DIV/0!"], "beside.*about 4.*#DIV/0!"),
-        (["1", "2", "3", "\uff14"], "beside.*\uff14"),
+        (["1", "2", "3", "\uff14"], "\uff14.*full-width"),
         ([1.5, 2.5, "n/a"], "numbers as text"),
         ([f"{n} kg" for n in range(20)], "numbers as text"),
         (["2024-01-31", "2024-02-01"], "dates or times"),
         (["31/01/2024 10:00", "1.2.2024"], "dates or times"),
         (["Jan 5, 2024", "5 March 2023", "05-Mar-23"], "dates or times"),
-        (pd.to_datetime(["2024-01-31", "2024-02-01"]), "dates or times"),
+        (["Jan-24", "Feb-24", "5-Mar"], "dates or times"),
+        (["10:30", "01:15:20"], "dates or times"),
+        (["0012", "0013"], "if they are IDs, drop"),
+        ([f"USD {n}.50" for n in range(20)], "numbers as text"),
         ([1.0, np.inf], "infinity: inf"),
     ],
 )
@@ -126,7 +129,19 @@ def test_columns_that_are_not_what_they_seem(values, message, mixed, quick):
 
 
 @pytest.mark.parametrize(
-    "values", [["36 months", "60 months"], ["10-19", "20-29"], ["1st", "2nd"], ["may", "jun"]]
+    "values",
+    [
+        ["36 months", "60 months"],
+        ["10-19", "20-29"],
+        ["1st", "2nd"],
+        ["may", "jun"],
+        ["1. Market", "3. Junior"],
+        ["1 hour", "2 hours"],
+        ["2010-2014", "2015-2019"],
+        ["<10", "10+"],
+        ["Zone 1", "Zone 2"],
+        ["1/2 day", "3 sessions"],
+    ],
 )
 def test_real_categories_with_digits_pass(values, mixed, quick):
     X, y = mixed

@@ -118,3 +118,23 @@ def test_a_stream_resumes_exactly_from_a_pickle(numbers, quick):
     np.testing.assert_array_equal(resumed.predict(X), model.partial_fit(X, signal).predict(X))
     moments = resumed.net_.optimizer_.state.values()
     assert {int(state["step"]) for state in moments} == {26}
+
+
+@pytest.mark.parametrize("teacher", ["auto", None])
+def test_rare_heavy_rows_count_in_full(teacher):
+    X, y = (np.arange(6000) % 2)[:, None], np.arange(6000) < 6
+    model = PearClassifier(
+        0, class_weight="balanced", teacher=teacher, max_epochs=5, random_state=0
+    )
+    assert model.fit(X, y).predict_proba(X)[:, 1].mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_light_chunk_counts_for_little(numbers):
+    X, signal, _ = numbers
+    model = PearRegressor(0, random_state=0).partial_fit(X, signal, sample_weight=np.full(400, 1e4))
+    assert model.partial_fit(X, -signal, sample_weight=np.ones(400)).score(X, signal) > 0.6
+
+
+def test_a_warm_refit_drops_the_background_on_request(numbers, quick):
+    model = PearRegressor(warm_start=True, **quick).fit(*numbers[:2])
+    assert not len(model.set_params(background_size=0).fit(*numbers[:2])._model.inputs.background)

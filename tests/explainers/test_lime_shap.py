@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from lime.lime_tabular import LimeTabularExplainer
 from sklearn.linear_model import Lasso, LinearRegression
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
+from sklearn_pear._wrappers._prepare import prepare
 from sklearn_pear.explainers import Lime, Shap
 from sklearn_pear.explainers._lime import LASSO_PENALTY, _lasso, _normal_equations
 
@@ -130,3 +133,20 @@ def test_lasso_matches_scikit_learn():
     arrays = [torch.tensor(each)[None] for each in (masks.T, weights, outputs)]
     np.testing.assert_allclose(_lasso(*_normal_equations(*arrays))[0], expected, atol=1e-10)
     assert (expected == 0).any()
+
+
+@pytest.mark.parametrize("explainer", [Lime(), Shap()])
+def test_the_stand_ins_for_training_average_to_the_real_values(explainer, mixed_classifier, mixed):
+    subject = prepare(mixed_classifier, mixed[0][:20], "probability", None, "input")
+    _, X, function = next(subject.batches(np.ones(20, dtype=int)))
+    rough, generator = (
+        replace(function, training=True, shortcuts=True),
+        torch.Generator().manual_seed(0),
+    )
+    with torch.no_grad():
+        found = (
+            sum(explainer.attribute(rough, X, subject.reference, generator) for _ in range(100))
+            / 100
+        )
+        expected = explainer.attribute(function, X, subject.reference, generator)
+    assert 0 < (found - expected).norm() < 0.2 * expected.norm()

@@ -4,10 +4,11 @@ import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from sklearn_pear import PearClassifier, PearRegressor, explain
+from sklearn_pear import PearClassifier, PearRegressor, explain, make_agreement_scorer
 from sklearn_pear.explainers import Explainer, Grad, Shap
 from sklearn_pear.inspection import (
     AgreementMatrixDisplay,
@@ -16,6 +17,7 @@ from sklearn_pear.inspection import (
     junk_feature_rate,
     linearity_error,
     reason_codes,
+    stability,
 )
 from sklearn_pear.metrics import feature_agreement
 
@@ -95,7 +97,7 @@ def test_reason_codes(linear):
     rows = pd.DataFrame([[1, 3, 1, 9], [-1, -1, -2, 9], [0, 0, 1, 1]], [7, 8, 9], list("abcd"))
     zero = X[:1] * 0
     codes = reason_codes(model, rows, explainers=["shap", ByPosition()], k=2, background=zero)
-    assert codes.loc[7].tolist() == pytest.approx([0, "b", 3, 6, "a", 1, 4, False])
+    assert codes.loc[7].tolist()[:-1] == pytest.approx([0, "b", 3, 6, "a", 1, 4, False])
     assert codes.loc[8, ["reason_1", "value_1"]].tolist() == ["c", -2]
     assert codes.loc[8, ["reason_2", "value_2", "contribution_2"]].isna().all()
     assert pd.isna(codes.loc[9, "reason_1"])
@@ -162,3 +164,61 @@ def test_progress_on_request(function, classifier, numbers, capsys):
     assert capsys.readouterr() == ("", "")
     function(classifier, numbers[0][:3], verbose=True)
     assert "100%" in capsys.readouterr().err
+
+
+def test_reasons_can_be_grouped_cut_off_and_disputed(linear):
+    model, X = linear
+    row = pd.DataFrame([[1, 3, -0.5, 9]], columns=list("abcd"))  # pushes 4, 6, 0.5 and 0
+    options = {"background": X[:1] * 0, "explainers": ["shap", ByPosition()]}
+    codes = reason_codes(model, row, groups={"Both": ["a", "c"], "Only b": "b"}, **options).iloc[0]
+    assert codes[["reason_1", "reason_2", "value_2"]].tolist() == [
+        "Only b",
+        "Both",
+        {"a": 1, "c": -0.5},
+    ]
+    assert codes.contribution_2 == pytest.approx(4.5)
+    kept = [reason_codes(model, row, min_share=s, **options).reason_3[0] for s in (0.04, 0.05)]
+    assert kept[0] == "c" and pd.isna(kept[1])
+    codes = reason_codes(model, row, k=2, **options)
+    assert codes.columns[-1] == "disputed"
+    assert codes.disputed[0] == "ByPosition: d (#1), c (#2) instead of b (#1), a (#2)"
+    alone = reason_codes(model, row, explainers="shap", background=X[:1] * 0)
+    assert alone.agreed.isna().all() and alone.disputed.isna().all()
+    for groups, message in [
+        ({"x": "e"}, "'e', which is not"),
+        ({"x": "a", "y": ["a"]}, "two wordings"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            reason_codes(model, row, groups=groups, **options)
+
+
+def test_reason_agreement_is_the_share_of_agreed_rows(mixed_classifier, mixed):
+    rows, options = (
+        mixed[0][:60],
+        {"k": 2, "background": mixed[0][:50], "explainers": ("shap", "lime", "grad_x_input")},
+    )
+    expected = reason_codes(mixed_classifier, rows, **options).agreed.mean()
+    assert 0 < expected < 1
+    assert make_agreement_scorer("reason_agreement", **options)(mixed_classifier, rows) == expected
+
+
+def test_several_metrics_share_one_set_of_explanations(classifier, numbers):
+    options = {"X": numbers[0][:10], "explainers": ["grad", "lime"]}
+    both = agreement_matrix(
+        classifier, metric=["rank_agreement", "rank_correlation"], k=2, **options
+    )
+    assert both["rank_agreement"].equals(
+        agreement_matrix(classifier, metric="rank_agreement", k=2, **options)
+    )
+    assert both["rank_correlation"].equals(
+        agreement_matrix(classifier, metric="rank_correlation", **options)
+    )
+
+
+def test_stability(linear, mixed, quick):
+    model, X = linear
+    y = model.predict(X)
+    assert dict(stability(model, X, y + X.d / 9)) == {"score": 1, "first_reason": 1}
+    twins = make_pipeline(ExtraTreesRegressor(1, max_depth=1, max_features=1, random_state=0))
+    assert stability(twins, X, y, n_fits=6, max_samples=20).first_reason < 0.8
+    assert 0.6 < stability(PearClassifier(**quick), *mixed, "shap", n_fits=2).score < 1

@@ -10,7 +10,7 @@ from sklearn_pear.explainers import Explainer, IntGrad
 from sklearn_pear.nn import ConsensusLoss
 from sklearn_pear.nn._curves import Curves
 from sklearn_pear.nn._disagreement import disagreement, plain_disagreement
-from sklearn_pear.nn._network import Network
+from sklearn_pear.nn._network import Network, _relu, plain_relu
 
 TRAINABLE = ["grad", "smoothgrad", "intgrad", "grad_x_input", "intgrad_x_input", "shap", "lime"]
 
@@ -195,3 +195,36 @@ def test_a_step_stays_on_its_device(name, own_module):
         module, X.to("meta"), y.to("meta"), 0.5, weights, reference=X, **options
     )
     assert loss.is_meta and gradient.is_meta
+
+
+def test_the_root_of_the_rank_term_has_the_written_out_gradient():
+    pair = torch.randn(
+        2, 6, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(0)
+    ).requires_grad_()
+    fast, plain = (each(pair, 0.5, 0.25, 0.03, 0.01) for each in (disagreement, plain_disagreement))
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each.sum(), pair)[0] for each in (fast, plain))
+    )
+    straight = plain_disagreement(pair, 1, 0.25, 0.03)
+    expected = ((straight + 0.01).sqrt() - 0.1) / (1.01**0.5 - 0.1)
+    torch.testing.assert_close(plain_disagreement(pair, 1, 0.25, 0.03, 0.01), expected)
+
+
+@pytest.mark.parametrize("ceiling", [None, torch.tensor([0.5, torch.inf, 1.0])])
+def test_the_fast_relu_equals_torchs(ceiling):
+    total = torch.randn(20, 3, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    fast, plain = (each(total * 1, ceiling) for each in (_relu, plain_relu))
+    assert torch.equal(fast, plain)
+    assert torch.equal(
+        *(torch.autograd.grad(each.square().sum(), total)[0] for each in (fast, plain))
+    )
+
+
+def test_attention_can_be_trained_twice_over():
+    layer = nn.TransformerEncoderLayer(2, 1, 4, dropout=0.0, batch_first=True)
+    module = nn.Sequential(nn.Unflatten(1, (2, 2)), layer, nn.Flatten(), nn.Linear(4, 2))
+    X = torch.randn(8, 4, generator=torch.Generator().manual_seed(0))
+    ConsensusLoss(1.0)(module(X), torch.zeros(8).long(), module=module, X=X).backward()
+    assert layer.self_attn.in_proj_weight.grad.isfinite().all()
+    assert torch.backends.cuda.flash_sdp_enabled()

@@ -1,5 +1,6 @@
 """Which device a name stands for."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -20,6 +21,11 @@ def resolve_device(device: Any) -> torch.device:
             "take a GPU where there is one."
         )
     return resolved
+
+
+def cpu_by_default() -> AbstractContextManager[Any]:
+    """Keeps the user's default device away from our own tensors, in this thread alone."""
+    return nullcontext() if torch.empty(0).device.type == "cpu" else torch.device("cpu")
 
 
 def _count(kind: str) -> int:

@@ -1,0 +1,74 @@
+"""Reads the rows, target and weights that a fit is given."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_consistent_length
+
+from sklearn_pear._checks import check_weights
+from sklearn_pear._tables._containers import check_dense_size, is_polars, is_sparse, take_rows
+from sklearn_pear._tables._text import check_header
+from sklearn_pear._training._data import Data
+
+
+def read_rows(
+    X: Any, table: Any, y: Any, sample_weight: Any, read_target: Callable[[np.ndarray], np.ndarray]
+) -> Data:
+    """The rows whose weight is above zero. Their targets are not yet encoded."""
+    X, y = X if is_polars(X) else table, _as_array(y)
+    check_consistent_length(table, y)
+    if is_sparse(table):
+        check_dense_size(table.shape)
+    weights, mean_weight = check_weights(sample_weight, len(y)), 1.0
+    if sample_weight is not None:
+        given = np.atleast_1d(np.asarray(sample_weight, dtype=np.float64))
+        mean_weight = float(given[given > 0].mean())
+    if weights is not None and not weights.all():
+        kept = np.flatnonzero(weights)
+        X, table, y = take_rows(X, kept), take_rows(table, kept), y[kept]
+        weights = check_weights(weights[kept], len(kept))
+    if isinstance(table, pd.DataFrame) and pd.isna(y).any():
+        check_header(list(table.columns), warn=False)  # a title above the header leaves such gaps
+    _refuse_missing_targets(y, table)
+    y = read_target(y)
+    return Data(X, table, y, y, weights, None, mean_weight)
+
+
+@contextmanager
+def naming_errors(where: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{where}: {error}") from error
+
+
+def _as_array(y: Any) -> np.ndarray:
+    if hasattr(y, "toarray"):
+        raise ValueError("y must be dense; got a sparse matrix. Call y.toarray().")
+    if np.ma.is_masked(y):
+        y = np.ma.filled(y.astype(object), np.nan)
+    array = np.asarray(y)
+    if array.ndim == 0:
+        raise ValueError(f"y must have one entry per row; got {y!r}.")
+    # NumPy would turn a NaN in a list of text into the label "nan".
+    is_text_list = isinstance(y, list | tuple) and array.dtype.kind == "U"
+    return np.asarray(y, dtype=object) if is_text_list and pd.isna(list(y)).any() else array
+
+
+def _refuse_missing_targets(y: np.ndarray, table: Any) -> None:
+    missing = np.flatnonzero(pd.isna(y).reshape(len(y), -1).any(axis=1))
+    if len(missing):
+        row = int(missing[0])
+        is_empty = isinstance(table, pd.DataFrame) and table.iloc[row].isna().all()
+        cure = "The row is empty: call frame.dropna(how='all')." if is_empty else "Drop these rows."
+        if missing.tolist() == [0] and not is_empty:
+            cure = "If that is a row of units, read the file with skiprows=[1]. Else drop it."
+        if len(missing) == len(y):
+            cure = "That is every row: is y the empty column after a separator that ends each line?"
+        raise ValueError(
+            f"y contains NaN or another missing value in {len(missing)} rows; the first is "
+            f"{y[row]} in row {row}. {cure}"
+        )

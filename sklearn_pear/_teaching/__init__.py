@@ -1,0 +1,1 @@
+"""The teacher: what the network should predict on real rows and on mixtures of them."""

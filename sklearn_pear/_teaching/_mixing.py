@@ -1,0 +1,40 @@
+"""Mixed rows: real rows with some cells from others, like the points that explainers ask for."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from sklearn_pear._tables._containers import as_table, dense, is_polars
+from sklearn_pear._tables._statistics import sample_rows
+
+MOST_SWAPPED = 0.5
+
+
+def draw_sources(
+    shape: tuple[int, ...], size: int, weights: np.ndarray | None, rng: np.random.Generator
+) -> np.ndarray:
+    """For `size` mixed rows, the row that each cell comes from."""
+    seed = int(rng.integers(2**31))
+    pool = (
+        np.arange(shape[0]) if weights is None else sample_rows(shape[0], 2 * size, seed, weights)
+    )
+    base, swapped = rng.choice(pool, (size, 1)), MOST_SWAPPED * rng.random((size, 1))
+    # SHAP takes all the other cells from one row, and LIME each from a row of its own.
+    donors = rng.choice(pool, (size, shape[1]))
+    donors[::2] = donors[::2, :1]
+    return np.where(rng.random(donors.shape, dtype=np.float32) < swapped, donors, base)
+
+
+def mix(X: Any, sources: np.ndarray) -> Any:
+    """The mixed rows, in a container like X."""
+    if is_polars(X):
+        return type(X)(
+            [each.gather(rows) for each, rows in zip(X.get_columns(), sources.T, strict=True)]
+        )
+    if isinstance(X, pd.DataFrame):
+        columns = [X.iloc[rows, j].reset_index(drop=True) for j, rows in enumerate(sources.T)]
+        return pd.concat(columns, axis=1).set_axis(X.columns, axis=1)
+    mixed = np.take_along_axis(np.asarray(dense(as_table(X))), sources, axis=0)
+    return sparse.csr_matrix(mixed) if sparse.issparse(X) else mixed

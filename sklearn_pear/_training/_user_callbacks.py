@@ -1,0 +1,132 @@
+"""The user's skorch callbacks: their parameters, and the copies that a fit runs."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from skorch.callbacks import Callback, Freezer, LRScheduler, Unfreezer
+from skorch.callbacks.scoring import ScoringBase
+from skorch.history import History
+
+from sklearn_pear._training._scoring import InUserUnits
+from sklearn_pear.nn._tasks import Task
+
+
+def unnamed(entries: Sequence[Any]) -> list[Any]:
+    return [entry[1] if isinstance(entry, tuple | list) else entry for entry in entries]
+
+
+def name_of(entry: Any) -> str:
+    if isinstance(entry, tuple | list):
+        return entry[0]
+    return (entry if isinstance(entry, type) else type(entry)).__name__
+
+
+def with_params(entries: Any, params: dict[str, Any]) -> list[Any]:
+    """A new list, after skorch's ``name__param=value`` and ``name=callback``."""
+    entries = list(entries or ())
+    names = [name_of(entry) for entry in entries]
+    changes: dict[int, dict[str, Any]] = {}
+    for key, value in params.items():
+        name, _, param = key.partition("__")
+        if names.count(name) != 1:
+            raise ValueError(f"callbacks__{key} must name exactly one of the callbacks {names}.")
+        if param:
+            changes.setdefault(names.index(name), {})[param] = value
+        else:
+            entries[names.index(name)] = (name, value)
+    for index, change in changes.items():
+        entries[index] = (names[index], _fresh(unnamed(entries)[index], change))
+    return [entry for entry, callback in zip(entries, unnamed(entries), strict=True) if callback]
+
+
+def _fresh(callback: Any, params: dict[str, Any]) -> Any:
+    """A shallow copy, so a list that the user passed in to collect results is still theirs."""
+    if isinstance(callback, type):
+        return callback(**params)
+    callback = copy(callback)
+    # skorch hands any other keyword of an LRScheduler on to its policy.
+    if isinstance(callback, LRScheduler):
+        vars(callback).update(params)
+    elif params:
+        callback.set_params(**params)
+    return callback
+
+
+@dataclass(frozen=True)
+class UserCallbacks:
+    entries: list[Any]
+
+    @classmethod
+    def copy_of(cls, entries: Any, task: Task) -> "UserCallbacks":
+        copies = []
+        for entry, original in zip(entries or (), unnamed(entries or ()), strict=True):
+            callback = _fresh(original, {})
+            if isinstance(callback, ScoringBase):
+                callback.initialize()
+                callback.name, callback.scoring = (
+                    callback.name_,
+                    InUserUnits(callback.scoring_, task),
+                )
+            copies.append((entry[0], callback) if isinstance(entry, tuple | list) else callback)
+        return cls(copies)
+
+    @property
+    def need_validation(self) -> bool:
+        return any(
+            str(getattr(callback, "monitor", "")).startswith("valid")
+            or getattr(callback, "on_train", True) is False
+            for callback in unnamed(self.entries)
+        )
+
+    @property
+    def set_the_rate(self) -> bool:
+        return any(isinstance(callback, LRScheduler) for callback in unnamed(self.entries))
+
+    @property
+    def may_stop(self) -> bool:
+        """Whether one may end training, slow it down or pick an epoch by a score."""
+        return any(getattr(callback, "monitor", None) for callback in unnamed(self.entries))
+
+
+class Resume(Callback):
+    """Brings freezers and schedulers to where they would be, had training never been left."""
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        history, callbacks = net.history, unnamed(net.callbacks_)
+        freezers = [each for each in callbacks if isinstance(each, Freezer | Unfreezer)]
+        for n_epochs in range(1, len(history) + 1) if freezers else ():
+            net.history = History(list(history)[:n_epochs])
+            for freezer in freezers:
+                freezer.on_epoch_begin(net)
+        for each in callbacks:
+            if isinstance(each, LRScheduler) and history:
+                net.history = History()
+                _replay(each, net, history)
+        net.history = history
+
+    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
+        for each in unnamed(net.callbacks_):
+            if resumed := vars(each).pop("resumed_", None):
+                each.lr_scheduler_, rates = resumed
+                for group, rate in zip(net.optimizer_.param_groups, rates, strict=True):
+                    group["lr"] = rate
+
+
+def _replay(callback: Any, net: Any, history: History) -> None:
+    """skorch would resume from a rate that the new optimiser does not have."""
+    callback.on_train_begin(net)
+    scheduler, by_batch = callback.lr_scheduler_, callback.step_every == "batch"
+    net.optimizer_.step()  # nothing has a gradient yet, but torch warns if a scheduler steps first
+    scheduled = [epoch for epoch in history if by_batch or callback.event_name in (None, *epoch)]
+    n_steps = sum(epoch["train_batch_count"] if by_batch else 1 for epoch in scheduled)
+    if hasattr(scheduler, "num_bad_epochs"):  # it goes by a score
+        for epoch in scheduled:
+            scheduler.step(epoch.get(callback.monitor, np.inf))
+    elif n_steps < getattr(scheduler, "total_steps", np.inf):  # a finished cycle starts again
+        for _ in range(n_steps):
+            scheduler.step()
+    # Put in place at the first epoch, since the callback has yet to start one of its own.
+    callback.resumed_ = scheduler, [group["lr"] for group in net.optimizer_.param_groups]

@@ -1,0 +1,145 @@
+"""Does a refit under another seed give the same explanations?"""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone, is_classifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import train_test_split
+from sklearn.utils import Bunch
+from tqdm import trange
+
+from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
+from sklearn_pear._tables._containers import count_rows, take_rows
+from sklearn_pear._wrappers._background import Background
+from sklearn_pear._wrappers._explanation import Explanation
+from sklearn_pear._wrappers._prepare import prepare
+from sklearn_pear.explainers._registry import resolve_explainer
+from sklearn_pear.metrics._reasons import top_reasons
+from sklearn_pear.metrics._registry import Metric, resolve_metric
+
+
+def stability(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    explainer: Any = "shap",
+    *,
+    n_fits: int = 3,
+    metric: Any = "pairwise_rank_agreement",
+    k: int | None = None,
+    max_samples: int = 200,
+    target: Any = None,
+    output: str = "probability",
+    random_state: Seed = 0,
+    verbose: bool = False,
+) -> Bunch:
+    """Measure how far one explainer agrees with itself across refits under other seeds.
+
+    Clones are fitted on the same three quarters of the rows, and rows of the last quarter are
+    explained. The explainer's seed and background stay the same, so only the model differs. A model
+    whose fit is not random is therefore perfectly stable.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Any model that :func:`~sklearn_pear.explain` takes. It need not be fitted, and is not
+        changed. Each ``random_state`` inside it is replaced.
+    X : DataFrame, array-like or sparse matrix of shape (rows, columns)
+        The data.
+    y : array-like
+        The target.
+    explainer : str or Explainer, default="shap"
+        The explainer.
+    n_fits : int, default=3
+        How many fits to compare.
+    metric : str or callable, default="pairwise_rank_agreement"
+        One of :mod:`sklearn_pear.metrics`, or its name.
+    k : int, default=None
+        How many top features count, for a metric that takes it.
+    max_samples : int, default=200
+        The most rows to explain.
+    target : label, default=None
+        As in :func:`~sklearn_pear.explain`. With many classes, None is the class that the first fit
+        predicts; for a regressor it averages over the outputs.
+    output : {"probability", "log_odds", "logit"}, default="probability"
+        What is explained of a classifier.
+    random_state : int, default=0
+        Seeds the split, the fits and the explainer.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    Bunch
+        ``score`` is the metric, as a mean over pairs of fits. ``first_reason`` is the share of rows
+        in which two fits name the same first reason, which is the column that pushes the output up
+        most (or, for slopes, the steepest).
+
+    See Also
+    --------
+    agreement_matrix : Compares different explainers on one fit.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.ensemble import ExtraTreesRegressor
+    >>> from sklearn_pear.inspection import stability
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> 0.5 < stability(ExtraTreesRegressor(20), X, y, max_samples=10).score < 1
+    True
+    """
+    method, score, seed = (
+        resolve_explainer(explainer),
+        resolve_metric(metric, k),
+        make_seed(random_state),
+    )
+    check_count("n_fits", n_fits, 2)
+    check_count("max_samples", max_samples)
+    train, test = split_rows(estimator, X, y, derive_seed(seed, 2))
+    background, rows = (
+        Background.sampled_from(take_rows(X, train), seed),
+        take_rows(X, test[:max_samples]),
+    )
+    fits, all_targets = [], None
+    for number in trange(n_fits, unit="fit", disable=not verbose):
+        model = reseeded(estimator, derive_seed(seed, 100 + number))
+        subject = prepare(
+            model.fit(take_rows(X, train), take_rows(y, train)), rows, output, background, "input"
+        )
+        all_targets = all_targets or subject.all_targets(target)
+        fits.append([subject.explain(method, each, seed) for each in all_targets])
+    return compare_fits(fits, score)
+
+
+def split_rows(estimator: Any, X: Any, y: Any, seed: int) -> list[np.ndarray]:
+    """Three quarters and one, with each class in both where it has the rows."""
+    counts = pd.Series(np.ravel(y)).value_counts()
+    can_stratify = is_classifier(estimator) and counts.min() > 1 and 4 * len(counts) <= counts.sum()
+    return train_test_split(
+        np.arange(count_rows(X)), random_state=seed, stratify=y if can_stratify else None
+    )
+
+
+def reseeded(estimator: Any, seed: int) -> Any:
+    if isinstance(estimator, FrozenEstimator):
+        estimator = estimator.estimator  # which would ignore the new fit
+    estimator = clone(estimator)
+    names = [name for name in estimator.get_params() if name.split("__")[-1] == "random_state"]
+    return estimator.set_params(**dict.fromkeys(names, seed))
+
+
+def compare_fits(fits: Sequence[Sequence[Explanation]], score: Metric) -> Bunch:
+    """Each fit has one explanation per output."""
+
+    def first_reason(each: Explanation) -> np.ndarray:
+        return top_reasons(np.abs(each.values) if each.kind == "slope" else each.values, 1)
+
+    pairs = [pair for both in combinations(fits, 2) for pair in zip(*both, strict=True)]
+    return Bunch(
+        score=float(np.mean([score(a, b) for a, b in pairs])),
+        first_reason=float(np.mean([first_reason(a) == first_reason(b) for a, b in pairs])),
+    )

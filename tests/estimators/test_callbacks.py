@@ -1,0 +1,95 @@
+import pickle
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from sklearn.base import clone
+from sklearn.metrics import accuracy_score, mean_absolute_error
+from skorch import callbacks
+
+from sklearn_pear import PearClassifier, PearRegressor
+
+
+def test_callbacks_are_copied(numbers, quick):
+    scheduler = callbacks.LRScheduler("StepLR", step_size=2)
+    before = dict(vars(scheduler))
+    model = PearRegressor(callbacks=[scheduler], **quick).fit(*numbers[:2])
+    assert vars(scheduler) == before and b"torch.storage" not in pickle.dumps(model)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"policy": "StepLR", "step_size": 2, "gamma": 0.5},
+        {"policy": "CosineAnnealingLR", "T_max": 6},
+        {"policy": "ReduceLROnPlateau", "patience": 1, "threshold": 0.99},
+    ],
+)
+def test_a_schedule_goes_on_after_a_warm_start(options, numbers, quick):
+    model = PearRegressor(callbacks=[callbacks.LRScheduler(**options)], **quick)
+    whole = clone(model).set_params(max_epochs=6).fit(*numbers[:2])
+    model.set_params(max_epochs=3, warm_start=True).fit(*numbers[:2])
+    resumed = pickle.loads(pickle.dumps(model)).fit(*numbers[:2])
+    assert resumed.history_[:, "event_lr"] == pytest.approx(whole.history_[:, "event_lr"])
+    assert whole.history_[-1, "event_lr"] < whole.history_[0, "event_lr"]
+
+
+def test_freezers_go_on_after_a_warm_start(numbers, quick):
+    own = [callbacks.Freezer("layers.0*"), callbacks.Unfreezer("layers.0*", at=3)]
+    model, weights = PearRegressor(callbacks=own, **quick), []
+    for _ in range(4):
+        weights.append(model.partial_fit(*numbers[:2]).net_.module_.layers[0].weight)
+    assert [torch.equal(*pair) for pair in pairwise(weights)] == [True, False, False]
+
+
+@pytest.mark.parametrize("teacher", ["auto", None])
+def test_checkpoints_hold_the_final_model(teacher, numbers, tmp_path):
+    own = [callbacks.TrainEndCheckpoint(dirname=tmp_path), callbacks.Checkpoint(dirname=tmp_path)]
+    model = PearClassifier(
+        callbacks=own, teacher=teacher, early_stopping=True, lr=0.05, random_state=0
+    )
+    model.fit(numbers[0], np.random.default_rng(0).integers(0, 2, 400))
+    assert not model.history_[-1, "valid_loss_best"]
+    for name in ("train_end_params.pt", "params.pt"):
+        torch.testing.assert_close(
+            torch.load(tmp_path / name), model.net_.module_.state_dict(), rtol=0, atol=0
+        )
+
+
+def test_a_stopper_sees_the_consensus_term_from_the_start(numbers):
+    stopper = callbacks.EarlyStopping(monitor="train_loss", patience=1, threshold=0.99)
+    model = PearClassifier(callbacks=[stopper], random_state=0).fit(numbers[0], numbers[2])
+    assert model.n_iter_ == 2 and model.history_[0, "consensus_loss"] > 0
+
+
+def test_classes_names_and_parameters(numbers, quick, capsys):
+    own = [callbacks.PrintLog, ("rate", callbacks.LRScheduler("StepLR", step_size=1))]
+    model = PearRegressor(callbacks=own, lr=0.01, **quick)
+    model.set_params(callbacks__rate__gamma=0.5, callbacks__PrintLog__floatfmt=".7f")
+    assert clone(model).fit(*numbers[:2]).history_[:, "event_lr"] == [0.01, 0.005]
+    assert "0.0050000" in capsys.readouterr().out and not hasattr(own[1][1], "gamma")
+    with pytest.raises(ValueError, match=r"one of the callbacks \['PrintLog', 'rate'\]"):
+        model.set_params(callbacks__speed__gamma=0.5)
+
+
+@pytest.mark.parametrize("kind", [callbacks.EpochScoring, callbacks.BatchScoring])
+def test_scoring_is_in_the_users_units_and_labels(kind, numbers, mixed, quick):
+    X, y = numbers[0], 100 * numbers[1] + 5000
+    options = {"early_stopping": False, **quick}
+    model = PearRegressor(callbacks=[kind(mean_absolute_error)], **options).fit(
+        X, y, X_val=X, y_val=y
+    )
+    assert model.history_[-1, "mean_absolute_error"] == pytest.approx(
+        mean_absolute_error(y, model.predict(X)), 1e-4
+    )
+
+    def says_yes(net, X, y):
+        return accuracy_score(y == "yes", net.predict(X) == "yes")
+
+    X, y = mixed
+    model = PearClassifier(callbacks=[kind(says_yes), kind(None, on_train=True)], **options).fit(
+        X, y, X_val=X, y_val=y
+    )
+    assert model.history_[-1, "says_yes"] == pytest.approx(model.score(X, y))
+    assert model.history_[-1, "score"] == pytest.approx(model.score(X, y), abs=0.05)

@@ -1,0 +1,187 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.special import expit
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegressor
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.metrics import log_loss
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import LinearSVC
+from skorch.callbacks import Callback
+
+from sklearn_pear import PearClassifier, PearRegressor, explain, paper
+from sklearn_pear._teaching import _folds
+from sklearn_pear._teaching._folds import Folds
+from sklearn_pear._teaching._linear import _Problem
+from sklearn_pear._teaching._mixing import draw_sources, mix
+from sklearn_pear._training._recipes import resolve_recipe
+from sklearn_pear._training._settings import Settings
+from sklearn_pear.nn._tasks import Classification
+
+
+@pytest.mark.parametrize("teacher", ["auto", None])
+def test_a_wide_noisy_table_is_not_overfitted(teacher):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4500, 40))
+    chance = expit(X[:, 0] - X[:, 1] - 1.5)
+    y = rng.random(len(X)) < chance
+    model = PearClassifier(teacher=teacher, random_state=0).fit(X[:500], y[:500])
+    assert log_loss(y[500:], model.predict_proba(X[500:])) < 1.15 * log_loss(y[500:], chance[500:])
+
+
+def test_a_straight_effect_is_learned_about_as_well_as_by_a_linear_model():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 6))
+    y = X @ [3, -2, 1, 0.5, 0, 0] + 0.5 * rng.normal(size=3000)
+    ours, linear = (
+        np.std(model.fit(X[:1500], y[:1500]).predict(X[1500:]) - y[1500:])
+        for model in (PearRegressor(random_state=0), LinearRegression())
+    )
+    assert ours < 1.1 * linear
+
+
+def test_twin_columns_get_no_effects_that_cancel():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(1500, 6)), columns=list("abcdef"))
+    y = X.a + X.b * X.c + 0.3 * rng.normal(size=1500)
+    X["year"] = rng.integers(0, 5, 1500)
+    X["order"] = rng.random(1500) - X.year
+    sizes = explain(PearRegressor(random_state=0).fit(X, y), X[:50]).to_frame().abs().mean()
+    assert sizes[["year", "order"]].max() < 0.1 * sizes["a"]
+
+
+def test_the_linear_solver_equals_scikit_learn(numbers):
+    X, y = (numbers[0] - numbers[0].mean(0)) / numbers[0].std(0), numbers[2]
+    weights, task = 1 + (X[:, 4] > 0), Classification(np.arange(2))
+    folds = Folds(np.arange(400), X, y, weights * 1.0, np.zeros((1, 400), dtype=bool))
+    found = _Problem(task, X, folds).best_along_path(None)[:, 0]
+    # Two logits share a slope, which halves the penalty.
+    expected = LogisticRegression(C=2, tol=1e-8).fit(X, y, weights)
+    np.testing.assert_allclose(
+        found[:, 1] - found[:, 0], [*expected.coef_[0], *expected.intercept_], atol=0.02
+    )
+
+
+@pytest.mark.parametrize("teacher", ["auto", None])
+def test_no_setting_jumps_with_the_number_of_rows(teacher):
+    def settings(n):
+        recipe = resolve_recipe(Settings.of(PearClassifier(teacher=teacher)), n)
+        n_steps = recipe.max_epochs * -(-n // recipe.batch_size)
+        return [
+            n_steps,
+            recipe.lr,
+            recipe.weight_decay,
+            recipe.consensus_scale,
+            1 + recipe.early_stopping,
+            *recipe.hidden_layer_sizes,
+        ]
+
+    found = np.log([settings(int(n)) for n in np.geomspace(100, 1e6, 1000)])
+    assert np.abs(np.diff(found, axis=0)).max() < 0.2
+
+
+def test_mixed_rows_take_each_cell_from_a_real_row(as_frame, mixed):
+    X = mixed[0]
+    sources = draw_sources(X.shape, 2000, 1.0 * (np.arange(400) < 100), np.random.default_rng(0))
+    assert sources.max() < 100
+    kept = (sources == pd.DataFrame(sources).mode(axis=1)[[0]].to_numpy()).mean()
+    assert 0.7 < kept < 0.85
+    assert list(mix(as_frame(X), sources)["age"]) == X.age[sources[:, 0]].tolist()
+
+
+def test_nothing_of_the_teacher_is_saved(mixed_classifier):
+    saved = pickle.dumps(mixed_classifier)
+    assert b"Boosting" not in saved and b"_teaching" not in saved and len(saved) < 100_000
+
+
+@pytest.mark.parametrize(
+    "model",
+    [paper.make_classifier(), PearClassifier(teacher=None), PearClassifier(module=torch.nn.Linear)],
+)
+def test_where_there_is_no_teacher(model, numbers):
+    taught = []
+
+    class Watch(Callback):
+        def on_batch_end(self, net, batch, **kwargs):
+            taught.append(batch.taught is not None)
+
+    clone(model).set_params(max_epochs=1, callbacks=[Watch()]).fit(numbers[0], numbers[2])
+    PearClassifier(callbacks=[Watch()]).partial_fit(numbers[0], numbers[2], classes=[0, 1])
+    assert not any(taught)
+    PearClassifier(max_epochs=1, callbacks=[Watch()]).fit(numbers[0], numbers[2])
+    assert taught[-1]
+
+
+def test_a_frozen_teacher_is_followed_against_the_labels(mixed):
+    X, y = mixed
+    X = X.astype({"city": "category"})
+    teacher = HistGradientBoostingClassifier(max_iter=30).fit(X, np.where(y == "yes", "no", "yes"))
+    model = PearClassifier(teacher=FrozenEstimator(teacher), random_state=0).fit(X, y)
+    assert np.abs(model.predict_proba(X) - teacher.predict_proba(X)).mean() < 0.06
+    tilted = clone(model).set_params(class_weight={"yes": 10}).fit(X, y)
+    assert tilted.predict_proba(X)[:, 1].mean() > model.predict_proba(X)[:, 1].mean() + 0.05
+
+
+def test_a_teacher_is_cloned_and_fitted_on_the_users_table(as_frame, mixed):
+    X, y = mixed[0], mixed[0].age + 20 * mixed[0].member
+    only_member = make_column_transformer((OneHotEncoder(), ["member"]))
+    teacher = make_pipeline(only_member, Ridge())
+    model = PearRegressor(teacher=teacher, random_state=0).fit(as_frame(X), y)
+    assert not hasattr(teacher[-1], "coef_")
+    np.testing.assert_allclose(
+        model.predict(as_frame(X)), y.groupby(X.member).transform("mean"), atol=2
+    )
+
+
+@pytest.mark.parametrize("teacher", [RandomForestRegressor(5), KNeighborsRegressor()])
+def test_a_teacher_gets_the_weights_and_the_seed(teacher, numbers, quick):
+    X, is_heavy = numbers[0], np.arange(400) % 2
+    model = PearRegressor(teacher=teacher, **quick)
+    first, second = (clone(model).fit(X, is_heavy, 1 + 99 * is_heavy).predict(X) for _ in range(2))
+    assert first.mean() > 0.7
+    np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.parametrize(
+    ("teacher", "message"),
+    [
+        ("boosting", "teacher must be 'auto'"),
+        (Ridge(), "a classifier with predict_proba"),
+        (LinearSVC(), "a classifier with predict_proba"),
+        (
+            FrozenEstimator(LogisticRegression().fit(np.eye(5), list("ababa"))),
+            "predicts the classes",
+        ),
+    ],
+)
+def test_bad_teacher(teacher, message, numbers):
+    with pytest.raises(ValueError, match=message):
+        PearClassifier(teacher=teacher).fit(numbers[0], numbers[2])
+
+
+def test_rare_classes_many_classes_and_few_rows(numbers):
+    X = numbers[0]
+    y = np.digitize(X[:, 0], np.linspace(-2, 2, 20))
+    y[:3] = [50, 51, 51]
+    model = PearClassifier(max_epochs=10, random_state=0).fit(X, y)
+    assert np.corrcoef(model.predict(X)[3:], y[3:])[0, 1] > 0.9
+    assert PearClassifier(random_state=0).fit(X[:24], X[:24, 0] > 0).score(X, X[:, 0] > 0) > 0.8
+
+
+def test_a_large_table_is_sampled_with_its_rare_rows(monkeypatch):
+    monkeypatch.setattr(_folds, "MAX_ROWS", 500)
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(20_000, 3)), (np.arange(20_000) < 8).astype(int)
+    folds = Folds.split(Classification(np.arange(2)), (X, y, None), None, rng)
+    assert len(folds.rows) < 600 and folds.targets.sum() == 8
+    assert np.average(folds.targets, weights=folds.weights) == pytest.approx(y.mean(), rel=0.2)
+    signal = X[:, 0] * X[:, 1]
+    assert PearRegressor(0, max_epochs=3, random_state=0).fit(X, signal).score(X, signal) > 0.9

@@ -1,0 +1,105 @@
+import numpy as np
+import pandas as pd
+import pytest
+import shap
+import torch
+from captum.attr import IntegratedGradients
+from lime.lime_tabular import LimeTabularExplainer
+from sklearn.decomposition import PCA
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_pear import PearClassifier, PearRegressor, explain
+from sklearn_pear.explainers import Shap
+from sklearn_pear.inspection import numeric_view
+
+
+@pytest.fixture
+def view(mixed_classifier, mixed):
+    return numeric_view(mixed_classifier, mixed[0])
+
+
+def test_the_view_serves_what_the_model_serves(as_frame, mixed, quick):
+    X = mixed[0].assign(day=pd.date_range("2020-01-01", periods=400).date)
+    model = PearClassifier(**quick).fit(as_frame(X), mixed[1])
+    view, expected = numeric_view(model, as_frame(X)), model.predict_proba(as_frame(X))
+    assert np.isfinite(view.data).all() and view.categorical_features == [2, 3, 4]
+    assert set(view.categorical_names[2]) == {"Oslo", "Lima", "Pune", "(missing)"}
+    np.testing.assert_array_equal(view.encode(as_frame(X[::-1])), view.data[::-1])
+    np.testing.assert_array_equal(view.predict_proba(view.data), expected)
+    np.testing.assert_array_equal(view.predict(view.data), model.predict(as_frame(X)))
+    np.testing.assert_allclose(view.module(torch.tensor(view.data)), expected, atol=1e-10)
+    np.testing.assert_allclose(view.module(torch.tensor(view.data).float()), expected, atol=1e-4)
+
+
+def test_decoding_and_its_errors(view, mixed):
+    pd.testing.assert_frame_equal(view.decode(view.data), mixed[0])
+    with pytest.raises(ValueError, match="'city' has the value 'Kyiv'"):
+        view.encode(mixed[0].assign(city="Kyiv"))
+    with pytest.raises(ValueError, match="'city' takes the codes 0 to 3"):
+        view.predict(view.data - [0, 0, 1, 0, 0, 0])
+
+
+def test_shaps_exact_and_permutation_explainers(view, mixed_classifier, mixed):
+    X = mixed[0]
+    rows = np.flatnonzero(X.isna().any(axis=1))[:4]
+    expected = explain(
+        mixed_classifier, X.iloc[rows], Shap(method="exact"), background=X[:30]
+    ).values
+    for kind, tolerance in [(shap.ExactExplainer, 1e-9), (shap.PermutationExplainer, 0.01)]:
+        found = kind(view.predict_proba, view.data[:30])(view.data[rows], silent=True)
+        np.testing.assert_allclose(found.values[..., 1], expected, atol=tolerance)
+
+
+def test_lime(view, mixed_classifier, mixed):
+    lime = LimeTabularExplainer(
+        view.data,
+        categorical_features=view.categorical_features,
+        categorical_names=view.categorical_names,
+        random_state=0,
+    )
+    for row, expected in enumerate(explain(mixed_classifier, mixed[0][:3], "lime").values):
+        found = dict(lime.explain_instance(view.data[row], view.predict_proba).local_exp[1])
+        np.testing.assert_allclose([found[j] for j in range(6)], expected, atol=0.05)
+
+
+def test_gradient_packages(view, mixed_classifier, mixed):
+    X = mixed[0]
+    rows = torch.tensor(view.encode(X.dropna()[:5]), requires_grad=True)
+    slopes = torch.autograd.grad(view.module(rows)[:, 1].sum(), rows)[0].numpy()
+    expected = explain(mixed_classifier, X.dropna()[:5], "grad").values
+    np.testing.assert_allclose(
+        slopes[:, :2] * X.iloc[:, :2].std(ddof=0).to_numpy(), expected[:, :2], atol=1e-9
+    )
+    start = torch.tensor(view.encode(X.dropna()[5:6]))
+    _, missed = IntegratedGradients(view.module).attribute(
+        rows, start, 1, n_steps=500, return_convergence_delta=True
+    )
+    assert missed.abs().max() < 0.02
+    sampled = shap.GradientExplainer(view.module, torch.tensor(view.data[:100])).shap_values(
+        rows.detach(), 400, rseed=0
+    )
+    exact = explain(mixed_classifier, X.dropna()[:5], background=X[:100]).values
+    assert np.corrcoef(sampled[..., 1].ravel(), exact.ravel())[0, 1] > 0.9
+
+
+def test_pipelines_and_other_models(numbers, mixed, quick):
+    X = np.where(np.arange(2000).reshape(400, 5) % 7 == 0, np.nan, numbers[0])
+    pear = PearRegressor(loss="poisson", **quick)
+    model = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler(), pear).fit(
+        X, numbers[2]
+    )
+    view = numeric_view(model, X)
+    assert not hasattr(view, "predict_proba")
+    np.testing.assert_allclose(view.module(torch.tensor(view.data))[:, 0], model.predict(X))
+    assert (
+        numeric_view(make_pipeline(PCA(3), pear).fit(numbers[0], numbers[2]), numbers[0]).module
+        is None
+    )
+    X = mixed[0].astype({"city": "category"})
+    boosting = HistGradientBoostingClassifier(max_iter=5).fit(X, mixed[1])
+    view = numeric_view(boosting, X)
+    np.testing.assert_array_equal(view.predict_proba(view.data), boosting.predict_proba(X))
+    assert view.module is None
