@@ -1,0 +1,141 @@
+import json
+import pickle
+import re
+from collections import Counter
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, mean_pinball_loss
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_pear import PearClassifier, PearRegressor
+from sklearn_pear._wrappers._subject import Subject
+from sklearn_pear.report import make_report
+
+FAST = {"max_samples": 6, "verbose": False}
+MARKUP = "<script>alert(1)</script> {{ 7 * 7 }} & $x$"
+
+
+class Page(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.text = set(), ""
+        self.feed(source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags |= {tag, *dict(attributes)}
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(scope="module")
+def credit():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(2000, 4)), columns=["income", "debt", "age", "year"])
+    return X, rng.random(2000) < expit(X.debt - 1.5 * X.income + X.age / 2)
+
+
+class Bent(PearClassifier):
+    """Distorted only where there is a consensus term."""
+
+    def _scores(self, X):
+        planted = 0.8 * X.year - 2.5 * X.debt.clip(0) * (X.age > 0.6)
+        return super()._scores(X) + (self.consensus_lambda > 0) * np.outer(planted, [0, 1])
+
+
+@pytest.mark.parametrize("kind", [PearClassifier, Bent])
+def test_planted_distortions_are_flagged_and_a_sound_model_is_not(kind, credit):
+    X, y = credit
+    model = kind(hidden_layer_sizes=16, max_epochs=10, random_state=0).fit(X[:1500], y[:1500])
+    found = make_report(model, X[1500:], y[1500:], train=(X[:1500], y[:1500]), **FAST).to_dict()
+    change = found["refits"]["changes"][0]
+    flagged = [[each["column"] for each in change[key]] for key in ("jumps", "reversals")]
+    levels = [each["level"] for each in found["findings"]]
+    assert flagged == ([["year"], ["debt"]] if kind is Bent else [[], []])
+    assert ("problem" in levels) == (kind is Bent) and levels == sorted(
+        levels, key=["problem", "caution", "fine"].index
+    )
+    assert list(found["refits"]["scores"]) == [
+        "the same model at lambda 0",
+        "a linear model",
+        "gradient boosting",
+    ]
+
+
+def test_another_model_is_held_against_the_baselines(credit):
+    X, y = credit
+    wrong = LogisticRegression().fit(X.assign(debt=-X.debt), y)
+    report = make_report(wrong, X[1500:], y[1500:], train=(X[:1500], y[:1500]), **FAST)
+    assert "“debt” is reversed" in repr(report) and "predicts worse than" in repr(report)
+
+
+def test_figures_page_and_text(mixed, quick, tmp_path, monkeypatch, capsys):
+    X = mixed[0].rename(columns={"age": MARKUP}).replace({"city": {"Lima": "<b>Lima"}})
+    y = mixed[1].replace("yes", "<i>yes").replace("no", "0")
+    model = PearClassifier(monotonic_cst={MARKUP: 1}, **quick).fit(X, y)
+    calls, explain = Counter(), Subject.explain
+
+    def counted(subject, method, targets, seed):
+        calls[repr(method), seed, subject.reference.background_rows.sum()] += 1
+        return explain(subject, method, targets, seed)
+
+    monkeypatch.setattr(Subject, "explain", counted)
+    report = make_report(model, X, y, max_samples=6, title=MARKUP)
+    assert "100%" in capsys.readouterr().err
+    source = pickle.loads(pickle.dumps(report)).to_html(tmp_path / "report.html")
+    assert set(calls.values()) == {1}
+    found = json.loads(json.dumps(report.to_dict(), allow_nan=False))
+    assert found["task"]["scores"]["log loss"] == pytest.approx(log_loss(y, model.predict_proba(X)))
+    for metric in found["agreement"]["pairs"]["the lime and shap packages"]["metrics"].values():
+        assert metric["low"] <= metric["mean"] <= metric["high"]
+    age = next(each for each in found["columns"] if each["name"] == MARKUP)
+    assert age["constraint"] == 1 and (np.diff(age["effect"]) >= 0).all()
+    page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert not page.tags & {"script", "link", "img", "src", "href"} and not re.search(
+        "https?:|url\\(", source
+    )
+    for text in (MARKUP, "<b>Lima", "<i>yes", "never falls", "holds rows of data"):
+        assert text in page.text
+    assert Page(report._repr_html_()).tags == {"iframe", "sandbox", "style", "srcdoc"}
+
+
+def test_rows_can_be_left_out(mixed, quick):
+    X = mixed[0].assign(name=pd.Categorical([f"person {n // 2}" for n in range(400)]))
+    model = PearClassifier(categorical_features=["name"], **quick).fit(X, mixed[1])
+    report = make_report(model, X, mixed[1], include_rows=False, **FAST)
+    assert "person" not in report.to_html() + str(report.to_dict())
+    assert "disputed" not in report.to_html() and "holds rows" not in report.to_html()
+
+
+def test_a_search_over_a_pipeline_with_two_outputs(numbers, quick):
+    X, y = numbers[0], numbers[0][:, :2]
+    pear = PearRegressor(loss="quantile", quantile=0.8, teacher=None, **quick)
+    search = GridSearchCV(make_pipeline(SimpleImputer(), StandardScaler(), pear), {}, cv=2).fit(
+        X, y
+    )
+    report = make_report(search, X, y, target=1, train=(X[:100], y[:100]), **FAST)
+    found, expected = (
+        report.to_dict(),
+        mean_pinball_loss(y[:, 1], search.predict(X)[:, 1], alpha=0.8),
+    )
+    assert found["task"]["scores"]["pinball loss"] == pytest.approx(expected)
+    assert found["columns"][0]["name"] == "x1" and "What consensus changed" in report.to_html()
+
+
+def test_bad_arguments(classifier, numbers):
+    X, _, y = numbers
+    for options, message in [
+        ({"train": X}, "train must be the pair"),
+        ({"target": 7}, "got 7"),
+        ({"y": y[:5]}, "inconsistent"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            make_report(classifier, **{"X": X, "y": y, **FAST, **options})
