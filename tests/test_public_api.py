@@ -11,7 +11,17 @@ import pytest
 from numpydoc.docscrape import NumpyDocString
 
 PINNED = Path(__file__).with_name("public_api.txt")
-PACKAGES = ["", ".metrics", ".explainers", ".nn", ".inspection", ".model_selection", ".paper"]
+PACKAGES = [
+    "",
+    ".metrics",
+    ".explainers",
+    ".nn",
+    ".inspection",
+    ".model_selection",
+    ".paper",
+    ".report",
+    ".export",
+]
 
 
 def public_objects():

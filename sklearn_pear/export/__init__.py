@@ -1,0 +1,6 @@
+"""Serve a fitted model with onnxruntime alone. This needs the `onnx` extra."""
+
+from sklearn_pear.export._feed import onnx_inputs
+from sklearn_pear.export._to_onnx import to_onnx
+
+__all__ = ["onnx_inputs", "to_onnx"]
