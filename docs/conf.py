@@ -21,7 +21,7 @@ sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "gallery",
     "filename_pattern": r"\.py$",
-    "ignore_pattern": r"benchmarks",
+    "ignore_pattern": r"benchmarks|launch",
     "abort_on_example_error": True,
     "download_all_examples": False,
 }

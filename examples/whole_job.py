@@ -3,7 +3,7 @@ A whole job on a mixed table
 ============================
 
 Tune lambda within an accuracy budget, confirm with the real shap and lime packages, give reason
-codes, then save and load. The loan table is simulated.
+codes, write a report, then save and load. The loan table is simulated.
 """
 
 import tempfile
@@ -14,11 +14,12 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import shap
-from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.model_selection import train_test_split
 
 from sklearn_pear import PearClassifier, explain, make_agreement_scorer
 from sklearn_pear.inspection import reason_codes
-from sklearn_pear.model_selection import best_agreement_within
+from sklearn_pear.model_selection import ConsensusSearchCV
+from sklearn_pear.report import make_report
 
 rng, n = np.random.default_rng(0), 1200
 X = pd.DataFrame(
@@ -40,11 +41,10 @@ X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
 # %%
 # The frame goes straight in. The budget is two points of accuracy.
 
-search = GridSearchCV(
-    PearClassifier(explainers=("lime", "shap"), explained_output="probability", random_state=0),
-    {"consensus_lambda": [0, 0.25, 0.5]},
-    scoring={"accuracy": "accuracy", "agreement": make_agreement_scorer()},
-    refit=best_agreement_within(0.02, task="accuracy", agreement="agreement"),
+search = ConsensusSearchCV(
+    PearClassifier(explainers=("lime", "shap"), explained_output="probability"),
+    lambdas=[0, 0.25, 0.5],
+    tolerance=0.02,
     cv=2,
 ).fit(X_train, y_train)
 model = search.best_estimator_
@@ -66,9 +66,13 @@ print(codes.head().to_string())
 print(f"{(~codes.agreed).sum()} of {len(codes)} refusals go to review")
 
 # %%
-# Save, load, and draw one explanation with shap's own plot.
+# Write the reviewer's report, save and load the model, and draw with shap's own plot.
+
+report = make_report(model, X_test, y_test, target="default", max_samples=30, verbose=False)
+print(*(finding["text"] for finding in report.to_dict()["findings"]), sep="\n")
 
 with tempfile.TemporaryDirectory() as folder:
+    report.to_html(Path(folder) / "report.html")
     joblib.dump(model, Path(folder) / "model.joblib")
     loaded = joblib.load(Path(folder) / "model.joblib")
 np.testing.assert_array_equal(loaded.predict_proba(X_test), model.predict_proba(X_test))

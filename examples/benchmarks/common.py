@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 from joblib import Parallel, delayed
 from sklearn import datasets
 from sklearn.model_selection import train_test_split
+from threadpoolctl import threadpool_limits
 
 PAPER_TABLES = {
     "Bank": "bankmarketing",
@@ -30,8 +32,12 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def make_job_parser(description: str | None) -> argparse.ArgumentParser:
-    parser = make_parser(description)
+def make_job_parser(description: str | None, needs_data: bool = True) -> argparse.ArgumentParser:
+    if needs_data:
+        parser = make_parser(description)
+    else:
+        parser = argparse.ArgumentParser(description=description)
+        parser.set_defaults(data=None)
     parser.add_argument(
         "--cache", type=Path, default=Path(".benchmark-cache"), help="finished jobs"
     )
@@ -84,7 +90,9 @@ def _run(
     if not path.exists():
         torch.set_num_threads(1)
         unfinished = path.with_suffix(".part")
-        unfinished.write_text(json.dumps({**job, **measure(data, **job)}))
+        with threadpool_limits(1), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "In X")  # test rows have rare levels and gaps
+            unfinished.write_text(json.dumps({**job, **measure(data, **job)}))
         unfinished.rename(path)
     return json.loads(path.read_text())
 
@@ -101,6 +109,10 @@ def print_table(
         ]
         cells = [_cell(group[column].dropna().to_numpy()) for column in columns]
         print(f"| {' | '.join([*labels, *cells])} |")
+
+
+def print_frame(title: str, frame: pd.DataFrame) -> None:
+    print(f"\n### {title}\n\n{frame.round(3).to_string(na_rep='')}", flush=True)
 
 
 def _cell(values: np.ndarray) -> str:

@@ -21,6 +21,7 @@ from common import (
     real_shap,
     run_jobs,
 )
+from sklearn.metrics import log_loss
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
 from sklearn_pear.inspection import faithfulness, junk_feature_rate
@@ -54,15 +55,23 @@ def frontier_fit(
     X, X_test, y, y_test = load(data, table, seed)
     fitted = make_model(table, model, consensus_lambda, seed, y).fit(X, y)
     result = {"score": fitted.score(X_test, y_test)}
-    is_checked = consensus_lambda in (0, 0.5) or (model, consensus_lambda) == (CONTRIBUTIONS, 0.25)
-    wants_packages = consensus_lambda in (None, 0) or (model == CONTRIBUTIONS and is_checked)
+    if table not in REGRESSIONS:
+        result["log loss"] = log_loss(y_test, fitted.predict_proba(X_test))
+    is_checked = consensus_lambda in (0, 0.5)
+    wants_packages = consensus_lambda in (None, 0) or (
+        model == CONTRIBUTIONS and consensus_lambda < 0.9
+    )
     if table in PAPER_TABLES and wants_packages:
         rows = X_test[:200]
         pair = real_lime(fitted, X, rows, seed), real_shap(fitted, background_rows(X, seed), rows)
         result["lime-shap packages"] = pairwise_rank_agreement(*pair)
+        result["another row"] = pairwise_rank_agreement(pair[0], np.roll(pair[1], 1, axis=0))
     if consensus_lambda is None:
         return result
     slopes = [explain(fitted, X_test[:500], e, output="log_odds") for e in ("grad", "intgrad")]
+    result["Grad-IntGrad, another row"] = pairwise_rank_agreement(
+        slopes[0].values, np.roll(slopes[1].values, 1, axis=0)
+    )
     rows = X_test[: 200 if table in PAPER_TABLES else 50]
     result["Grad-IntGrad"] = pairwise_rank_agreement(*slopes)
     result["LIME-SHAP"] = pairwise_rank_agreement(
@@ -122,7 +131,7 @@ def main() -> None:
         *jobs(PAPER_TABLES, [SLOPES], [0.0, 0.5, 0.75]),
         *jobs(others, [SLOPES], [0.0, 0.5]),
         *jobs(others, BASELINES[:2], [None]),
-        *jobs(PAPER_TABLES, [CONTRIBUTIONS], [0.25, 0.5]),
+        *jobs(PAPER_TABLES, [CONTRIBUTIONS], [0.25, 0.35, 0.5]),
         *jobs(PAPER_TABLES, [SLOPES], [0.25, 0.95]),
         *jobs(PAPER_TABLES, BASELINES, [None], seeds=1),
         *jobs(PAPER_TABLES, [CONTRIBUTIONS], [0.95]),
@@ -131,8 +140,10 @@ def main() -> None:
     junk = run_jobs(frontier_junk, jobs(PAPER_TABLES, [SLOPES], [0.0, 0.5]), args)
     results = run_jobs(frontier_fit, fits, args).merge(junk, how="left").sort_values(by)
     on_paper = results.table.isin(PAPER_TABLES)
-    scores = ["score", "Grad-IntGrad", "LIME-SHAP"]
-    print_table("The paper's tables", results[on_paper], by, [*scores, "lime-shap packages"])
+    scores = ["score", "log loss", "Grad-IntGrad", "Grad-IntGrad, another row", "LIME-SHAP"]
+    print_table(
+        "The paper's tables", results[on_paper], by, [*scores, "lime-shap packages", "another row"]
+    )
     print_table("Other tables", results[~on_paper], by, scores)
     checks = [f"{check} {name}" for check in ("faithfulness", "junk") for name in CHECKED]
     print_table("Checks", results.dropna(subset="IntGrad error"), by, [*checks, "IntGrad error"])

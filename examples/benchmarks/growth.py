@@ -1,12 +1,14 @@
-"""How an epoch's time and a fit's memory grow with rows and features. Run nothing beside it."""
+"""How a default fit's time and memory grow with rows and features. Run nothing beside it."""
 
 import resource
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from sklearn_pear import PearClassifier
 
@@ -20,18 +22,21 @@ def peak_bytes() -> int:
 
 def measure(n_rows: int, n_features: int) -> str:
     torch.set_num_threads(1)
+    threadpool_limits(1)
     after_imports = peak_bytes()
     X = np.random.default_rng(0).standard_normal((n_rows, n_features))
     y = X[:, 0] + X[:, 1] * X[:, 2] > 0
-    model = PearClassifier(0.5, max_epochs=3, random_state=0).fit(X, y)
+    start = time.perf_counter()
+    model = PearClassifier(0.5, random_state=0).fit(X, y)
+    seconds = time.perf_counter() - start
     model.predict_proba(X)
-    epoch, memory = np.median(model.history_[:, "dur"]), peak_bytes() - after_imports
+    memory = peak_bytes() - after_imports
     sizes = f"{X.nbytes / 1e6:.0f} | {memory / 1e6:.0f} | {memory / X.nbytes:.1f}"
-    return f"| {n_rows:,} | {n_features:,} | {epoch:.2f} | {sizes} |"
+    return f"| {n_rows:,} | {n_features:,} | {seconds:.0f} | {sizes} |"
 
 
 if __name__ == "__main__":
-    print("| rows | features | seconds per epoch | data, MB | peak above imports, MB | ratio |")
+    print("| rows | features | seconds | data, MB | peak above imports, MB | ratio |")
     print("|---|---|---|---|---|---|")
     # A new process for each shape, because a peak never comes down.
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:

@@ -9,13 +9,17 @@ import numpy as np
 import pandas as pd
 from common import PAPER_TABLES, load, make_job_parser, print_table, run_jobs
 
-from sklearn_pear import explain, metrics
-from sklearn_pear.inspection import AgreementMatrixDisplay, junk_feature_rate, linearity_error
+from sklearn_pear import metrics
+from sklearn_pear.inspection import (
+    AgreementMatrixDisplay,
+    agreement_matrix,
+    junk_feature_rate,
+    linearity_error,
+)
 from sklearn_pear.model_selection import TradeoffDisplay
 from sklearn_pear.paper import make_classifier, make_explainers
 
 PAIRWISE = "pairwise_rank_agreement"
-WITHOUT_K = (PAIRWISE, "rank_correlation")
 DECAY, MU = 2e-4, 0.5
 
 
@@ -23,26 +27,20 @@ def paper_fit(
     data: Path, table: str, model: str, consensus_lambda: float, mu: float, decay: float, seed: int
 ) -> dict[str, Any]:
     X, X_test, y, y_test = load(data, table)
-    options = {"hidden_layer_sizes": (), "lr": 5e-3} if model == "linear" else {}
+    options = {"hidden_layer_sizes": (), "lr": 0.1, "max_epochs": 10} if model == "linear" else {}
     fitted = make_classifier(
         consensus_lambda, consensus_mu=mu, weight_decay=decay, random_state=seed, **options
     ).fit(X, y)
-    question = {"target": y_test[:500], "output": "logit"}
-    # The second seed gives the diagonal: each explainer against itself.
-    first, second = (
-        [
-            explain(fitted, X_test[:500], e, random_state=s, **question).values
-            for e in make_explainers().values()
-        ]
-        for s in (0, 1)
+    found = agreement_matrix(
+        fitted,
+        X_test[:500],
+        explainers=make_explainers(),
+        metric=list(metrics.__all__),
+        k=5,
+        target=y_test[:500],
+        output="logit",
     )
-    matrices = {}
-    for name in metrics.__all__:
-        metric, k = getattr(metrics, name), {} if name in WITHOUT_K else {"k": 5}
-        matrices[name] = [
-            [metric(a, second[j] if i == j else b, **k) for j, b in enumerate(first)]
-            for i, a in enumerate(first)
-        ]
+    matrices = {name: matrix.to_numpy().tolist() for name, matrix in found.items()}
     pairs = as_matrix([matrices[PAIRWISE]])
     return {
         **matrices,

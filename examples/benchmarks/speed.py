@@ -43,22 +43,17 @@ def relative_error(found: np.ndarray, expected: np.ndarray) -> str:
 
 def training(data: list[Any], peer: Callable[[str], float], rounds: int) -> PearClassifier:
     X, X_test, y, y_test = data
-    pair = {"explainers": ("lime", "shap"), "explained_output": "probability"}
     times = []
     for seed in range(rounds):  # alternating, so that a slow spell of the machine hits both
         theirs = peer("epoch")
         recipe = paper.make_classifier(0.5, max_epochs=3, random_state=seed).fit(X, y)
         plain, default = (PearClassifier(value, random_state=seed) for value in (0, 0.5))
         fits = [seconds(model.fit, X, y) for model in (plain, default)]
-        on_pair = PearClassifier(0.5, max_epochs=3, random_state=seed, **pair).fit(X, y)
-        epochs = [np.mean(model.history_[:, "dur"]) for model in (recipe, plain, default, on_pair)]
-        times.append([theirs, *fits, *epochs])
-    theirs, plain_fit, default_fit, *epochs = np.median(times, axis=0)
-    report("an epoch of the paper's recipe", epochs[0], "pear-xai", theirs)
+        times.append([theirs, *fits, np.mean(recipe.history_[:, "dur"])])
+    theirs, plain_fit, default_fit, epoch = np.median(times, axis=0)
+    report("an epoch of the paper's recipe", epoch, "pear-xai", theirs)
     report("a default fit", default_fit, "50 times pear-xai's epoch", 50 * theirs)
     report("a default fit", default_fit, "the same at lambda 0", plain_fit)
-    report("a default epoch", epochs[2], "the same at lambda 0", epochs[1])
-    report("a default epoch on LIME and SHAP", epochs[3], "the same at lambda 0", epochs[1])
 
     question = {"explainers": paper.make_explainers(), "target": y_test[:500], "output": "logit"}
     ours = [seconds(agreement_matrix, recipe, X_test[:500], **question)]

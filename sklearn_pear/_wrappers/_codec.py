@@ -1,5 +1,6 @@
 """A table as one number per cell, and back into what the model expects."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ class Codec:
         self.times: dict[int, str] = {}
         # Columns of whole numbers to which the model reacts as to codes, with the values seen.
         self.snapped: dict[int, np.ndarray] = {}
+        self.without_zero: set[int] = set()  # those of them in which the model refuses a 0
         for j, like in enumerate(self.like):
             parts = [frames[0].iloc[:, j], like]
             kinds = [time_kind(part) for part in parts if part.notna().any()]
@@ -96,7 +98,8 @@ class Codec:
         points = np.array(points, dtype=np.float64)  # the model may work in place
         for j, seen in self.snapped.items():
             nearest = seen[((seen[1:] + seen[:-1]) / 2).searchsorted(points[:, j])]
-            points[:, j] = np.where(points[:, j] % 1 > 0, nearest, points[:, j])
+            is_no_code = (points[:, j] % 1 > 0) | ((points[:, j] == 0) & (j in self.without_zero))
+            points[:, j] = np.where(is_no_code, nearest, points[:, j])
         if not isinstance(self.table, pd.DataFrame):
             for j, values in self.values.items():
                 points[:, j] = values.to_numpy()[self._codes(points, j)]
@@ -122,7 +125,13 @@ class Codec:
             return self.values[j].take(self._codes(points, j)).reset_index(drop=True)
         if j in self.times:
             return from_days(points[:, j], self.times[j], self.like[j])
-        return pd.Series(points[:, j]).astype(_fitting(self.like[j].dtype, points[:, j]))
+        like = self.like[j]
+        column = pd.Series(points[:, j]).astype(_fitting(self._dtypes[j], points[:, j]))
+        return column.astype(object) if like.dtype == object and like.notna().any() else column
+
+    @cached_property
+    def _dtypes(self) -> list[Any]:
+        return [like.infer_objects().dtype for like in self.like]
 
     def _to_polars(self, frame: pd.DataFrame) -> Any:
         columns = []

@@ -22,6 +22,7 @@ from sklearn_pear.nn._tasks import Classification, Regression
 
 # Trees return probabilities of exactly 0, whose log-odds would be infinite.
 SMALLEST_FOR_LOG_ODDS = 1e-15
+_REFUSALS = (ValueError, TypeError, LookupError, Warning)
 
 
 def served_subject(
@@ -79,10 +80,16 @@ def snap_codes(codec: Codec, predict: Callable[[np.ndarray], np.ndarray]) -> Non
     expected = predict(rows)
     try:
         takes_fractions = np.allclose(predict(moved), expected, 1e-5, 1e-4 * expected.std())
-    except (ValueError, TypeError, LookupError, Warning):
+    except _REFUSALS:
         takes_fractions = False
-    if not takes_fractions:
-        codec.snap(columns)
+    if takes_fractions:
+        return
+    codec.snap(columns)
+    for j in columns:  # LIME also draws 0 in place of a common minimum
+        try:
+            predict(np.where(np.arange(rows.shape[1]) == j, 0, rows[:1]))
+        except _REFUSALS:
+            codec.without_zero.add(j)
 
 
 def _reference(codec: Codec, background: Background) -> Reference:

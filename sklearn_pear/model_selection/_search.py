@@ -159,6 +159,8 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
             raise ValueError("ConsensusSearchCV requires y to be passed, but the target y is None.")
         # Bad input should be reported in the user's own row numbers, not in those of a fold.
         read_rows(X, as_table(X), y, sample_weight, pear._read_target)
+        if np.asarray(y).dtype == object:  # splitters and scorers refuse numbers held as objects
+            y = pear._read_target(np.asarray(y))
         X, y, groups = indexable(X, y, groups)
         weights = (
             None if sample_weight is None else check_weights(sample_weight, len(np.asarray(y)))

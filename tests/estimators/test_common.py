@@ -29,9 +29,12 @@ pytestmark = [
 
 def expected_failures(estimator):
     reason = "Minibatches differ between weighted and repeated rows, as in scikit-learn's SGD."
-    return {
+    failures = {
         f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
     }
+    if getattr(estimator, "loss", None) in ("poisson", "gamma"):
+        failures["check_regressor_multioutput"] = "It passes a negative y in spite of the tag."
+    return failures
 
 
 @estimator_checks.parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)

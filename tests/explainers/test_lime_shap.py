@@ -135,9 +135,12 @@ def test_lasso_matches_scikit_learn():
     assert (expected == 0).any()
 
 
-@pytest.mark.parametrize("explainer", [Lime(), Shap()])
-def test_the_stand_ins_for_training_average_to_the_real_values(explainer, mixed_classifier, mixed):
-    subject = prepare(mixed_classifier, mixed[0][:20], "probability", None, "input")
+# Paths equal Shapley values only where the output is nearly additive, which a probability is not.
+@pytest.mark.parametrize(("explainer", "output"), [(Lime(), "probability"), (Shap(), "log_odds")])
+def test_the_stand_ins_for_training_average_to_the_real_values(
+    explainer, output, mixed_classifier, mixed
+):
+    subject = prepare(mixed_classifier, mixed[0][:20], output, None, "input")
     _, X, function = next(subject.batches(np.ones(20, dtype=int)))
     rough, generator = (
         replace(function, training=True, shortcuts=True),

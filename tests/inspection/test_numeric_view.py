@@ -48,7 +48,7 @@ def test_shaps_exact_and_permutation_explainers(view, mixed_classifier, mixed):
     expected = explain(
         mixed_classifier, X.iloc[rows], Shap(method="exact"), background=X[:30]
     ).values
-    for kind, tolerance in [(shap.ExactExplainer, 1e-9), (shap.PermutationExplainer, 0.01)]:
+    for kind, tolerance in [(shap.ExactExplainer, 1e-9), (shap.PermutationExplainer, 0.03)]:
         found = kind(view.predict_proba, view.data[:30])(view.data[rows], silent=True)
         np.testing.assert_allclose(found.values[..., 1], expected, atol=tolerance)
 

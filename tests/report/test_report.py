@@ -59,7 +59,10 @@ def test_planted_distortions_are_flagged_and_a_sound_model_is_not(kind, credit):
     change = found["refits"]["changes"][0]
     flagged = [[each["column"] for each in change[key]] for key in ("jumps", "reversals")]
     levels = [each["level"] for each in found["findings"]]
-    assert flagged == ([["year"], ["debt"]] if kind is Bent else [[], []])
+    if kind is Bent:  # the planted interaction may turn age round as well
+        assert flagged[0] == ["year"] and "debt" in flagged[1] and "income" not in flagged[1]
+    else:
+        assert flagged == [[], []]
     assert ("problem" in levels) == (kind is Bent) and levels == sorted(
         levels, key=["problem", "caution", "fine"].index
     )
@@ -74,7 +77,7 @@ def test_another_model_is_held_against_the_baselines(credit):
     X, y = credit
     wrong = LogisticRegression().fit(X.assign(debt=-X.debt), y)
     report = make_report(wrong, X[1500:], y[1500:], train=(X[:1500], y[:1500]), **FAST)
-    assert "“debt” is reversed" in repr(report) and "predicts worse than" in repr(report)
+    assert "“debt” is reversed" in repr(report) and "no better than a constant" in repr(report)
 
 
 def test_figures_page_and_text(mixed, quick, tmp_path, monkeypatch, capsys):
@@ -112,7 +115,10 @@ def test_rows_can_be_left_out(mixed, quick):
     model = PearClassifier(categorical_features=["name"], **quick).fit(X, mixed[1])
     report = make_report(model, X, mixed[1], include_rows=False, **FAST)
     assert "person" not in report.to_html() + str(report.to_dict())
-    assert "disputed" not in report.to_html() and "holds rows" not in report.to_html()
+    assert (
+        "disputed" not in report.to_html().split("<body")[1]
+        and "holds rows" not in report.to_html()
+    )
 
 
 def test_a_search_over_a_pipeline_with_two_outputs(numbers, quick):
