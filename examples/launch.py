@@ -19,8 +19,8 @@ COMMANDS = {
 }
 OLDEST_PYTHON, CPU_TORCH = (3, 11), "torch==2.13.0+cpu"
 FIND_TORCH = (
-    f"import sys, torch; assert torch.__version__ >= (2, 5) and sys.version_info >= {OLDEST_PYTHON};"
-    "print(torch.__path__[0])"
+    f"import sys, torch; assert sys.version_info >= {OLDEST_PYTHON};"
+    "assert torch.__version__ >= (2, 5); print(torch.__path__[0])"
 )
 LARGE_DOWNLOAD = """\
 There is no torch here, and its usual build for Linux is a download of several GB, for GPUs.

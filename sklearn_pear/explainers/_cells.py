@@ -58,6 +58,12 @@ class Cells:
             cells = reference.cache[key] = cls(reference, zero_tied_minimum)
         return cells
 
+    @property
+    def tables(self) -> list[Tensor]:
+        """All that `draw` and `values` read."""
+        kinds = [self._on_cell, self._is_value, self._is_code, self.reference.column]
+        return [self._normals, self._cumulative, self.reference.low, self.reference.span, *kinds]
+
     def locate(self, X: Tensor) -> Tensor:
         """The cell of each column: (rows, columns)."""
         reference = self.reference
@@ -131,8 +137,8 @@ def _cell_shares(reference: Reference, on_cell: np.ndarray) -> np.ndarray:
     edges = reference.training["edges"]
     span = np.ptp(edges, axis=1)
     on_share = np.clip((population["mean"] - edges[:, 0]) / np.where(span > 0, span, np.inf), 0, 1)
-    for position in np.argsort(layout.role, kind="stable"):
-        row, role = shares[layout.column[position]], layout.role[position]
+    for position in np.argsort(layout.role, kind="stable").tolist():
+        row, role = shares[layout.column[position]], int(layout.role[position])
         if role == Role.VALUE:
             row[:N_BINS] = population["bin_share"][position]
             row[MISSING_CELL] = population["missing_share"][position]

@@ -41,6 +41,14 @@ class ExplainedFunction:
         scores = self._in_pieces(self.model, points.flatten(0, 1))
         return self._select(scores.unflatten(0, points.shape[:2]))
 
+    def on_pool(self, pool: Iterator[Tensor], made_from: list[Tensor]) -> Tensor:
+        """Outputs (rows, points) at chunks of shared points, which a model may remember."""
+
+        def scores() -> Tensor:
+            return torch.cat([self._in_pieces(self.model, chunk) for chunk in pool])
+
+        return self._select(self.model.recall(made_from, scores)[None])
+
     def gradient(self, points: Tensor) -> Tensor:
         """The gradient with respect to each point, in the shape of `points`."""
         per_row = 1 if points.ndim == 2 else points.shape[1]

@@ -112,12 +112,13 @@ class Lime(Explainer):
 def _by_quartiles(
     function: ExplainedFunction, X: Tensor, cells: Cells, n_samples: int, generator: torch.Generator
 ) -> Tensor:
+    made_from = [generator.get_state(), torch.tensor(n_samples, device="cpu"), *cells.tables]
     pool_cells, within = cells.draw(n_samples - 1, generator)
     size = max(1, POOL_ELEMENTS // X.shape[1])
     chunks = zip(pool_cells.split(size), within.split(size), strict=True)
-    on_pool = [function(cells.values(*chunk)[None]) for chunk in chunks]
+    on_pool = function.on_pool((cells.values(*chunk) for chunk in chunks), made_from)
     # As in the package, the first sample is the row itself.
-    outputs = torch.cat([function(X)[:, None], *on_pool], dim=1)
+    outputs = torch.cat([function(X)[:, None], on_pool], dim=1)
     own_cells = cells.locate(X)
     d = own_cells.shape[1]
     ridge = torch.eye(d, dtype=X.dtype, device=X.device)

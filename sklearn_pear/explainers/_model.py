@@ -37,6 +37,10 @@ class StagedModel:
         """Pull `seed` back to X, which may be `embedded` already. None leaves it to autograd."""
         return None
 
+    def recall(self, question: list[Tensor], compute: Callable[[], Tensor]) -> Tensor:
+        """What `compute` gives, which depends only on the model and on `question`."""
+        return compute()
+
 
 @dataclass(frozen=True)
 class PlainModel(StagedModel):

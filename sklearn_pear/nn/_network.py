@@ -99,6 +99,17 @@ class Network(nn.Module, StagedModel):
             gradient = torch.addmm(gradient, seed, self.linear_path.to(X.dtype))
         return gradient if slopes is None else gradient * slopes
 
+    def recall(self, question: list[Tensor], compute: Callable[[], Tensor]) -> Tensor:
+        """Keeps the last answer. The weights are part of the question: `net_` can change them."""
+        if torch.is_grad_enabled() or not self.layers[0].weight.is_cpu:
+            return compute()
+        question = [*question, *self.parameters(), *self.buffers()]
+        asked, answer = vars(self).get("_last_answer", ([], None))
+        if len(asked) != len(question) or not all(map(torch.equal, asked, question)):
+            answer = compute()
+            vars(self)["_last_answer"] = [each.clone() for each in question], answer
+        return answer
+
     def _weights(self, dtype: torch.dtype) -> list[tuple[Tensor, Tensor]]:
         return [layer(dtype) for layer in self.layers]
 

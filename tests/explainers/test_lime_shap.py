@@ -1,3 +1,4 @@
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -153,3 +154,22 @@ def test_the_stand_ins_for_training_average_to_the_real_values(
         )
         expected = explainer.attribute(function, X, subject.reference, generator)
     assert 0 < (found - expected).norm() < 0.2 * expected.norm()
+
+
+def test_lime_reuses_its_pool_only_for_the_same_question(mixed, quick, monkeypatch):
+    X, y = mixed
+    model = PearClassifier(**quick).fit(X, y)
+
+    def assert_as_from_a_new_copy(explainer="lime", **options):
+        expected = explain(pickle.loads(pickle.dumps(model)), X[5:8], explainer, **options).values
+        explain(model, X[:1], explainer, **options)
+        with monkeypatch.context() as patch:
+            patch.delattr("sklearn_pear.explainers._cells.Cells.values")
+            found = explain(model, X[5:8], explainer, **options).values
+        np.testing.assert_array_equal(found, expected)
+
+    for options in ({}, {"random_state": 1}, {}, {"background": X[:50]}, {}):
+        assert_as_from_a_new_copy(**options)
+    model.net_.module_.layers[0].weight.data *= 2
+    assert_as_from_a_new_copy()
+    assert_as_from_a_new_copy(Lime(n_samples=99))
