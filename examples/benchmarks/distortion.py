@@ -38,7 +38,11 @@ def debt(_: Any, model: str, seed: int) -> dict[str, Any]:
     }[model].fit(X, y == "bad")
     risks = np.array([fitted.predict_proba(X_test[:300].assign(Debt=each))[:, 1] for each in DEBTS])
     falls = 100 * (np.maximum.accumulate(risks) - risks).max(axis=0)
-    return {"share that falls by over a point": np.mean(falls > 1), "largest fall": falls.max()}
+    return {
+        "share that falls by over a point": np.mean(falls > 1),
+        "largest fall": falls.max(),
+        "mean rise": 100 * (risks[-1] - risks[0]).mean(),
+    }
 
 
 def size(_: Any, n_rows: int, seed: int) -> dict[str, Any]:
@@ -51,11 +55,13 @@ def report_flags(_: Any, table: str) -> dict[str, Any]:
     X, X_test, y, y_test = split(table, 0)
     model = pear(table, 0.5, 0).fit(X, y)
     report = make_report(model, X_test, y_test, train=(X, y), max_samples=30, verbose=False)
-    changes = report.to_dict()["refits"]["changes"]
-    return {
-        kind: ", ".join({each["column"] for change in changes for each in change[kind]})
+    refits = report.to_dict()["refits"]
+    found = {
+        kind: [each for change in refits["changes"] for each in change[kind]]
         for kind in ("jumps", "reversals")
     }
+    found["faded"] = refits["faded"]
+    return {kind: ", ".join({each["column"] for each in found[kind]}) for kind in found}
 
 
 def main() -> None:

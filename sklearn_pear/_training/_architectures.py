@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from sklearn_pear._tables._statistics import Statistics
 from sklearn_pear._training._random import PrivateRandomness
-from sklearn_pear._training._recipes import CURVE_DECAY, Recipe
+from sklearn_pear._training._recipes import Recipe
 from sklearn_pear.nn._curves import Curves
 from sklearn_pear.nn._monotone import Bounds, layer_bounds, rise_bounds, weight_bounds
 from sklearn_pear.nn._network import Network
@@ -39,7 +39,7 @@ class Architecture(ABC):
     def build(self, module: Any, recipe: Recipe, shape: Shape, task: Task, seed: int) -> nn.Module:
         """A new network. `module` is the user's parameter."""
 
-    def parameter_groups(self, module: Any) -> list[tuple[str, dict[str, float]]]:
+    def parameter_groups(self, module: Any, recipe: Recipe) -> list[tuple[str, dict[str, float]]]:
         """skorch's patterns of parameter names, each with its own optimiser settings."""
         return []
 
@@ -85,12 +85,14 @@ class BuiltIn(Architecture):
             bounds["curves.rises"] = rise_bounds(signs, curves.columns.cpu(), curves.start.cpu())
         return bounds
 
-    def parameter_groups(self, module: Network) -> list[tuple[str, dict[str, float]]]:
+    def parameter_groups(
+        self, module: Network, recipe: Recipe
+    ) -> list[tuple[str, dict[str, float]]]:
         if module.linear_path is None:
             return [] if module.curves is None else [("*", {"weight_decay": 0.0})]
         return [
             ("*.weight", {}),
-            ("*.rises", {"weight_decay": CURVE_DECAY}),
+            ("*.rises", {"weight_decay": recipe.curve_decay}),
             ("*", {"weight_decay": 0.0}),  # the biases and the linear path
         ]
 

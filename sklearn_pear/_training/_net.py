@@ -209,7 +209,7 @@ def make_net(
         optimizer__weight_decay=float(recipe.weight_decay),
         optimizer__betas=(0.9, recipe.beta2),
         optimizer__fused=device.type in ("cpu", "cuda"),
-        optimizer__param_groups=model.architecture.parameter_groups(model.module),
+        optimizer__param_groups=model.architecture.parameter_groups(model.module, plan.recipe),
         lr=float(recipe.lr),
         max_epochs=int(recipe.max_epochs) - plan.first_epoch,
         batch_size=int(recipe.batch_size),

@@ -7,7 +7,7 @@ from sklearn_pear._training._batches import count_batches
 from sklearn_pear._training._recipes import Recipe
 
 WARM_UP_SHARE = 0.05
-LEAST_UNEXPLAINED, POWER = 0.05, 0.3
+LEAST_UNEXPLAINED, UNEXPLAINED_POWER = 0.05, 0.3
 PATIENCE_EPOCHS, PATIENCE_STEPS = 6, 100
 
 
@@ -29,9 +29,8 @@ class TrainingPlan:
     @property
     def consensus_scale(self) -> float:
         """Where little is unexplained, a small rise of the task loss is a large share of it."""
-        return (
-            self.recipe.consensus_scale * min(1, max(self.unexplained, LEAST_UNEXPLAINED)) ** POWER
-        )
+        unexplained = min(1, max(self.unexplained, LEAST_UNEXPLAINED))
+        return self.recipe.consensus_scale * unexplained**UNEXPLAINED_POWER
 
     @property
     def steps_per_epoch(self) -> int:

@@ -9,8 +9,6 @@ from sklearn_pear._training._settings import Settings, is_auto
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.nn._disagreement import RANK_FLOOR
 
-CURVE_DECAY = 0.3
-
 
 @dataclass(frozen=True)
 class Recipe:
@@ -28,6 +26,7 @@ class Recipe:
     plain_share: float = 0.0  # of the epochs, before the consensus term sets in
     activation: str = "relu"
     curves: bool = False
+    curve_decay: float = 0.3
     linear_path: bool = False
     linear_start: bool = False
     beta2: float = 0.999
@@ -126,12 +125,13 @@ def _taught(recipe: Recipe, settings: Settings, teacher: Any, n_rows: int) -> Re
         batch_size=batch_size,
         lr=lr,
         weight_decay=min(0.3, 0.15 / lr) if recipe.linear_path else recipe.weight_decay,
+        curve_decay=min(recipe.curve_decay, 2000 / n_rows),
         early_stopping=False,
         plain_share=0.45 if settings.consensus_lambda < 1 else 0.0,
         ramp=0.1 if recipe.linear_path else recipe.ramp,
         rank_knee=0.01,
         # More rows are more evidence, against which the consensus term should weigh less.
-        consensus_scale=_clip((2500 / n_rows) ** 0.5, 0.45, 1.4),
+        consensus_scale=_clip((2500 / n_rows) ** 0.5, 0.7, 1.4),
         shortcuts=recipe.linear_path,
     )
 

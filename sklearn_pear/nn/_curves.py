@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from sklearn_pear._tables._statistics import Statistics, describe
 
 ROWS_PER_SEGMENT = 100
-MAX_SEGMENTS = 128
+MAX_SEGMENTS = 256
 RANK_SHARE = 0.25
 # An input without a curve goes flat this many of its ranges from its mean.
 REACH = 2.0

@@ -1,4 +1,4 @@
-"""Finds effects that a model has and a sounder one lacks: invented ones, and reversed ones."""
+"""Finds effects that a model has and a sounder one lacks: invented, reversed or faded ones."""
 
 from typing import Any
 
@@ -12,6 +12,8 @@ JUMP = 3
 NOTICEABLE = 0.04
 # An effect is reversed if it is so in this many more of the rows, and by far in the worst of them.
 REVERSED_ROWS, FAR = 0.12, 4
+# An effect can fade if it spanned this share of the output's spread.
+FADED = 0.25
 
 
 def jumps(model: Effects, references: list[Effects], names: list[str]) -> list[dict[str, Any]]:
@@ -28,6 +30,19 @@ def jumps(model: Effects, references: list[Effects], names: list[str]) -> list[d
         }
         for j in np.flatnonzero(gained & (model.importance > JUMP * before))
     ]
+
+
+def fades(model: Effects, plain: Effects, names: list[str], output: int) -> list[dict[str, Any]]:
+    """Columns whose mean effect was clear at lambda 0, and is nearly gone."""
+    found = []
+    for j, name in enumerate(names):
+        if len(model.curves[j]) > 1:
+            after, before = (
+                np.ptp(each.curves[j][..., output].mean(axis=1)) for each in (model, plain)
+            )
+            if before > FADED * plain.spread[output] and before > JUMP * after:
+                found.append({"column": name, "before": before, "after": after})
+    return found
 
 
 def reversals(

@@ -1,5 +1,6 @@
 """Turns the figures into a few sentences, with the bad ones first."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,34 +20,32 @@ def find(summary: dict[str, Any]) -> list[dict[str, str]]:
 
 
 def _distortions(summary: dict[str, Any]) -> Iterator[Finding]:
-    told = set()
-    for change in (summary["refits"] or {}).get("changes", ()):
+    if not (refits := summary["refits"]):
+        return
+    told: dict[tuple[str, str], str] = {}
+    for change in refits["changes"]:
         for each in change["jumps"]:
-            if ("jump", each["column"]) not in told:
-                told.add(("jump", each["column"]))
-                yield (
-                    "problem",
-                    (
-                        f"The importance of “{each['column']}” jumped: it has {each['after']:.0%} "
-                        f"of all "
-                        f"importance, against {each['before']:.0%} in {change['against']}. The "
-                        f"model may "
-                        "have invented this effect."
-                    ),
-                )
+            told.setdefault(
+                ("jump", each["column"]),
+                f"The importance of “{each['column']}” jumped: it has {each['after']:.0%} of all "
+                f"importance, against {each['before']:.0%} in {change['against']}. The model may "
+                "have invented this effect.",
+            )
         for each in change["reversals"]:
-            if ("reversal", each["column"]) not in told:
-                told.add(("reversal", each["column"]))
-                yield (
-                    "problem",
-                    (
-                        f"The effect of “{each['column']}” is reversed: in {each['share']:.0%} of "
-                        f"the rows "
-                        f"it runs against its direction in {change['against']}."
-                    ),
-                )
-    if summary["refits"] and not told:
-        against = " or with ".join(change["against"] for change in summary["refits"]["changes"])
+            told.setdefault(
+                ("reversal", each["column"]),
+                f"The effect of “{each['column']}” is reversed: in {each['share']:.0%} of the rows "
+                f"it runs against its direction in {change['against']}.",
+            )
+    yield from (("problem", text) for text in told.values())
+    if faded := ", ".join(f"“{each['column']}”" for each in refits["faded"]):
+        yield (
+            "caution",
+            f"The consensus term has removed most of the effect of {faded}. "
+            "A smaller lambda keeps more of it.",
+        )
+    if not told:
+        against = ", or with ".join(change["against"] for change in refits["changes"])
         yield (
             "fine",
             f"No column gained much importance or changed direction, compared with {against}.",
@@ -68,14 +67,17 @@ def _task(summary: dict[str, Any]) -> Iterator[Finding]:
     elif rivals:
         best = min(rivals, key=rivals.__getitem__)
         is_worse = loss > WORSE_LOSS * rivals[best]
+        verdict = (
+            "worse than"
+            if is_worse
+            else "better than"
+            if loss < rivals[best]
+            else "nearly as well as"
+        )
         yield (
             "problem" if is_worse else "fine",
-            (
-                f"The model predicts "
-                f"{'worse than' if is_worse else 'about as well as or better than'} the "
-                f"best alternative, {best}: its {name} is {number(loss)}, against "
-                f"{number(rivals[best])}."
-            ),
+            f"The model predicts {verdict} the best alternative, which is {best}: its {name} is "
+            f"{number(loss)}, against {number(rivals[best])}.",
         )
     else:
         yield (
@@ -100,27 +102,21 @@ def _task(summary: dict[str, Any]) -> Iterator[Finding]:
 def _agreement(summary: dict[str, Any]) -> Iterator[Finding]:
     if not (agreement := summary["agreement"]):
         return
-    real = agreement["pairs"]["the lime and shap packages"]["metrics"]["pairwise_rank_agreement"][
-        "mean"
-    ]
+    real, own = (
+        agreement["pairs"][name]["metrics"]["pairwise_rank_agreement"]["mean"]
+        for name in ("the lime and shap packages", "LIME and SHAP")
+    )
     yield (
         LEVELS[int(real >= LOW_AGREEMENT) + int(real >= HIGH_AGREEMENT)],
-        (
-            f"The lime and shap packages put {real:.0%} of the pairs of columns in the same order; "
-            f"chance "
-            f"gives 50%. LIME and SHAP name the same main reasons in "
-            f"{agreement['agreed_reasons']:.0%} of the rows."
-        ),
+        f"The lime and shap packages put {real:.0%} of the pairs of columns in the same order; "
+        "chance gives 50%. LIME and SHAP name the same main reasons in "
+        f"{agreement['agreed_reasons']:.0%} of the rows.",
     )
-    own = agreement["pairs"]["LIME and SHAP"]["metrics"]["pairwise_rank_agreement"]["mean"]
     if own - agreement["between_rows"] < (own - 0.5) / 4:
         yield (
             "caution",
-            (
-                "Most of that agreement is one ranking that all rows share: LIME for one row and "
-                "SHAP for "
-                f"another still agree on {agreement['between_rows']:.0%} of the pairs."
-            ),
+            "Most of the agreement is one ranking that all rows share: LIME for one row and SHAP "
+            f"for another still agree on {agreement['between_rows']:.0%} of the pairs.",
         )
     if summary["faithfulness"]["score"] < 0.5:
         yield (
@@ -147,3 +143,9 @@ def _refits(summary: dict[str, Any]) -> Iterator[Finding]:
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def number_like(value: float, largest: float) -> str:
+    """With the decimals that give `largest` three digits, so that a column of figures lines up."""
+    decimals = max(0, 2 - math.floor(math.log10(abs(largest) or 1)))
+    return f"{value:z,.{decimals}f}" if decimals <= 6 else number(value)

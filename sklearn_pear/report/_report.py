@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sklearn_pear._public import PublicName
-from sklearn_pear.report._findings import number
+from sklearn_pear.report._findings import number, number_like
 
 
 class Report:
@@ -51,7 +51,7 @@ class Report:
 
         options = {"trim_blocks": True, "lstrip_blocks": True, "undefined": StrictUndefined}
         pages = Environment(loader=PackageLoader(__package__), autoescape=True, **options)  # type: ignore[arg-type]
-        pages.filters["number"] = number
+        pages.filters |= {"number": number, "number_like": number_like}
         page = pages.get_template("report.html").render(self._summary)
         if path is not None:
             Path(path).write_text(page, encoding="utf-8")

@@ -29,7 +29,7 @@ from sklearn_pear.report._agreement import (
     share_of_agreed_reasons,
     with_intervals,
 )
-from sklearn_pear.report._distortions import jumps, reversals
+from sklearn_pear.report._distortions import fades, jumps, reversals
 from sklearn_pear.report._effects import Effects, Probe
 from sklearn_pear.report._refits import PLAIN, chosen_model, rivals
 from sklearn_pear.report._scores import outputs_of, task_section
@@ -219,9 +219,15 @@ class Study:
             }
             for name, each in references.items()
         ]
+        faded = fades(effects, others[PLAIN], names, self.focus) if PLAIN in others else []
         score = pairwise_rank_agreement if len(names) > 1 else lambda a, b: 1.0
         stability = {"n_fits": len(fits), **compare_fits(fits, score)}
-        return {"scores": scores, "changes": changes, "stability": stability}, others
+        return {
+            "scores": scores,
+            "changes": changes,
+            "faded": faded,
+            "stability": stability,
+        }, others
 
 
 def _subject(model: Any, rows: Any, pool: Any, seed: int) -> Subject:

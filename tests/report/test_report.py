@@ -145,3 +145,16 @@ def test_bad_arguments(classifier, numbers):
     ]:
         with pytest.raises(ValueError, match=message):
             make_report(classifier, **{"X": X, "y": y, **FAST, **options})
+
+
+class Blunt(PearClassifier):
+    def _scores(self, X):
+        return super()._scores(X.assign(debt=0.0) if self.consensus_lambda else X)
+
+
+def test_an_effect_that_consensus_removed_is_a_caution(credit):
+    X, y = credit
+    model = Blunt(hidden_layer_sizes=8, max_epochs=5, teacher=None, random_state=0).fit(X, y)
+    report = make_report(model, X[:300], y[:300], train=(X, y), **FAST)
+    assert [each["column"] for each in report.to_dict()["refits"]["faded"]] == ["debt"]
+    assert "caution: The consensus term has removed most of the effect of “debt”" in repr(report)
