@@ -20,6 +20,7 @@ from sklearn_pear._training._start import Job, Start, make_start
 from sklearn_pear._training._torch_imports import load_torch_compiler
 from sklearn_pear._training._user_callbacks import Resume, UserCallbacks
 from sklearn_pear.explainers._reference import Reference
+from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.nn._loss import MIN_COLUMNS, warn_too_few_columns
 
 
@@ -37,6 +38,9 @@ def train(
     load_torch_compiler()
     own = UserCallbacks.copy_of(settings.callbacks, job.task)
     recipe = _recipe(settings, job, own)
+    if settings.consensus_lambda:
+        for explainer in resolve_explainers(settings.explainers).values():
+            explainer._check_width(job.data.table.shape[1])
     if shared and settings.consensus_lambda == 1:
         shared = None  # such a fit has no teacher
     start = (shared and shared.start) or make_start(

@@ -76,6 +76,9 @@ class Explainer(BaseEstimator, ABC):
     def _check_params(self) -> None:
         """Raise for a setting that cannot work."""
 
+    def _check_width(self, n_columns: int) -> None:
+        """Raise if a table is too wide. A fit asks before it does any work."""
+
     def _base_values(
         self, function: ExplainedFunction, X: Tensor, reference: Reference, values: Tensor
     ) -> Tensor:

@@ -81,6 +81,13 @@ class Lime(Explainer):
                 f"got {self!r}."
             )
 
+    def _check_width(self, n_columns: int) -> None:
+        if n_columns > MAX_COLUMNS:
+            raise ValueError(
+                f"X has {n_columns:,} columns, and LIME's limit is {MAX_COLUMNS:,}. "
+                "Select columns first, or use a gradient explainer."
+            )
+
     def attribute(
         self,
         function: ExplainedFunction,
@@ -89,11 +96,7 @@ class Lime(Explainer):
         generator: torch.Generator,
     ) -> Tensor:
         """Compute the attributions of a batch; see :meth:`Explainer.attribute`."""
-        if reference.n_columns > MAX_COLUMNS:
-            raise ValueError(
-                f"X has {reference.n_columns:,} columns, and LIME's limit is {MAX_COLUMNS:,}. "
-                "Select columns first, or use a gradient explainer."
-            )
+        self._check_width(reference.n_columns)
         function = function.for_differences(X)
         n_samples = self.n_samples or (200 if self.method == "mask" else 5000)
         if function.training:

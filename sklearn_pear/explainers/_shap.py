@@ -83,6 +83,13 @@ class Shap(Explainer):
         check_option("baseline", self.baseline, ("background", "mean"))
         check_option("backend", self.backend, ("torch", "shap"))
 
+    def _check_width(self, n_columns: int) -> None:
+        if self.method == "exact" and n_columns > MAX_EXACT_COLUMNS:
+            raise ValueError(
+                f"Exact Shapley values take at most {MAX_EXACT_COLUMNS} features; got {n_columns}. "
+                "Use method='permutation'."
+            )
+
     def attribute(
         self,
         function: ExplainedFunction,
@@ -93,11 +100,7 @@ class Shap(Explainer):
         """Compute the attributions of a batch; see :meth:`Explainer.attribute`."""
         function = function.for_differences(X)
         background, d = self._background_of(reference), reference.n_columns
-        if self.method == "exact" and d > MAX_EXACT_COLUMNS:
-            raise ValueError(
-                f"Exact Shapley values take at most {MAX_EXACT_COLUMNS} features; got {d}. "
-                "Use method='permutation'."
-            )
+        self._check_width(d)
         if self.backend == "shap":
             return run_shap_package(
                 function, X, reference, background, generator, self.method, self.n_samples

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 # A ReLU unit of the second half stops rising here. Without that it could only be convex.
-CEILING = 2.0
+CEILING = 1.0
 # A curve keeps this share of its first rise, so that rounding cannot turn it round.
 LEAST_RISE = 1e-3
 

@@ -173,3 +173,9 @@ def test_lime_reuses_its_pool_only_for_the_same_question(mixed, quick, monkeypat
     model.net_.module_.layers[0].weight.data *= 2
     assert_as_from_a_new_copy()
     assert_as_from_a_new_copy(Lime(n_samples=99))
+
+
+def test_a_fit_too_wide_for_lime_is_refused_before_any_work(monkeypatch):
+    monkeypatch.delattr("sklearn_pear._training._train.make_start")
+    with pytest.raises(ValueError, match="LIME's limit is 2,000"):
+        PearClassifier(explainers=("lime", "shap")).fit(np.eye(2, 2001), [0, 1])
