@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+PAGES = ("guide", "review", "serving", "extending")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/extending.md"])
-def test_the_code_on_a_page_runs(page):
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
+def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     namespace = {"__name__": "page"}
     exec("\n".join(blocks), namespace)

@@ -13,7 +13,7 @@ from sklearn_pear import PearClassifier, PearRegressor, explain, make_agreement_
 from sklearn_pear._estimators._state import FORMAT_VERSION
 from sklearn_pear.explainers import IntGrad, Shap
 from sklearn_pear.metrics import rank_correlation
-from sklearn_pear.model_selection import best_agreement_within
+from sklearn_pear.model_selection import ConsensusSearchCV, best_agreement_within
 
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"format_{FORMAT_VERSION}"
@@ -46,6 +46,17 @@ if __name__ == "__main__":
         "own_module": (PearClassifier(module=Residual, **small), X, X[:, 0] > 0),
         "search": (search, X, X[:, 0] > X[:, 1]),
     }
+    dated = frame.assign(
+        day=pd.date_range("2020-01-01", periods=120),
+        shop=[f"shop {number}" for number in rng.geometric(0.1, 120)],
+        empty=np.nan,
+    )
+    counts = PearRegressor(loss="poisson", monotonic_cst={"count": 1, "size": -1}, **small)
+    upper = ConsensusSearchCV(PearRegressor(loss="quantile", quantile=0.9, **small), lambdas=[0.5])
+    cases |= {
+        "constrained_counts": (counts, dated, rng.poisson(frame["count"])),
+        "quantile_search": (upper, X, X[:, 0] + X[:, 1]),
+    }
     for name, (model, table, y) in cases.items():
         if (folder / f"{name}.pkl").exists():
             continue  # a released fixture is never rewritten
@@ -53,7 +64,9 @@ if __name__ == "__main__":
         rows, is_frame = table[:20], isinstance(table, pd.DataFrame)
         target = 1 if name == "regressor" else None
         expected = {
-            "rows": json.loads(rows.to_json(orient="records")) if is_frame else rows.tolist(),
+            "rows": json.loads(rows.to_json(orient="records", date_format="iso"))
+            if is_frame
+            else rows.tolist(),
             "y": y[:20].tolist(),
             "target": target,
             "predict": model.predict(rows).tolist(),
@@ -61,7 +74,7 @@ if __name__ == "__main__":
             "shap": explain(model, rows, Shap(method="exact"), target=target).values.tolist(),
             "lime": explain(model, rows, "lime", target=target).values.tolist(),
         }
-        if name != "regressor":
+        if hasattr(model, "predict_proba"):
             expected["predict_proba"] = model.predict_proba(rows).tolist()
         if name == "search":
             expected["agreement"] = scorer(model, rows)
