@@ -15,7 +15,10 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 # By command: the extras that it needs, and Python's arguments.
 COMMANDS = {
     "quickstart": ("", [str(ROOT / "examples" / "quickstart.py")]),
-    "tests": ("[test]", ["-m", "pytest"]),
+    "tests": (
+        "[test]",
+        ["-m", "pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"],
+    ),
 }
 OLDEST_PYTHON, CPU_TORCH = (3, 11), "torch==2.13.0+cpu"
 FIND_TORCH = (
@@ -71,8 +74,11 @@ def main() -> int:
             make_environment()
         install("--editable", f".{extras}")
         stamp.write_text(project)
-    folder = ROOT if args.command == "tests" else None
-    return subprocess.run([PYTHON, *command, *args.arguments], cwd=folder).returncode
+    folder, environment = None, None
+    if args.command == "tests":  # they run in several processes, so one thread each
+        folder, environment = ROOT, {**os.environ, "OMP_NUM_THREADS": "1"}
+    line = [str(PYTHON), *command, *args.arguments]
+    return subprocess.run(line, cwd=folder, env=environment).returncode
 
 
 if __name__ == "__main__":

@@ -137,8 +137,9 @@ def main() -> None:
         *jobs(PAPER_TABLES, [CONTRIBUTIONS], [0.95]),
     ]
     by = ["table", "model", "consensus_lambda"]
+    results = run_jobs(frontier_fit, fits, args)
     junk = run_jobs(frontier_junk, jobs(PAPER_TABLES, [SLOPES], [0.0, 0.5]), args)
-    results = run_jobs(frontier_fit, fits, args).merge(junk, how="left").sort_values(by)
+    results = results.merge(junk, how="left").sort_values(by)
     on_paper = results.table.isin(PAPER_TABLES)
     scores = ["score", "log loss", "Grad-IntGrad", "Grad-IntGrad, another row", "LIME-SHAP"]
     print_table(

@@ -52,9 +52,8 @@ def test_checkpoints_hold_the_final_model(teacher, numbers, tmp_path):
     model.fit(numbers[0], np.random.default_rng(0).integers(0, 2, 400))
     assert not model.history_[-1, "valid_loss_best"]
     for name in ("train_end_params.pt", "params.pt"):
-        torch.testing.assert_close(
-            torch.load(tmp_path / name), model.net_.module_.state_dict(), rtol=0, atol=0
-        )
+        saved = torch.load(tmp_path / name, weights_only=True)
+        torch.testing.assert_close(saved, model.net_.module_.state_dict(), rtol=0, atol=0)
 
 
 def test_a_stopper_sees_the_consensus_term_from_the_start(numbers):

@@ -8,7 +8,7 @@ import torch
 from joblib import Parallel, delayed, parallel_config
 from scipy.special import expit, log_expit
 from sklearn.base import clone
-from sklearn.datasets import load_diabetes, load_iris
+from sklearn.datasets import load_diabetes, load_iris, make_classification
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, train_test_split
@@ -40,8 +40,8 @@ def test_defaults_learn_small_tables():
 @pytest.mark.parametrize(
     ("pair", "output"), [(("grad", "intgrad"), "log_odds"), (("lime", "shap"), "probability")]
 )
-def test_lambda_raises_agreement(pair, output, numbers):
-    X, _, y = numbers
+def test_lambda_raises_agreement(pair, output):
+    X, y = make_classification(500, 10, n_informative=6, random_state=0)
     model = PearClassifier(explainers=pair, explained_output=output, random_state=0)
     model.set_params(hidden_layer_sizes=(32, 32), weight_decay=0.01)
     scorer = make_agreement_scorer(explainers=pair, output=output)
@@ -49,7 +49,7 @@ def test_lambda_raises_agreement(pair, output, numbers):
         scorer(clone(model).set_params(consensus_lambda=v).fit(X[:300], y[:300]), X[300:])
         for v in (0, 0.75)
     )
-    assert trained > plain + 0.03
+    assert trained > plain + 0.05
 
 
 def test_fitted_attributes_and_outputs(mixed_classifier, mixed):

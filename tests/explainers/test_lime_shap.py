@@ -106,8 +106,11 @@ def test_lime_package_keeps_sign_order_and_every_feature():
 def test_lime_and_its_package_agree_on_text_and_gaps(mixed_classifier, mixed):
     X = mixed[0]
     rows = pd.concat([X[:4], X[X.income.isna()][:2], X[X.city.isna()][:2]])
-    ours, theirs = (explain(mixed_classifier, rows, n).values for n in ("lime", "lime_package"))
-    assert distance(ours, theirs) < 0.08
+    ours, theirs = (
+        explain(mixed_classifier, rows, Lime(n_samples=20_000, backend=backend)).values
+        for backend in ("torch", "lime")
+    )
+    assert distance(ours, theirs) < 0.06
 
 
 def test_tied_minimum_option():

@@ -49,7 +49,8 @@ def test_equals_the_formula(mixed_pair):
     pair = Fixed(a), Fixed(b, "contribution" if mixed_pair else "slope")
     loss, _ = evaluate(module, X, y, 0.3, consensus_mu=0.8, explainers=pair, rank_strength=1e-9)
     spearman = np.mean([spearmanr(abs(p), abs(q))[0] for p, q in zip(a, b, strict=True)])
-    pearson = pearsonr(*((abs(a), abs(b)) if mixed_pair else (a, b)), axis=1)[0].mean()
+    compared = (abs(a), abs(b)) if mixed_pair else (a, b)
+    pearson = np.mean([pearsonr(p.numpy(), q.numpy())[0] for p, q in zip(*compared, strict=True)])
     consensus = 0.8 * (1 - spearman) / 2 + 0.2 * (1 - pearson) / 2
     task = nn.functional.cross_entropy(module(X), y).item()
     assert loss.item() == pytest.approx(0.7 * task + 0.3 * consensus, abs=1e-7)
