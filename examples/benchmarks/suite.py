@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from common import make_job_parser, print_frame, run_jobs
-from everyday import LIME_AND_SHAP, SUITE, boosting, linear, loss, pear, split
+from everyday import LIME_AND_SHAP, REGRESSIONS, SUITE, boosting, linear, loss, pear, split
+from sklearn.metrics import accuracy_score, r2_score
 
 from sklearn_pear import explain
 from sklearn_pear.inspection import stability
 from sklearn_pear.metrics import pairwise_rank_agreement
 
 RIVALS = ["linear", "boosting"]
+STABLE = ["boosting", "lambda 0", "defaults"]
 SIX = ("credit_data", "attrition", "mlc_churn", "Pima.te", "SaratogaHouses", "NMES1988")
 
 
@@ -30,7 +32,9 @@ def make_model(table: str, model: str, seed: int) -> Any:
 def suite_fit(_: Any, table: str, model: str, seed: int) -> dict[str, Any]:
     X, X_test, y, y_test = split(table, seed)
     fitted = make_model(table, model, seed).fit(X, y)
-    result = {"loss": loss(fitted, X_test, y_test), "score": fitted.score(X_test, y_test)}
+    # Not fitted.score: the linear classifier is a search, whose score is its log loss.
+    score = (r2_score if table in REGRESSIONS else accuracy_score)(y_test, fitted.predict(X_test))
+    result = {"loss": loss(fitted, X_test, y_test), "score": score}
     if model not in RIVALS:
         slopes = (explain(fitted, X_test[:500], e, output="log_odds") for e in ("grad", "intgrad"))
         result["Grad-IntGrad"] = pairwise_rank_agreement(*slopes)
@@ -40,9 +44,9 @@ def suite_fit(_: Any, table: str, model: str, seed: int) -> dict[str, Any]:
     return result
 
 
-def suite_stability(_: Any, table: str, model: str) -> dict[str, Any]:
-    X, _, y, _ = split(table, 0)
-    return dict(stability(make_model(table, model, 0), X, y, max_samples=40))
+def suite_stability(_: Any, table: str, model: str, seed: int) -> dict[str, Any]:
+    X, _, y, _ = split(table, seed)
+    return dict(stability(make_model(table, model, seed), X, y, max_samples=40, random_state=seed))
 
 
 def geometric_mean(values: Any) -> float:
@@ -51,12 +55,15 @@ def geometric_mean(values: Any) -> float:
 
 def main() -> None:
     args = make_job_parser(__doc__, needs_data=False).parse_args()
+
+    def jobs(cases: Any) -> list[dict[str, Any]]:
+        return [{"table": t, "model": m, "seed": s} for t, m in cases for s in range(args.seeds)]
+
     cases = [
         *product(SUITE, [*RIVALS, "lambda 0", "defaults", "no teacher"]),
         *product(SIX, ["LIME-SHAP 0.25"]),
     ]
-    jobs = [{"table": t, "model": m, "seed": s} for t, m in cases for s in range(args.seeds)]
-    results = run_jobs(suite_fit, jobs, args)
+    results = run_jobs(suite_fit, jobs(cases), args)
 
     def means(column: str) -> pd.DataFrame:
         return results.pivot_table(column, "table", "model", sort=False)
@@ -73,8 +80,7 @@ def main() -> None:
     }
     print_frame("Summary", pd.DataFrame(summary))
 
-    cases = list(product(SUITE, ["boosting", "lambda 0", "defaults"]))
-    stable = run_jobs(suite_stability, [{"table": t, "model": m} for t, m in cases], args)
+    stable = run_jobs(suite_stability, jobs(product(SUITE, STABLE)), args)
     print_frame("Stability", stable.groupby("model", sort=False)[["score", "first_reason"]].mean())
 
 
