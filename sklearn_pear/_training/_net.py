@@ -86,6 +86,8 @@ class ConsensusNet(NeuralNet):
                 records[-1][f"{prefix}_batch_size"] = len(batch[0])
                 self.notify("on_batch_end", batch=batch, training=training, **step)
         self.history.record(f"{prefix}_batch_count", len(records))
+        if training and self.plan.recipe.alternates:
+            sizes = [1] * len(sizes)  # only so do the skipped and the boosted steps even out
         for name in names:
             values = torch.stack([record[name] for record in records]).tolist()
             for record, value in zip(records, values, strict=True):
@@ -107,7 +109,8 @@ class ConsensusNet(NeuralNet):
             group["lr"] = group["lr"] if rate is None else rate
             for weight in group["params"]:
                 weight.grad = None
-        step = self._forward(batch, self.plan.lambda_share(self.step_))
+        share, boost = self.plan.lambda_share(self.step_), self.plan.consensus_boost(self.step_)
+        step = self._forward(batch, share, boost)
         (
             step["loss"] if self.plan.loss_scale == 1 else step["loss"] * self.plan.loss_scale
         ).backward()
@@ -120,14 +123,14 @@ class ConsensusNet(NeuralNet):
 
     def validation_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
         with torch.no_grad():
-            return self._forward(batch, 1)
+            return self._forward(batch, 1, 1)
 
-    def _forward(self, batch: Batch, lambda_share: float) -> dict[str, Tensor]:
+    def _forward(self, batch: Batch, lambda_share: float, boost: float) -> dict[str, Tensor]:
         X, y = batch.taught or batch
         options = {
             "sample_weight": batch.weights,
             "lambda_share": lambda_share,
-            "consensus_scale": self.plan.consensus_scale,
+            "consensus_scale": boost * self.plan.consensus_scale,
         }
         with self.randomness_ or nullcontext():
             output = self.module_(X)

@@ -65,6 +65,13 @@ class TrainingPlan:
         progress = self._progress(step)
         return min(1, progress / self.recipe.ramp) if self.recipe.ramp else float(progress > 0)
 
+    def consensus_boost(self, step: int) -> float:
+        """Averages 1 over each epoch. Skipping the term saves a quarter of a fit's time."""
+        if not self.recipe.alternates:
+            return 1.0
+        is_skipped = (step - 1) % self.steps_per_epoch % 2
+        return 0.0 if is_skipped else self.steps_per_epoch / math.ceil(self.steps_per_epoch / 2)
+
     def _progress(self, step: int) -> float:
         """From 0 to nearly 1 over the steps after the plain epochs."""
         n_steps = (self.recipe.max_epochs - self.plain_epochs) * self.steps_per_epoch

@@ -24,6 +24,7 @@ class Recipe:
     teacher: Any = None  # "auto" is the built-in one
     mixed_rows: int = 0  # in each batch
     plain_share: float = 0.0  # of the epochs, before the consensus term sets in
+    alternates: bool = False  # the consensus term comes on every second step, twice as strong
     activation: str = "relu"
     curves: bool = False
     curve_decay: float = 0.3
@@ -129,6 +130,7 @@ def _taught(recipe: Recipe, settings: Settings, teacher: Any, n_rows: int) -> Re
         early_stopping=False,
         plain_share=0.45 if settings.consensus_lambda < 1 else 0.0,
         ramp=0.1 if recipe.linear_path else recipe.ramp,
+        alternates=recipe.linear_path and settings.consensus_lambda < 1,
         rank_knee=0.01,
         # More rows are more evidence, against which the consensus term should weigh less.
         consensus_scale=_clip((2500 / n_rows) ** 0.5, 0.7, 1.4),

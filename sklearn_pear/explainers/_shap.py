@@ -98,9 +98,12 @@ class Shap(Explainer):
         generator: torch.Generator,
     ) -> Tensor:
         """Compute the attributions of a batch; see :meth:`Explainer.attribute`."""
-        function = function.for_differences(X)
         background, d = self._background_of(reference), reference.n_columns
         self._check_width(d)
+        is_default = self.method == "auto" and self.n_train_samples is None
+        if function.shortcuts and is_default and self.differentiable:
+            return _along_paths(function, X, reference, background, generator)
+        function = function.for_differences(X)
         if self.backend == "shap":
             return run_shap_package(
                 function, X, reference, background, generator, self.method, self.n_samples
@@ -110,9 +113,6 @@ class Shap(Explainer):
             return _exact(function, X, reference, background)
         if self.method == "kernel":
             return _kernel(function, X, reference, background, self.n_samples or 200, generator)
-        is_default = self.method == "auto" and self.n_train_samples is None
-        if function.shortcuts and is_default:
-            return _along_paths(function, X, reference, background, generator)
         if function.training:
             count = self.n_train_samples or max(1, TRAINING_BUDGET // (2 * d))
             chosen = draw_order(max(count, len(background)), generator)[:count]

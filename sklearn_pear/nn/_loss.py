@@ -166,7 +166,7 @@ class ConsensusLoss(nn.Module):
         lambda_share : float, default=1.0
             The share of `consensus_lambda` that this batch uses, for a schedule.
         consensus_scale : float, default=1.0
-            Multiplies the consensus term.
+            Multiplies the consensus term. At 0 nothing is explained.
 
         Returns
         -------
@@ -187,6 +187,9 @@ class ConsensusLoss(nn.Module):
         reference = self._reference_like(X)
         if len(reference.varying) < MIN_COLUMNS:
             warn_too_few_columns(len(reference.varying))
+            return (1 - weight) * loss
+        if consensus_scale == 0:
+            self.terms_ = loss.detach(), loss.new_zeros(())
             return (1 - weight) * loss
         rows, explained = self._choose(task, output.detach(), target)
         function = task.function(

@@ -8,6 +8,7 @@ from sklearn.linear_model import LinearRegression
 from skorch.callbacks import Callback
 
 from sklearn_pear import PearClassifier, PearRegressor
+from sklearn_pear._training._plan import TrainingPlan
 
 
 @pytest.fixture(scope="module")
@@ -31,13 +32,13 @@ def watched(large):
             if training:
                 task, consensus = map(float, net.criterion_.terms_)
                 share = np.nan_to_num((loss.item() - task) / (consensus - task))
-                steps.append((net.optimizer_.param_groups[0]["lr"], share, weight))
+                steps.append((net.optimizer_.param_groups[0]["lr"], share, weight, consensus))
             else:
                 validated.append((len(steps), weight))
 
     model = PearClassifier(0.5, early_stopping=True, max_epochs=8, lr=0.01, random_state=0)
     model.set_params(callbacks=[Watch()]).fit(*large[:2])
-    return pd.DataFrame(steps, columns=["rate", "share", "weight"]), splits, validated
+    return pd.DataFrame(steps, columns=["rate", "share", "weight", "consensus"]), splits, validated
 
 
 def test_the_rate_warms_up_and_then_falls(watched):
@@ -53,6 +54,24 @@ def test_lambda_rises_from_zero_to_its_value(watched):
     share = watched[0].share.round(2)
     assert share[0] < 0.05 and share.is_monotonic_increasing
     assert share.between(0.1, 0.4).sum() > 5 and (share[-20:] == 0.5).all()
+
+
+def test_the_term_comes_on_every_second_step(watched):
+    epochs = watched[0].consensus.to_numpy().reshape(8, -1)
+    assert (epochs[:, ::2] > 0).all() and (epochs[:, 1::2] == 0).all()
+
+
+@pytest.mark.parametrize("n_rows", [30, 34, 96, 500])
+def test_skipped_steps_do_not_change_the_mean_term(n_rows, large, monkeypatch):
+    def mean_term():
+        # So low a rate leaves the network as it starts.
+        model = PearClassifier(lr=1e-9, max_epochs=40, random_state=0)
+        model.fit(large[0][:n_rows], large[1][:n_rows])
+        return np.nanmean(model.history_[:, "consensus_loss"])
+
+    alternating = mean_term()
+    monkeypatch.setattr(TrainingPlan, "consensus_boost", lambda *_: 1.0)
+    assert alternating == pytest.approx(mean_term(), rel=0.15)
 
 
 def test_an_average_of_the_weights_is_validated(watched):
