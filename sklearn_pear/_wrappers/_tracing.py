@@ -41,7 +41,7 @@ class Source:
     encoding: int = 0  # tells one one-hot encoding of a column from another
 
 
-# None in place of a column or of the whole list: no longer an affine image of one user column.
+# None in place of a column or of the whole list: not an affine image of one user column.
 Columns = list[Source | None] | None
 
 
