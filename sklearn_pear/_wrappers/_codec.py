@@ -120,6 +120,12 @@ class Codec:
             )
         return codes.astype(np.intp)
 
+    def cells(self, j: int, numbers: np.ndarray) -> pd.Series:
+        """The user's values for some numbers of one column."""
+        points = np.zeros((len(numbers), j + 1))
+        points[:, j] = numbers
+        return self._column(points, j)
+
     def _column(self, points: np.ndarray, j: int) -> pd.Series:
         if j in self.values:
             return self.values[j].take(self._codes(points, j)).reset_index(drop=True)

@@ -28,14 +28,12 @@ _REFUSALS = (ValueError, TypeError, LookupError, Warning)
 def served_subject(
     estimator: Any,
     inside: Chain | None,
-    X: Any,
+    codec: Codec,
     output: str,
     background: Background,
-    categorical: set[int],
     no_gradient: str,
 ) -> Subject:
     """A Pear classifier at the end of `inside` is asked for its logits, which lose nothing."""
-    codec = Codec(X, background.rows, categorical)
     classes = np.asarray(estimator.classes_) if is_classifier(estimator) else None
     network = fitted_model(inside.final) if inside and classes is not None else None
     if classes is not None and not network:

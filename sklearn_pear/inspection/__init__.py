@@ -1,6 +1,6 @@
 """Explanations, their agreement, and checks that they still mean something."""
 
-from sklearn_pear._wrappers._explanation import Explanation
+from sklearn_pear._explanation import Explanation
 from sklearn_pear.inspection._agreement_matrix import agreement_matrix
 from sklearn_pear.inspection._explain import explain
 from sklearn_pear.inspection._faithfulness import faithfulness

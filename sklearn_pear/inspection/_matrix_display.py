@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sklearn_pear._estimators._base import fitted_model
-from sklearn_pear._wrappers._labels import literal
+from sklearn_pear._tables._labels import literal
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._registry import EXPLAINERS, name_of, resolve_explainers
 from sklearn_pear.inspection._agreement_matrix import PAPER_SIX, agreement_matrix

@@ -8,14 +8,10 @@ import pandas as pd
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_pear._tables._containers import as_table, from_records
 from sklearn_pear._tables._statistics import moments
-from sklearn_pear._wrappers._codec import Codec
-from sklearn_pear._wrappers._prepare import mark_categorical, sources
+from sklearn_pear._wrappers._reading import codec_for
 from sklearn_pear._wrappers._served_subject import snap_codes
 from sklearn_pear._wrappers._subject import feature_names
-from sklearn_pear._wrappers._tracing import Tracer
-from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.inspection._view_module import ViewModule
 
 
@@ -83,13 +79,9 @@ class NumericView:
 
     def __init__(self, estimator: Any, X: Any) -> None:
         check_is_fitted(estimator)
-        chain, tracer = unwrap(estimator), Tracer()
-        X = from_records(X, getattr(chain.first, "feature_names_in_", None))
-        table = as_table(X)
-        mark_categorical(
-            tracer, chain.final, tracer.through_all(chain.steps, sources(chain, table))
-        )
-        self._estimator, self._codec = estimator, Codec(X, X, tracer.categorical)
+        self._estimator = estimator
+        self._codec = codec_for(estimator, X)
+        table = self._codec.table
         predict = getattr(estimator, "predict_proba", estimator.predict)
         if np.asarray(predict(self._codec.decode(self._codec.matrix[:1]))).dtype.kind == "f":
             snap_codes(self._codec, lambda points: np.asarray(predict(self._codec.decode(points))))

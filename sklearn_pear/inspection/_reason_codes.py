@@ -9,7 +9,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_number, make_seed
-from sklearn_pear._wrappers._explanation import Explanation
+from sklearn_pear._explanation import Explanation
 from sklearn_pear._wrappers._prepare import prepare
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers

@@ -13,9 +13,9 @@ from sklearn.utils import Bunch
 from tqdm import trange
 
 from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
+from sklearn_pear._explanation import Explanation
 from sklearn_pear._tables._containers import count_rows, take_rows
 from sklearn_pear._wrappers._background import Background
-from sklearn_pear._wrappers._explanation import Explanation
 from sklearn_pear._wrappers._prepare import prepare
 from sklearn_pear.explainers._registry import resolve_explainer
 from sklearn_pear.metrics._reasons import top_reasons

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import clone, is_classifier
 
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._wrappers._labels import literal
+from sklearn_pear._tables._labels import literal
 from sklearn_pear.model_selection._refit import best_agreement_within, mean_scores
 from sklearn_pear.model_selection._tradeoff import PEAR, tradeoff_curve
 

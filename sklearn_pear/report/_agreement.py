@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sklearn_pear._wrappers._explanation import Explanation
+from sklearn_pear._explanation import Explanation
 from sklearn_pear.metrics._agreement import pairwise_rank_agreement
 from sklearn_pear.metrics._reasons import same_reasons, top_reasons
 from sklearn_pear.metrics._registry import METRICS

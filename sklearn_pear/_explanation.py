@@ -1,0 +1,106 @@
+"""The result of `explain`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sklearn_pear._tables._labels import literal
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """One attribution per row and per column of the user's table.
+
+    Attributes
+    ----------
+    values : ndarray of shape (rows, columns)
+        The attributions.
+    feature_names : list of str
+        The columns' names, or ``x0, x1, ...`` for an array.
+    kind : {"slope", "contribution"}
+        A slope is the change of the output per training standard deviation. A contribution is a
+        share of the output's distance from its base value.
+    data : DataFrame or ndarray
+        The rows that were explained.
+    target : ndarray of shape (rows,)
+        The class label, or the index of the regression output, explained in each row.
+    output : {"probability", "log_odds", "logit", "prediction"}
+        What was explained; "prediction" is a regressor's, in the units of y.
+    base_values : ndarray of shape (rows,) or None
+        Where contributions start. For SHAP it is the mean output on the background, and for
+        IntGrad the output at the training mean. Other methods do not add up to the output by
+        themselves, so it is the output minus the row's contributions. None for slopes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn_pear import explain
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> explain(Ridge().fit(X, y), X[:2], background=X[:50]).to_frame().shape
+    (2, 10)
+    """
+
+    values: np.ndarray
+    feature_names: list[str]
+    kind: str
+    data: Any
+    target: np.ndarray
+    output: str
+    base_values: np.ndarray | None
+
+    def to_frame(self) -> pd.DataFrame:
+        """Give the attributions as a frame.
+
+        Returns
+        -------
+        DataFrame
+            With the index and the column names of the explained rows.
+        """
+        index = self.data.index if isinstance(self.data, pd.DataFrame) else None
+        return pd.DataFrame(self.values, index=index, columns=self.feature_names, copy=True)
+
+    def to_shap(self) -> Any:
+        """Give the contributions to shap's own plots, such as waterfall and beeswarm.
+
+        Returns
+        -------
+        shap.Explanation
+            Text is in its ``display_data``, and has codes in its ``data``, since some plots take
+            only numbers. Dollar signs are escaped where matplotlib would read them as mathematics.
+        """
+        if self.kind != "contribution":
+            raise ValueError(
+                "shap's plots add values up, so they need contributions; got slopes. Explain with "
+                "'shap', 'lime', 'grad_x_input' or 'intgrad_x_input'."
+            )
+        import shap
+
+        frame = pd.DataFrame(self.data)
+        names, numbers, shown = [], np.empty(frame.shape), np.empty(frame.shape, dtype=object)
+        for j, name in enumerate(self.feature_names):
+            column = frame.iloc[:, j]
+            if column.dtype.kind in "biuf":
+                shown[:, j] = numbers[:, j] = column.to_numpy(dtype=np.float64, na_value=np.nan)
+                names.append(literal(name))
+            else:
+                # The waterfall joins a value and its name, so their dollar signs can pair up.
+                texts = [str(value) for value in column]
+                joined = any("$" in text for text in texts)
+                shown[:, j] = [literal(text, always=True) for text in texts]
+                numbers[:, j] = np.unique(texts, return_inverse=True)[1]
+                names.append(literal(name, always=joined))
+        is_numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
+        return shap.Explanation(
+            self.values.copy(),
+            base_values=self.base_values,
+            data=numbers,
+            display_data=None if is_numeric else shown,
+            feature_names=names,
+        )
+
+    def __repr__(self) -> str:
+        rows, features = self.values.shape
+        return f"<Explanation: {self.kind}s to the {self.output}, {rows} x {features}>"
