@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,24 +12,50 @@ from sklearn.utils import check_consistent_length
 from sklearn_pear._checks import check_weights
 from sklearn_pear._tables._containers import check_dense_size, is_polars, is_sparse, take_rows
 from sklearn_pear._tables._text import check_header
-from sklearn_pear._training._data import Data
+from sklearn_pear._teaching._data import Data
+
+
+@dataclass(frozen=True)
+class FitArguments:
+    """What `fit` or `partial_fit` was called with."""
+
+    X: Any
+    y: Any
+    sample_weight: Any = None
+    X_val: Any = None
+    y_val: Any = None
+    sample_weight_val: Any = None
+    is_stream: bool = False
+    classes: Any = None
+
+    def __post_init__(self) -> None:
+        if self.X_val is None and self.y_val is None and self.sample_weight_val is None:
+            return
+        for name in ("X_val", "y_val"):
+            if getattr(self, name) is None:
+                raise ValueError(f"Validation rows need both X_val and y_val; got {name}=None.")
 
 
 def read_rows(
     X: Any, table: Any, y: Any, sample_weight: Any, read_target: Callable[[np.ndarray], np.ndarray]
 ) -> Data:
     """The rows whose weight is above zero. Their targets are not yet encoded."""
-    X, y = X if is_polars(X) else table, _as_array(y)
+    if not is_polars(X):
+        X = table
+    y = _as_array(y)
     check_consistent_length(table, y)
     if is_sparse(table):
         check_dense_size(table.shape)
-    weights, mean_weight = check_weights(sample_weight, len(y)), 1.0
+    weights = check_weights(sample_weight, len(y))
+    mean_weight = 1.0
     if sample_weight is not None:
         given = np.atleast_1d(np.asarray(sample_weight, dtype=np.float64))
         mean_weight = float(given[given > 0].mean())
     if weights is not None and not weights.all():
         kept = np.flatnonzero(weights)
-        X, table, y = take_rows(X, kept), take_rows(table, kept), y[kept]
+        X = take_rows(X, kept)
+        table = take_rows(table, kept)
+        y = y[kept]
         weights = check_weights(weights[kept], len(kept))
     if isinstance(table, pd.DataFrame) and pd.isna(y).any():
         check_header(list(table.columns), warn=False)  # a title above the header leaves such gaps

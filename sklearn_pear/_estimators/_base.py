@@ -2,10 +2,11 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,20 +18,21 @@ from skorch.history import History
 
 from sklearn_pear._devices import cpu_by_default, resolve_device
 from sklearn_pear._estimators import _state
-from sklearn_pear._estimators._arguments import naming_errors, read_rows
+from sklearn_pear._estimators._arguments import FitArguments, naming_errors, read_rows
 from sklearn_pear._public import default_params, reduce_by_name
-from sklearn_pear._tables._containers import as_table
+from sklearn_pear._tables._containers import as_table, copy_of
+from sklearn_pear._teaching._data import Data
 from sklearn_pear._training._fitted import FittedModel
+from sklearn_pear._training._job import Job
 from sklearn_pear._training._net import ConsensusNet, make_net
 from sklearn_pear._training._plan import TrainingPlan
-from sklearn_pear._training._recipes import resolve_recipe
 from sklearn_pear._training._settings import Settings
-from sklearn_pear._training._start import Job, steps_seed
-from sklearn_pear._training._train import Shared, train
+from sklearn_pear._training._start import steps_seed
+from sklearn_pear._training._train import Trained, train_path
 from sklearn_pear._training._user_callbacks import with_params
 from sklearn_pear.nn._tasks import Task
 
-_OPTIONAL = ("feature_names_in_", "_shared")
+_COLUMN_ATTRIBUTES = ("n_features_in_", "feature_names_in_")
 
 
 class BasePear(BaseEstimator, ABC):
@@ -38,6 +40,7 @@ class BasePear(BaseEstimator, ABC):
 
     _model: FittedModel
     callbacks: Any
+    consensus_lambda: float
 
     @abstractmethod
     def _read_target(self, y: Any) -> np.ndarray:
@@ -83,74 +86,87 @@ class BasePear(BaseEstimator, ABC):
         self
             The fitted estimator.
         """
-        given = [each is not None for each in (X_val, y_val, sample_weight_val)]
-        if any(given) and not all(given[:2]):
-            missing = "y_val" if given[0] else "X_val"
-            raise ValueError(f"Validation rows need both X_val and y_val; got {missing}=None.")
-        validation = (X_val, y_val, sample_weight_val) if any(given) else None
-        return self._fit(X, y, sample_weight, validation=validation)
+        arguments = FitArguments(X, y, sample_weight, X_val, y_val, sample_weight_val)
+        return self._fit(arguments)
 
-    def _fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any,
-        partial: bool = False,
-        classes: Any = None,
-        validation: Any = None,
-    ) -> Self:
+    def _fit(self, arguments: FitArguments) -> Self:
+        job, columns = self._read_job(arguments)
+        (trained,) = self._train([self.consensus_lambda], job)
+        return self._adopt(trained, columns)
+
+    def _fit_path(
+        self, lambdas: Sequence[float], X: Any, y: Any, **fit_params: Any
+    ) -> Iterator[Self]:
+        """Yield a fitted clone for each lambda, and do the work that they share only once."""
+        clones = [clone(self).set_params(consensus_lambda=value) for value in lambdas]
+        if type(self).fit is not BasePear.fit:
+            # A subclass may do anything before or after.
+            for each in clones:
+                yield each.fit(copy_of(X), y, **fit_params)
+            return
+        job, columns = clones[0]._read_job(FitArguments(X, y, **fit_params))
+        for each, trained in zip(clones, clones[0]._train(lambdas, job), strict=True):
+            yield each._adopt(trained, columns)
+
+    def _read_job(self, arguments: FitArguments) -> tuple[Job, dict[str, Any]]:
+        """Also gives the attributes that scikit-learn's validation sets."""
         settings = Settings.of(self)
         settings.check()
-        goes_on = self.__sklearn_is_fitted__() and (partial or settings.warm_start)
+        goes_on = self.__sklearn_is_fitted__() and (arguments.is_stream or settings.warm_start)
         earlier = self._model if goes_on else None
         # The columns are noted on a blank estimator, so that a failed fit changes nothing here.
-        seen = self if earlier else self.__new__(type(self))
-        seen.__dict__.update({key: value for key, value in vars(self).items() if key[-1] != "_"})
-        table = _table_for(seen, X)
-        validate_data(seen, table, y, reset=earlier is None, skip_check_array=True)
+        seen = self if earlier else self._blank()
+        table = _table_for(seen, arguments.X)
+        validate_data(seen, table, arguments.y, reset=earlier is None, skip_check_array=True)
         if earlier:
             settings.check_structure(earlier.settings)
-        data = read_rows(X, table, y, sample_weight, self._read_target)
-        task = earlier.task if earlier else self._new_task(data.y, data.weights, classes)
-        targets = task.encode(data.y)
-        by_class = self._class_weights(task, targets, data.weights)
-        if validation:
-            with naming_errors("In X_val, y_val and sample_weight_val"):
-                table = _table_for(seen, validation[0])
-                validate_data(seen, table, reset=False, skip_check_array=True)
-                rows = read_rows(
-                    validation[0], table, validation[1], validation[2], self._read_target
-                )
-                validation = replace(rows, targets=task.encode(rows.y), class_weights=by_class)
-        job = Job(
-            task,
-            replace(data, targets=targets, class_weights=by_class),
-            validation,
-            earlier,
-            partial,
+        data = read_rows(
+            arguments.X, table, arguments.y, arguments.sample_weight, self._read_target
         )
-        return self._train(job, seen.__dict__)
+        task = earlier.task if earlier else self._new_task(data.y, data.weights, arguments.classes)
+        targets = task.encode(data.y)
+        class_weights = self._class_weights(task, targets, data.weights)
+        data = replace(data, targets=targets, class_weights=class_weights)
+        validation = None
+        if arguments.X_val is not None:
+            validation = seen._read_validation(arguments, task)
+            validation = replace(validation, class_weights=class_weights)
+        columns = {key: value for key, value in vars(seen).items() if key in _COLUMN_ATTRIBUTES}
+        return Job(task, data, validation, earlier, arguments.is_stream), columns
 
-    def _train(self, job: Job, columns: dict[str, Any]) -> Self:
-        """`columns` holds the attributes that scikit-learn's validation set."""
-        settings, shared = Settings.of(self), vars(self).get("_shared")
-        if settings.consensus_lambda == 1:
-            warnings.warn(
-                "consensus_lambda=1 ignores the labels: the model will not learn to predict.",
-                UserWarning,
-                stacklevel=4,
-            )
-        if shared:
-            shared.job = job
-        with torch.inference_mode(False), torch.enable_grad(), cpu_by_default():
-            model, net = train(settings, job, shared)
-        attributes = {**vars(self), "feature_names_in_": None, **columns, "_shared": None}
-        kept = {
-            key: value
-            for key, value in attributes.items()
-            if key not in _OPTIONAL or value is not None
-        }
-        self.__dict__ = {**kept, **_attributes_of(model), "net_": net}
+    def _blank(self) -> Self:
+        blank = self.__new__(type(self))
+        vars(blank).update({key: value for key, value in vars(self).items() if key[-1] != "_"})
+        return blank
+
+    def _read_validation(self, arguments: FitArguments, task: Task) -> Data:
+        X = arguments.X_val
+        with naming_errors("In X_val, y_val and sample_weight_val"):
+            table = _table_for(self, X)
+            validate_data(self, table, reset=False, skip_check_array=True)
+            weights = arguments.sample_weight_val
+            data = read_rows(X, table, arguments.y_val, weights, self._read_target)
+            return replace(data, targets=task.encode(data.y))
+
+    def _train(self, lambdas: Sequence[float], job: Job) -> Iterator[Trained]:
+        path = train_path(Settings.of(self), lambdas, job)
+        for value in lambdas:
+            if value == 1:
+                warnings.warn(
+                    "consensus_lambda=1 ignores the labels: the model will not learn to predict.",
+                    UserWarning,
+                    stacklevel=4,
+                )
+            # Entered anew for each model, so that the caller's code in between is not affected.
+            with torch.inference_mode(False), torch.enable_grad(), cpu_by_default():
+                trained = next(path)
+            yield trained
+
+    def _adopt(self, trained: Trained, columns: dict[str, Any]) -> Self:
+        """In one assignment, which Ctrl-C cannot split."""
+        model, net = trained
+        kept = {key: value for key, value in vars(self).items() if key not in _COLUMN_ATTRIBUTES}
+        self.__dict__ = {**kept, **columns, **_attributes_of(model), "net_": net}
         return self
 
     def set_params(self, **params: Any) -> Self:
@@ -186,14 +202,16 @@ class BasePear(BaseEstimator, ABC):
     def net_(self) -> ConsensusNet:
         """A loaded model builds its net on first use, since serving needs no optimiser."""
         check_is_fitted(self)
-        model, n_rows = self._model, self._model.progress.n_rows
-        plan = TrainingPlan(resolve_recipe(model.settings, n_rows), n_rows, steps_seed(model))
+        model = self._model
+        recipe = model.recipe
+        plan = TrainingPlan(recipe.schedule, recipe.term, model.progress.n_rows, steps_seed(model))
         with cpu_by_default():
             return make_net(model, plan, model.serving_format()[1])
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        table, names = _table_for(self, X), getattr(self, "feature_names_in_", None)
+        table = _table_for(self, X)
+        names = getattr(self, "feature_names_in_", None)
         # scikit-learn's check takes longer than a prediction for one row.
         if (
             names is None
@@ -237,19 +255,6 @@ class BasePear(BaseEstimator, ABC):
 def fitted_model(estimator: Any) -> FittedModel | None:
     """The model of a fitted Pear estimator, and None for anything else."""
     return getattr(estimator, "_model", None) if isinstance(estimator, BasePear) else None
-
-
-def fit_sharing(estimator: BasePear, shared: Shared) -> None:
-    """Make the estimator's next fit leave in `shared` all that does not depend on lambda."""
-    estimator.__dict__["_shared"] = shared
-
-
-def fit_again(fitted: BasePear, shared: Shared, consensus_lambda: float) -> BasePear:
-    """What a fit of the same rows at another lambda gives."""
-    other = clone(fitted).set_params(consensus_lambda=consensus_lambda)
-    fit_sharing(other, shared)
-    columns = {key: getattr(fitted, key, None) for key in ("n_features_in_", "feature_names_in_")}
-    return other._train(cast(Job, shared.job), columns)
 
 
 def _table_for(estimator: Any, X: Any) -> Any:

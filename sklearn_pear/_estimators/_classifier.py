@@ -10,6 +10,7 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from sklearn_pear._checks import Seed, check_number
+from sklearn_pear._estimators._arguments import FitArguments
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._tables._text import NUMBER_CURE, are_amounts, stripped, warn_of_near_duplicates
 from sklearn_pear.nn._tasks import Classification, Task
@@ -205,7 +206,7 @@ class PearClassifier(ClassifierMixin, BasePear):
             given, known = np.unique(np.asarray(classes)).tolist(), self.classes_.tolist()
             if given != known:
                 raise ValueError(f"classes must stay {known}; got {given}.")
-        return self._fit(X, y, sample_weight, partial=True, classes=classes)
+        return self._fit(FitArguments(X, y, sample_weight, is_stream=True, classes=classes))
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the most probable label.

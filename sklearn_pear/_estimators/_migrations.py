@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from types import SimpleNamespace
 from typing import Any
 
+from sklearn_pear._estimators._saved_inputs import inputs_from_format_2
+from sklearn_pear._training._resolve import Situation, resolve_recipe
 from sklearn_pear._training._settings import Settings
 
 State = dict[str, Any]
@@ -12,7 +15,8 @@ State = dict[str, Any]
 
 def _from_format_1(state: State, defaults: State) -> State:
     """Format 1 kept no settings of the fit, so the estimator's parameters stand in."""
-    attributes, fit = dict(state["attributes"]), state["fit"]
+    attributes = dict(state["attributes"])
+    fit = state["fit"]
     if fit is None:
         return state
     facts = fit["facts"]
@@ -27,7 +31,8 @@ def _from_format_1(state: State, defaults: State) -> State:
     else:
         task = {"shift": facts["y_mean"], "scale": facts["y_scale"], "growth": 0.0}
         task |= {"loss": "squared_error", "quantile": None, "unit": 1.0}
-    labels, is_empty = fit["inputs"]["labels"], fit["inputs"]["encoder"]["empty"]
+    labels = fit["inputs"]["labels"]
+    is_empty = fit["inputs"]["encoder"]["empty"]
     empty = {j: "empty" for j in range(len(labels)) if is_empty[j]}
     model = {
         "inputs": {
@@ -52,4 +57,21 @@ def _from_format_1(state: State, defaults: State) -> State:
     return {"attributes": attributes, "fit": model}
 
 
-MIGRATIONS: dict[int, Callable[[State, State], State]] = {1: _from_format_1}
+def _from_format_2(state: State, defaults: State) -> State:
+    """Format 2 kept no recipe. Only `net_` reads it, so today's for the same settings stands in."""
+    fit = state["fit"]
+    if fit is None:
+        return state
+    settings = Settings(**fit["settings"])
+    teacher = state["attributes"].get("teacher")
+    situation = Situation(fit["progress"]["n_rows"])
+    recipe = resolve_recipe(replace(settings, teacher=teacher), situation)
+    model = {
+        **fit,
+        "inputs": inputs_from_format_2(fit["inputs"]),
+        "recipe": asdict(recipe),
+    }
+    return {**state, "fit": model}
+
+
+MIGRATIONS: dict[int, Callable[[State, State], State]] = {1: _from_format_1, 2: _from_format_2}

@@ -1,29 +1,26 @@
 """The saved form of a fitted estimator: a format version and plain CPU data.
 
-The format is spelled out here key by key, so that renaming a private class or attribute cannot
-change it. To change it, raise FORMAT_VERSION and add a step to MIGRATIONS.
+No private class is pickled, so files and classes may move. The fields of the settings and of the
+recipe are part of the format. To change it, raise FORMAT_VERSION and add a step to MIGRATIONS.
 """
 
 from copy import deepcopy
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from sklearn_pear._estimators._migrations import MIGRATIONS
-from sklearn_pear._tables._encoder import Encoder
-from sklearn_pear._tables._inputs import Inputs
-from sklearn_pear._tables._schema import Schema
-from sklearn_pear._training._architectures import ARCHITECTURES
-from sklearn_pear._training._fitted import FittedModel, Progress
+from sklearn_pear._estimators._saved_inputs import dump_inputs, load_inputs
+from sklearn_pear._training._fitted import ARCHITECTURES, FittedModel, Progress
+from sklearn_pear._training._recipe import NetworkRecipe, Recipe, Schedule, Term
 from sklearn_pear._training._settings import Settings
 from sklearn_pear.explainers._model import Link
 from sklearn_pear.nn._regression_losses import make_regression_loss
 from sklearn_pear.nn._tasks import Classification, Regression, Task
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
-_SCHEMA_KEYS = ("labels", "categories", "rare", "kinds", "from_frame")
-_ENCODER_KEYS = ("n_levels", "flagged", "constant", "empty", "centre", "scale", "mean")
 _PROGRESS_KEYS = ("seed", "n_rows", "mean_weight", "history", "moments")
 
 
@@ -40,36 +37,33 @@ def migrate(state: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
 
 
 def dump_model(model: FittedModel) -> dict[str, Any]:
-    inputs, task, progress = model.inputs, model.task, model.progress
     return {
-        "inputs": {
-            **{key: getattr(inputs.schema, key) for key in _SCHEMA_KEYS},
-            "encoder": {key: getattr(inputs.encoder, key) for key in _ENCODER_KEYS},
-            "statistics": inputs.statistics,
-            "background": inputs.background,
-            "unfilled": inputs.unfilled,
-        },
-        "task": _dump_task(task),
+        "inputs": dump_inputs(model.inputs),
+        "task": _dump_task(model.task),
         "architecture": model.architecture.name,
         "module": model.architecture.dump(model.module),
         "settings": dict(vars(model.settings)),
-        "progress": {key: getattr(progress, key) for key in _PROGRESS_KEYS},
+        "recipe": asdict(model.recipe),
+        "progress": {key: getattr(model.progress, key) for key in _PROGRESS_KEYS},
     }
 
 
 def load_model(state: dict[str, Any]) -> FittedModel:
-    saved, architecture = state["inputs"], ARCHITECTURES[state["architecture"]]
-    # np.array copies, so that a model opened as a memory map does not depend on its file.
-    inputs = Inputs(
-        Schema(*(saved[key] for key in _SCHEMA_KEYS)),
-        Encoder(*(np.array(saved["encoder"][key]) for key in _ENCODER_KEYS)),
-        {key: np.array(values) for key, values in saved["statistics"].items()},
-        np.array(saved["background"]),
-        deepcopy(saved["unfilled"]),
+    architecture = ARCHITECTURES[state["architecture"]]
+    return FittedModel(
+        inputs=load_inputs(state["inputs"]),
+        task=_load_task(state["task"]),
+        architecture=architecture,
+        module=architecture.load(state["module"]).eval(),
+        settings=Settings(**state["settings"]),
+        recipe=_load_recipe(state["recipe"]),
+        progress=Progress(**deepcopy(state["progress"])),
     )
-    progress = Progress(*deepcopy([state["progress"][key] for key in _PROGRESS_KEYS]))
-    module, settings = architecture.load(state["module"]).eval(), Settings(**state["settings"])
-    return FittedModel(inputs, _load_task(state["task"]), architecture, module, settings, progress)
+
+
+def _load_recipe(state: dict[str, Any]) -> Recipe:
+    network = NetworkRecipe(**state["network"])
+    return Recipe(network, Schedule(**state["schedule"]), Term(**state["term"]))
 
 
 def _dump_task(task: Task) -> dict[str, Any]:

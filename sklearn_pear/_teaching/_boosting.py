@@ -9,16 +9,14 @@ import numpy as np
 import torch
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
+from sklearn_pear import _tuning
 from sklearn_pear._teaching._bins import Bins
 from sklearn_pear._teaching._folds import Folds
 from sklearn_pear.nn._tasks import ABSENT_SHARE, Regression, Task
 
-N_BAGS = 2
-RATE = 0.15
-FIRST_ROUNDS, GROWTH, MAX_ROUNDS = 40, 1.7, 200
-# Each class or output adds a tree to every round, so many of them get fewer rounds.
-MAX_TREES, MIN_ROUNDS = 600, 10
-ROWS_PER_LEAF, MIN_LEAVES, MAX_LEAVES = 150, 8, 31
+FIRST_ROUNDS = 40
+GROWTH = 1.7
+MIN_ROUNDS = 10
 
 
 @dataclass(frozen=True)
@@ -59,11 +57,11 @@ class Boosting:
         rng: np.random.Generator,
     ) -> "Boosting | None":
         """`n_levels` and `signs` are per column. None where the rows are too few to split."""
-        masks = np.resize(folds.held_out, (N_BAGS, len(folds.matrix)))
+        masks = np.resize(folds.held_out, (_tuning.N_BAGS, len(folds.matrix)))
         if not all(held.any() and _varies(folds.targets[~held]) for held in masks):
             return None
         n_trees = 1 if task.picks_one and task.n_outputs == 2 else task.n_outputs
-        limit = int(np.clip(MAX_TREES // n_trees, MIN_ROUNDS, MAX_ROUNDS))
+        limit = int(np.clip(_tuning.MAX_TREES // n_trees, MIN_ROUNDS, _tuning.MAX_ROUNDS))
         bags, tables = [], []
         for held in masks:
             bins, binned = Bins.fit(folds, ~held, task.soften(folds.targets), n_levels, rng)
@@ -99,11 +97,11 @@ def _varies(targets: np.ndarray) -> bool:
 
 def _make_models(task: Task, n_rows: int, signs: np.ndarray, rng: np.random.Generator) -> list[Any]:
     options: dict[str, Any] = {
-        "learning_rate": RATE,
-        "max_leaf_nodes": int(np.clip(n_rows // ROWS_PER_LEAF, MIN_LEAVES, MAX_LEAVES)),
-        "min_samples_leaf": 10,
+        "learning_rate": _tuning.BOOSTING_RATE,
+        "max_leaf_nodes": int(np.clip(n_rows // _tuning.ROWS_PER_LEAF, *_tuning.N_LEAVES)),
+        "min_samples_leaf": _tuning.LEAST_ROWS_IN_LEAF,
         "l2_regularization": 1.0,
-        "max_features": 0.5,
+        "max_features": _tuning.COLUMN_SHARE,
         "monotonic_cst": signs if signs.any() else None,
         "early_stopping": False,
         "warm_start": True,

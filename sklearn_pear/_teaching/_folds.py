@@ -1,15 +1,17 @@
 """The rows that a teacher learns from, and those that decide when it stops."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from sklearn_pear import _tuning
+from sklearn_pear._teaching._data import Data
 from sklearn_pear.nn._tasks import Task
 
-N_FOLDS = 5
 # A larger table is sampled down to these many rows, or cells.
-MAX_ROWS, MAX_CELLS, MIN_ROWS = 50_000, 5_000_000, 5000
+MAX_ROWS = 50_000
+MAX_CELLS = 5_000_000
+MIN_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -24,42 +26,56 @@ class Folds:
     def split(
         cls,
         task: Task,
-        training: tuple[np.ndarray, np.ndarray, np.ndarray | None],
-        validation: tuple[np.ndarray, np.ndarray, np.ndarray | None] | None,
+        data: Data,
+        validation: Data | None,
         rng: np.random.Generator,
+        soft_targets: np.ndarray | None = None,
     ) -> "Folds":
-        """Each of `training` and `validation` is a matrix, its targets and its weights."""
-        labels = training[1] if task.picks_one and training[1].ndim == 1 else None
-        rows, weights = _sample(training[0].shape, labels, training[2], rng)
-        matrix, targets = training[0][rows], training[1][rows]
+        """`soft_targets` take the place of the data's own."""
+        all_targets = data.targets if soft_targets is None else soft_targets
+        labels = all_targets if task.picks_one and all_targets.ndim == 1 else None
+        rows, weights = _sample(data, labels, rng)
+        matrix = data.matrix[rows]
+        targets = all_targets[rows]
         if validation is None:
-            groups = np.zeros(len(rows), dtype=int) if labels is None else labels[rows]
-            fold = np.empty(len(rows), dtype=int)
-            fold[np.lexsort((rng.random(len(rows)), groups))] = np.arange(len(rows)) % N_FOLDS
-            fold[np.bincount(groups)[groups] == 1] = -1  # so that every fold knows every class
-            return cls(rows, matrix, targets, weights, fold == np.arange(N_FOLDS)[:, None])
-        kept, kept_weights = _sample(validation[0].shape, None, validation[2], rng)
+            strata = np.zeros(len(rows), dtype=int) if labels is None else labels[rows]
+            fold = _deal_rows(strata, rng)
+            held_out = fold == np.arange(_tuning.N_FOLDS)[:, None]
+            return cls(rows, matrix, targets, weights, held_out)
+        kept, kept_weights = _sample(validation, None, rng)
         is_validation = np.arange(len(rows) + len(kept)) >= len(rows)
         return cls(
             rows,
-            np.concatenate([matrix, validation[0][kept]]),
-            np.concatenate([targets, validation[1][kept]]),
+            np.concatenate([matrix, validation.matrix[kept]]),
+            np.concatenate([targets, validation.targets[kept]]),
             np.concatenate([weights, kept_weights]),
             is_validation[None],
         )
 
 
+def _deal_rows(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The fold that holds each row out, or -1 for none."""
+    order = np.lexsort((rng.random(len(strata)), strata))
+    fold = np.empty(len(strata), dtype=int)
+    fold[order] = np.arange(len(strata)) % _tuning.N_FOLDS
+    fold[np.bincount(strata)[strata] == 1] = -1  # so that every fold knows every class
+    return fold
+
+
 def _sample(
-    shape: tuple[int, ...], labels: Any, weights: np.ndarray | None, rng: np.random.Generator
+    data: Data, labels: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows and their weights, of mean 1. Heavy rows and rare classes are all kept."""
-    weights = np.ones(shape[0]) if weights is None else weights
-    size = min(MAX_ROWS, max(MIN_ROWS, MAX_CELLS // shape[1]))
+    n_rows, n_columns = data.matrix.shape
+    weights = data.loss_weights
+    if weights is None:
+        weights = np.ones(n_rows)
+    size = min(MAX_ROWS, max(MIN_ROWS, MAX_CELLS // n_columns))
     chance = np.sign(weights)
-    if shape[0] > size:
-        by_class = 1 / (np.ones(shape[0]) if labels is None else np.bincount(labels)[labels])
-        importance = 0.9 * weights / weights.sum() + 0.1 * by_class / by_class.sum()
+    if n_rows > size:
+        rarity = np.ones(n_rows) if labels is None else 1 / np.bincount(labels)[labels]
+        importance = 0.9 * weights / weights.sum() + 0.1 * rarity / rarity.sum()
         chance *= np.minimum(1, size * importance)
-    rows = np.flatnonzero(rng.random(shape[0]) < chance)
+    rows = np.flatnonzero(rng.random(n_rows) < chance)
     weights = weights[rows] / chance[rows]
     return rows, weights / weights.mean()

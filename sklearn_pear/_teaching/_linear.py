@@ -15,7 +15,7 @@ from scipy.optimize import Bounds, minimize
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._teaching._folds import Folds
-from sklearn_pear.nn._monotone import weight_bounds
+from sklearn_pear.nn._monotone import signs_by_input, weight_bounds
 from sklearn_pear.nn._tasks import Task
 
 PENALTIES = np.geomspace(1000, 0.01, 8)  # against the summed loss, like scikit-learn's 1 / C
@@ -64,9 +64,10 @@ class Linear:
     straight_per_curved: np.ndarray
 
     @classmethod
-    def fit(cls, task: Task, design: Design, folds: Folds, signs: np.ndarray | None) -> "Linear":
+    def fit(cls, task: Task, design: Design, folds: Folds, by_column: np.ndarray) -> "Linear":
         X = design(folds.matrix)
         problem = _Problem(task, X, folds)
+        signs = signs_by_input(by_column, design.inputs.encoder.layout)
         bounds = None
         if signs is not None:
             extended = np.concatenate([signs, signs[design.curved], [0]])

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from sklearn_pear import _tuning
 from sklearn_pear._tables._containers import as_table, dense, is_polars
 from sklearn_pear._tables._statistics import sample_rows
-
-MOST_SWAPPED = 0.5
 
 
 def draw_sources(
@@ -17,10 +16,11 @@ def draw_sources(
 ) -> np.ndarray:
     """For `size` mixed rows, the row that each cell comes from."""
     seed = int(rng.integers(2**31))
-    pool = (
-        np.arange(shape[0]) if weights is None else sample_rows(shape[0], 2 * size, seed, weights)
-    )
-    base, swapped = rng.choice(pool, (size, 1)), MOST_SWAPPED * rng.random((size, 1))
+    pool = np.arange(shape[0])
+    if weights is not None:
+        pool = sample_rows(shape[0], 2 * size, seed, weights)
+    base = rng.choice(pool, (size, 1))
+    swapped = _tuning.MOST_SWAPPED * rng.random((size, 1))
     # SHAP takes all the other cells from one row, and LIME each from a row of its own.
     donors = rng.choice(pool, (size, shape[1]))
     donors[::2] = donors[::2, :1]

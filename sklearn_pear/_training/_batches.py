@@ -16,12 +16,20 @@ from sklearn_pear._tables._statistics import sample_rows
 class Rows(Dataset):
     """Encoded rows with their targets and loss weights, and what a teacher adds to them."""
 
-    def __init__(self, X: Tensor, y: Tensor, weights: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        X: Tensor,
+        y: Tensor,
+        weights: np.ndarray | None = None,
+        taught: Tensor | None = None,
+        mixed: tuple[Tensor, Tensor] | None = None,
+        validation: "Rows | None" = None,
+    ) -> None:
         super().__init__(X, y)
         self.weights = weights
-        self.taught: Tensor | None = None  # soft targets, to train on in place of y
-        self.mixed: tuple[Tensor, Tensor] | None = None
-        self.validation: Rows | None = None
+        self.taught = taught  # soft targets, to train on in place of y
+        self.mixed = mixed
+        self.validation = validation
 
 
 def split_rows(rows: Any, y: Any = None) -> tuple[Any, Any]:
@@ -47,43 +55,54 @@ class Batches:
     def __init__(
         self, rows: Any, batch_size: int, seed: int | None = None, epoch: int = 0, n_mixed: int = 0
     ) -> None:
-        self.rows, self.batch_size, self.n_mixed = rows, batch_size, n_mixed
-        self.seed, self.epoch = seed, epoch
+        self.rows = rows
+        self.batch_size = batch_size
+        self.seed = seed
+        self.epoch = epoch
+        self.n_mixed = n_mixed
 
     def __len__(self) -> int:
         return count_batches(len(self.rows), self.batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
-        rows, size = self.rows, self.batch_size
+        rows = self.rows
         X = torch.as_tensor(rows.X)
         y = X.new_zeros(len(X)) if rows.y is None else torch.as_tensor(rows.y)
-        weights, order = getattr(rows, "weights", None), np.arange(len(X))
-        if self.seed is not None:
-            seed = derive_seed(self.seed, self.epoch)
-            order = order if weights is None else sample_rows(len(X), len(X), seed, weights)
-            order, weights = np.random.default_rng(seed + 1).permutation(order), None
+        order, weights = self._order_and_weights()
+        positions = torch.from_numpy(order).to(X.device)
         by_row = None if weights is None else torch.from_numpy(weights / weights.mean()).to(X)
-        positions, first_step = torch.from_numpy(order).to(X.device), self.epoch * len(self)
+        n_batches = len(self)
+        first_step = self.epoch * n_batches
         self.epoch += 1
-        for number in range(len(self)):
-            index = positions[
-                number * size : None if number == len(self) - 1 else (number + 1) * size
-            ]
+        for number in range(n_batches):
+            start = number * self.batch_size
+            stop = len(X) if number == n_batches - 1 else start + self.batch_size
+            index = positions[start:stop]
             batch = Batch((X.index_select(0, index), y.index_select(0, index)))
             if by_row is not None:
                 batch.weights = by_row.index_select(0, index)
             if self.n_mixed and getattr(rows, "mixed", None):
-                start = (
-                    (first_step + number)
-                    * self.n_mixed
-                    % max(1, len(rows.mixed[0]) - self.n_mixed + 1)
-                )
-                mixed, targets = (each[start : start + self.n_mixed] for each in rows.mixed)
-                batch.taught = (
-                    torch.cat([batch[0], mixed]),
-                    torch.cat([rows.taught.index_select(0, index), targets]),
-                )
+                batch.taught = self._taught(batch[0], index, first_step + number)
             yield batch
+
+    def _order_and_weights(self) -> tuple[np.ndarray, np.ndarray | None]:
+        n_rows = len(self.rows)
+        order = np.arange(n_rows)
+        weights = getattr(self.rows, "weights", None)
+        if self.seed is None:
+            return order, weights
+        seed = derive_seed(self.seed, self.epoch)
+        if weights is not None:
+            order = sample_rows(n_rows, n_rows, seed, weights)
+        return np.random.default_rng(seed + 1).permutation(order), None
+
+    def _taught(self, X: Tensor, index: Tensor, step: int) -> tuple[Tensor, Tensor]:
+        mixed, mixed_targets = self.rows.mixed
+        n_starts = max(1, len(mixed) - self.n_mixed + 1)
+        start = step * self.n_mixed % n_starts
+        part = slice(start, start + self.n_mixed)
+        real_targets = self.rows.taught.index_select(0, index)
+        return torch.cat([X, mixed[part]]), torch.cat([real_targets, mixed_targets[part]])
 
 
 def count_batches(n_rows: int, batch_size: int) -> int:

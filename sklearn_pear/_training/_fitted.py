@@ -8,10 +8,14 @@ import torch
 
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._training._architectures import Architecture, training_dtype
+from sklearn_pear._training._built_in import BuiltIn
+from sklearn_pear._training._own_module import OwnModule
+from sklearn_pear._training._recipe import Recipe
 from sklearn_pear._training._settings import Settings
 from sklearn_pear.nn._tasks import Task
 
 SERVING_ROWS = 1024
+ARCHITECTURES = {each.name: each for each in (BuiltIn(), OwnModule())}
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class FittedModel:
     architecture: Architecture
     module: Any
     settings: Settings
+    recipe: Recipe
     progress: Progress
 
     def copy_module(self) -> Any:
@@ -42,11 +47,10 @@ class FittedModel:
     @property
     def signs(self) -> np.ndarray:
         """The monotonic constraint of each column."""
-        layout, by_input = self.inputs.encoder.layout, getattr(self.module, "signs", None)
-        is_constrained = self.settings.monotonic_cst is not None and by_input is not None
-        return np.bincount(layout.column, by_input if is_constrained else 0 * layout.column).astype(
-            int
-        )
+        layout = self.inputs.encoder.layout
+        if self.settings.monotonic_cst is None or self.module.signs is None:
+            return np.zeros(len(self.inputs.schema.labels), dtype=int)
+        return np.bincount(layout.column, self.module.signs).astype(int)
 
     def serving_format(self) -> tuple[torch.dtype, torch.device]:
         """float64 where possible, so that a row's result does not depend on its batch."""
@@ -56,7 +60,8 @@ class FittedModel:
 
     def scores(self, table: Any) -> np.ndarray:
         """The network's outputs, (rows, n_outputs), a chunk at a time."""
-        matrix, encoder = self.inputs.read(table), self.inputs.encoder
+        matrix = self.inputs.read(table)
+        encoder = self.inputs.encoder
         dtype, device = self.serving_format()
         scores = np.empty((matrix.shape[0], self.task.n_outputs))
         with torch.no_grad():

@@ -32,7 +32,8 @@ class ConsensusNet(NeuralNet):
         self, *args: Any, plan: TrainingPlan, architecture: Architecture, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.plan, self.architecture = plan, architecture
+        self.plan = plan
+        self.architecture = architecture
 
     def get_default_callbacks(self) -> list[Any]:
         return [("epoch_timer", EpochTimer())]
@@ -86,7 +87,7 @@ class ConsensusNet(NeuralNet):
                 records[-1][f"{prefix}_batch_size"] = len(batch[0])
                 self.notify("on_batch_end", batch=batch, training=training, **step)
         self.history.record(f"{prefix}_batch_count", len(records))
-        if training and self.plan.recipe.alternates:
+        if training and self.plan.term.alternates:
             sizes = [1] * len(sizes)  # only so do the skipped and the boosted steps even out
         for name in names:
             values = torch.stack([record[name] for record in records]).tolist()
@@ -186,46 +187,52 @@ def make_net(
 ) -> ConsensusNet:
     """A net around the model's own module, which training then changes."""
     load_torch_compiler()
-    recipe, task = plan.recipe, model.task
+    schedule = plan.schedule
+    term = plan.term
+    task = model.task
     criterion = model.settings.make_loss(
-        explained_class=recipe.explained_class,
+        explained_class=term.explained_class,
         reference=Reference.of(model.inputs),
-        rank_strength=recipe.rank_strength,
-        normalize=recipe.normalize,
-        rank_floor=recipe.rank_floor,
-        rank_knee=recipe.rank_knee,
-        shortcuts=recipe.shortcuts,
-        max_rows=recipe.max_rows,
+        rank_strength=term.rank_strength,
+        normalize=term.normalize,
+        rank_floor=term.rank_floor,
+        rank_knee=term.rank_knee,
+        shortcuts=term.shortcuts,
+        max_rows=term.max_rows,
         task=task,
         random_state=derive_seed(plan.seed, 0),
     )
-    as_classifier = {
-        "classes": np.arange(task.n_outputs),
-        "predict_nonlinearity": torch.nn.Softmax(dim=-1),
-    }
-    net = (ClassifierNet if task.picks_one else RegressorNet)(
+    kind: type[ConsensusNet] = RegressorNet
+    as_classifier = {}
+    if task.picks_one:
+        kind = ClassifierNet
+        as_classifier = {
+            "classes": np.arange(task.n_outputs),
+            "predict_nonlinearity": torch.nn.Softmax(dim=-1),
+        }
+    net = kind(
         model.module,
         plan=plan,
         architecture=model.architecture,
         criterion=criterion,
         optimizer=torch.optim.AdamW,
-        optimizer__weight_decay=float(recipe.weight_decay),
-        optimizer__betas=(0.9, recipe.beta2),
+        optimizer__weight_decay=schedule.weight_decay,
+        optimizer__betas=(0.9, schedule.beta2),
         optimizer__fused=device.type in ("cpu", "cuda"),
-        optimizer__param_groups=model.architecture.parameter_groups(model.module, plan.recipe),
-        lr=float(recipe.lr),
-        max_epochs=int(recipe.max_epochs) - plan.first_epoch,
-        batch_size=int(recipe.batch_size),
+        optimizer__param_groups=model.architecture.parameter_groups(model.module, schedule),
+        lr=schedule.lr,
+        max_epochs=schedule.max_epochs - plan.first_epoch,
+        batch_size=schedule.batch_size,
         iterator_train=Batches,
         iterator_train__seed=derive_seed(plan.seed, 1),
         iterator_train__epoch=plan.first_epoch,
-        iterator_train__n_mixed=recipe.mixed_rows,
+        iterator_train__n_mixed=schedule.mixed_rows,
         iterator_valid=Batches,
         train_split=split_rows,
         callbacks=list(callbacks),
         device=device,
         verbose=int(any(isinstance(each, PrintLog) for each in unnamed(callbacks))),
-        **(as_classifier if task.picks_one else {}),
+        **as_classifier,
     ).initialize()
     net.resume(model.progress)
     net.module_.eval()

@@ -3,12 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from sklearn_pear import _tuning
 from sklearn_pear._training._batches import count_batches
-from sklearn_pear._training._recipes import Recipe
-
-WARM_UP_SHARE = 0.05
-LEAST_UNEXPLAINED, UNEXPLAINED_POWER = 0.05, 0.3
-PATIENCE_EPOCHS, PATIENCE_STEPS = 6, 100
+from sklearn_pear._training._recipe import Schedule, Term
 
 
 @dataclass(frozen=True)
@@ -19,7 +16,8 @@ class TrainingPlan:
     for every lambda, so a search shares them. Then lambda rises and the rate falls.
     """
 
-    recipe: Recipe
+    schedule: Schedule
+    term: Term
     n_training_rows: int
     seed: int
     first_epoch: int = 0  # above zero where the plain epochs have been run already
@@ -29,50 +27,60 @@ class TrainingPlan:
     @property
     def consensus_scale(self) -> float:
         """Where little is unexplained, a small rise of the task loss is a large share of it."""
-        unexplained = min(1, max(self.unexplained, LEAST_UNEXPLAINED))
-        return self.recipe.consensus_scale * unexplained**UNEXPLAINED_POWER
+        unexplained = min(1, max(self.unexplained, _tuning.LEAST_UNEXPLAINED))
+        return self.term.scale * unexplained**_tuning.UNEXPLAINED_POWER
 
     @property
     def steps_per_epoch(self) -> int:
-        return count_batches(self.n_training_rows, self.recipe.batch_size)
+        return count_batches(self.n_training_rows, self.schedule.batch_size)
 
     @property
     def plain_epochs(self) -> int:
-        return int(self.recipe.plain_share * self.recipe.max_epochs)
+        return int(self.term.plain_share * self.schedule.max_epochs)
 
     @property
     def averaged_steps(self) -> float:
         """The horizon of the weight average; 0 for none."""
-        return self.recipe.early_stopping * self.recipe.averaged_epochs * self.steps_per_epoch
+        return self.schedule.averaged_epochs * self.steps_per_epoch
 
     @property
     def grace_epochs(self) -> int:
         """While lambda still rises, an epoch is not yet the model that was asked for."""
-        return int(self.recipe.early_stopping * self.recipe.ramp * self.recipe.max_epochs)
+        if not self.schedule.early_stopping:
+            return 0
+        return int(self.term.ramp * self.schedule.max_epochs)
 
     @property
     def patience(self) -> int:
-        return max(PATIENCE_EPOCHS, math.ceil(PATIENCE_STEPS / self.steps_per_epoch))
+        for_steps = math.ceil(_tuning.PATIENCE_STEPS / self.steps_per_epoch)
+        return max(_tuning.PATIENCE_EPOCHS, for_steps)
 
     def rate(self, step: int) -> float | None:
         """None leaves the optimiser's rate alone."""
-        if self.recipe.final_rate is None:
+        schedule = self.schedule
+        if schedule.final_rate is None:
             return None
-        rise = step / (WARM_UP_SHARE * self.recipe.max_epochs * self.steps_per_epoch)
-        return self.recipe.lr * min(rise, 1 - (1 - self.recipe.final_rate) * self._progress(step))
+        rise = step / (_tuning.WARM_UP_SHARE * schedule.max_epochs * self.steps_per_epoch)
+        fall = 1 - (1 - schedule.final_rate) * self._progress(step)
+        return schedule.lr * min(rise, fall)
 
     def lambda_share(self, step: int) -> float:
         progress = self._progress(step)
-        return min(1, progress / self.recipe.ramp) if self.recipe.ramp else float(progress > 0)
+        if not self.term.ramp:
+            return float(progress > 0)
+        return min(1, progress / self.term.ramp)
 
     def consensus_boost(self, step: int) -> float:
-        """Averages 1 over each epoch. Skipping the term saves a quarter of a fit's time."""
-        if not self.recipe.alternates:
+        """Averages 1 over each epoch. Skipping the term on every second step saves time."""
+        if not self.term.alternates:
             return 1.0
-        is_skipped = (step - 1) % self.steps_per_epoch % 2
-        return 0.0 if is_skipped else self.steps_per_epoch / math.ceil(self.steps_per_epoch / 2)
+        position = (step - 1) % self.steps_per_epoch
+        if position % 2:
+            return 0.0
+        return self.steps_per_epoch / math.ceil(self.steps_per_epoch / 2)
 
     def _progress(self, step: int) -> float:
         """From 0 to nearly 1 over the steps after the plain epochs."""
-        n_steps = (self.recipe.max_epochs - self.plain_epochs) * self.steps_per_epoch
-        return min(max(0, step - self.plain_epochs * self.steps_per_epoch), n_steps) / (n_steps + 1)
+        n_plain = self.plain_epochs * self.steps_per_epoch
+        n_later = self.schedule.max_epochs * self.steps_per_epoch - n_plain
+        return min(max(0, step - n_plain), n_later) / (n_later + 1)

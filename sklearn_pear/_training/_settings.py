@@ -66,6 +66,19 @@ class Settings:
         names = [each.name for each in fields(cls) if hasattr(estimator, each.name)]
         return cls(**{name: getattr(estimator, name) for name in names})
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.module is None
+
+    @property
+    def is_paper(self) -> bool:
+        return self.recipe == "paper"
+
+    @property
+    def learns(self) -> bool:
+        """Whether the labels count at all."""
+        return self.consensus_lambda < 1
+
     def check(self) -> None:
         self.make_loss()  # the loss checks its own arguments
         for name, check in _CHECKS.items():

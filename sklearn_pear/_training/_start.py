@@ -1,46 +1,31 @@
-"""All of a fit that comes before the first step: the network, the teacher and the rows."""
+"""All of a fit between the recipe and the first step: the network, the teacher and the tensors."""
 
 from dataclasses import dataclass, replace
-from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_pear._checks import derive_seed, make_seed
+from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import resolve_device
-from sklearn_pear._tables._constraints import read_signs
-from sklearn_pear._tables._containers import check_dense_size, column_labels, dense
 from sklearn_pear._tables._inputs import Inputs
-from sklearn_pear._tables._layout import Role
-from sklearn_pear._tables._schema import Schema
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._training._architectures import ARCHITECTURES, Shape, training_dtype
+from sklearn_pear._teaching._data import Data
+from sklearn_pear._teaching._lesson import Answers, Course, Lesson, teach
+from sklearn_pear._training._architectures import Shape, training_dtype
 from sklearn_pear._training._batches import Rows, count_batches
-from sklearn_pear._training._data import Data, choose_held_out, encode
-from sklearn_pear._training._fitted import FittedModel, Progress
-from sklearn_pear._training._lesson import teach
-from sklearn_pear._training._recipes import Recipe
-from sklearn_pear._training._settings import Settings
-from sklearn_pear.nn._tasks import Task
+from sklearn_pear._training._fitted import ARCHITECTURES, FittedModel, Progress
+from sklearn_pear._training._job import Job, Stream
+from sklearn_pear._training._reading import Reading
+from sklearn_pear._training._recipe import Recipe
+from sklearn_pear._training._resolve import resolve_teacher
+from sklearn_pear._training._settings import Settings, is_auto
+from sklearn_pear.nn._monotone import signs_by_input
 
 # The curves' knots come from at most this many rows, or cells.
-SAMPLE_ROWS, SAMPLE_CELLS = 30_000, 4_000_000
-# The independent random streams of a fit.
-Stream = IntEnum(
-    "Stream", ["BACKGROUND", "KNOTS", "WEIGHTS", "STEPS", "HOLD_OUT", "TEACHER"], start=0
-)
-
-
-@dataclass(frozen=True)
-class Job:
-    """What an estimator asks for."""
-
-    task: Task
-    data: Data
-    validation: Data | None = None  # the user's own
-    earlier: FittedModel | None = None  # the model to go on from; it is not changed
-    partial: bool = False
+SAMPLE_ROWS = 30_000
+SAMPLE_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -55,99 +40,126 @@ class Start:
     epochs_done: int = 0
 
 
-def make_start(settings: Settings, recipe: Recipe, job: Job, holds_out: bool) -> Start:
-    device = resolve_device(settings.device)
-    model, data = (
-        _go_on(job.earlier, settings, job.data) if job.earlier else _new(settings, recipe, job)
-    )
-    n_before = job.partial * model.progress.n_rows
-    n_rows, weight = n_before + len(data.targets), data.mean_loss_weight
-    before = np.nan_to_num(model.progress.mean_weight, nan=weight)  # format 1 did not keep it
-    mean_weight = float(weight + (before - weight) * n_before / n_rows)
-    model = replace(model, progress=replace(model.progress, n_rows=n_rows, mean_weight=mean_weight))
-    own = job.validation and replace(
-        job.validation, matrix=dense(model.inputs.read(job.validation.table, "X_val"))
-    )
-    validation, seed = own, model.progress.seed
-    if holds_out and not own:
-        held_out = choose_held_out(data, job.task.picks_one, derive_seed(seed, Stream.HOLD_OUT))
-        if held_out.any():
-            data, validation = (data.part(np.flatnonzero(each)) for each in (~held_out, held_out))
-    dtype = training_dtype(model.module)
-
-    def on_device(values: np.ndarray) -> Tensor:
-        return torch.tensor(values, dtype=dtype if values.dtype.kind == "f" else torch.long).to(
-            device
-        )
-
-    def rows_of(part: Data) -> Rows:
-        X = encode(model.inputs, part.matrix, dtype).to(device)
-        return Rows(X, on_device(part.targets), part.loss_weights)
-
-    rows = rows_of(data)
-    rows.validation = rows_of(validation) if validation else None
-    n_mixed = recipe.mixed_rows * recipe.max_epochs * count_batches(len(rows), recipe.batch_size)
-    # A class that a stream's first chunk lacks would start too far down to recover.
-    lacks_class = (
-        job.partial and job.task.picks_one and len(np.unique(data.targets)) < job.task.n_outputs
-    )
-    starts_linear = recipe.linear_start and not job.earlier and not lacks_class
-    teacher_seed = derive_seed(seed, Stream.TEACHER)
-    if lesson := teach(model, recipe.teacher, data, own, n_mixed, starts_linear, teacher_seed):
-        rows.taught = on_device(lesson.real_targets)
-        rows.mixed = (
-            encode(model.inputs, lesson.mixed, dtype).to(device),
-            on_device(lesson.mixed_targets),
-        )
-    return Start(
-        model, rows, steps_seed(model), weight / mean_weight, lesson.unexplained if lesson else 1.0
-    )
+def make_start(settings: Settings, recipe: Recipe, reading: Reading, holds_out: bool) -> Start:
+    job = reading.job
+    model = _first_model(settings, recipe, reading)
+    data, validation = reading.split if holds_out else (job.data, job.validation)
+    tensors = _Tensors(model.inputs, training_dtype(model.module), resolve_device(settings.device))
+    lesson = _learn_lesson(model, resolve_teacher(settings, job.is_stream), job, data)
+    rows = tensors.rows(data, validation, lesson.answers)
+    loss_scale = job.data.mean_loss_weight / model.progress.mean_weight
+    return Start(model, rows, steps_seed(model), loss_scale, lesson.unexplained)
 
 
 def steps_seed(model: FittedModel) -> int:
     """Each continuation draws new batches."""
-    return derive_seed(derive_seed(model.progress.seed, Stream.STEPS), len(model.progress.history))
+    seed = derive_seed(model.progress.seed, Stream.STEPS)
+    return derive_seed(seed, len(model.progress.history))
 
 
-def _go_on(earlier: FittedModel, settings: Settings, data: Data) -> tuple[FittedModel, Data]:
-    matrix, inputs = dense(earlier.inputs.read(data.table)), earlier.inputs
-    inputs.warn_of_drift(matrix, goes_flat=getattr(earlier.module, "is_curved", False))
-    if len(inputs.background) > settings.background_size:
-        seed = derive_seed(earlier.progress.seed, Stream.BACKGROUND)
-        kept = sample_rows(len(inputs.background), settings.background_size, seed)
-        inputs = replace(inputs, background=inputs.background[kept])
-    return replace(earlier, inputs=inputs, module=earlier.copy_module()), replace(
-        data, matrix=matrix
-    )
-
-
-def _new(settings: Settings, recipe: Recipe, job: Job) -> tuple[FittedModel, Data]:
-    data, task, seed = job.data, job.task, make_seed(settings.random_state)
-    signs = read_signs(settings.monotonic_cst, column_labels(data.table))
-    if signs.any() and task.picks_one and task.n_outputs > 2:
-        raise ValueError(
-            f"monotonic_cst needs two classes or a regression; got {task.n_outputs} classes."
+def _first_model(settings: Settings, recipe: Recipe, reading: Reading) -> FittedModel:
+    job = reading.job
+    if job.earlier:
+        architecture = job.earlier.architecture
+        module = job.earlier.copy_module()
+        progress = job.earlier.progress
+    else:
+        architecture = ARCHITECTURES["built-in" if settings.is_built_in else "own"]
+        seed = derive_seed(reading.seed, Stream.WEIGHTS)
+        module = architecture.build(
+            settings.module, recipe.network, _shape(reading), job.task, seed
         )
-    schema = Schema.infer(data.table, settings.categorical_features, data.weights, signs != 0)
-    if (n_inputs := int(np.maximum(schema.n_levels, 1).sum())) > 2 * len(signs):
-        check_dense_size((len(data.targets), n_inputs), "inputs after one-hot encoding")
-    matrix, seeds = dense(schema.read(data.table)), [derive_seed(seed, each) for each in Stream]
-    inputs = Inputs.fit(
-        schema,
-        matrix,
-        data.weights,
-        recipe.scaling,
-        settings.background_size,
-        seeds[Stream.BACKGROUND],
+        progress = Progress(reading.seed)
+    progress = _count_rows(progress, job)
+    kept = settings.to_keep()
+    return FittedModel(reading.inputs, job.task, architecture, module, kept, recipe, progress)
+
+
+def _shape(reading: Reading) -> Shape:
+    data = reading.job.data
+    encoder = reading.inputs.encoder
+    n_rows = len(data.matrix)
+    size = min(SAMPLE_ROWS, max(1000, SAMPLE_CELLS // len(encoder.mean)))
+    chosen = sample_rows(n_rows, size, derive_seed(reading.seed, Stream.KNOTS), data.weights)
+    return Shape(
+        sample=encoder.transform(data.matrix[chosen]),
+        n_rows=n_rows,
+        statistics=reading.inputs.statistics,
+        signs=signs_by_input(reading.signs, encoder.layout),
     )
-    layout = inputs.encoder.layout
-    size = min(SAMPLE_ROWS, max(1000, SAMPLE_CELLS // len(layout.column)))
-    chosen = sample_rows(len(matrix), size, seeds[Stream.KNOTS], data.weights)
-    by_input = signs[layout.column] * (layout.role == Role.VALUE) if signs.any() else None
-    shape = Shape(
-        inputs.encoder.transform(matrix[chosen]), len(matrix), inputs.statistics, by_input
+
+
+def _count_rows(progress: Progress, job: Job) -> Progress:
+    n_rows = job.n_earlier_rows + len(job.data.targets)
+    weight = job.data.mean_loss_weight
+    before = np.nan_to_num(progress.mean_weight, nan=weight)  # format 1 did not keep it
+    mean_weight = float(weight + (before - weight) * job.n_earlier_rows / n_rows)
+    return replace(progress, n_rows=n_rows, mean_weight=mean_weight)
+
+
+def _learn_lesson(model: FittedModel, teacher: Any, job: Job, data: Data) -> Lesson:
+    """Ask the teacher, and let a new network start as the linear model."""
+    schedule = model.recipe.schedule
+    n_steps = schedule.max_epochs * count_batches(len(data.targets), schedule.batch_size)
+    starts_linear = model.recipe.network.linear_start and not job.earlier
+    if job.is_stream and job.task.picks_one and len(np.unique(data.targets)) < job.task.n_outputs:
+        # A class that the first chunk lacks would start too far down to recover.
+        starts_linear = False
+    design = None
+    if starts_linear or is_auto(teacher):
+        design = model.architecture.design(model.module, model.inputs)
+    course = Course(
+        task=job.task,
+        inputs=model.inputs,
+        signs=model.signs,
+        data=data,
+        validation=job.validation,
+        design=design,
+        n_mixed=schedule.mixed_rows * n_steps,
     )
-    architecture = ARCHITECTURES["built-in" if settings.module is None else "own"]
-    module = architecture.build(settings.module, recipe, shape, task, seeds[Stream.WEIGHTS])
-    model = FittedModel(inputs, task, architecture, module, settings.to_keep(), Progress(seed))
-    return model, replace(data, matrix=matrix)
+    lesson = teach(course, teacher, derive_seed(model.progress.seed, Stream.TEACHER))
+    if starts_linear and lesson.linear:
+        model.architecture.start(model.module, lesson.linear)
+    return lesson
+
+
+@dataclass(frozen=True)
+class _Tensors:
+    """Brings rows to the network's dtype and device."""
+
+    inputs: Inputs
+    dtype: torch.dtype
+    device: torch.device
+
+    def rows(
+        self, data: Data, validation: Data | None = None, answers: Answers | None = None
+    ) -> Rows:
+        taught = None
+        mixed = None
+        X = self._encode(data.matrix)
+        if answers:
+            taught = self._targets(answers.real_targets)
+            mixed = self._encode(answers.mixed), self._targets(answers.mixed_targets)
+        held_out = self.rows(validation) if validation else None
+        return Rows(X, self._targets(data.targets), data.loss_weights, taught, mixed, held_out)
+
+    def _targets(self, values: np.ndarray) -> Tensor:
+        dtype = self.dtype if values.dtype.kind == "f" else torch.long
+        return torch.tensor(values, dtype=dtype).to(self.device)
+
+    def _encode(self, matrix: np.ndarray) -> Tensor:
+        """A chunk at a time, so that only the result is held."""
+        encoder = self.inputs.encoder
+        encoded = torch.empty(len(matrix), len(encoder.mean), dtype=self.dtype)
+        for rows in encoder.chunks(len(matrix)):
+            encoded[rows] = torch.from_numpy(encoder.transform(matrix[rows]))
+            is_finite = encoded[rows].isfinite()
+            if not is_finite.all():
+                row, position = (~is_finite).nonzero()[0].tolist()
+                j = encoder.layout.column[position]
+                raise ValueError(
+                    f"Column {self.inputs.schema.labels[j]!r} has the value "
+                    f"{matrix[rows][row, j]}, which is too large for {self.dtype}. Use "
+                    "scaling='auto', or rescale the column."
+                )
+        return encoded.to(self.device)

@@ -1,6 +1,7 @@
-"""One run of training, from the user's rows to a fitted model."""
+"""Training, from the user's rows to a fitted model for each of several lambdas."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sklearn_pear._devices import resolve_device
@@ -12,94 +13,122 @@ from sklearn_pear._training._callbacks import (
     WeightAverage,
 )
 from sklearn_pear._training._fitted import FittedModel
+from sklearn_pear._training._job import Job
 from sklearn_pear._training._net import ConsensusNet, make_net
 from sklearn_pear._training._plan import TrainingPlan
-from sklearn_pear._training._recipes import Recipe, resolve_recipe
+from sklearn_pear._training._reading import Reading
+from sklearn_pear._training._resolve import Situation, resolve_recipe, wants_early_stopping
 from sklearn_pear._training._settings import Settings, is_auto
-from sklearn_pear._training._start import Job, Start, make_start
+from sklearn_pear._training._start import Start, make_start
 from sklearn_pear._training._torch_imports import load_torch_compiler
 from sklearn_pear._training._user_callbacks import Resume, UserCallbacks
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.nn._loss import MIN_COLUMNS, warn_too_few_columns
 
-
-@dataclass
-class Shared:
-    """Carries the work that does not depend on lambda from one fit to the next of the same rows."""
-
-    job: Job | None = None
-    start: Start | None = None
+Trained = tuple[FittedModel, ConsensusNet]
 
 
-def train(
-    settings: Settings, job: Job, shared: Shared | None = None
-) -> tuple[FittedModel, ConsensusNet]:
+def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterator[Trained]:
+    """Each result is what a fit by itself gives, but the work that they share runs once."""
     load_torch_compiler()
-    own = UserCallbacks.copy_of(settings.callbacks, job.task)
-    recipe = _recipe(settings, job, own)
-    if settings.consensus_lambda:
+    if any(lambdas):
         for explainer in resolve_explainers(settings.explainers).values():
             explainer._check_width(job.data.table.shape[1])
-    if shared and settings.consensus_lambda == 1:
-        shared = None  # such a fit has no teacher
-    start = (shared and shared.start) or make_start(
-        settings, recipe, job, recipe.early_stopping or own.need_validation
-    )
-    if start.rows.validation is None:
-        if own.need_validation or (recipe.early_stopping and not is_auto(settings.early_stopping)):
+    reading = Reading.of(settings, job)
+    starts: dict[bool, Start] = {}  # a fit that ignores the labels has a start of its own
+    for value in lambdas:
+        candidate = replace(settings, consensus_lambda=_trainable_lambda(value, reading))
+        own = UserCallbacks.copy_of(settings.callbacks, job.task)
+        situation = _situation(candidate, reading, own)
+        recipe = resolve_recipe(candidate, situation)
+        start = starts.get(candidate.learns)
+        if start is None:
+            holds_out = situation.stops_early or own.need_validation
+            start = make_start(candidate, recipe, reading, holds_out)
+        # The user's callbacks must see every epoch of every fit.
+        is_shared = len(lambdas) > 1 and not own.entries
+        model = replace(start.model, settings=candidate.to_keep(), recipe=recipe)
+        start = replace(start, model=model)
+        if is_shared:
+            start = _after_plain_epochs(candidate, start)
+        starts[candidate.learns] = start
+        yield _run(candidate, start, own)
+
+
+def _trainable_lambda(value: float, reading: Reading) -> float:
+    n_varying = len(Reference.of(reading.inputs).varying)
+    if value > 0 and n_varying < MIN_COLUMNS:
+        warn_too_few_columns(n_varying)
+        return 0
+    return value
+
+
+def _situation(settings: Settings, reading: Reading, own: UserCallbacks) -> Situation:
+    job = reading.job
+    n_rows = len(job.data.targets)
+    stops_early = wants_early_stopping(settings, job.is_stream, job.validation is not None)
+    if (stops_early or own.need_validation) and reading.split[1] is None:
+        if own.need_validation or not is_auto(settings.early_stopping):
             raise ValueError(
-                f"Got {len(start.rows)} rows, too few to hold out a tenth for validation. Pass "
+                f"Got {n_rows} rows, too few to hold out a tenth for validation. Pass "
                 "X_val, or set early_stopping=False and let callbacks monitor the training rows."
             )
-        recipe = replace(recipe, early_stopping=False)
-    if recipe.early_stopping or own.may_stop or job.earlier:
-        recipe = recipe.for_stopping()
-    n_varying = len(Reference.of(start.model.inputs).varying)
-    if settings.consensus_lambda > 0 and n_varying < MIN_COLUMNS:
-        warn_too_few_columns(n_varying)
-        settings = replace(settings, consensus_lambda=0)
-    recipe = recipe if settings.consensus_lambda else replace(recipe, ramp=0.0)
-    plan = TrainingPlan(recipe, len(start.rows), start.seed, 0, start.loss_scale, start.unexplained)
-    if shared:
-        if plan.plain_epochs > start.epochs_done and not own.entries:
-            model = _run(settings, start, plan, own, epochs=plan.plain_epochs)[0]
-            start = replace(start, model=model, epochs_done=plan.plain_epochs)
-        shared.start = start
-    return _run(settings, start, replace(plan, first_epoch=start.epochs_done), own)
+        stops_early = False
+    return Situation(
+        n_rows=n_rows,
+        n_earlier_rows=job.n_earlier_rows,
+        is_stream=job.is_stream,
+        goes_on=job.earlier is not None,
+        stops_early=stops_early,
+        callbacks_may_stop=own.may_stop,
+        callbacks_set_the_rate=own.set_the_rate,
+    )
 
 
-def _recipe(settings: Settings, job: Job, own: UserCallbacks) -> Recipe:
-    n_rows = len(job.data.targets)
-    if job.partial and is_auto(settings.teacher):
-        settings = replace(settings, teacher=None)
-    if job.validation and is_auto(settings.early_stopping):
-        settings = replace(settings, early_stopping=True)
-    recipe = resolve_recipe(settings, n_rows)
-    if job.partial:
-        n_before = job.earlier.progress.n_rows if job.earlier else 0
-        recipe = recipe.for_one_pass(resolve_recipe(settings, n_before + n_rows))
-    return replace(recipe, final_rate=None) if own.set_the_rate else recipe
+def _plan(start: Start) -> TrainingPlan:
+    recipe = start.model.recipe
+    return TrainingPlan(
+        schedule=recipe.schedule,
+        term=recipe.term,
+        n_training_rows=len(start.rows),
+        seed=start.seed,
+        first_epoch=start.epochs_done,
+        loss_scale=start.loss_scale,
+        unexplained=start.unexplained,
+    )
+
+
+def _after_plain_epochs(settings: Settings, start: Start) -> Start:
+    n_epochs = _plan(start).plain_epochs
+    if n_epochs <= start.epochs_done:
+        return start
+    model, _ = _run(settings, start, UserCallbacks([]), n_epochs)
+    return replace(start, model=model, epochs_done=n_epochs)
 
 
 def _run(
-    settings: Settings,
-    start: Start,
-    plan: TrainingPlan,
-    own: UserCallbacks,
-    epochs: int | None = None,
-) -> tuple[FittedModel, ConsensusNet]:
-    model = replace(start.model, module=start.model.copy_module(), settings=settings.to_keep())
-    stops = plan.recipe.early_stopping
-    callbacks: list[Any] = [
-        DivergenceCheck(),
-        own.entries and Resume(),
-        stops and KeepBest(),
-        *own.entries,
-        settings.verbose and ProgressBar(),
-        plan.averaged_steps and WeightAverage(plan.averaged_steps),
-        stops and StopWhenStale(),
-    ]
-    net = make_net(model, plan, resolve_device(settings.device), list(filter(None, callbacks)))
-    net.partial_fit(start.rows, epochs=epochs)
+    settings: Settings, start: Start, own: UserCallbacks, n_epochs: int | None = None
+) -> Trained:
+    plan = _plan(start)
+    model = replace(start.model, module=start.model.copy_module())
+    callbacks = _callbacks(plan, own, settings.verbose)
+    net = make_net(model, plan, resolve_device(settings.device), callbacks)
+    net.partial_fit(start.rows, epochs=n_epochs)
     return replace(model, progress=net.progress_after(model.progress)), net
+
+
+def _callbacks(plan: TrainingPlan, own: UserCallbacks, verbose: bool | int) -> list[Any]:
+    callbacks: list[Any] = [DivergenceCheck()]
+    if own.entries:
+        callbacks.append(Resume())
+    if plan.schedule.early_stopping:
+        callbacks.append(KeepBest())
+    callbacks.extend(own.entries)
+    if verbose:
+        callbacks.append(ProgressBar())
+    if plan.averaged_steps:
+        callbacks.append(WeightAverage(plan.averaged_steps))
+    if plan.schedule.early_stopping:
+        callbacks.append(StopWhenStale())
+    return callbacks

@@ -11,7 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_pear._devices import cpu_by_default
 from sklearn_pear._estimators._base import fitted_model
-from sklearn_pear._training._architectures import BuiltIn, to_array
+from sklearn_pear._training._architectures import to_array
+from sklearn_pear._training._built_in import BuiltIn
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._wrappers._tracing import is_identity
 from sklearn_pear.explainers._model import LARGEST_EXPONENT

@@ -17,9 +17,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_pear._checks import check_number
-from sklearn_pear._estimators._base import BasePear, fit_again, fit_sharing
+from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._tables._containers import copy_of, take_rows
-from sklearn_pear._training._train import Shared
 
 
 def check_lambdas(lambdas: Any) -> list[float]:
@@ -112,25 +111,38 @@ class Sweep:
         return found
 
     def _fits(self, X: Any, y: Any, weights: Any) -> Iterator[Any]:
-        prefix, shared, model = find_pear(self.estimator)[0], Shared(), None
+        prefix = find_pear(self.estimator)[0]
+        model = clone(self.estimator).set_params(**{f"{prefix}verbose": 0})
+        if _has_a_path(model):
+            fit_params = {} if weights is None else {"sample_weight": weights}
+            yield from _fit_path(model, self.lambdas, copy_of(X), y, fit_params)
+            return
         for value in self.lambdas:
-            if shared.job:
-                yield _with_last_step(model, fit_again(last_step(model), shared, value))
-                continue
-            model = clone(self.estimator).set_params(
-                **{f"{prefix}consensus_lambda": value, f"{prefix}verbose": 0}
-            )
-            if isinstance(last_step(model), BasePear):  # any other wrapper fits clones of its own
-                fit_sharing(last_step(model), shared)
-            yield fit_weighted(model, copy_of(X), y, weights)
+            candidate = clone(model).set_params(**{f"{prefix}consensus_lambda": value})
+            yield fit_weighted(candidate, copy_of(X), y, weights)
 
 
-def _with_last_step(model: Any, step: Any) -> Any:
-    if not isinstance(model, Pipeline):
-        return step
-    model, (name, last) = copy(model), model.steps[-1]
-    model.steps = [*model.steps[:-1], (name, _with_last_step(last, step))]
-    return model
+def _has_a_path(model: Any) -> bool:
+    """Any other wrapper fits clones of its own, and routed metadata may go to any step."""
+    if type(model) is Pipeline and not get_config()["enable_metadata_routing"]:
+        return _has_a_path(model.steps[-1][1])
+    return isinstance(model, BasePear)
+
+
+def _fit_path(
+    model: Any, lambdas: Sequence[float], X: Any, y: Any, fit_params: dict[str, Any]
+) -> Iterator[Any]:
+    """A Pipeline's earlier steps are fitted once."""
+    if isinstance(model, BasePear):
+        yield from model._fit_path(lambdas, X, y, **fit_params)
+        return
+    name, last = model.steps[-1]
+    model.steps[-1] = (name, "passthrough")
+    X = model.fit_transform(X, y)
+    for step in _fit_path(last, lambdas, X, y, fit_params):
+        fitted = copy(model)
+        fitted.steps = [*model.steps[:-1], (name, step)]
+        yield fitted
 
 
 def _score(scorer: Callable[..., float], model: Any, X: Any, y: Any, weights: Any) -> float:

@@ -4,11 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sklearn_pear import _tuning
 from sklearn_pear._tables._statistics import Statistics, describe
 
-ROWS_PER_SEGMENT = 100
-MAX_SEGMENTS = 256
-RANK_SHARE = 0.25
 # An input without a curve goes flat this many of its ranges from its mean.
 REACH = 2.0
 
@@ -44,7 +42,7 @@ class Curves(nn.Module):
         """The `statistics` cover all rows, so an input that is constant in the sample lives."""
         statistics = statistics or describe(sample.T)
         low, high = statistics["edges"][:, [0, -1]].T
-        n_segments = int(np.clip(n_rows // ROWS_PER_SEGMENT, 4, MAX_SEGMENTS))
+        n_segments = int(np.clip(n_rows // _tuning.ROWS_PER_SEGMENT, *_tuning.N_SEGMENTS))
         placed = {
             j: _place(values, low[j], high[j], n_segments) for j, values in enumerate(sample.T)
         }
@@ -113,7 +111,9 @@ def _place(
     below, through = (np.searchsorted(ordered, points, side) for side in ("left", "right"))
     ranks = ((below + through) / (2 * len(ordered)) - 0.5) * 12**0.5
     scaled = (points - median) / spread
-    heights = RANK_SHARE * ranks + (1 - RANK_SHARE) * scaled / np.hypot(1, scaled / 3)
+    heights = _tuning.RANK_SHARE * ranks + (1 - _tuning.RANK_SHARE) * scaled / np.hypot(
+        1, scaled / 3
+    )
 
     # Knots sit just below data values, so that no training row lies on a kink.
     previous = distinct[np.maximum(np.searchsorted(distinct, points) - 1, 0)]

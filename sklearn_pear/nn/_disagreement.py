@@ -15,10 +15,6 @@ from sklearn_pear.nn._soft_rank import soft_rank
 DEAD_ROW = 1e-20
 # Keeps the correlation of a constant row at 0. Rows are of order 1 by then.
 FLAT_ROW = 1e-8
-# Normalised magnitudes are ranked on a log scale, down to this share of the row's mean. Hard
-# ranks are the same either way, but on a linear scale one huge attribution blurs all the others
-# into a tie, and a network learns to do just that.
-RANK_FLOOR = 0.03
 
 
 def plain_disagreement(
@@ -26,7 +22,9 @@ def plain_disagreement(
 ) -> Tensor:
     """From attributions (2, rows, columns) to the consensus term of each row.
 
-    A `floor` of None ranks the raw magnitudes.
+    Magnitudes are ranked on a log scale, down to `floor` times the row's mean. Hard ranks are the
+    same either way, but on a linear scale one huge attribution blurs all the others into a tie, and
+    a network learns to do just that. A `floor` of None ranks the raw magnitudes.
     """
     unit = pair / _size(pair)
     ranks = soft_rank(pair.abs() if floor is None else (unit.abs() + floor).log(), strength)

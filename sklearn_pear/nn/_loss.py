@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sklearn_pear import _tuning
 from sklearn_pear._checks import Seed, check_count, check_number, check_option, make_seed
 from sklearn_pear.explainers._base import is_built_in, run_explainer
 from sklearn_pear.explainers._draws import draw_order
@@ -19,12 +20,10 @@ from sklearn_pear.explainers._gradients import GradientExplainer, attribute_toge
 from sklearn_pear.explainers._model import as_staged
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.nn._disagreement import RANK_FLOOR, disagreement
+from sklearn_pear.nn._disagreement import disagreement
 from sklearn_pear.nn._tasks import Classification, Regression, Task
 
 MIN_COLUMNS = 3
-# The default soft-rank strength is this over the number of columns.
-RANK_SOFTNESS = 1.25
 
 
 class ConsensusLoss(nn.Module):
@@ -98,7 +97,7 @@ class ConsensusLoss(nn.Module):
         reference: Any = None,
         rank_strength: float | None = None,
         normalize: bool = True,
-        rank_floor: float = RANK_FLOOR,
+        rank_floor: float = _tuning.RANK_FLOOR,
         rank_knee: float | None = None,
         shortcuts: bool = False,
         max_rows: int | None = None,
@@ -255,7 +254,7 @@ class ConsensusLoss(nn.Module):
         if not self._verified and torch.is_grad_enabled():
             self._verify(values, module)
 
-        strength = self.rank_strength or RANK_SOFTNESS / len(reference.varying)
+        strength = self.rank_strength or _tuning.RANK_SOFTNESS / len(reference.varying)
         floor = self.rank_floor if self.normalize else None
         terms = []
         for a, b in combinations(self.explainers, 2):

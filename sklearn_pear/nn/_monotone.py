@@ -11,12 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sklearn_pear._tables._layout import Layout, Role
+
 # A ReLU unit of the second half stops rising here. Without that it could only be convex.
 CEILING = 1.0
 # A curve keeps this share of its first rise, so that rounding cannot turn it round.
 LEAST_RISE = 1e-3
 
 Bounds = tuple[Tensor, Tensor]
+
+
+def signs_by_input(by_column: np.ndarray, layout: Layout) -> np.ndarray | None:
+    """None where nothing is constrained. The flag of a gap stays free."""
+    if not by_column.any():
+        return None
+    return by_column[layout.column] * (layout.role == Role.VALUE)
 
 
 def unit_signs(size: int) -> np.ndarray:
@@ -35,11 +44,10 @@ def layer_bounds(signs: np.ndarray, hidden: Sequence[int], directions: np.ndarra
 
 def weight_bounds(inputs: np.ndarray, outputs: np.ndarray) -> Bounds:
     """The lowest and highest value of each weight, (outputs, inputs)."""
-    product, is_free = np.outer(outputs, inputs), inputs == 0
-    low, high = (
-        np.where(is_free | (product < 0), -np.inf, 0),
-        np.where(is_free | (product > 0), np.inf, 0),
-    )
+    product = np.outer(outputs, inputs)
+    is_free = inputs == 0
+    low = np.where(is_free | (product < 0), -np.inf, 0)
+    high = np.where(is_free | (product > 0), np.inf, 0)
     return torch.from_numpy(low.astype(np.float32)), torch.from_numpy(high.astype(np.float32))
 
 

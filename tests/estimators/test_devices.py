@@ -14,7 +14,6 @@ from sklearn_pear._training._batches import Batches, Rows
 from sklearn_pear._training._fitted import Progress
 from sklearn_pear._training._net import make_net
 from sklearn_pear._training._plan import TrainingPlan
-from sklearn_pear._training._recipes import resolve_recipe
 from sklearn_pear.inspection import faithfulness
 
 GPUS = [
@@ -37,7 +36,10 @@ def test_training_steps_never_read_from_the_device(pair, mixed_classifier):
     model, meta = mixed_classifier._model, torch.device("meta")
     module, settings = model.copy_module(), replace(model.settings, explainers=pair)
     model = replace(model, module=module, settings=settings, progress=Progress(0))
-    net = make_net(model, TrainingPlan(resolve_recipe(settings, 80), 80, 0), meta)
+    model = replace(
+        model, recipe=replace(model.recipe, term=replace(model.recipe.term, plain_share=0))
+    )
+    net = make_net(model, TrainingPlan(model.recipe.schedule, model.recipe.term, 80, 0), meta)
     net.on_train_begin(net)
     rows = Rows(
         torch.empty(80, module.sizes[0], device=meta),

@@ -19,10 +19,11 @@ from skorch.callbacks import Callback
 
 from sklearn_pear import PearClassifier, PearRegressor, explain, paper
 from sklearn_pear._teaching import _folds
+from sklearn_pear._teaching._data import Data
 from sklearn_pear._teaching._folds import Folds
 from sklearn_pear._teaching._linear import _Problem
 from sklearn_pear._teaching._mixing import draw_sources, mix
-from sklearn_pear._training._recipes import resolve_recipe
+from sklearn_pear._training._resolve import Situation, resolve_recipe
 from sklearn_pear._training._settings import Settings
 from sklearn_pear.nn._tasks import Classification
 
@@ -73,15 +74,14 @@ def test_the_linear_solver_equals_scikit_learn(numbers):
 @pytest.mark.parametrize("teacher", ["auto", None])
 def test_no_setting_jumps_with_the_number_of_rows(teacher):
     def settings(n):
-        recipe = resolve_recipe(Settings.of(PearClassifier(teacher=teacher)), n)
-        n_steps = recipe.max_epochs * -(-n // recipe.batch_size)
+        recipe = resolve_recipe(Settings.of(PearClassifier(teacher=teacher)), Situation(n))
+        n_steps = recipe.schedule.max_epochs * -(-n // recipe.schedule.batch_size)
         return [
             n_steps,
-            recipe.lr,
-            recipe.weight_decay,
-            recipe.consensus_scale,
-            1 + recipe.early_stopping,
-            *recipe.hidden_layer_sizes,
+            recipe.schedule.lr,
+            recipe.schedule.weight_decay,
+            recipe.term.scale,
+            *recipe.network.hidden_layer_sizes,
         ]
 
     found = np.log([settings(int(n)) for n in np.geomspace(100, 1e6, 1000)])
@@ -180,7 +180,7 @@ def test_a_large_table_is_sampled_with_its_rare_rows(monkeypatch):
     monkeypatch.setattr(_folds, "MAX_ROWS", 500)
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(20_000, 3)), (np.arange(20_000) < 8).astype(int)
-    folds = Folds.split(Classification(np.arange(2)), (X, y, None), None, rng)
+    folds = Folds.split(Classification(np.arange(2)), Data(X, X, y, y, matrix=X), None, rng)
     assert len(folds.rows) < 600 and folds.targets.sum() == 8
     assert np.average(folds.targets, weights=folds.weights) == pytest.approx(y.mean(), rel=0.2)
     signal = X[:, 0] * X[:, 1]

@@ -1,0 +1,121 @@
+"""What a fit learns from: the labels, or a teacher's answers on real and mixed rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+
+from sklearn_pear import _tuning
+from sklearn_pear._tables._inputs import Inputs
+from sklearn_pear._teaching._blend import Blend
+from sklearn_pear._teaching._boosting import Boosting
+from sklearn_pear._teaching._data import Data
+from sklearn_pear._teaching._folds import Folds
+from sklearn_pear._teaching._linear import Design, Linear
+from sklearn_pear._teaching._mixing import draw_sources, mix
+from sklearn_pear._teaching._own import ask_own, fit_own
+from sklearn_pear.nn._tasks import Task
+
+# A wide table gets fewer mixed rows, so that they fit in memory.
+MAX_MIXED_CELLS = 5_000_000
+MIN_MIXED_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Soft targets for the training rows, and mixed rows with theirs."""
+
+    real_targets: np.ndarray
+    mixed: np.ndarray
+    mixed_targets: np.ndarray
+
+
+@dataclass(frozen=True)
+class Lesson:
+    answers: Answers | None = None  # None leaves the labels
+    linear: Linear | None = None
+    unexplained: float = 1.0  # the teacher's held-out loss, over that of a constant
+
+
+@dataclass(frozen=True)
+class Course:
+    """What is to be taught."""
+
+    task: Task
+    inputs: Inputs
+    signs: np.ndarray  # the monotonic constraint of each column
+    data: Data
+    validation: Data | None
+    design: Design | None  # of the linear model; None where none is wanted
+    n_mixed: int  # the mixed rows that training could use
+
+
+def teach(course: Course, teacher: Any, seed: int) -> Lesson:
+    """`teacher` is None, the user's estimator, or "auto" for the built-in one."""
+    rng = np.random.default_rng(seed)
+    if teacher is None:
+        return Lesson(linear=_linear_start(course, rng))
+    if isinstance(teacher, str):
+        return _ask_built_in(course, rng)
+    answers = _ask_own(course, teacher, _draw_sources(course, rng), seed)
+    taught = replace(course, validation=None)
+    return Lesson(answers, _linear_start(taught, rng, answers.real_targets))
+
+
+def _linear_start(
+    course: Course, rng: np.random.Generator, targets: np.ndarray | None = None
+) -> Linear | None:
+    if course.design is None:
+        return None
+    folds = Folds.split(course.task, course.data, course.validation, rng, targets)
+    return Linear.fit(course.task, course.design, folds, course.signs)
+
+
+def _draw_sources(course: Course, rng: np.random.Generator) -> np.ndarray:
+    matrix = course.data.matrix
+    n_inputs = len(course.inputs.encoder.mean)
+    affordable = max(MIN_MIXED_ROWS, MAX_MIXED_CELLS // n_inputs)
+    wanted = int(np.clip(len(matrix), *_tuning.MIXED_ROWS))
+    size = min(course.n_mixed, affordable, wanted)
+    return draw_sources(matrix.shape, size, course.data.weights, rng)
+
+
+def _ask_built_in(course: Course, rng: np.random.Generator) -> Lesson:
+    task = course.task
+    data = course.data
+    assert course.design is not None
+    folds = Folds.split(task, data, course.validation, rng)
+    linear = Linear.fit(task, course.design, folds, course.signs)
+    boosting = Boosting.fit(task, folds, course.inputs.encoder.n_levels, course.signs, rng)
+    mixed = mix(data.matrix, _draw_sources(course, rng))
+    blend = Blend.fit(task, folds, linear, boosting, rng)
+
+    # A row that a large table's teacher never saw keeps its label, which tells more.
+    real_targets = task.soften(data.targets).copy()
+    shift = blend.expected(data.matrix[folds.rows]) - real_targets[folds.rows]
+    real_targets[folds.rows] += (1 - _tuning.LABEL_SHARE) * shift
+    mixed_targets = blend.expected(mixed)
+    if task.quantile is not None:
+        # Without the real rows' scatter, the loss would have a kink at every target.
+        scatter = rng.choice(blend.residuals, len(mixed)) - blend.offset
+        mixed_targets += _tuning.LABEL_SHARE * scatter
+    return Lesson(Answers(real_targets, mixed, mixed_targets), linear, blend.unexplained)
+
+
+def _ask_own(course: Course, teacher: Any, sources: np.ndarray, seed: int) -> Answers:
+    task = course.task
+    data = course.data
+    teacher = fit_own(teacher, task, data.X, data.y, data.loss_weights, seed % 2**31)
+    real_targets = ask_own(teacher, task, data.X)
+    mixed_targets = ask_own(teacher, task, mix(data.X, sources))
+    if isinstance(teacher, FrozenEstimator) and data.class_weights is not None:
+        real_targets = _tilt(real_targets, data.class_weights)
+        mixed_targets = _tilt(mixed_targets, data.class_weights)
+    return Answers(real_targets, mix(data.matrix, sources), mixed_targets)
+
+
+def _tilt(probabilities: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
+    """What a teacher would have said, had it been fitted with the class weights."""
+    tilted = probabilities * class_weights + 1e-300
+    return tilted / tilted.sum(axis=1, keepdims=True)

@@ -1,0 +1,158 @@
+"""How the built-in network is built, started, constrained, saved and exported."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from sklearn_pear._tables._inputs import Inputs
+from sklearn_pear._teaching._linear import Design, Linear
+from sklearn_pear._training._architectures import (
+    Architecture,
+    Bend,
+    ParameterGroups,
+    PlainForm,
+    PlainLayer,
+    Shape,
+    to_array,
+)
+from sklearn_pear._training._recipe import NetworkRecipe, Schedule
+from sklearn_pear.nn._curves import Curves
+from sklearn_pear.nn._monotone import Bounds, layer_bounds, rise_bounds, weight_bounds
+from sklearn_pear.nn._network import Network
+from sklearn_pear.nn._tasks import Task
+
+_CURVE_KEYS = ("columns", "knots", "start", "centre", "gain", "rises")
+
+
+class BuiltIn(Architecture):
+    name = "built-in"
+    may_be_random = False
+    takes_any_dtype = True
+
+    def build(
+        self, module: Any, recipe: NetworkRecipe, shape: Shape, task: Task, seed: int
+    ) -> Network:
+        curves = None
+        if recipe.curves:
+            curves = Curves.from_sample(shape.sample, shape.n_rows, shape.statistics)
+        sizes = [shape.sample.shape[1], *recipe.hidden_layer_sizes, task.n_outputs]
+        has_path = recipe.linear_path and bool(recipe.hidden_layer_sizes)
+        network = Network(sizes, recipe.activation, curves, has_path, shape.signs)
+        network.reset(torch.Generator().manual_seed(seed))
+        for name, (low, high) in self.bounds(network, task).items():
+            weight = network.get_parameter(name).detach()
+            side = (low + high).nan_to_num().sign()
+            # Weights of one sign add up where others cancel, so they start smaller.
+            signed = torch.where(side == 0, weight, side * weight.abs() / 3)
+            weight.copy_(signed.clamp(low, high))
+        return network
+
+    def design(self, module: Network, inputs: Inputs) -> Design:
+        network = self.load(self.dump(module))  # on the CPU, and safe from training
+        curved = np.zeros(0, dtype=int)
+        if network.curves is not None:
+            curved = network.curves.columns.numpy()
+        return Design(inputs, partial(_embed, network), curved)
+
+    def start(self, module: Network, linear: Linear) -> None:
+        module.start_linear(*linear.on_embedded_inputs())
+
+    def bounds(self, module: Network, task: Task) -> dict[str, Bounds]:
+        signs = module.signs
+        if signs is None:
+            return {}
+        by_layer = layer_bounds(signs, module.sizes[1:-1], task.directions)
+        bounds = {f"layers.{index}.weight": each for index, each in enumerate(by_layer)}
+        if module.linear_path is not None:
+            bounds["linear_path"] = weight_bounds(signs, task.directions)
+        curves = module.curves
+        if curves is not None:
+            bounds["curves.rises"] = rise_bounds(signs, curves.columns.cpu(), curves.start.cpu())
+        return bounds
+
+    def parameter_groups(self, module: Network, schedule: Schedule) -> ParameterGroups:
+        if module.linear_path is None:
+            return [] if module.curves is None else [("*", {"weight_decay": 0.0})]
+        return [
+            ("*.weight", {}),
+            ("*.rises", {"weight_decay": schedule.curve_decay}),
+            ("*", {"weight_decay": 0.0}),  # the biases and the linear path
+        ]
+
+    def plain_form(self, module: Network) -> PlainForm:
+        network = self.load(self.dump(module))
+        n_inputs = network.sizes[0]
+        curves = network.curves
+        layers = []
+        for layer in network.layers:
+            ceiling = getattr(layer, "ceiling", None)
+            weight, bias = layer(torch.float64)
+            capped = None if ceiling is None else to_array(ceiling.double())
+            layers.append(PlainLayer(to_array(weight).T, to_array(bias), capped))
+        path = None
+        if network.linear_path is not None:
+            path = to_array(network.linear_path.double()).T
+        return PlainForm(
+            embed=partial(_embed, network),
+            sources=np.arange(n_inputs),
+            bends={} if curves is None else _bends(curves),
+            centre=np.zeros(n_inputs) if curves is None else to_array(curves.centre.double()),
+            gain=np.ones(n_inputs) if curves is None else to_array(curves.gain.double()),
+            reach=math.inf if curves is None else curves.reach,
+            layers=layers,
+            activation=network.activation,
+            linear_path=path,
+        )
+
+    def dump(self, module: Network) -> dict[str, Any]:
+        state = {
+            "activation": module.activation,
+            "layers": [[to_array(each.weight), to_array(each.bias)] for each in module.layers],
+            "signs": module.signs,
+            "reach": None,
+            "linear_path": None,
+            "curves": None,
+        }
+        if module.linear_path is not None:
+            state["linear_path"] = to_array(module.linear_path)
+        if module.curves is not None:
+            state["reach"] = module.curves.reach
+            state["curves"] = {key: to_array(getattr(module.curves, key)) for key in _CURVE_KEYS}
+        return state
+
+    def load(self, state: dict[str, Any]) -> Network:
+        arrays = {}
+        sizes = [state["layers"][0][0].shape[1]]
+        for index, (weight, bias) in enumerate(state["layers"]):
+            arrays[f"layers.{index}.weight"] = weight
+            arrays[f"layers.{index}.bias"] = bias
+            sizes.append(len(bias))
+        curves = None
+        if state["curves"] is not None:
+            curves = Curves(sizes[0], *state["curves"]["knots"].shape)
+            curves.reach = state["reach"]
+            arrays |= {f"curves.{key}": values for key, values in state["curves"].items()}
+        has_path = state["linear_path"] is not None
+        if has_path:
+            arrays["linear_path"] = state["linear_path"]
+        signs = None if state["signs"] is None else np.array(state["signs"])
+        network = Network(sizes, state["activation"], curves, has_path, signs)
+        network.load_state_dict({key: torch.tensor(values) for key, values in arrays.items()})
+        return network
+
+
+@torch.no_grad()
+def _embed(network: Network, encoded: np.ndarray) -> np.ndarray:
+    return network.embed(torch.from_numpy(encoded)).numpy()
+
+
+def _bends(curves: Curves) -> dict[int, Bend]:
+    heights = to_array(curves.heights(torch.float64))
+    bends = {}
+    for row, position in enumerate(curves.columns.tolist()):
+        knots, first = np.unique(to_array(curves.knots[row].double()), return_index=True)
+        bends[position] = Bend(np.array([position]), knots, heights[row, first, None])
+    return bends

@@ -1,0 +1,52 @@
+"""How one fit trains. It is resolved once, and kept with the model."""
+
+from dataclasses import dataclass
+
+from sklearn_pear import _tuning
+
+
+@dataclass(frozen=True)
+class NetworkRecipe:
+    hidden_layer_sizes: tuple[int, ...]
+    activation: str
+    curves: bool = False
+    linear_path: bool = False
+    linear_start: bool = False
+
+
+@dataclass(frozen=True)
+class Schedule:
+    max_epochs: int
+    batch_size: int
+    lr: float
+    weight_decay: float
+    curve_decay: float = 0.0
+    beta2: float = 0.999
+    mixed_rows: int = 0  # a teacher adds these to each batch
+    final_rate: float | None = None  # the rate rises briefly, then falls to this share of lr
+    early_stopping: bool = False
+    averaged_epochs: float = 0.0  # the horizon of the weight average; 0 for none
+
+
+@dataclass(frozen=True)
+class Term:
+    """When the consensus term comes, and the options of `ConsensusLoss`."""
+
+    plain_share: float = 0.0  # of the epochs, before the term sets in
+    ramp: float = 0.0  # the share of the later steps over which lambda rises from zero
+    alternates: bool = False  # the term comes on every second step, twice as strong
+    scale: float = 1.0
+    explained_class: str = "predicted"
+    rank_strength: float | None = None
+    normalize: bool = True
+    rank_floor: float = _tuning.RANK_FLOOR
+    rank_knee: float | None = None
+    shortcuts: bool = False
+    max_rows: int | None = None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    network: NetworkRecipe
+    schedule: Schedule
+    term: Term

@@ -1,0 +1,78 @@
+"""Every number of the default recipe. A pair is a lower and an upper limit, and n counts rows.
+
+docs/defaults.md says what each one buys.
+"""
+
+# The network.
+N_LAYERS = 3
+WIDTH = (64, 128)  # the root of n with a teacher, else the upper limit
+ROWS_PER_SEGMENT = 100  # of a curve
+N_SEGMENTS = (4, 256)
+RANK_SHARE = 0.25  # of a curve's first shape; the rest is a robust scaling
+
+# The schedule.
+BATCHES_PER_EPOCH = 16
+N_EPOCHS = (5, 150)
+N_STEPS = (300, 20_000)
+ROWS_PER_STEP = 6  # for a large table
+BETA2 = 0.95
+WARM_UP_SHARE = 0.05
+MOST_SHRINKAGE = 0.15  # the rate times the decay
+CURVE_DECAY = 0.3
+
+# The schedule with a teacher.
+TAUGHT_BATCH = (32, 128)
+LARGEST_BATCH = 256
+MOST_BATCHES = 400  # in an epoch, before a batch grows past its upper limit
+MIXED_PER_BATCH = 96
+STEPS_PER_CUBE_ROOT = 55
+STEPS_SAVED = 1000  # by the teacher, on a large table
+RATE_TIMES_ROOT = 0.6
+TAUGHT_RATE = (4e-3, 1e-2)
+TAUGHT_DECAY = 0.3
+CURVE_DECAY_ROWS = 2000  # the curves' decay is at most this over n
+
+# The schedule on the labels alone.
+LABEL_RATE = 5e-3
+STEPS_PER_ROW = 0.6
+LABEL_STEPS = 1250
+DECAY_ROWS = 4000  # the decay is this over n
+MOST_DECAY = 30.0
+MOST_DECAY_WITHOUT_CURVES = 1.0
+OWN_MODULE_DECAY = 0.01
+
+# Early stopping.
+VALIDATION_SHARE = 0.1
+MAX_VALIDATION_ROWS = 10_000
+STOPPING_FINAL_RATE = 0.1
+AVERAGED_EPOCHS = 2.0
+PATIENCE_EPOCHS = 6
+PATIENCE_STEPS = 100
+
+# The consensus term.
+PLAIN_SHARE = 0.45
+TAUGHT_RAMP = 0.1
+LABEL_RAMP = 0.05
+OWN_MODULE_RAMP = 1 / 3
+RANK_SOFTNESS = 1.25  # over the number of columns
+RANK_FLOOR = 0.03
+LOWEST_RANK_FLOOR = 1e-4
+RANK_KNEE = 0.01
+SCALE_ROWS = 2500  # the term is multiplied by the root of this over n
+SCALE = (0.7, 1.4)
+LEAST_UNEXPLAINED = 0.05
+UNEXPLAINED_POWER = 0.3
+
+# The teacher.
+N_FOLDS = 5
+N_BAGS = 2
+BOOSTING_RATE = 0.15
+MAX_ROUNDS = 200
+MAX_TREES = 600  # each class or output adds a tree to every round
+ROWS_PER_LEAF = 150
+N_LEAVES = (8, 31)
+LEAST_ROWS_IN_LEAF = 10
+COLUMN_SHARE = 0.5  # at each split
+LABEL_SHARE = 0.3
+MOST_SWAPPED = 0.5  # of a mixed row's cells
+MIXED_ROWS = (10_000, 50_000)
