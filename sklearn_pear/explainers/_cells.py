@@ -46,9 +46,14 @@ class Cells:
         self._on_cell = tensor(self.on_cell)
         # The cells that can be drawn, numbered through all the columns.
         column, cell = np.nonzero(self.shares)
-        self.n_cells, self._column, self._cell = len(cell), tensor(column), tensor(cell)
+        self.n_cells = len(cell)
+        self._column = tensor(column)
+        self._cell = tensor(cell)
         self._share = tensor(self.shares[column, cell])
-        self._is_value, self._is_code = reference.has(Role.VALUE), reference.has(Role.CODE)
+        # The added last cell stands for every code that the background lacks.
+        self._share_table = tensor(np.pad(self.shares, [(0, 0), (0, 1)]).T)
+        self._is_value = reference.has(Role.VALUE)
+        self._is_code = reference.has(Role.CODE)
 
     @classmethod
     def of(cls, reference: Reference, zero_tied_minimum: bool) -> "Cells":
@@ -74,9 +79,13 @@ class Cells:
         by_input = torch.where(self._is_code, X.nan_to_num().long(), by_input)
         # In floats, because MPS has no maximum of 64-bit integers before macOS 15.
         cells = by_input.new_zeros(len(X), reference.n_columns, dtype=torch.float32)
-        return cells.scatter_reduce(
-            1, reference.column.expand_as(X), by_input.float(), "amax"
-        ).long()
+        columns = reference.column.expand_as(X)
+        return cells.scatter_reduce(1, columns, by_input.float(), "amax").long()
+
+    def own_shares(self, X: Tensor) -> Tensor:
+        """The share of the background that lies in the row's own cell: (rows, columns)."""
+        last_cell = len(self._share_table) - 1
+        return self._share_table.gather(0, self.locate(X).clamp(max=last_cell))
 
     def draw(self, n_rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Independent columns: their cells, and a share that places each value in its cell."""
@@ -105,9 +114,8 @@ class Cells:
         others = (1 - own) * self._share
         zeros = own.new_zeros(cells.shape)
         rest = zeros.index_add(1, self._column, others).index_select(1, self._column)
-        return zeros.index_add(
-            1, self._column, effects * (own * rest - others) / rest.clamp(min=1e-9)
-        )
+        by_cell = effects * (own * rest - others) / rest.clamp(min=1e-9)
+        return zeros.index_add(1, self._column, by_cell)
 
     def assemble(self, by_input: Tensor, numbers: Tensor) -> Tensor:
         """Rows with `numbers` in their numeric inputs and the rest set by their cells."""

@@ -39,6 +39,10 @@ class Lime(Explainer):
         minimum, which is the sounder choice for a column such as a year.
     backend : {"torch", "lime"}, default="torch"
         "lime" runs the lime package, for evaluation only.
+    centered : bool, default=False
+        True multiplies each value by (1 - the share of background rows in the row's quartile or
+        category). The row is then contrasted with the average row, as in SHAP, and not with the
+        rows that lie elsewhere. It needs ``method="quartile"``, and works with either backend.
 
     Examples
     --------
@@ -57,12 +61,14 @@ class Lime(Explainer):
         n_train_samples: int = 512,
         zero_tied_minimum: bool = True,
         backend: str = "torch",
+        centered: bool = False,
     ) -> None:
         self.method = method
         self.n_samples = n_samples
         self.n_train_samples = n_train_samples
         self.zero_tied_minimum = zero_tied_minimum
         self.backend = backend
+        self.centered = centered
 
     @property
     def differentiable(self) -> bool:  # type: ignore[override]
@@ -75,6 +81,12 @@ class Lime(Explainer):
         check_count("n_train_samples", self.n_train_samples, 2)
         check_option("zero_tied_minimum", self.zero_tied_minimum, (True, False))
         check_option("backend", self.backend, ("torch", "lime"))
+        check_option("centered", self.centered, (True, False))
+        if self.centered and self.method == "mask":
+            raise ValueError(
+                "centered=True needs the quartiles and categories of method='quartile'; "
+                f"got {self!r}."
+            )
         if self.backend == "lime" and (self.method == "mask" or not self.zero_tied_minimum):
             raise ValueError(
                 "The lime package has only method='quartile' with zero_tied_minimum=True; "
@@ -98,18 +110,28 @@ class Lime(Explainer):
         """Compute the attributions of a batch; see :meth:`Explainer.attribute`."""
         self._check_width(reference.n_columns)
         function = function.for_differences(X)
-        n_samples = self.n_samples or (200 if self.method == "mask" else 5000)
+        n_samples = self._budget()
         if function.training:
             n_samples = min(n_samples, self.n_train_samples)
         if self.method == "mask":
             return _by_masking(function, X, reference, n_samples, generator)
         cells = Cells.of(reference, self.zero_tied_minimum)
         if self.backend == "lime":
-            return run_lime_package(function, X, cells, n_samples, generator)
-        if function.shortcuts and cells.n_cells < n_samples:
+            values = run_lime_package(function, X, cells, n_samples, generator)
+        elif function.shortcuts and cells.n_cells < n_samples:
             n_samples = min(n_samples, max(MIN_POOL, 3 * cells.n_cells))
-            return _by_main_effects(function, X, cells, n_samples, generator)
-        return _by_quartiles(function, X, cells, n_samples, generator)
+            values = _by_main_effects(function, X, cells, n_samples, generator)
+        else:
+            values = _by_quartiles(function, X, cells, n_samples, generator)
+        if self.centered:
+            return values * (1 - cells.own_shares(X))
+        return values
+
+    def _budget(self) -> int:
+        """The number of samples outside training."""
+        if self.n_samples is not None:
+            return self.n_samples
+        return 200 if self.method == "mask" else 5000
 
 
 def _by_quartiles(
@@ -131,8 +153,7 @@ def _by_quartiles(
         differs[..., 1:] = own_cells[rows, :, None] != pool_cells.T
         weights = (differs.sum(dim=1) / (-2 * KERNEL_WIDTH**2 * d)).exp()
         gram, moment = _normal_equations(differs, weights, outputs[rows])
-        # solve_ex, unlike solve, does not wait for the device to report singularity.
-        values.append(-torch.linalg.solve_ex(gram + ridge, moment)[0][..., 0])
+        values.append(-_solve(gram + ridge, moment)[..., 0])
     return torch.cat(values)
 
 
@@ -148,7 +169,7 @@ def _by_main_effects(
     design = cells.indicators(pool_cells)
     design = design - design.mean(dim=0)
     gram = design.T @ design + torch.eye(cells.n_cells, dtype=X.dtype, device=X.device)
-    effects = torch.linalg.solve_ex(gram, design.T @ outputs.T)[0].T
+    effects = _solve(gram, design.T @ outputs.T).T
     return cells.contrasts(effects, cells.locate(X))
 
 
@@ -182,6 +203,21 @@ def _normal_equations(design: Tensor, weights: Tensor, outputs: Tensor) -> tuple
     sums = weighted.sum(dim=2, keepdim=True)
     gram = weighted @ design.mT - sums * sums.mT / total[..., None]
     return gram, weighted @ centred[..., None]
+
+
+def _solve(gram: Tensor, moment: Tensor) -> Tensor:
+    """Solve a ridge regression, in which only `moment` depends on the model's weights.
+
+    No gradient passes through a solver, since on MPS that backward is missing or wrong.
+    """
+    if gram.device.type == "mps":
+        # MPS has no solver before torch 2.7.
+        inverse = torch.linalg.inv(gram.cpu())
+        return inverse.to(gram.device) @ moment
+    # The _ex forms do not wait for the device to report a singular matrix.
+    if moment.requires_grad:
+        return torch.linalg.inv_ex(gram).inverse @ moment
+    return torch.linalg.solve_ex(gram, moment).result
 
 
 def _lasso(gram: Tensor, moment: Tensor, n_iterations: int = 100) -> Tensor:

@@ -21,6 +21,7 @@ EXPLAINERS: dict[str, Callable[[], Explainer]] = {
     "lime": Lime,
     "shap_package": partial(Shap, backend="shap"),
     "lime_package": partial(Lime, backend="lime"),
+    "lime_centered": partial(Lime, centered=True),
 }
 
 
@@ -55,9 +56,13 @@ def resolve_explainers(explainers: Any, minimum: int = 2) -> dict[str, Explainer
 
 def name_of(explainer: Explainer) -> str:
     """The name of the method, whatever its budget."""
+    if type(explainer) is Lime and explainer.centered:
+        return "lime_centered" if explainer.differentiable else "lime_centered_package"
+    for name, make in EXPLAINERS.items():
+        if _method(make()) == _method(explainer):
+            return name
+    return type(explainer).__name__
 
-    def method(each: Explainer) -> tuple[type, str, bool]:
-        return type(each), each.kind, each.differentiable
 
-    names = (name for name, make in EXPLAINERS.items() if method(make()) == method(explainer))
-    return next(names, type(explainer).__name__)
+def _method(explainer: Explainer) -> tuple[type, str, bool]:
+    return type(explainer), explainer.kind, explainer.differentiable

@@ -32,8 +32,8 @@ def explain(
         The rows, as `predict` takes them.
     explainer : str or Explainer, default="shap"
         Slopes: "grad", "smoothgrad", "intgrad". Contributions: "grad_x_input",
-        "intgrad_x_input", "shap", "lime", and the real packages as "shap_package" and
-        "lime_package".
+        "intgrad_x_input", "shap", "lime", "lime_centered", and the real packages as
+        "shap_package" and "lime_package".
     target : label or array-like of shape (rows,), default=None
         The class to explain. None is ``classes_[1]`` for two classes, else the predicted class.
         For a regressor with several outputs, the index of one.
