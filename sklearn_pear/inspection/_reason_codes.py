@@ -13,7 +13,8 @@ from sklearn_pear._explanation import Explanation
 from sklearn_pear._wrappers._prepare import prepare
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.metrics._reasons import same_reasons, top_reasons
+from sklearn_pear.inspection._disputes import Comparison, Pushes, compare_reasons
+from sklearn_pear.metrics._reasons import top_reasons
 
 
 def reason_codes(
@@ -73,6 +74,11 @@ def reason_codes(
         missing if there is only one explainer. Where it is False, ``disputed`` says what the
         others named instead, with each reason's place.
 
+        LIME's value for a rare level rests on few samples. Where it differs from the other
+        explainer's by no more than that noise, it is not counted as a dispute, and a last column,
+        ``noise``, says so. That column is there if LIME is compared with another explainer, and
+        the background or X has a level that under 5% of the background shares.
+
     See Also
     --------
     sklearn_pear.make_agreement_scorer : Scores the share of agreed rows as "reason_agreement".
@@ -87,42 +93,56 @@ def reason_codes(
     >>> list(reason_codes(model, X[:5], k=1, target=0))
     ['target', 'reason_1', 'value_1', 'contribution_1', 'agreed', 'disputed']
     """
-    methods, seed = resolve_explainers(explainers, minimum=1), make_seed(random_state)
+    methods = resolve_explainers(explainers, minimum=1)
+    seed = make_seed(random_state)
     check_contributions(methods)
     check_number("min_share", min_share, high=1)
     subject = prepare(estimator, X, output, background, space)
     names, members = _read_groups(groups, subject.feature_names)
     if groups and isinstance(k, Integral) and len(names) < k <= len(subject.feature_names):
-        members, names = members + [[]] * (k - len(names)), names + [None] * (k - len(names))
+        # Empty reasons make up the number, so that grouping never makes a k invalid.
+        members = members + [[]] * (k - len(names))
+        names = names + [None] * (k - len(names))
     targets = subject.targets(target)
-    progress = tqdm(methods.values(), unit="explainer", disable=not verbose)
-    found = [subject.explain(method, targets, seed) for method in progress]
-    pushes = [
-        np.column_stack([each.values[:, part].sum(axis=1) for part in members]) for each in found
-    ]
-    top, *others = (top_reasons(each, k, min_share) for each in pushes)
-    cells, rows = _cells(found[0], members), np.arange(len(top))
+    explanations, pushes = [], []
+    for method in tqdm(methods.values(), unit="explainer", disable=not verbose):
+        explanation = subject.explain(method, targets, seed)
+        explanations.append(explanation)
+        pushes.append(Pushes.of(subject, method, explanation, targets, seed).grouped(members))
+
+    first = explanations[0]
+    top = top_reasons(pushes[0].values, k, min_share)
+    cells = _cells(first, members)
+    rows = np.arange(len(top))
     wordings = np.array([*names, None], dtype=object)
-    columns: dict[str, Any] = {"target": found[0].target}
+    columns: dict[str, Any] = {"target": first.target}
     for place, column in enumerate(top.T, start=1):
+        exists = column >= 0
         columns[f"reason_{place}"] = wordings[column]
-        columns[f"value_{place}"] = np.where(column >= 0, cells[rows, column], np.array(None))
-        columns[f"contribution_{place}"] = np.where(column >= 0, pushes[0][rows, column], np.nan)
+        columns[f"value_{place}"] = np.where(exists, cells[rows, column], np.array(None))
+        columns[f"contribution_{place}"] = np.where(exists, pushes[0].values[rows, column], np.nan)
+
+    checks = {
+        label: compare_reasons(pushes[0], other, k, min_share)
+        for label, other in zip(list(methods)[1:], pushes[1:], strict=True)
+    }
     columns["agreed"] = pd.array([None] * len(top), dtype="boolean")
-    if others:
-        columns["agreed"] = np.all([same_reasons(top, other) for other in others], axis=0)
-    checks = dict(zip(list(methods)[1:], others, strict=True))
-    columns["disputed"] = np.array(
-        [_dispute(top, checks, row, names) for row in rows.tolist()], dtype=object
-    )
-    return pd.DataFrame(columns, index=getattr(found[0].data, "index", None))
+    if checks:
+        columns["agreed"] = np.all([check.agreed for check in checks.values()], axis=0)
+    disputes = [_dispute(checks, row, names) for row in range(len(top))]
+    columns["disputed"] = np.array(disputes, dtype=object)
+    if checks and any(each.margins is not None for each in pushes):
+        notes = [_noise_note(checks, row, names) for row in range(len(top))]
+        columns["noise"] = np.array(notes, dtype=object)
+    return pd.DataFrame(columns, index=getattr(first.data, "index", None))
 
 
 def check_contributions(methods: dict[str, Explainer]) -> None:
     if slopes := [label for label, method in methods.items() if method.kind == "slope"]:
         raise ValueError(
             f"Reason codes need contributions, but {slopes} give slopes, which do not say what "
-            "pushed this row. Use 'shap', 'lime', 'grad_x_input' or 'intgrad_x_input'."
+            "pushed this row. Use 'shap', 'lime', 'lime_centered', 'grad_x_input' or "
+            "'intgrad_x_input'."
         )
 
 
@@ -164,16 +184,22 @@ def _cells(explanation: Explanation, members: list[list[int]]) -> np.ndarray:
     return cells
 
 
-def _dispute(
-    top: np.ndarray, checks: dict[str, np.ndarray], row: int, names: list[Any]
-) -> str | None:
+def _dispute(checks: dict[str, Comparison], row: int, names: list[Any]) -> str | None:
     def listed(reasons: np.ndarray, absent_from: np.ndarray) -> str:
         places = [i for i, each in enumerate(reasons) if each >= 0 and each not in absent_from]
         return ", ".join(f"{names[reasons[i]]} (#{i + 1})" for i in places) or "nothing"
 
-    disputes = [
-        f"{label}: {listed(other[row], top[row])} instead of {listed(top[row], other[row])}"
-        for label, other in checks.items()
-        if set(other[row]) != set(top[row])
-    ]
+    disputes = []
+    for label, check in checks.items():
+        ours, theirs = check.first[row], check.second[row]
+        if set(ours) != set(theirs):
+            disputes.append(f"{label}: {listed(theirs, ours)} instead of {listed(ours, theirs)}")
     return "; ".join(disputes) or None
+
+
+def _noise_note(checks: dict[str, Comparison], row: int, names: list[Any]) -> str | None:
+    excused = np.any([check.excused[row] for check in checks.values()], axis=0)
+    if not excused.any():
+        return None
+    listed = ", ".join(str(names[j]) for j in np.flatnonzero(excused))
+    return f"LIME has too few samples to judge {listed}"

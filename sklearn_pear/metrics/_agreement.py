@@ -1,4 +1,4 @@
-"""The six agreement metrics."""
+"""The agreement metrics."""
 
 from numbers import Integral
 from typing import Any
@@ -111,6 +111,33 @@ def signed_rank_agreement(a: Any, b: Any, *, k: int | None = None, average: bool
     0.5
     """
     return _top_k_agreement(a, b, k, average, same_rank=True, same_sign=True)
+
+
+def first_reason_agreement(a: Any, b: Any, *, average: bool = True) -> Any:
+    """Share of rows whose largest attribution is the same feature, with the same sign.
+
+    It equals :func:`signed_rank_agreement` with ``k=1``, so features that tie for the first place
+    share it.
+
+    Parameters
+    ----------
+    a, b : array-like or Explanation
+        Attributions of shape (rows, features), or one row.
+    average : bool, default=True
+        False gives one value per row.
+
+    Returns
+    -------
+    float or ndarray of shape (rows,)
+        From 0 to 1; higher is more agreement.
+
+    Examples
+    --------
+    >>> from sklearn_pear.metrics import first_reason_agreement
+    >>> first_reason_agreement([[4, 3, 2], [4, 3, 2]], [[9, 1, 2], [-4, 3, 2]])
+    0.5
+    """
+    return _top_k_agreement(a, b, 1, average, same_rank=True, same_sign=True)
 
 
 def rank_correlation(a: Any, b: Any, *, average: bool = True) -> Any:

@@ -11,14 +11,22 @@ from sklearn_pear.metrics._inputs import read_pair
 ROUNDING = 1e-12
 
 
+def count_reasons(k: int | None, n_columns: int) -> int:
+    return min(3, n_columns) if k is None else resolve_k(k, n_columns)
+
+
+def is_reason(values: np.ndarray, min_share: float) -> np.ndarray:
+    """Which values push their row, by at least `min_share` of its whole push."""
+    is_real = values > ROUNDING * np.abs(values).max(axis=1, keepdims=True)
+    is_large = values >= min_share * values.clip(0).sum(axis=1, keepdims=True)
+    return is_real & is_large
+
+
 def top_reasons(values: np.ndarray, k: int | None, min_share: float = 0.0) -> np.ndarray:
     """The columns of the k largest positive values of each row, padded with -1."""
-    k = min(3, values.shape[1]) if k is None else resolve_k(k, values.shape[1])
-    top = np.argsort(-values, axis=1, kind="stable")[:, :k]
-    pushes = np.take_along_axis(values, top, axis=1)
-    is_real = pushes > ROUNDING * np.abs(values).max(axis=1, keepdims=True)
-    is_large = pushes >= min_share * values.clip(0).sum(axis=1, keepdims=True)
-    return np.where(is_real & is_large, top, -1)
+    top = np.argsort(-values, axis=1, kind="stable")[:, : count_reasons(k, values.shape[1])]
+    counts = np.take_along_axis(is_reason(values, min_share), top, axis=1)
+    return np.where(counts, top, -1)
 
 
 def same_reasons(first: np.ndarray, second: np.ndarray) -> np.ndarray:

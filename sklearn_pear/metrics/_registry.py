@@ -18,6 +18,7 @@ METRICS: dict[str, Metric] = {
     "signed_rank_agreement": _agreement.signed_rank_agreement,
     "rank_correlation": _agreement.rank_correlation,
     "pairwise_rank_agreement": _agreement.pairwise_rank_agreement,
+    "first_reason_agreement": _agreement.first_reason_agreement,
 }
 
 
@@ -36,5 +37,5 @@ def resolve_metric(metric: str | Metric, k: int | None) -> Metric:
     check_count("k", k, also=[None])
     if not takes_k(metric):
         name = getattr(metric, "__name__", metric)
-        raise ValueError(f"{name} uses every feature and takes no k; got k={k!r}.")
+        raise ValueError(f"{name} takes no k; got k={k!r}.")
     return partial(metric, k=k)

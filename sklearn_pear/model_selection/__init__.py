@@ -15,6 +15,7 @@ sign_agreement_scorer = make_agreement_scorer("sign_agreement")
 signed_rank_agreement_scorer = make_agreement_scorer("signed_rank_agreement")
 rank_correlation_scorer = make_agreement_scorer("rank_correlation")
 pairwise_rank_agreement_scorer = make_agreement_scorer("pairwise_rank_agreement")
+first_reason_agreement_scorer = make_agreement_scorer("first_reason_agreement")
 reason_agreement_scorer = make_agreement_scorer("reason_agreement")
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "TradeoffDisplay",
     "best_agreement_within",
     "feature_agreement_scorer",
+    "first_reason_agreement_scorer",
     "make_agreement_scorer",
     "make_agreement_scoring",
     "pairwise_rank_agreement_scorer",

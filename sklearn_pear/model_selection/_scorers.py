@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
 from typing import Any, Self
@@ -12,14 +13,49 @@ from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from sklearn_pear._checks import Seed, check_count, check_option, check_weights, make_seed
+from sklearn_pear._explanation import Explanation
 from sklearn_pear._public import PublicName, public_name
 from sklearn_pear._tables._containers import copy_of, count_rows, take_rows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._wrappers._background import Background
 from sklearn_pear._wrappers._prepare import OUTPUTS, SPACES, prepare
+from sklearn_pear._wrappers._subject import Subject
+from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
+from sklearn_pear.inspection._disputes import Pushes, compare_reasons
 from sklearn_pear.inspection._reason_codes import check_contributions
 from sklearn_pear.metrics._registry import METRICS, Metric, resolve_metric, takes_k
+
+
+@dataclass(frozen=True)
+class _Explained:
+    """One set of explanations, from which every metric is computed."""
+
+    subject: Subject
+    explainers: list[Explainer]
+    targets: list[np.ndarray]  # one entry, or one for each output of a regressor
+    explanations: list[list[Explanation]]  # by entry of `targets`, then by explainer
+    weights: np.ndarray | None
+    seed: int
+
+    def mean_over_pairs(self, metric: Metric) -> float:
+        pairs = [pair for found in self.explanations for pair in combinations(found, 2)]
+        if self.weights is None:
+            return float(np.mean([metric(a, b) for a, b in pairs]))
+        by_pair = [np.average(metric(a, b, average=False), weights=self.weights) for a, b in pairs]
+        return float(np.mean(by_pair))
+
+    def share_of_agreed_reasons(self, k: int | None) -> float:
+        """A row counts only if all the explainers agree on it, as in `reason_codes`."""
+        by_target = []
+        for targets, found in zip(self.targets, self.explanations, strict=True):
+            first, *others = (
+                Pushes.of(self.subject, explainer, explanation, targets, self.seed)
+                for explainer, explanation in zip(self.explainers, found, strict=True)
+            )
+            agreed = [compare_reasons(first, other, k).agreed for other in others]
+            by_target.append(np.all(agreed, axis=0))
+        return float(np.average(np.mean(by_target, axis=0), weights=self.weights))
 
 
 class _Scorer:
@@ -41,49 +77,25 @@ class _Scorer:
         self._first, self._options = first, options
         self._weight_request: bool | str | None = None
 
-    def _agreements(
-        self, metrics: dict[str, Metric], estimator: Any, X: Any, sample_weight: Any
-    ) -> dict[str, float]:
-        options, seed = self._options, self._options["random_state"]
+    def _explain(self, estimator: Any, X: Any, sample_weight: Any) -> _Explained:
+        options = self._options
+        seed = options["random_state"]
         weights = check_weights(sample_weight, count_rows(X))
         if weights is not None:
             kept = np.flatnonzero(weights)
-            X, weights = take_rows(X, kept), check_weights(weights[kept], len(kept))
+            X = take_rows(X, kept)
+            weights = check_weights(weights[kept], len(kept))
         chosen = sample_rows(count_rows(X), options["max_samples"] or count_rows(X), seed)
         background = options["background"]
         if background is None:
             background = Background.sampled_from(X, seed, weights)
         rows = take_rows(X, chosen)
         subject = prepare(estimator, rows, options["output"], background, options["space"])
-        by_target = [
-            [subject.explain(method, targets, seed) for method in self._explainers.values()]
-            for targets in subject.all_targets(options["target"])
-        ]
-        if isinstance(self._first, str) and self._first == "reason_agreement":
-            # A row counts only if all the explainers agree on it.
-            by_row = [
-                np.min([metrics["score"](first, each, average=False) for each in others], axis=0)
-                for first, *others in by_target
-            ]
-            return {
-                "score": float(
-                    np.average(
-                        np.mean(by_row, axis=0),
-                        weights=None if weights is None else weights[chosen],
-                    )
-                )
-            }
-        pairs = [pair for found in by_target for pair in combinations(found, 2)]
-
-        def score(metric: Metric, a: Any, b: Any) -> float:
-            if weights is None:
-                return metric(a, b)
-            return np.average(metric(a, b, average=False), weights=weights[chosen])
-
-        return {
-            name: float(np.mean([score(metric, *pair) for pair in pairs]))
-            for name, metric in metrics.items()
-        }
+        explainers = list(self._explainers.values())
+        targets = subject.all_targets(options["target"])
+        found = [[subject.explain(method, each, seed) for method in explainers] for each in targets]
+        row_weights = None if weights is None else weights[chosen]
+        return _Explained(subject, explainers, targets, found, row_weights, seed)
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """Ask for `sample_weight` under metadata routing, as scikit-learn's scorers do."""
@@ -133,7 +145,10 @@ class _AgreementScorer(_Scorer):
             check_contributions(self._explainers)
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        return self._agreements({"score": self._metric}, estimator, X, sample_weight)["score"]
+        explained = self._explain(estimator, X, sample_weight)
+        if self._first == "reason_agreement":
+            return explained.share_of_agreed_reasons(self._options["k"])
+        return explained.mean_over_pairs(self._metric)
 
 
 class _AgreementScoring(_Scorer):
@@ -149,7 +164,9 @@ class _AgreementScoring(_Scorer):
         usable = [
             each is None or callable(each) or isinstance(each, str) for each in self._tasks.values()
         ]
-        if not usable or not all(usable) or set(self._tasks) & set(METRICS):
+        # A task may be named after the one metric that its score then replaces.
+        reserved = set(METRICS) - {"first_reason_agreement"}
+        if not usable or not all(usable) or set(self._tasks) & reserved:
             raise ValueError(
                 "task_scoring must be a scorer, its name, or a list or dict of them under names "
                 f"other than those of the agreement metrics; got {task_scoring!r}."
@@ -159,6 +176,7 @@ class _AgreementScoring(_Scorer):
         self._metrics = {
             name: resolve_metric(name, options["k"] if takes_k(metric) else None)
             for name, metric in METRICS.items()
+            if name not in self._tasks
         }
 
     def __call__(
@@ -170,7 +188,10 @@ class _AgreementScoring(_Scorer):
             for name, each in self._tasks.items()
         }
         try:
-            agreements = self._agreements(self._metrics, estimator, X, sample_weight)
+            explained = self._explain(estimator, X, sample_weight)
+            agreements = {
+                name: explained.mean_over_pairs(metric) for name, metric in self._metrics.items()
+            }
         except (ValueError, ArithmeticError) as error:
             # An exception here would end the whole search, whatever its error_score.
             warnings.warn(f"Agreement is NaN because scoring failed: {error}", stacklevel=2)
@@ -263,7 +284,7 @@ def make_agreement_scoring(
     space: str = "input",
     random_state: Seed = 0,
 ) -> Callable[..., dict[str, float]]:
-    """Make one scorer of the task and all six metrics, from one set of explanations.
+    """Make one scorer of the task and all the metrics, from one set of explanations.
 
     It works as `scoring` in ``GridSearchCV`` and ``cross_validate``. A candidate that cannot be
     explained gets NaN and a warning, because an exception would end the search.
@@ -295,7 +316,7 @@ def make_agreement_scoring(
     -------
     callable
         A picklable ``scorer(estimator, X, y, sample_weight=None)`` that returns a dict of
-        the task scores and the six metrics by name.
+        the task scores and the metrics by name.
 
     See Also
     --------

@@ -1,3 +1,4 @@
+from inspect import signature
 from itertools import combinations
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy.stats import spearmanr
 from sklearn_pear import explain, metrics
 
 ALL = [getattr(metrics, name) for name in metrics.__all__]
-TOP_K = [m for m in ALL if m not in (metrics.rank_correlation, metrics.pairwise_rank_agreement)]
+TOP_K = [metric for metric in ALL if "k" in signature(metric).parameters]
 A, B = [5, -4, 3, 2, 1], [5, 4, -1, 3, 2]
 
 
@@ -45,6 +46,12 @@ def test_ties_share_their_positions():
     assert metrics.pairwise_rank_agreement(a, b) == 3 / 6
     assert metrics.rank_correlation([1, 1, 1], [2, -2, 2]) == 1
     assert metrics.rank_correlation([1, 1, 1], [1, 2, 3]) == 0
+
+
+def test_the_first_reason_needs_the_same_feature_and_sign():
+    a = [[3, 1, 2], [3, 1, 2], [3, 1, 2], [-3, 1, 2], [2, 2, 1], [0, 0, 0]]
+    b = [[9, 8, -7], [-3, 1, 2], [2, 1, 3], [-1, 0, 0], [2, 1, 0], [0, 0, 0]]
+    assert metrics.first_reason_agreement(a, b, average=False).tolist() == [1, 0, 0, 1, 0.5, 0]
 
 
 @pytest.mark.parametrize("metric", ALL)
@@ -96,7 +103,10 @@ def test_named_columns_are_aligned():
         metrics.rank_agreement(frame, frame.rename(columns={"a": "z"}))
 
 
-@pytest.mark.parametrize("metric", [metrics.sign_agreement, metrics.signed_rank_agreement])
+@pytest.mark.parametrize(
+    "metric",
+    [metrics.sign_agreement, metrics.signed_rank_agreement, metrics.first_reason_agreement],
+)
 def test_sign_metric_warns_on_a_mixed_pair(metric, classifier, numbers):
     pair = [explain(classifier, numbers[0][:3], name) for name in ("grad", "grad_x_input")]
     with pytest.warns(UserWarning, match="slope with a contribution"):

@@ -42,7 +42,7 @@ def test_a_scorer_is_the_mean_of_its_pairs(classifier, numbers):
     assert pickle.loads(pickle.dumps(scorer))(classifier, X) == pytest.approx(expected)
 
 
-def test_one_scoring_equals_the_six_ready_scorers(as_frame, mixed_classifier, mixed):
+def test_one_scoring_equals_the_ready_scorers(as_frame, mixed_classifier, mixed):
     X, y = as_frame(mixed[0][:15]), mixed[1][:15]
     expected = {
         name: getattr(model_selection, f"{name}_scorer")(mixed_classifier, X, y)
@@ -50,6 +50,23 @@ def test_one_scoring_equals_the_six_ready_scorers(as_frame, mixed_classifier, mi
     }
     scoring = pickle.loads(pickle.dumps(make_agreement_scoring("accuracy")))
     assert scoring(mixed_classifier, X, y) == {"task": mixed_classifier.score(X, y), **expected}
+
+
+def test_the_keys_of_a_scoring_keep_their_places_and_meanings(classifier, numbers):
+    X, y = numbers[0][:20], numbers[2][:20]
+    keys = list(make_agreement_scoring(explainers=SLOPES)(classifier, X, y))
+    assert keys == [
+        "task",
+        "feature_agreement",
+        "rank_agreement",
+        "sign_agreement",
+        "signed_rank_agreement",
+        "rank_correlation",
+        "pairwise_rank_agreement",
+        "first_reason_agreement",
+    ]
+    own = make_agreement_scoring({"first_reason_agreement": lambda *_: 7}, explainers=SLOPES)
+    assert own(classifier, X, y)["first_reason_agreement"] == 7
 
 
 def test_parallel_search_equals_serial(numbers, quick):

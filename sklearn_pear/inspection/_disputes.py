@@ -1,0 +1,108 @@
+"""Whether two explainers name the same reasons, once LIME's sampling noise is set aside."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklearn_pear._explanation import Explanation
+from sklearn_pear._wrappers._subject import Subject
+from sklearn_pear.explainers._base import Explainer
+from sklearn_pear.inspection._lime_noise import noise_margins
+from sklearn_pear.metrics._reasons import count_reasons, is_reason, same_reasons, top_reasons
+
+
+@dataclass(frozen=True)
+class Pushes:
+    """One explainer's contributions, and how far those of rare levels may be off by chance."""
+
+    values: np.ndarray  # (rows, reasons)
+    margins: np.ndarray | None = None  # the same shape; None if no level is rare
+
+    @classmethod
+    def of(
+        cls,
+        subject: Subject,
+        explainer: Explainer,
+        explanation: Explanation,
+        targets: np.ndarray,
+        seed: int,
+    ) -> "Pushes":
+        return cls(explanation.values, noise_margins(subject, explainer, targets, seed))
+
+    def grouped(self, members: list[list[int]]) -> "Pushes":
+        """One reason for each list of columns."""
+        values = np.column_stack([self.values[:, part].sum(axis=1) for part in members])
+        if self.margins is None:
+            return Pushes(values)
+        margins = [np.linalg.norm(self.margins[:, part], axis=1) for part in members]
+        return Pushes(values, np.column_stack(margins))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The reasons of two explainers, as (rows, k) positions padded with -1, and their noise."""
+
+    first: np.ndarray
+    second: np.ndarray
+    within_noise: np.ndarray  # (rows, reasons): the two values differ by no more than chance
+    excused: np.ndarray  # those of them that only one explainer named
+
+    @property
+    def agreed(self) -> np.ndarray:
+        return same_reasons(self.first, self.second)
+
+
+def compare_reasons(
+    first: Pushes, second: Pushes, k: int | None = None, min_share: float = 0.0
+) -> Comparison:
+    """Compare the top reasons. The verdict does not depend on which explainer comes first.
+
+    Where a value is within its noise of the other explainer's, the steadier of the two decides
+    whether that column is a reason. Each explainer fills the remaining places by itself.
+    """
+    first_margins, second_margins = _margins(first), _margins(second)
+    margins = first_margins + second_margins
+    within_noise = (margins > 0) & (np.abs(first.values - second.values) <= margins)
+    first_is_noisy = within_noise & (first_margins > 0)
+    second_is_noisy = within_noise & (second_margins > 0)
+
+    first_names = _named(first.values, k, min_share)
+    second_names = _named(second.values, k, min_share)
+    excused = within_noise & (first_names != second_names)
+    # Such a column is a reason if both name it, or if the only steady side does.
+    settled = within_noise & first_names & second_names
+    settled |= first_names & second_is_noisy & ~first_is_noisy
+    settled |= second_names & first_is_noisy & ~second_is_noisy
+
+    tops = []
+    for own, other, is_noisy in [(first, second, first_is_noisy), (second, first, second_is_noisy)]:
+        values = np.where(is_noisy, other.values, own.values)
+        tops.append(_top_with(settled, values, within_noise, k, min_share))
+    return Comparison(tops[0], tops[1], within_noise, excused)
+
+
+def _margins(pushes: Pushes) -> np.ndarray:
+    return np.zeros_like(pushes.values) if pushes.margins is None else pushes.margins
+
+
+def _named(values: np.ndarray, k: int | None, min_share: float) -> np.ndarray:
+    """Per row and column, whether it is among the top reasons."""
+    top = top_reasons(values, k, min_share)
+    return (top[..., None] == np.arange(values.shape[1])).any(axis=1)
+
+
+def _top_with(
+    settled: np.ndarray,
+    values: np.ndarray,
+    within_noise: np.ndarray,
+    k: int | None,
+    min_share: float,
+) -> np.ndarray:
+    """The settled reasons and then the largest firm ones, in the order of their values."""
+    is_firm = is_reason(values, min_share) & ~within_noise
+    priority = np.where(settled, np.inf, np.where(is_firm, values, -np.inf))
+    chosen = np.argsort(-priority, axis=1, kind="stable")[:, : count_reasons(k, values.shape[1])]
+    exists = np.take_along_axis(settled | is_firm, chosen, axis=1)
+    sizes = np.where(exists, np.take_along_axis(values, chosen, axis=1), -np.inf)
+    order = np.argsort(-sizes, axis=1, kind="stable")
+    return np.take_along_axis(np.where(exists, chosen, -1), order, axis=1)
