@@ -24,10 +24,10 @@ from common import (
 from sklearn.metrics import log_loss
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
+from sklearn_pear._refitting._rivals import make_baselines
 from sklearn_pear.inspection import faithfulness, junk_feature_rate
 from sklearn_pear.metrics import pairwise_rank_agreement
 from sklearn_pear.model_selection import TradeoffDisplay
-from sklearn_pear.model_selection._baselines import make_baselines
 
 SLOPES, CONTRIBUTIONS = "trained on Grad-IntGrad", "trained on LIME-SHAP"
 BASELINES = ("linear", "gradient boosting", "EBM")

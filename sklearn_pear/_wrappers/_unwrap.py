@@ -10,8 +10,11 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
+from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._tables._containers import as_table, copy_of
 from sklearn_pear._wrappers._tracing import is_affine_scaler, is_identity, is_plain_pipeline
+
+THRESHOLD_WRAPPERS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 
 
 @dataclass
@@ -24,6 +27,8 @@ class Chain:
     target_steps: list[Any] = field(default_factory=list)
     # Why a gradient cannot come back from the served output, if it cannot.
     obstacle: str | None = None
+    # All that was looked through to reach `final`, outermost first.
+    wrappers: list[Any] = field(default_factory=list)
 
     def transform(self, X: Any) -> Any:
         X = copy_of(X) if self.steps else X
@@ -50,29 +55,64 @@ class Chain:
 
 def unwrap(estimator: Any) -> Chain:
     chain = Chain()
-    while True:
-        if isinstance(estimator, FrozenEstimator):
-            estimator = estimator.estimator
-        elif isinstance(estimator, Pipeline):
+    while (inner := wrapped_by(estimator)) is not None:
+        chain.wrappers.append(estimator)
+        if isinstance(estimator, Pipeline):
             chain.steps += _flatten([step for _, step in estimator.steps[:-1]])
-            estimator = estimator.steps[-1][1]
-        elif isinstance(estimator, FixedThresholdClassifier | TunedThresholdClassifierCV):
-            estimator = getattr(estimator, "estimator_", estimator.estimator)
         elif isinstance(estimator, TransformedTargetRegressor):
             if is_affine_scaler(estimator.transformer_):
                 chain.target_steps.append(estimator.transformer_)
             elif not is_identity(estimator.transformer_):
                 chain.obstacle = "the non-linear target transform of a TransformedTargetRegressor"
-            estimator = estimator.regressor_
-        elif hasattr(estimator, "cv_results_") and (
-            hasattr(estimator, "refit") or hasattr(estimator, "best_estimator_")
-        ):
-            if not hasattr(estimator, "best_estimator_"):
-                raise ValueError("The search has no best_estimator_ to explain; got refit=False.")
-            estimator = estimator.best_estimator_
-        else:
-            chain.final = estimator
-            return chain
+        estimator = inner
+    chain.final = estimator
+    return chain
+
+
+def wrapped_by(estimator: Any) -> Any:
+    """The one model that a fitted wrapper serves through, or None for anything else."""
+    if isinstance(estimator, FrozenEstimator):
+        return estimator.estimator
+    if isinstance(estimator, Pipeline):
+        return estimator.steps[-1][1]
+    if isinstance(estimator, THRESHOLD_WRAPPERS):
+        return getattr(estimator, "estimator_", estimator.estimator)
+    if isinstance(estimator, TransformedTargetRegressor):
+        return estimator.regressor_
+    if not is_fitted_search(estimator):
+        return None
+    if not hasattr(estimator, "best_estimator_"):
+        raise ValueError("The search has no best_estimator_ to explain; got refit=False.")
+    return estimator.best_estimator_
+
+
+def is_fitted_search(estimator: Any) -> bool:
+    is_search = hasattr(estimator, "refit") or hasattr(estimator, "best_estimator_")
+    return is_search and hasattr(estimator, "cv_results_")
+
+
+def last_step(estimator: Any) -> Any:
+    return last_step(estimator.steps[-1][1]) if isinstance(estimator, Pipeline) else estimator
+
+
+def parts(estimator: Any) -> dict[str, Any]:
+    """The estimator and each one inside it, fitted or not, by the prefix of its parameters.
+
+    What a Pear estimator holds, such as its teacher, is its own affair. What is frozen is shared
+    with the user's model, and so must not be changed. Both are left out.
+    """
+    found = {"": estimator}
+    for name, part in estimator.get_params().items():
+        if hasattr(part, "fit") and hasattr(part, "get_params") and not isinstance(part, type):
+            found[f"{name}__"] = part
+    closed = [
+        prefix for prefix, part in found.items() if isinstance(part, BasePear | FrozenEstimator)
+    ]
+    return {
+        prefix: part
+        for prefix, part in found.items()
+        if not any(prefix.startswith(outer) and prefix != outer for outer in closed)
+    }
 
 
 def members(model: Any) -> list[tuple[Any, Any]]:

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer
 from sklearn.utils import Bunch
 
 from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
+from sklearn_pear._refitting._rows import Rows
+from sklearn_pear._refitting._twins import fresh_twin
 from sklearn_pear._tables._containers import as_table, dense, take_rows
 from sklearn_pear._wrappers._background import Background
 from sklearn_pear._wrappers._prepare import prepare
@@ -16,7 +18,6 @@ from sklearn_pear._wrappers._tracing import selected_columns
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.inspection._stability import split_rows
 from sklearn_pear.metrics._agreement import resolve_k, top_k_shares
 
 
@@ -87,11 +88,11 @@ def junk_feature_rate(
     n_junk = n_junk or n_real
     k = resolve_k(k, n_real if k is None else n_real + n_junk)
     table = _append(table, np.random.default_rng(derive_seed(seed, 1)).random((n_rows, n_junk)))
-    train, test = split_rows(estimator, table, y, derive_seed(seed, 2))
-    model = clone(estimator).fit(take_rows(table, train), take_rows(y, train))
+    train, test = Rows.of(table, y).split(is_classifier(estimator), derive_seed(seed, 2))
+    model = train.fit(fresh_twin(estimator))
     _refuse_if_dropped(model, n_real, n_junk)
-    background = Background.sampled_from(take_rows(table, train), seed)
-    subject = prepare(model, take_rows(table, test[:max_samples]), output, background, "input")
+    background = Background.sampled_from(train.X, seed)
+    subject = prepare(model, take_rows(test.X, slice(max_samples)), output, background, "input")
     rates = {}
     for label, method in methods.items():
         found = [

@@ -5,16 +5,15 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.base import clone, is_classifier
-from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import train_test_split
+from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 from tqdm import trange
 
 from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
 from sklearn_pear._explanation import Explanation
-from sklearn_pear._tables._containers import count_rows, take_rows
+from sklearn_pear._refitting._rows import Rows
+from sklearn_pear._refitting._twins import fresh_twin
+from sklearn_pear._tables._containers import take_rows
 from sklearn_pear._wrappers._background import Background
 from sklearn_pear._wrappers._prepare import prepare
 from sklearn_pear.explainers._registry import resolve_explainer
@@ -92,44 +91,21 @@ def stability(
     >>> 0.5 < stability(ExtraTreesRegressor(20), X, y, max_samples=10).score < 1
     True
     """
-    method, score, seed = (
-        resolve_explainer(explainer),
-        resolve_metric(metric, k),
-        make_seed(random_state),
-    )
+    method = resolve_explainer(explainer)
+    score = resolve_metric(metric, k)
+    seed = make_seed(random_state)
     check_count("n_fits", n_fits, 2)
     check_count("max_samples", max_samples)
-    train, test = split_rows(estimator, X, y, derive_seed(seed, 2))
-    background, rows = (
-        Background.sampled_from(take_rows(X, train), seed),
-        take_rows(X, test[:max_samples]),
-    )
+    train, test = Rows.of(X, y).split(is_classifier(estimator), derive_seed(seed, 2))
+    background = Background.sampled_from(train.X, seed)
+    explained = take_rows(test.X, slice(max_samples))
     fits, all_targets = [], None
     for number in trange(n_fits, unit="fit", disable=not verbose):
-        model = reseeded(estimator, derive_seed(seed, 100 + number))
-        subject = prepare(
-            model.fit(take_rows(X, train), take_rows(y, train)), rows, output, background, "input"
-        )
+        model = train.fit(fresh_twin(estimator, derive_seed(seed, 100 + number)))
+        subject = prepare(model, explained, output, background, "input")
         all_targets = all_targets or subject.all_targets(target)
         fits.append([subject.explain(method, each, seed) for each in all_targets])
     return compare_fits(fits, score)
-
-
-def split_rows(estimator: Any, X: Any, y: Any, seed: int) -> list[np.ndarray]:
-    """Three quarters and one, with each class in both where it has the rows."""
-    counts = pd.Series(np.ravel(y)).value_counts()
-    can_stratify = is_classifier(estimator) and counts.min() > 1 and 4 * len(counts) <= counts.sum()
-    return train_test_split(
-        np.arange(count_rows(X)), random_state=seed, stratify=y if can_stratify else None
-    )
-
-
-def reseeded(estimator: Any, seed: int) -> Any:
-    if isinstance(estimator, FrozenEstimator):
-        estimator = estimator.estimator  # which would ignore the new fit
-    estimator = clone(estimator)
-    names = [name for name in estimator.get_params() if name.split("__")[-1] == "random_state"]
-    return estimator.set_params(**dict.fromkeys(names, seed))
 
 
 def compare_fits(fits: Sequence[Sequence[Explanation]], score: Metric) -> Bunch:

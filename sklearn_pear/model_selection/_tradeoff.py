@@ -11,7 +11,7 @@ from sklearn.model_selection import check_cv, cross_validate
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, make_seed
-from sklearn_pear.model_selection._baselines import make_baselines
+from sklearn_pear._refitting._rivals import make_baselines
 from sklearn_pear.model_selection._folds import Sweep, check_lambdas, find_pear
 from sklearn_pear.model_selection._scorers import make_agreement_scorer
 

@@ -7,6 +7,8 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from sklearn_pear._checks import derive_seed
+from sklearn_pear._refitting._rivals import loss_of
+from sklearn_pear._refitting._twins import chosen_model, fresh_twin
 from sklearn_pear._tables._containers import as_table, copy_of, count_rows, take_rows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._wrappers._background import Background
@@ -19,9 +21,8 @@ from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.explainers._shap import Shap
 from sklearn_pear.inspection._agreement_matrix import PAPER_SIX, explain_twice, matrix_of
 from sklearn_pear.inspection._faithfulness import faithfulness_of
-from sklearn_pear.inspection._stability import compare_fits, reseeded
+from sklearn_pear.inspection._stability import compare_fits
 from sklearn_pear.metrics._agreement import pairwise_rank_agreement, resolve_k
-from sklearn_pear.model_selection._baselines import loss_of
 from sklearn_pear.report._about import constraints, describe_model
 from sklearn_pear.report._agreement import (
     between_rows,
@@ -31,7 +32,7 @@ from sklearn_pear.report._agreement import (
 )
 from sklearn_pear.report._distortions import fades, jumps, reversals
 from sklearn_pear.report._effects import Effects, Probe
-from sklearn_pear.report._refits import PLAIN, chosen_model, rivals
+from sklearn_pear.report._refits import PLAIN, rivals
 from sklearn_pear.report._scores import outputs_of, task_section
 
 # SHAP's time grows with rows times columns, and the packages are slower still.
@@ -194,7 +195,7 @@ class Study:
             scores[name], others[name] = self.task(model)["scores"], probe.ask(model)
             bar.update()
         for number in range(N_REFITS):
-            model = reseeded(chosen_model(self.estimator), derive_seed(self.seed, 100 + number))
+            model = fresh_twin(chosen_model(self.estimator), derive_seed(self.seed, 100 + number))
             subject = _subject(
                 model.fit(copy_of(train[0]), train[1]),
                 take_rows(self.X, self.positions),

@@ -1,0 +1,124 @@
+"""Rows with all that belongs to them, so that no fit forgets a part."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import GroupShuffleSplit, train_test_split
+
+from sklearn_pear._checks import check_weights
+from sklearn_pear._refitting._routing import fit_with, make_splitter
+from sklearn_pear._tables._containers import copy_of, count_rows, take_rows
+
+
+@dataclass(frozen=True)
+class Rows:
+    X: Any  # in the user's container
+    y: np.ndarray
+    weights: np.ndarray | None = None  # on the user's scale, which a penalty may depend on
+    groups: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "Rows":
+        """Check what a user gave."""
+        n_rows = count_rows(X)
+        if np.ndim(y) == 0:
+            raise ValueError(f"y must have one entry per row; got {y!r}.")
+        y = _without_objects(np.asarray(y))
+        if len(y) != n_rows:
+            raise ValueError(
+                f"X and y have inconsistent numbers of rows: X has {n_rows}, and y has {len(y)}."
+            )
+        return cls(X, y, _read_weights(sample_weight, n_rows), _read_groups(groups, n_rows))
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, positions: Any) -> "Rows":
+        positions = np.asarray(positions)
+        return Rows(
+            take_rows(self.X, positions),
+            _without_objects(self.y[positions]),
+            None if self.weights is None else self.weights[positions],
+            None if self.groups is None else self.groups[positions],
+        )
+
+    def without_zero_weights(self) -> "Rows":
+        """A row of weight zero counts for nothing, and may lack its target."""
+        if self.weights is None or self.weights.all():
+            return self
+        return self.take(np.flatnonzero(self.weights))
+
+    def fit(self, estimator: Any, **params: Any) -> Any:
+        """Fit a clone or a twin, whose metadata requests and folds may be changed to that end."""
+        given = {"sample_weight": self.weights, "groups": self.groups}
+        metadata = {name: values for name, values in given.items() if values is not None}
+        return fit_with(estimator, copy_of(self.X), self.y, metadata, params)
+
+    def split(self, stratify: bool, seed: int, share: float = 0.25) -> tuple["Rows", "Rows"]:
+        """Rows to train on, and a shuffled `share` to hold out. A group stays together."""
+        if self.groups is not None:
+            train, test = self._split_groups(stratify, seed, share)
+        else:
+            counts = pd.Series(np.ravel(self.y)).value_counts()
+            has_room = counts.min() > 1 and len(counts) <= share * counts.sum()
+            train, test = train_test_split(
+                np.arange(len(self)),
+                test_size=share,
+                random_state=seed,
+                stratify=self.y if stratify and has_room else None,
+            )
+        return self.take(train), self.take(test)
+
+    def folds(self, n_folds: int, stratify: bool, seed: int) -> list[tuple[Any, Any]]:
+        """The positions of shuffled training and test rows. A group stays together."""
+        splitter = make_splitter(n_folds, stratify, self.groups is not None, seed)
+        return list(splitter.split(self.y, self.y, self.group_codes))
+
+    @property
+    def group_codes(self) -> np.ndarray | None:
+        return None if self.groups is None else pd.factorize(self.groups)[0]
+
+    @property
+    def n_units(self) -> int:
+        """How many parts a split can tell apart: groups, or else rows."""
+        return len(self) if self.groups is None else len(pd.unique(self.groups))
+
+    def _split_groups(self, stratify: bool, seed: int, share: float) -> tuple[Any, Any]:
+        if self.n_units < 2:
+            raise ValueError("groups must name at least 2 groups, so that one can be held out.")
+        splits = GroupShuffleSplit(10, test_size=share, random_state=seed)
+        for train, test in splits.split(self.y, groups=self.group_codes):
+            if not stratify or set(self.y[test].flat) <= set(self.y[train].flat):
+                break
+        return train, np.random.default_rng(seed).permutation(test)
+
+
+def _without_objects(y: np.ndarray) -> np.ndarray:
+    """scikit-learn refuses numbers and booleans that are held as objects."""
+    if y.dtype != object or y.ndim > 2:
+        return y
+    return pd.DataFrame(y, dtype=object).infer_objects().to_numpy().reshape(y.shape)
+
+
+def _read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    check_weights(sample_weight, n_rows)
+    return np.broadcast_to(np.asarray(sample_weight, dtype=np.float64), n_rows).copy()
+
+
+def _read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+    if groups is None:
+        return None
+    labels = np.asarray(groups)
+    if labels.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"groups must have shape ({n_rows},); got {labels.shape}.")
+    labels = labels.ravel()
+    if (missing := pd.isna(labels)).any():
+        raise ValueError(
+            f"groups has a missing value in row {missing.argmax()}. Give each such row a group of "
+            "its own."
+        )
+    return labels
