@@ -9,6 +9,9 @@ WIDTH = (64, 128)  # the root of n with a teacher, else the upper limit
 ROWS_PER_SEGMENT = 100  # of a curve
 N_SEGMENTS = (4, 256)
 RANK_SHARE = 0.25  # of a curve's first shape; the rest is a robust scaling
+EXTRA_CURVES = 4  # of an input
+EXTRA_HEIGHT = 1.0
+MOST_BENT_INPUTS = 16  # the others have no extra curves
 
 # The schedule.
 BATCHES_PER_EPOCH = 16
@@ -62,6 +65,19 @@ SCALE_ROWS = 2500  # the term is multiplied by the root of this over n
 SCALE = (0.7, 1.4)
 LEAST_UNEXPLAINED = 0.05
 UNEXPLAINED_POWER = 0.3
+
+# Keeping effects, and the focus on first reasons.
+SLOPE_SCALE = 1 / 3  # of the term, where every explainer gives slopes
+ANCHOR = 0.3  # against the term
+TOP_ANCHOR = 1.0
+NAMED_ANCHOR = 3.0  # for each named column
+ANCHOR_FLOOR = 0.03  # of the columns' mean squared effect
+ANCHOR_PAIRS = 48  # in a step
+ANCHOR_STEPS = 200  # after which the pairs repeat
+ANCHOR_PROB = False
+TOP_SHARE = 0.5
+TOP_SHARPNESS = 3
+TOP_FLOOR = 0.01
 
 # The teacher.
 N_FOLDS = 5

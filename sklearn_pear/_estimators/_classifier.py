@@ -34,7 +34,14 @@ class PearClassifier(ClassifierMixin, BasePear):
         The weight of Spearman against Pearson correlation in that term, in [0, 1].
     explainers : sequence of str or Explainer, default=("grad", "intgrad")
         Two or more explainers to train to agree: "grad", "smoothgrad", "intgrad",
-        "grad_x_input", "intgrad_x_input", "lime", "shap", or objects.
+        "grad_x_input", "intgrad_x_input", "lime", "lime_centered", "shap", or objects.
+    keep_effects : "auto", bool or list of str or int, default="auto"
+        True lets the term reshape a column's effect, but it gains nothing by shrinking or
+        inflating it. False reaches more agreement, partly by erasing columns. Columns in a list
+        also keep the size and shape that they have at lambda 0, which takes a second training
+        run. "auto" is False for the paper's recipe, else True.
+    consensus_focus : {"all", "top"}, default="all"
+        "top" trains each row's first few reasons more than the order of the rest.
     explained_output : {"log_odds", "probability", "logit"}, default="log_odds"
         The output of the predicted class that the loss explains.
     teacher : "auto", None or estimator, default="auto"
@@ -92,8 +99,9 @@ class PearClassifier(ClassifierMixin, BasePear):
         The trained net. Its criterion is :class:`~sklearn_pear.nn.ConsensusLoss`, and it takes
         scaled and encoded rows.
     history_ : skorch.history.History
-        One dict per epoch, with ``task_loss``, ``consensus_loss`` (NaN at lambda 0) and their
-        blend ``train_loss``; the same with ``valid_`` where rows are held out.
+        One dict per epoch, with ``task_loss``, ``consensus_loss`` and their blend
+        ``train_loss``; the same with ``valid_`` where rows are held out. ``consensus_loss`` is
+        the mean over the steps that computed the term, and NaN where none did.
     n_iter_ : int
         Epochs run.
     classes_ : ndarray
@@ -127,6 +135,8 @@ class PearClassifier(ClassifierMixin, BasePear):
         *,
         consensus_mu: float = 0.5,
         explainers: Any = ("grad", "intgrad"),
+        keep_effects: Any = "auto",
+        consensus_focus: str = "all",
         explained_output: str = "log_odds",
         teacher: Any = "auto",
         monotonic_cst: Any = None,
@@ -152,6 +162,8 @@ class PearClassifier(ClassifierMixin, BasePear):
         self.consensus_lambda = consensus_lambda
         self.consensus_mu = consensus_mu
         self.explainers = explainers
+        self.keep_effects = keep_effects
+        self.consensus_focus = consensus_focus
         self.explained_output = explained_output
         self.teacher = teacher
         self.monotonic_cst = monotonic_cst

@@ -6,6 +6,8 @@ from dataclasses import asdict, replace
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from sklearn_pear._estimators._saved_inputs import inputs_from_format_2
 from sklearn_pear._training._resolve import Situation, resolve_recipe
 from sklearn_pear._training._settings import Settings
@@ -58,17 +60,24 @@ def _from_format_1(state: State, defaults: State) -> State:
 
 
 def _from_format_2(state: State, defaults: State) -> State:
-    """Format 2 kept no recipe. Only `net_` reads it, so today's for the same settings stands in."""
+    """Format 2 had one curve per input, a term that could erase effects, and no saved recipe."""
     fit = state["fit"]
     if fit is None:
         return state
-    settings = Settings(**fit["settings"])
+    settings = Settings(**{**fit["settings"], "keep_effects": False})
+    # Only `net_` reads the recipe of a finished fit, so today's for the same settings stands in.
     teacher = state["attributes"].get("teacher")
     situation = Situation(fit["progress"]["n_rows"])
     recipe = resolve_recipe(replace(settings, teacher=teacher), situation)
+    recipe = replace(recipe, network=replace(recipe.network, extra_curves=False))
+    module = dict(fit["module"])
+    if module.get("curves") is not None:
+        module["curves"] = {**module["curves"], "parents": np.zeros(0, dtype=int)}
     model = {
         **fit,
         "inputs": inputs_from_format_2(fit["inputs"]),
+        "module": module,
+        "settings": dict(vars(settings)),
         "recipe": asdict(recipe),
     }
     return {**state, "fit": model}

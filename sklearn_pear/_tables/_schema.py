@@ -1,10 +1,9 @@
 """Which columns are categories, and the table as one number per cell."""
 
-import warnings
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from scipy import sparse
 
 from sklearn_pear._tables._categories import UNSEEN, Codes, factorize, find_levels, key
 from sklearn_pear._tables._containers import column_labels, dense
+from sklearn_pear._tables._positions import column_positions
 from sklearn_pear._tables._text import (
     as_numbers,
     check_header,
@@ -200,25 +200,4 @@ def _positions(categorical_features: Any, labels: list[Any]) -> set[int]:
             "categorical_features must be 'auto' or a list of column names or positions; "
             f"got {categorical_features!r}."
         )
-    entries = list(categorical_features)
-    if len(entries) == len(labels) and all(isinstance(e, bool | np.bool_) for e in entries):
-        return set(np.flatnonzero(entries).tolist())
-    positions = set()
-    for entry in entries:
-        is_position = isinstance(entry, Integral) and not isinstance(entry, bool)
-        if is_position and -len(labels) <= entry < len(labels):
-            positions.add(int(entry) % len(labels))
-            if entry in labels and labels[entry] != entry:
-                warnings.warn(
-                    f"categorical_features has {entry}, which is taken as a position: the column "
-                    f"{labels[entry]!r}. The column called {entry} is at {labels.index(entry)}.",
-                    UserWarning,
-                    stacklevel=2,
-                )
-        elif entry in labels:
-            positions.add(labels.index(entry))
-        else:
-            raise ValueError(
-                f"categorical_features has {entry!r}, which is not a column of X: {labels[:20]}."
-            )
-    return positions
+    return column_positions("categorical_features", categorical_features, labels)

@@ -25,6 +25,7 @@ class Shape:
     """What a new network needs to know of the encoded rows."""
 
     sample: np.ndarray
+    targets: np.ndarray  # the sample's, (rows, outputs)
     n_rows: int
     statistics: Statistics
     signs: np.ndarray | None  # each input's monotonic constraint

@@ -19,12 +19,13 @@ from sklearn_pear._training._architectures import (
     to_array,
 )
 from sklearn_pear._training._recipe import NetworkRecipe, Schedule
+from sklearn_pear._training._relevance import rank_inputs
 from sklearn_pear.nn._curves import Curves
 from sklearn_pear.nn._monotone import Bounds, layer_bounds, rise_bounds, weight_bounds
 from sklearn_pear.nn._network import Network
 from sklearn_pear.nn._tasks import Task
 
-_CURVE_KEYS = ("columns", "knots", "start", "centre", "gain", "rises")
+_CURVE_KEYS = ("columns", "knots", "parents", "start", "centre", "gain")
 
 
 class BuiltIn(Architecture):
@@ -37,7 +38,10 @@ class BuiltIn(Architecture):
     ) -> Network:
         curves = None
         if recipe.curves:
-            curves = Curves.from_sample(shape.sample, shape.n_rows, shape.statistics)
+            favoured = rank_inputs(shape.sample, shape.targets) if recipe.extra_curves else []
+            curves = Curves.from_sample(
+                shape.sample, shape.n_rows, shape.statistics, favoured, shape.signs
+            )
         sizes = [shape.sample.shape[1], *recipe.hidden_layer_sizes, task.n_outputs]
         has_path = recipe.linear_path and bool(recipe.hidden_layer_sizes)
         network = Network(sizes, recipe.activation, curves, has_path, shape.signs)
@@ -55,7 +59,7 @@ class BuiltIn(Architecture):
         curved = np.zeros(0, dtype=int)
         if network.curves is not None:
             curved = network.curves.columns.numpy()
-        return Design(inputs, partial(_embed, network), curved)
+        return Design(inputs, partial(_embed_without_extras, network), curved)
 
     def start(self, module: Network, linear: Linear) -> None:
         module.start_linear(*linear.on_embedded_inputs())
@@ -64,13 +68,15 @@ class BuiltIn(Architecture):
         signs = module.signs
         if signs is None:
             return {}
-        by_layer = layer_bounds(signs, module.sizes[1:-1], task.directions)
+        by_unit = signs[_sources(module)]
+        by_layer = layer_bounds(by_unit, module.sizes[1:-1], task.directions)
         bounds = {f"layers.{index}.weight": each for index, each in enumerate(by_layer)}
         if module.linear_path is not None:
             bounds["linear_path"] = weight_bounds(signs, task.directions)
         curves = module.curves
         if curves is not None:
-            bounds["curves.rises"] = rise_bounds(signs, curves.columns.cpu(), curves.start.cpu())
+            by_curve = by_unit[to_array(curves.curve_units)]
+            bounds["curves.rises"] = rise_bounds(by_curve, curves.start.cpu())
         return bounds
 
     def parameter_groups(self, module: Network, schedule: Schedule) -> ParameterGroups:
@@ -92,19 +98,17 @@ class BuiltIn(Architecture):
             weight, bias = layer(torch.float64)
             capped = None if ceiling is None else to_array(ceiling.double())
             layers.append(PlainLayer(to_array(weight).T, to_array(bias), capped))
-        path = None
-        if network.linear_path is not None:
-            path = to_array(network.linear_path.double()).T
+        path = network.path_by_unit(torch.float64)
         return PlainForm(
             embed=partial(_embed, network),
-            sources=np.arange(n_inputs),
+            sources=_sources(network),
             bends={} if curves is None else _bends(curves),
             centre=np.zeros(n_inputs) if curves is None else to_array(curves.centre.double()),
             gain=np.ones(n_inputs) if curves is None else to_array(curves.gain.double()),
             reach=math.inf if curves is None else curves.reach,
             layers=layers,
             activation=network.activation,
-            linear_path=path,
+            linear_path=None if path is None else to_array(path).T,
         )
 
     def dump(self, module: Network) -> dict[str, Any]:
@@ -121,6 +125,7 @@ class BuiltIn(Architecture):
         if module.curves is not None:
             state["reach"] = module.curves.reach
             state["curves"] = {key: to_array(getattr(module.curves, key)) for key in _CURVE_KEYS}
+            state["curves"]["rises"] = to_array(module.curves.rises)
         return state
 
     def load(self, state: dict[str, Any]) -> Network:
@@ -132,8 +137,9 @@ class BuiltIn(Architecture):
             sizes.append(len(bias))
         curves = None
         if state["curves"] is not None:
-            curves = Curves(sizes[0], *state["curves"]["knots"].shape)
-            curves.reach = state["reach"]
+            fixed = {key: state["curves"][key] for key in _CURVE_KEYS}
+            curves = Curves(**fixed, reach=state["reach"])
+            sizes[0] = len(curves.centre)
             arrays |= {f"curves.{key}": values for key, values in state["curves"].items()}
         has_path = state["linear_path"] is not None
         if has_path:
@@ -149,10 +155,23 @@ def _embed(network: Network, encoded: np.ndarray) -> np.ndarray:
     return network.embed(torch.from_numpy(encoded)).numpy()
 
 
+def _embed_without_extras(network: Network, encoded: np.ndarray) -> np.ndarray:
+    return _embed(network, encoded)[:, : encoded.shape[1]]
+
+
+def _sources(network: Network) -> np.ndarray:
+    if network.curves is None:
+        return np.arange(network.sizes[0])
+    return to_array(network.curves.sources)
+
+
 def _bends(curves: Curves) -> dict[int, Bend]:
     heights = to_array(curves.heights(torch.float64))
+    units = to_array(curves.curve_units)
+    knot_rows = to_array(curves.knot_rows)
     bends = {}
     for row, position in enumerate(curves.columns.tolist()):
         knots, first = np.unique(to_array(curves.knots[row].double()), return_index=True)
-        bends[position] = Bend(np.array([position]), knots, heights[row, first, None])
+        own = knot_rows == row
+        bends[position] = Bend(units[own], knots, heights[own][:, first].T)
     return bends

@@ -1,6 +1,6 @@
 """The skorch net whose criterion is the consensus loss."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -11,9 +11,10 @@ from skorch import NeuralNet, NeuralNetClassifier, NeuralNetRegressor
 from skorch.callbacks import EarlyStopping, EpochTimer, PrintLog
 from skorch.history import History
 from skorch.utils import TeeGenerator, to_tensor
-from torch import Tensor
+from torch import Tensor, nn
 
 from sklearn_pear._checks import derive_seed
+from sklearn_pear._training._anchor import Anchor
 from sklearn_pear._training._architectures import Architecture, to_array, training_dtype
 from sklearn_pear._training._batches import Batch, Batches, split_rows
 from sklearn_pear._training._callbacks import StopTraining
@@ -23,17 +24,24 @@ from sklearn_pear._training._random import PrivateRandomness
 from sklearn_pear._training._torch_imports import load_torch_compiler
 from sklearn_pear._training._user_callbacks import unnamed
 from sklearn_pear.explainers._reference import Reference
+from sklearn_pear.nn._loss import evaluation_mode
 
 
 class ConsensusNet(NeuralNet):
     """Follows a plan, passes X to the criterion, reads losses once an epoch, and obeys Ctrl-C."""
 
     def __init__(
-        self, *args: Any, plan: TrainingPlan, architecture: Architecture, **kwargs: Any
+        self,
+        *args: Any,
+        plan: TrainingPlan,
+        architecture: Architecture,
+        make_anchor: Callable[[nn.Module], Anchor] | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self.plan = plan
         self.architecture = architecture
+        self.make_anchor = make_anchor  # given the network as it is when the term sets in
 
     def get_default_callbacks(self) -> list[Any]:
         return [("epoch_timer", EpochTimer())]
@@ -46,8 +54,11 @@ class ConsensusNet(NeuralNet):
             (self.module_.get_parameter(name).detach(), low.to(self.device), high.to(self.device))
             for name, (low, high) in bounds.items()
         ]
-        needed = self.architecture.may_be_random
-        self.randomness_ = PrivateRandomness(derive_seed(self.plan.seed, 2)) if needed else None
+        self.anchor_: Anchor | None = None
+        self.n_anchored_ = 0
+        self.randomness_ = None
+        if self.architecture.may_be_random:
+            self.randomness_ = PrivateRandomness(derive_seed(self.plan.seed, 2))
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **fit_params: Any) -> Any:
         """As in skorch, but without swallowing KeyboardInterrupt."""
@@ -64,6 +75,9 @@ class ConsensusNet(NeuralNet):
         self.notify("on_train_end", X=X, y=y)
         self.optimizer_.zero_grad()
         self.module_.eval()
+        # Both hold training rows.
+        self.make_anchor = None
+        self.anchor_ = None
         return self
 
     def run_single_epoch(
@@ -72,28 +86,40 @@ class ConsensusNet(NeuralNet):
         if iterator is None:
             return
         self.module_.train(training)
-        terms = ("task_loss", "consensus_loss")
-        names = [f"{prefix}_loss", *(term if training else f"valid_{term}" for term in terms)]
-        records, sizes = [], []  # a size is a number of rows, or a sum of weights
+        names = ["train_loss", "task_loss", "consensus_loss"]
+        if not training:
+            names = ["valid_loss", "valid_task_loss", "valid_consensus_loss"]
+        records = []
+        sizes = []  # a number of rows, or a sum of weights
         with nullcontext() if training else self.criterion_._validating():
             for batch in iterator:
                 self.notify("on_batch_begin", batch=batch, training=training)
                 step = step_fn(batch)
-                losses = (step["loss"].detach(), *self.criterion_.terms_)
-                sizes.append(len(batch[0]) if batch.weights is None else batch.weights.sum())
+                task_loss, term = self.criterion_.terms_
+                boost = self.plan.consensus_boost(self.step_) if training else 1
+                losses = (step["loss"].detach(), task_loss, term / boost if boost > 1 else term)
                 # Left as tensors for now: reading one would wait for the device.
-                records.append(self.history[-1]["batches"][-1])
-                records[-1].update(zip(names, losses, strict=True))
-                records[-1][f"{prefix}_batch_size"] = len(batch[0])
+                record = self.history[-1]["batches"][-1]
+                record.update(zip(names, losses, strict=True))
+                record[f"{prefix}_batch_size"] = len(batch[0])
+                records.append(record)
+                sizes.append(len(batch[0]) if batch.weights is None else batch.weights.sum())
                 self.notify("on_batch_end", batch=batch, training=training, **step)
         self.history.record(f"{prefix}_batch_count", len(records))
+        weights = np.array([float(size) for size in sizes])
         if training and self.plan.term.alternates:
-            sizes = [1] * len(sizes)  # only so do the skipped and the boosted steps even out
+            weights[:] = 1  # only so do the skipped and the boosted steps even out
         for name in names:
             values = torch.stack([record[name] for record in records]).tolist()
             for record, value in zip(records, values, strict=True):
                 record[name] = value
-            self._record_epoch(name, float(np.average(values, weights=list(map(float, sizes)))))
+            is_skipped = np.isnan(values) & name.endswith("consensus_loss")
+            mean = np.nan
+            if not is_skipped.all():
+                mean = float(
+                    np.average(np.compress(~is_skipped, values), weights=weights[~is_skipped])
+                )
+            self._record_epoch(name, mean)
 
     def _record_epoch(self, name: str, value: float) -> None:
         if name in ("train_loss", "valid_loss"):
@@ -107,14 +133,24 @@ class ConsensusNet(NeuralNet):
         self.step_ += 1
         rate = self.plan.rate(self.step_)
         for group in self.optimizer_.param_groups:
-            group["lr"] = group["lr"] if rate is None else rate
+            if rate is not None:
+                group["lr"] = rate
             for weight in group["params"]:
                 weight.grad = None
-        share, boost = self.plan.lambda_share(self.step_), self.plan.consensus_boost(self.step_)
-        step = self._forward(batch, share, boost)
-        (
-            step["loss"] if self.plan.loss_scale == 1 else step["loss"] * self.plan.loss_scale
-        ).backward()
+        share = self.plan.lambda_share(self.step_)
+        scale = self.plan.consensus_boost(self.step_) * self.plan.consensus_scale
+        term_weight = self.criterion_.consensus_lambda * share * scale
+        anchor = self._anchor() if term_weight else None
+        if anchor is None:
+            step, _ = self._forward(batch, share, scale)
+            loss = step["loss"]
+        else:
+            self.n_anchored_ += 1
+            step, scores = self._forward(batch, share, scale, anchor.rows(self.n_anchored_))
+            loss = step["loss"].add(anchor.loss(self.n_anchored_, scores), alpha=term_weight)
+        if self.plan.loss_scale != 1:
+            loss = loss * self.plan.loss_scale
+        loss.backward()
         named = TeeGenerator(self.get_all_learnable_params())
         self.notify("on_grad_computed", named_parameters=named, batch=batch, training=True)
         self.optimizer_.step()
@@ -124,21 +160,42 @@ class ConsensusNet(NeuralNet):
 
     def validation_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
         with torch.no_grad():
-            return self._forward(batch, 1, 1)
+            return self._forward(batch, 1, self.plan.consensus_scale)[0]
 
-    def _forward(self, batch: Batch, lambda_share: float, boost: float) -> dict[str, Tensor]:
+    def _anchor(self) -> Anchor | None:
+        if self.anchor_ is None and self.make_anchor is not None:
+            self.anchor_ = self.make_anchor(self.module_)
+        return self.anchor_
+
+    def _forward(
+        self, batch: Batch, lambda_share: float, scale: float, extra: Tensor | None = None
+    ) -> tuple[dict[str, Tensor], Any]:
+        """skorch's result of a step, and the scores of any `extra` rows."""
         X, y = batch.taught or batch
-        options = {
-            "sample_weight": batch.weights,
-            "lambda_share": lambda_share,
-            "consensus_scale": boost * self.plan.consensus_scale,
-        }
         with self.randomness_ or nullcontext():
-            output = self.module_(X)
-            loss = self.criterion_(output, y, module=self.module_, X=X, **options)
+            output, extra_scores = self._scores(X, extra)
+            loss = self.criterion_(
+                output,
+                y,
+                module=self.module_,
+                X=X,
+                sample_weight=batch.weights,
+                lambda_share=lambda_share,
+                consensus_scale=scale,
+            )
         if self.randomness_ and not self.randomness_.was_needed and self.module_.training:
             self.randomness_ = None  # it costs time on every operation
-        return {"loss": loss, "y_pred": output.detach()[: len(batch[0])]}
+        return {"loss": loss, "y_pred": output.detach()[: len(batch[0])]}, extra_scores
+
+    def _scores(self, X: Tensor, extra: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        if extra is None:
+            return self.module_(X), None
+        if not self.architecture.may_be_random:
+            # One pass for both saves time.
+            return self.module_(torch.cat([X, extra])).split([len(X), len(extra)])
+        with evaluation_mode(self.module_):
+            extra_scores = self.module_(extra)
+        return self.module_(X), extra_scores
 
     def get_loss(self, y_pred: Any, y_true: Any, X: Any = None, training: bool = False) -> Tensor:
         y_true, X = to_tensor((y_true, X), device=self.device)
@@ -183,7 +240,11 @@ class RegressorNet(ConsensusNet, NeuralNetRegressor):
 
 
 def make_net(
-    model: FittedModel, plan: TrainingPlan, device: torch.device, callbacks: Sequence[Any] = ()
+    model: FittedModel,
+    plan: TrainingPlan,
+    device: torch.device,
+    callbacks: Sequence[Any] = (),
+    make_anchor: Callable[[nn.Module], Anchor] | None = None,
 ) -> ConsensusNet:
     """A net around the model's own module, which training then changes."""
     load_torch_compiler()
@@ -191,6 +252,7 @@ def make_net(
     term = plan.term
     task = model.task
     criterion = model.settings.make_loss(
+        keep_effects=list(term.named_columns) or term.keeps_effects,
         explained_class=term.explained_class,
         reference=Reference.of(model.inputs),
         rank_strength=term.rank_strength,
@@ -214,6 +276,7 @@ def make_net(
         model.module,
         plan=plan,
         architecture=model.architecture,
+        make_anchor=make_anchor,
         criterion=criterion,
         optimizer=torch.optim.AdamW,
         optimizer__weight_decay=schedule.weight_decay,

@@ -10,6 +10,7 @@ class NetworkRecipe:
     hidden_layer_sizes: tuple[int, ...]
     activation: str
     curves: bool = False
+    extra_curves: bool = False
     linear_path: bool = False
     linear_start: bool = False
 
@@ -43,6 +44,9 @@ class Term:
     rank_knee: float | None = None
     shortcuts: bool = False
     max_rows: int | None = None
+    keeps_effects: bool = False
+    named_columns: tuple[int, ...] = ()  # these keep the effect that they have without the term
+    anchor: float = 0.0  # the weight of holding the other columns' effects, against the term
 
 
 @dataclass(frozen=True)

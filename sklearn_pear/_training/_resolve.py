@@ -22,6 +22,7 @@ class Situation:
     stops_early: bool = False
     callbacks_may_stop: bool = False
     callbacks_set_the_rate: bool = False
+    named_columns: tuple[int, ...] = ()  # in keep_effects
 
 
 def resolve_scaling(settings: Settings) -> str | None:
@@ -67,10 +68,13 @@ def _network(settings: Settings, n_rows: int, is_taught: bool) -> NetworkRecipe:
     width = _tuning.WIDTH[1]
     if is_taught:
         width = 8 * round(_clip(n_rows**0.5, *_tuning.WIDTH) / 8)
+    sizes = _sizes(settings, (width,) * _tuning.N_LAYERS)
     return NetworkRecipe(
-        hidden_layer_sizes=_sizes(settings, (width,) * _tuning.N_LAYERS),
+        hidden_layer_sizes=sizes,
         activation=settings.activation,
         curves=_has_curves(settings),
+        # On labels alone, the freedom of extra curves is spent on noise.
+        extra_curves=_has_curves(settings) and is_taught and bool(sizes),
         linear_path=settings.is_built_in,
         linear_start=settings.is_built_in and settings.learns,
     )
@@ -155,6 +159,12 @@ def _term(settings: Settings, situation: Situation, is_taught: bool) -> Term:
     # Past lambda 0.75 a network hides its minor columns under the floor, so the floor sinks.
     floor = _tuning.RANK_FLOOR * min(1, 4 * (1 - settings.consensus_lambda)) ** 3
     explainers = resolve_explainers(settings.explainers).values()
+    if settings.keeps_effects and is_taught and all(each.kind == "slope" for each in explainers):
+        scale *= _tuning.SLOPE_SCALE
+    anchor = 0.0
+    # It needs a network to hold on to: that of the plain epochs, or a twin for the named columns.
+    if settings.keeps_effects and (comes_late or situation.named_columns):
+        anchor = _tuning.TOP_ANCHOR if settings.consensus_focus == "top" else _tuning.ANCHOR
     return Term(
         plain_share=_tuning.PLAIN_SHARE if comes_late else 0.0,
         ramp=_ramp(settings, situation, is_taught),
@@ -164,6 +174,9 @@ def _term(settings: Settings, situation: Situation, is_taught: bool) -> Term:
         rank_knee=_tuning.RANK_KNEE if is_taught else None,
         shortcuts=is_taught and settings.is_built_in,
         max_rows=min(explainer._training_rows for explainer in explainers),
+        keeps_effects=settings.keeps_effects,
+        named_columns=situation.named_columns,
+        anchor=anchor,
     )
 
 
@@ -189,7 +202,13 @@ def _paper(settings: Settings, situation: Situation, is_taught: bool) -> Recipe:
         mixed_rows=_mixed_rows(batch_size, is_taught),
         early_stopping=situation.stops_early,
     )
-    term = Term(explained_class="true", rank_strength=0.2, normalize=False)
+    term = Term(
+        explained_class="true",
+        rank_strength=0.2,
+        normalize=False,
+        keeps_effects=settings.keeps_effects,
+        named_columns=situation.named_columns,
+    )
     return Recipe(network, schedule, term)
 
 

@@ -60,6 +60,9 @@ class Settings:
     class_weight: Any = None
     loss: str = "squared_error"
     quantile: float | None = None
+    power: float = 1.5
+    keep_effects: Any = "auto"
+    consensus_focus: str = "all"
 
     @classmethod
     def of(cls, estimator: Any) -> "Settings":
@@ -78,6 +81,17 @@ class Settings:
     def learns(self) -> bool:
         """Whether the labels count at all."""
         return self.consensus_lambda < 1
+
+    @property
+    def keeps_effects(self) -> bool:
+        if is_auto(self.keep_effects):
+            return not self.is_paper
+        return self.names_columns or bool(self.keep_effects)
+
+    @property
+    def names_columns(self) -> bool:
+        """Whether `keep_effects` is a list."""
+        return np.ndim(self.keep_effects) == 1
 
     def check(self) -> None:
         self.make_loss()  # the loss checks its own arguments
@@ -100,6 +114,7 @@ class Settings:
         return ConsensusLoss(
             self.consensus_lambda,
             consensus_mu=self.consensus_mu,
+            consensus_focus=self.consensus_focus,
             explainers=self.explainers,
             explained_output=self.explained_output,
             **options,
@@ -137,6 +152,14 @@ def _check_sizes(name: str, sizes: Any) -> None:
         check_count(name, sizes, also=AUTO)
 
 
+def _check_keep_effects(name: str, value: Any) -> None:
+    if not (is_auto(value) or isinstance(value, bool | np.bool_) or np.ndim(value) == 1):
+        raise ValueError(
+            f"{name} must be 'auto', True, False or a list of column names or positions; "
+            f"got {value!r}."
+        )
+
+
 def _requires(holds: Callable[[Any], Any], wanted: str) -> Callable[[str, Any], None]:
     def check(name: str, value: Any) -> None:
         if value is not None and not holds(value):
@@ -155,6 +178,7 @@ def _are_callbacks(entries: Any) -> bool:
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "hidden_layer_sizes": _check_sizes,
+    "keep_effects": _check_keep_effects,
     "activation": partial(check_option, options=ACTIVATIONS),
     "module": _requires(callable, "None, a torch module or a callable (n_inputs, n_outputs)"),
     "scaling": partial(check_option, options=("auto", "standard", "minmax", None)),

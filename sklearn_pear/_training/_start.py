@@ -83,6 +83,7 @@ def _shape(reading: Reading) -> Shape:
     chosen = sample_rows(n_rows, size, derive_seed(reading.seed, Stream.KNOTS), data.weights)
     return Shape(
         sample=encoder.transform(data.matrix[chosen]),
+        targets=reading.job.task.soften(data.targets[chosen]),
         n_rows=n_rows,
         statistics=reading.inputs.statistics,
         signs=signs_by_input(reading.signs, encoder.layout),

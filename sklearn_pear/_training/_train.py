@@ -2,9 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from torch import nn
+
+from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import resolve_device
+from sklearn_pear._tables._containers import column_labels
+from sklearn_pear._tables._positions import column_positions
+from sklearn_pear._training._anchor import Anchor
 from sklearn_pear._training._callbacks import (
     DivergenceCheck,
     KeepBest,
@@ -37,6 +44,7 @@ def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterat
             explainer._check_width(job.data.table.shape[1])
     reading = Reading.of(settings, job)
     starts: dict[bool, Start] = {}  # a fit that ignores the labels has a start of its own
+    twin = None
     for value in lambdas:
         candidate = replace(settings, consensus_lambda=_trainable_lambda(value, reading))
         own = UserCallbacks.copy_of(settings.callbacks, job.task)
@@ -53,7 +61,9 @@ def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterat
         if is_shared:
             start = _after_plain_epochs(candidate, start)
         starts[candidate.learns] = start
-        yield _run(candidate, start, own)
+        if recipe.term.named_columns and candidate.consensus_lambda and twin is None:
+            twin = _twin(candidate, situation, start)
+        yield _run(candidate, start, own, twin=twin)
 
 
 def _trainable_lambda(value: float, reading: Reading) -> float:
@@ -83,7 +93,24 @@ def _situation(settings: Settings, reading: Reading, own: UserCallbacks) -> Situ
         stops_early=stops_early,
         callbacks_may_stop=own.may_stop,
         callbacks_set_the_rate=own.set_the_rate,
+        named_columns=_named_columns(settings, reading),
     )
+
+
+def _named_columns(settings: Settings, reading: Reading) -> tuple[int, ...]:
+    if not settings.names_columns:
+        return ()
+    labels = column_labels(reading.job.data.table)
+    return tuple(sorted(column_positions("keep_effects", settings.keep_effects, labels)))
+
+
+def _twin(settings: Settings, situation: Situation, start: Start) -> nn.Module:
+    """The network that the same fit gives at lambda 0, without the user's callbacks."""
+    plain = replace(settings, consensus_lambda=0, verbose=0)
+    recipe = resolve_recipe(plain, replace(situation, callbacks_set_the_rate=False))
+    model = replace(start.model, settings=plain.to_keep(), recipe=recipe)
+    twin, _ = _run(plain, replace(start, model=model), UserCallbacks([]))
+    return twin.module
 
 
 def _plan(start: Start) -> TrainingPlan:
@@ -108,14 +135,33 @@ def _after_plain_epochs(settings: Settings, start: Start) -> Start:
 
 
 def _run(
-    settings: Settings, start: Start, own: UserCallbacks, n_epochs: int | None = None
+    settings: Settings,
+    start: Start,
+    own: UserCallbacks,
+    n_epochs: int | None = None,
+    twin: nn.Module | None = None,
 ) -> Trained:
     plan = _plan(start)
     model = replace(start.model, module=start.model.copy_module())
     callbacks = _callbacks(plan, own, settings.verbose)
-    net = make_net(model, plan, resolve_device(settings.device), callbacks)
+    make_anchor = None
+    if twin is not None or (plan.term.anchor and plan.plain_epochs):
+        make_anchor = partial(_anchor, start, twin)
+    net = make_net(model, plan, resolve_device(settings.device), callbacks, make_anchor)
     net.partial_fit(start.rows, epochs=n_epochs)
     return replace(model, progress=net.progress_after(model.progress)), net
+
+
+def _anchor(start: Start, twin: nn.Module | None, current: nn.Module) -> Anchor:
+    model = start.model
+    return Anchor.to(
+        current if twin is None else twin,
+        model.task,
+        start.rows,
+        Reference.of(model.inputs),
+        model.recipe.term,
+        derive_seed(start.seed, 3),
+    )
 
 
 def _callbacks(plan: TrainingPlan, own: UserCallbacks, verbose: bool | int) -> list[Any]:

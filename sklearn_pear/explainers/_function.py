@@ -66,9 +66,9 @@ class ExplainedFunction:
     def mixed(self, X: Tensor, background: Tensor, keep: Tensor) -> Tensor:
         """Outputs (rows, points) where `keep` (points, inputs) picks X, and background the rest."""
         # The embedding commutes with mixing, so it runs on far fewer rows.
-        X, background = self.model.embed(torch.cat([X, background])).split(
-            [len(X), len(background)]
-        )
+        embedded = self.model.embed(torch.cat([X, background]))
+        X, background = embedded.split([len(X), len(background)])
+        keep = self.model.to_units(keep)
         outputs = []
         for rows, part in self.blocks(keep.numel()):
             points = torch.where(keep, X[rows, None], background)

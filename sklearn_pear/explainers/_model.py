@@ -15,7 +15,10 @@ LARGEST_EXPONENT = 60  # within float32
 
 
 class StagedModel:
-    """A map of each input by itself, then a head. All but the head is an optional shortcut."""
+    """A map of each input by itself to one or more units, then a head.
+
+    All but the head is an optional shortcut.
+    """
 
     is_curved = False  # whether `embed` changes anything
 
@@ -26,8 +29,16 @@ class StagedModel:
         return X
 
     def slopes(self, X: Tensor) -> Tensor:
-        """The derivative of `embed` in each input."""
+        """The derivative of each unit in its own input."""
         return X.new_ones(X.shape)
+
+    def to_units(self, by_input: Tensor) -> Tensor:
+        """Along the last axis, give each unit the entry of its input."""
+        return by_input
+
+    def to_inputs(self, by_unit: Tensor) -> Tensor:
+        """Along the last axis, add up the units of each input."""
+        return by_unit
 
     def head(self, embedded: Tensor) -> Tensor:
         """Map embedded rows to scores (rows, n_outputs)."""

@@ -37,7 +37,7 @@ def _mean_gradient(function: ExplainedFunction, start: Tensor, X: Tensor, n_piec
         return torch.addcmul(start, steps[..., None], X[:, None] - start)
 
     def embed(points: Tensor) -> Tensor:
-        return function.model.embed(points.flatten(0, 1)).reshape(points.shape)
+        return function.model.embed(points.flatten(0, 1)).unflatten(0, points.shape[:2])
 
     even = torch.linspace(0, 1, n_pieces + 1, dtype=X.dtype, device=X.device).repeat(len(X), 1)
     cuts = even
@@ -46,15 +46,19 @@ def _mean_gradient(function: ExplainedFunction, start: Tensor, X: Tensor, n_piec
             cuts = _spread_by_movement(cuts, embed(line(cuts)), even)
 
     borders = line(cuts)
-    heights, runs = embed(borders), borders.diff(dim=1)
+    heights = embed(borders)
+    runs = function.model.to_units(borders.diff(dim=1))
+    reached = function.model.to_units(borders[:, 1:].abs())
     # Over a run near the rounding error, the slope at a point is more exact than a difference.
-    is_long = runs.abs() > torch.finfo(X.dtype).eps ** 0.75 * (1 + borders[:, 1:].abs())
+    is_long = runs.abs() > torch.finfo(X.dtype).eps ** 0.75 * (1 + reached)
     slopes = heights.diff(dim=1) / runs.where(is_long, 1)
-    if (short := ~is_long.all(dim=2)).any():
+    short = ~is_long.all(dim=2)
+    if short.any():
         at_points = function.model.slopes(_middles(borders)[short])
         slopes[short] = slopes[short].where(is_long[short], at_points)
     gradients = replace(function, model=Head(function.model)).gradient(_middles(heights))
-    return (gradients * slopes * cuts.diff(dim=1)[..., None]).sum(dim=1)
+    by_unit = (gradients * slopes * cuts.diff(dim=1)[..., None]).sum(dim=1)
+    return function.model.to_inputs(by_unit)
 
 
 def _spread_by_movement(cuts: Tensor, heights: Tensor, even: Tensor) -> Tensor:

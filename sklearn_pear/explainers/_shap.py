@@ -242,4 +242,5 @@ def _along_paths(
     # up for at the slopes of the other paths, which adds nothing on average.
     other_slopes = (slopes.sum(dim=1, keepdim=True) - slopes) / (TRAINING_PATHS - 1)
     correction = other_slopes * (starts - others.mean(dim=0))
-    return reference.sum_by_column((slopes * runs + correction).mean(dim=1))
+    by_unit = (slopes * runs + correction).mean(dim=1)
+    return reference.sum_by_column(function.model.to_inputs(by_unit))

@@ -1,4 +1,6 @@
-"""A learned piecewise-linear curve for each numeric input."""
+"""Learned piecewise-linear curves for the numeric inputs."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -6,6 +8,7 @@ from torch import Tensor, nn
 
 from sklearn_pear import _tuning
 from sklearn_pear._tables._statistics import Statistics, describe
+from sklearn_pear.nn._knots import extra_shapes, place_knots
 
 # An input without a curve goes flat this many of its ranges from its mean.
 REACH = 2.0
@@ -14,49 +17,104 @@ REACH = 2.0
 class Curves(nn.Module):
     """Bends each input by itself, with knots at its quantiles, and is flat beyond its range.
 
-    A curve starts between the input's ranks and its smoothly clipped robust scaling, so skew
-    and outliers do no harm. An input with two values or fewer is only centred and scaled.
+    An input's first curve starts between its ranks and its smoothly clipped robust scaling, so
+    skew and outliers do no harm. An input with two values or fewer is only centred and scaled.
+
+    Some inputs have extra curves on the same knots, so that each interaction can have a bend of
+    its own. The result has one unit for each input, and then one for each extra curve.
     """
 
-    columns: Tensor  # (curves,) which inputs have a curve
-    knots: Tensor  # (curves, knots), increasing
-    start: Tensor  # (curves, knots) heights before training
-    centre: Tensor  # (inputs,) for the inputs without one
+    columns: Tensor  # (curved,) which inputs have a curve
+    knots: Tensor  # (curved, knots), increasing
+    parents: Tensor  # (extra,) the row of `knots` that each extra curve uses
+    start: Tensor  # (curved + extra, knots) heights before training
+    centre: Tensor  # (inputs,) for the inputs without a curve
     gain: Tensor
-    reach: float = REACH
+    knot_rows: Tensor  # (curved + extra,) the row of `knots` of every curve
+    curve_units: Tensor  # (curved + extra,) the unit that each curve fills
+    sources: Tensor  # (units,) the input that each unit depends on
+    order: Tensor  # (units,) where to find each unit among the plain inputs and then the curves
 
-    def __init__(self, n_inputs: int, n_curves: int, n_knots: int) -> None:
+    def __init__(
+        self,
+        columns: np.ndarray,
+        knots: np.ndarray,
+        parents: np.ndarray,
+        start: np.ndarray,
+        centre: np.ndarray,
+        gain: np.ndarray,
+        reach: float = REACH,
+    ) -> None:
         super().__init__()
-        self.register_buffer("columns", torch.zeros(n_curves, dtype=torch.long))
-        for name in ("knots", "start"):
-            self.register_buffer(name, torch.zeros(n_curves, n_knots, dtype=torch.float32))
-        for name in ("centre", "gain"):
-            self.register_buffer(name, torch.zeros(n_inputs, dtype=torch.float32))
+        self.reach = reach
+        for name, positions in {"columns": columns, "parents": parents}.items():
+            self.register_buffer(name, torch.tensor(positions, dtype=torch.long))
+        for name, values in {
+            "knots": knots,
+            "start": start,
+            "centre": centre,
+            "gain": gain,
+        }.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
         # Each parameter is one segment's extra rise, so a step moves everything to its right.
-        self.rises = nn.Parameter(torch.zeros(n_curves, n_knots, dtype=torch.float32))
+        self.rises = nn.Parameter(torch.zeros_like(self.start))
+
+        n_inputs = len(centre)
+        curve_units = torch.cat([self.columns, n_inputs + torch.arange(len(parents))])
+        order = torch.arange(n_inputs + len(parents))
+        order[curve_units] = n_inputs + torch.arange(len(start))
+        derived = {
+            "knot_rows": torch.cat([torch.arange(len(columns)), self.parents]),
+            "curve_units": curve_units,
+            "sources": torch.cat([torch.arange(n_inputs), self.columns[self.parents]]),
+            "order": order,
+        }
+        for name, positions in derived.items():
+            self.register_buffer(name, positions, persistent=False)
 
     @classmethod
     def from_sample(
-        cls, sample: np.ndarray, n_rows: int, statistics: Statistics | None = None
+        cls,
+        sample: np.ndarray,
+        n_rows: int,
+        statistics: Statistics | None = None,
+        favoured: Sequence[int] = (),
+        signs: np.ndarray | None = None,
     ) -> "Curves":
-        """The `statistics` cover all rows, so an input that is constant in the sample lives."""
+        """The first few `favoured` inputs that have a curve get extra ones.
+
+        The `statistics` cover all rows, so that an input that is constant in the sample lives.
+        """
         statistics = statistics or describe(sample.T)
-        low, high = statistics["edges"][:, [0, -1]].T
+        low = statistics["edges"][:, 0]
+        high = statistics["edges"][:, -1]
         n_segments = int(np.clip(n_rows // _tuning.ROWS_PER_SEGMENT, *_tuning.N_SEGMENTS))
-        placed = {
-            j: _place(values, low[j], high[j], n_segments) for j, values in enumerate(sample.T)
-        }
-        found = {j: curve for j, curve in placed.items() if curve is not None}
-        n_knots = max((len(knots) for knots, _ in found.values()), default=2)
-        curves = cls(sample.shape[1], len(found), n_knots)
-        for row, (position, (knots, heights)) in enumerate(found.items()):
-            curves.columns[row] = position
-            # Spare knots repeat the last one, and their segments are never reached.
-            for buffer, values in ((curves.knots, knots), (curves.start, heights)):
-                buffer[row] = torch.from_numpy(np.pad(values, (0, n_knots - len(values)), "edge"))
-        curves.centre.copy_(torch.from_numpy(statistics["mean"]))
-        curves.gain.copy_(torch.from_numpy(1 / np.where(high > low, high - low, np.inf)))
-        return curves
+        columns = []
+        knots = []
+        start = []
+        for position, values in enumerate(sample.T):
+            placed = place_knots(values, low[position], high[position], n_segments)
+            if placed is not None:
+                columns.append(position)
+                knots.append(placed[0])
+                start.append(placed[1])
+        parents = []
+        curved = set(columns)
+        chosen = [each for each in favoured if each in curved][: _tuning.MOST_BENT_INPUTS]
+        for position in sorted(chosen):
+            row = columns.index(position)
+            must_rise = signs is not None and signs[position] != 0
+            for heights in extra_shapes(len(knots[row]), must_rise):
+                parents.append(row)
+                start.append(heights)
+        return cls(
+            columns=np.array(columns, dtype=int),
+            knots=_padded(knots),
+            parents=np.array(parents, dtype=int),
+            start=_padded(start),
+            centre=statistics["mean"],
+            gain=1 / np.where(high > low, high - low, np.inf),
+        )
 
     def forward(self, X: Tensor) -> Tensor:
         return self.evaluate(X, with_slopes=False)[0]
@@ -66,61 +124,44 @@ class Curves(nn.Module):
         return self.start.to(dtype) + offsets - offsets.mean(dim=1, keepdim=True)
 
     def evaluate(self, X: Tensor, with_slopes: bool) -> tuple[Tensor, Tensor | None]:
-        """The curves' values at X and, on request, their derivatives."""
+        """The units' values at X and, on request, the derivative of each in its own input."""
+        dtype = X.dtype
         all_curved = len(self.columns) == X.shape[1]
-        inputs = X if all_curved else X.index_select(1, self.columns)
-        knots, dtype = self.knots.to(X.dtype), X.dtype
-        inside = inputs.clamp(knots[:, 0], knots[:, -1])
+        knots = self.knots.to(dtype)
         # Work is laid out (curves, rows), which is what searchsorted takes.
-        points = inside.T.contiguous()
-        right = torch.searchsorted(knots, points.detach()).clamp_(min=1)
-        left = right.sub_(1)
-        heights = self.heights(dtype)
+        inputs = X.T.contiguous() if all_curved else X.T.index_select(0, self.columns)
+        points = inputs.clamp(knots[:, :1], knots[:, -1:])
+        segment = torch.searchsorted(knots, points.detach()).clamp_(min=1).sub_(1)
+        past_knot = self._by_curve(points - knots.gather(1, segment))
+        segment = self._by_curve(segment)
         runs = knots.diff(dim=1)
-        slopes = (heights.diff(dim=1) / runs.masked_fill(runs == 0, 1)).gather(1, left)
-        low, start = heights.gather(1, left), knots.gather(1, left)
+        runs = self._by_curve(runs.masked_fill(runs == 0, 1))
+        heights = self.heights(dtype)
+        slopes = (heights.diff(dim=1) / runs).gather(1, segment)
+        values = torch.addcmul(heights.gather(1, segment), slopes, past_knot)
+        derivatives = None
+        if with_slopes:
+            derivatives = slopes * self._by_curve(points == inputs)
+        if not all_curved:
+            gain = self.gain.to(dtype)[:, None]
+            scaled = (X.T - self.centre.to(dtype)[:, None]) * gain
+            held = scaled.clamp(-self.reach, self.reach)
+            values = self._in_unit_order(held, values)
+            if derivatives is not None:
+                derivatives = self._in_unit_order(gain * (held == scaled), derivatives)
         # Row-major again, or the next product's rounding would depend on the number of threads.
-        values = torch.addcmul(low, slopes, points - start).T.contiguous()
-        derivatives = slopes.T * (inside == inputs) if with_slopes else None
-        if all_curved:
-            return values, derivatives
-        gain = self.gain.to(dtype)
-        scaled = (X - self.centre.to(dtype)) * gain
-        held = scaled.clamp(-self.reach, self.reach)
-        if derivatives is not None:
-            derivatives = (gain * (held == scaled)).index_copy(1, self.columns, derivatives)
-        return held.index_copy(1, self.columns, values), derivatives
+        return values.T.contiguous(), None if derivatives is None else derivatives.T
+
+    def _by_curve(self, by_input: Tensor) -> Tensor:
+        return by_input.index_select(0, self.knot_rows) if len(self.parents) else by_input
+
+    def _in_unit_order(self, plain: Tensor, curved: Tensor) -> Tensor:
+        # Not index_copy, which MPS lacks before torch 2.8.
+        return torch.cat([plain, curved]).index_select(0, self.order)
 
 
-def _place(
-    values: np.ndarray, least: float, most: float, n_segments: int
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """The knots of one input and their first heights."""
-    if not ((values > least) & (values < most)).any():
-        return None
-    ordered = np.sort(values).astype(np.float64)
-    ordered = np.concatenate(
-        [[least] * int(least < ordered[0]), ordered, [most] * int(most > ordered[-1])]
-    )
-    distinct = np.unique(ordered)
-    low, median, high = np.quantile(ordered, [0.05, 0.5, 0.95])
-    spread = (high - low) / 3.29 or ordered.std()  # a normal's standard deviation
-    levels = np.linspace(0, 1, n_segments + 1)
-    points = np.unique(np.quantile(ordered, levels, method="inverted_cdf"))
-
-    below, through = (np.searchsorted(ordered, points, side) for side in ("left", "right"))
-    ranks = ((below + through) / (2 * len(ordered)) - 0.5) * 12**0.5
-    scaled = (points - median) / spread
-    heights = _tuning.RANK_SHARE * ranks + (1 - _tuning.RANK_SHARE) * scaled / np.hypot(
-        1, scaled / 3
-    )
-
-    # Knots sit just below data values, so that no training row lies on a kink.
-    previous = distinct[np.maximum(np.searchsorted(distinct, points) - 1, 0)]
-    knots = points - 0.1 * (points - previous)
-    knots[0] -= min(points[1] - points[0], spread)
-    knots[-1] = points[-1] + min(points[-1] - points[-2], spread)
-    knots = np.unique(knots.astype(np.float32))
-    first, last = np.diff(heights)[[0, -1]] / np.diff(points)[[0, -1]]
-    beyond = first * np.minimum(knots - points[0], 0) + last * np.maximum(knots - points[-1], 0)
-    return knots, np.interp(knots, points, heights) + beyond
+def _padded(rows: list[np.ndarray]) -> np.ndarray:
+    """Spare knots repeat the last one, and their segments are never reached."""
+    width = max(map(len, rows), default=2)
+    padded = [np.pad(row, (0, width - len(row)), "edge") for row in rows]
+    return np.reshape(padded, (len(rows), width))

@@ -26,7 +26,7 @@ def plain_disagreement(
     same either way, but on a linear scale one huge attribution blurs all the others into a tie, and
     a network learns to do just that. A `floor` of None ranks the raw magnitudes.
     """
-    unit = pair / _size(pair)
+    unit = pair / row_sizes(pair)
     ranks = soft_rank(pair.abs() if floor is None else (unit.abs() + floor).log(), strength)
     return mu * _root((1 - _pearson(ranks)) / 2, knee)[0] + (1 - mu) * (1 - _pearson(unit)) / 2
 
@@ -54,7 +54,7 @@ def _root(term: Any, knee: float | None) -> tuple[Any, Any]:
     return (root - knee**0.5) / span, 0.5 / (root * span)
 
 
-def _size(pair: Tensor) -> Tensor:
+def row_sizes(pair: Tensor) -> Tensor:
     """Each row's mean magnitude."""
     size = pair.abs().mean(dim=2, keepdim=True)
     return torch.where(size <= DEAD_ROW, torch.inf, size)

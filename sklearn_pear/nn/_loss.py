@@ -21,6 +21,7 @@ from sklearn_pear.explainers._model import as_staged
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.nn._disagreement import disagreement
+from sklearn_pear.nn._emphasis import hold_sizes, top_disagreement
 from sklearn_pear.nn._tasks import Classification, Regression, Task
 
 MIN_COLUMNS = 3
@@ -42,6 +43,12 @@ class ConsensusLoss(nn.Module):
         The weight of Spearman against Pearson, in [0, 1].
     explainers : sequence of str or Explainer, default=("grad", "intgrad")
         Two or more differentiable explainers.
+    keep_effects : bool or list of int, default=False
+        True leaves the value of the loss as it is, but its gradient gains nothing by shrinking or
+        inflating a column across the batch. Columns at the positions in a list also get no
+        gradient from the term at all.
+    consensus_focus : {"all", "top"}, default="all"
+        "top" spends half of the term on whether the two name the same largest columns.
     explained_output : {"log_odds", "probability", "logit"}, default="log_odds"
         What is explained for a classifier. A regression output is explained as it is.
     explained_class : {"predicted", "true"}, default="predicted"
@@ -92,6 +99,8 @@ class ConsensusLoss(nn.Module):
         *,
         consensus_mu: float = 0.5,
         explainers: Any = ("grad", "intgrad"),
+        keep_effects: Any = False,
+        consensus_focus: str = "all",
         explained_output: str = "log_odds",
         explained_class: str = "predicted",
         reference: Any = None,
@@ -107,6 +116,8 @@ class ConsensusLoss(nn.Module):
         super().__init__()
         check_number("consensus_lambda", consensus_lambda, high=1)
         check_number("consensus_mu", consensus_mu, high=1)
+        _check_keep_effects(keep_effects)
+        check_option("consensus_focus", consensus_focus, ("all", "top"))
         check_option("explained_output", explained_output, CLASS_OUTPUTS)
         check_option("explained_class", explained_class, ("predicted", "true"))
         check_number("rank_strength", rank_strength, positive=True, also=[None])
@@ -118,6 +129,8 @@ class ConsensusLoss(nn.Module):
         self.consensus_lambda = float(consensus_lambda)
         self.consensus_mu = float(consensus_mu)
         self.explainers = resolve_explainers(explainers)
+        self.keep_effects = keep_effects
+        self.consensus_focus = consensus_focus
         self.explained_output = explained_output
         self.explained_class = explained_class
         self.rank_strength = rank_strength
@@ -188,7 +201,6 @@ class ConsensusLoss(nn.Module):
             warn_too_few_columns(len(reference.varying))
             return (1 - weight) * loss
         if consensus_scale == 0:
-            self.terms_ = loss.detach(), loss.new_zeros(())
             return (1 - weight) * loss
         rows, explained = self._choose(task, output.detach(), target)
         function = task.function(
@@ -198,9 +210,13 @@ class ConsensusLoss(nn.Module):
             training=True,
             shortcuts=self.shortcuts,
         )
-        with _evaluation_mode(module):
-            by_row = self._consensus(function, module, X.index_select(0, rows), reference)
-        consensus = consensus_scale * _mean(by_row, None if weights is None else weights[rows])
+        if weights is not None:
+            weights = weights[rows]
+        with evaluation_mode(module):
+            values = self._attributions(function, X.index_select(0, rows), reference)
+        if not self._verified and torch.is_grad_enabled():
+            self._verify(values, module)
+        consensus = consensus_scale * _mean(self._consensus(values, reference, weights), weights)
         self.terms_ = loss.detach(), consensus.detach()
         return torch.lerp(loss, consensus, weight)
 
@@ -248,23 +264,40 @@ class ConsensusLoss(nn.Module):
         return picks, labels[picks]
 
     def _consensus(
-        self, function: ExplainedFunction, module: nn.Module, X: Tensor, reference: Reference
+        self, values: dict[str, Tensor], reference: Reference, weights: Tensor | None
     ) -> Tensor:
-        values = self._attributions(function, X, reference)
-        if not self._verified and torch.is_grad_enabled():
-            self._verify(values, module)
-
+        """The term of each row."""
         strength = self.rank_strength or _tuning.RANK_SOFTNESS / len(reference.varying)
         floor = self.rank_floor if self.normalize else None
+        has_list = np.ndim(self.keep_effects) == 1
         terms = []
         for a, b in combinations(self.explainers, 2):
             pair = torch.stack([values[a], values[b]])
+            if has_list:
+                pair = torch.where(self._is_listed(reference), pair.detach(), pair)
             if len(reference.varying) < reference.n_columns:
                 pair = pair.index_select(2, reference.varying_tensor)
             if self.explainers[a].kind != self.explainers[b].kind:
                 pair = pair.abs()
-            terms.append(disagreement(pair, self.consensus_mu, strength, floor, self.rank_knee))
+            if has_list or self.keep_effects:
+                pair = hold_sizes(pair, weights)
+            term = disagreement(pair, self.consensus_mu, strength, floor, self.rank_knee)
+            if self.consensus_focus == "top":
+                term = torch.lerp(term, top_disagreement(pair), _tuning.TOP_SHARE)
+            terms.append(term)
         return terms[0] if len(terms) == 1 else torch.stack(terms).mean(dim=0)
+
+    def _is_listed(self, reference: Reference) -> Any:
+        listed = list(self.keep_effects)
+        if max(listed, default=0) >= reference.n_columns:
+            raise ValueError(
+                f"keep_effects has the positions {listed}, but X has {reference.n_columns} columns."
+            )
+        key = f"listed {listed}"
+        if key not in reference.cache:
+            is_listed = np.isin(np.arange(reference.n_columns), listed)
+            reference.cache[key] = reference.tensor(is_listed)
+        return reference.cache[key]
 
     def _attributions(
         self, function: ExplainedFunction, X: Tensor, reference: Reference
@@ -311,6 +344,14 @@ def warn_too_few_columns(n_columns: int) -> None:
     )
 
 
+def _check_keep_effects(value: Any) -> None:
+    if np.ndim(value) != 1:
+        check_option("keep_effects", value, (True, False))
+        return
+    for position in value:
+        check_count("Each position in keep_effects", position, minimum=0)
+
+
 def _untrainable(label: str) -> ValueError:
     return ValueError(
         f"The explainer {label!r} carries no gradient to the weights, so it cannot be trained. "
@@ -343,7 +384,7 @@ def _mean(values: Tensor, weights: Tensor | None) -> Tensor:
 
 
 @contextmanager
-def _evaluation_mode(module: nn.Module) -> Iterator[None]:
+def evaluation_mode(module: nn.Module) -> Iterator[None]:
     """Dropout left on would give each explainer a different network."""
     parts = [part for part in module.modules() if part.training]
     for part in parts:

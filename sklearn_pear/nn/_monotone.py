@@ -51,8 +51,8 @@ def weight_bounds(inputs: np.ndarray, outputs: np.ndarray) -> Bounds:
     return torch.from_numpy(low.astype(np.float32)), torch.from_numpy(high.astype(np.float32))
 
 
-def rise_bounds(signs: np.ndarray, columns: Tensor, start: Tensor) -> Bounds:
-    """A constrained input's curve only rises; the weights after it carry the sign."""
+def rise_bounds(signs: np.ndarray, start: Tensor) -> Bounds:
+    """`signs` is per curve. A constrained one only rises; the weights after it carry the sign."""
     low = (LEAST_RISE - 1) * start.diff(dim=1, prepend=start[:, :1])
-    low[torch.from_numpy(signs == 0)[columns]] = -torch.inf
+    low[torch.from_numpy(signs == 0)] = -torch.inf
     return low, torch.full_like(low, torch.inf)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import linear
+from torch.nn.functional import linear, pad
 
 from sklearn_pear.explainers._model import OutputGradient, StagedModel
 from sklearn_pear.nn._curves import Curves
@@ -33,19 +33,23 @@ class Network(nn.Module, StagedModel):
         linear_path: bool,
         signs: np.ndarray | None = None,
     ) -> None:
-        """`signs` holds each input's monotonic constraint."""
+        """`sizes` starts with the inputs, and `signs` holds each one's monotonic constraint."""
         super().__init__()
-        self.sizes, self.activation, self.curves = list(sizes), activation, curves
-        self.is_curved, self.signs = curves is not None, signs
+        self.sizes = list(sizes)
+        self.activation = activation
+        self.curves = curves
+        self.signs = signs
+        self.is_curved = curves is not None
         self.is_capped = signs is not None and activation == "relu"
-        self.layers = nn.ModuleList(_Layer(*shape) for shape in pairwise(sizes))
-        for index, size in enumerate(sizes[1:-1] if self.is_capped else ()):
-            self.layers[index].register_buffer("ceiling", ceilings(size), persistent=False)
-        self.linear_path = (
-            nn.Parameter(torch.zeros(sizes[-1], sizes[0], dtype=torch.float32))
-            if linear_path
-            else None
-        )
+        self.n_extra = 0 if curves is None else len(curves.parents)
+        widths = [sizes[0] + self.n_extra, *sizes[1:]]
+        self.layers = nn.ModuleList(_Layer(*shape) for shape in pairwise(widths))
+        if self.is_capped:
+            for index, size in enumerate(sizes[1:-1]):
+                self.layers[index].register_buffer("ceiling", ceilings(size), persistent=False)
+        self.linear_path = None  # it reads no extra curve
+        if linear_path:
+            self.linear_path = nn.Parameter(torch.zeros(sizes[-1], sizes[0], dtype=torch.float32))
 
     def reset(self, generator: torch.Generator) -> None:
         """Draw the weights as `torch.nn.Linear` would, but not from the global generator."""
@@ -74,6 +78,24 @@ class Network(nn.Module, StagedModel):
         slopes = None if self.curves is None else self.curves.evaluate(X, with_slopes=True)[1]
         return super().slopes(X) if slopes is None else slopes
 
+    def to_units(self, by_input: Tensor) -> Tensor:
+        if self.curves is None or not self.n_extra:
+            return by_input
+        return by_input.index_select(-1, self.curves.sources)
+
+    def to_inputs(self, by_unit: Tensor) -> Tensor:
+        if self.curves is None or not self.n_extra:
+            return by_unit
+        totals = by_unit.new_zeros(*by_unit.shape[:-1], self.sizes[0])
+        return totals.index_add(-1, self.curves.sources, by_unit)
+
+    def path_by_unit(self, dtype: torch.dtype) -> Tensor | None:
+        """The linear path, (outputs, units)."""
+        if self.linear_path is None:
+            return None
+        path = self.linear_path.to(dtype)
+        return pad(path, (0, self.n_extra)) if self.n_extra else path
+
     def head(self, embedded: Tensor) -> Tensor:
         *inner, last = self._weights(embedded.dtype)
         return self._scores(embedded, self._activations(embedded, inner)[-1], last)
@@ -82,7 +104,9 @@ class Network(nn.Module, StagedModel):
         """A ReLU network's gradient is a chain of masked products: no double backward."""
         if self.activation != "relu":
             return None
-        X, slopes = (X, None) if embedded or self.curves is None else self.curves.evaluate(X, True)
+        slopes = None
+        if self.curves is not None and not embedded:
+            X, slopes = self.curves.evaluate(X, with_slopes=True)
         *inner, last = self._weights(X.dtype)
         # The masks have no gradient, so only a seed that depends on the scores needs a graph.
         with torch.set_grad_enabled(torch.is_grad_enabled() and callable(seed)):
@@ -95,9 +119,10 @@ class Network(nn.Module, StagedModel):
             for each, ceiling in zip(hidden[1:], self._ceilings(X.dtype), strict=True)
         ]
         gradient = _MaskedChain.apply(seed, masks, *(weight for weight, _ in (*inner, last)))
-        if self.linear_path is not None:
-            gradient = torch.addmm(gradient, seed, self.linear_path.to(X.dtype))
-        return gradient if slopes is None else gradient * slopes
+        path = self.path_by_unit(X.dtype)
+        if path is not None:
+            gradient = torch.addmm(gradient, seed, path)
+        return gradient if slopes is None else self.to_inputs(gradient * slopes)
 
     def recall(self, question: list[Tensor], compute: Callable[[], Tensor]) -> Tensor:
         """Keeps the last answer. The weights are part of the question: `net_` can change them."""
@@ -129,9 +154,8 @@ class Network(nn.Module, StagedModel):
 
     def _scores(self, embedded: Tensor, hidden: Tensor, last: tuple[Tensor, Tensor]) -> Tensor:
         scores = linear(hidden, *last)
-        if self.linear_path is None:
-            return scores
-        return torch.addmm(scores, embedded, self.linear_path.to(embedded.dtype).T)
+        path = self.path_by_unit(embedded.dtype)
+        return scores if path is None else torch.addmm(scores, embedded, path.T)
 
 
 def _relu(total: Tensor, ceiling: Tensor | None) -> Tensor:
