@@ -25,6 +25,7 @@ class FitArguments:
     X_val: Any = None
     y_val: Any = None
     sample_weight_val: Any = None
+    groups: Any = None
     is_stream: bool = False
     classes: Any = None
 
@@ -37,7 +38,12 @@ class FitArguments:
 
 
 def read_rows(
-    X: Any, table: Any, y: Any, sample_weight: Any, read_target: Callable[[np.ndarray], np.ndarray]
+    X: Any,
+    table: Any,
+    y: Any,
+    sample_weight: Any,
+    read_target: Callable[[np.ndarray], np.ndarray],
+    groups: Any = None,
 ) -> Data:
     """The rows whose weight is above zero. Their targets are not yet encoded."""
     if not is_polars(X):
@@ -47,6 +53,8 @@ def read_rows(
     if is_sparse(table):
         check_dense_size(table.shape)
     weights = check_weights(sample_weight, len(y))
+    had_weights = weights is not None
+    group_codes = _number_groups(groups, weights, len(y))
     mean_weight = 1.0
     if sample_weight is not None:
         given = np.atleast_1d(np.asarray(sample_weight, dtype=np.float64))
@@ -61,7 +69,16 @@ def read_rows(
         check_header(list(table.columns), warn=False)  # a title above the header leaves such gaps
     _refuse_missing_targets(y, table)
     y = read_target(y)
-    return Data(X, table, y, y, weights, None, mean_weight)
+    return Data(
+        X=X,
+        table=table,
+        y=y,
+        targets=y,
+        weights=weights,
+        mean_weight=mean_weight,
+        groups=group_codes,
+        had_weights=had_weights,
+    )
 
 
 @contextmanager
@@ -70,6 +87,29 @@ def naming_errors(where: str) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"{where}: {error}") from error
+
+
+def _number_groups(groups: Any, weights: np.ndarray | None, n_rows: int) -> np.ndarray | None:
+    """The group of each row whose weight is above zero, numbered from 0."""
+    if groups is None:
+        return None
+    # As objects, 1 and "1" stay apart, and a NaN among text stays missing.
+    labels = np.asarray(groups, dtype=object)
+    if labels.shape not in ((n_rows,), (n_rows, 1)):
+        got = f"shape {labels.shape}" if labels.ndim else repr(groups)
+        raise ValueError(
+            f"groups must have one label per row, shape ({n_rows},); got {got}. Pass a column "
+            "such as frame['customer'], or frame.groupby(columns).ngroup() for several."
+        )
+    rows = np.arange(n_rows) if weights is None else np.flatnonzero(weights)
+    codes, _ = pd.factorize(labels.ravel()[rows])
+    missing = rows[codes < 0]
+    if len(missing):
+        raise ValueError(
+            f"groups has a missing value in {len(missing)} rows; the first is row {missing[0]}. "
+            "Give each such row a group of its own."
+        )
+    return codes
 
 
 def _as_array(y: Any) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -41,6 +41,8 @@ class BasePear(BaseEstimator, ABC):
     _model: FittedModel
     callbacks: Any
     consensus_lambda: float
+    # As with a group splitter, routed groups arrive unasked. Left unset, they would be an error.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
     @abstractmethod
     def _read_target(self, y: Any) -> np.ndarray:
@@ -58,6 +60,7 @@ class BasePear(BaseEstimator, ABC):
         y: Any,
         sample_weight: Any = None,
         *,
+        groups: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
@@ -73,9 +76,12 @@ class BasePear(BaseEstimator, ABC):
         sample_weight : array-like of shape (rows,), default=None
             Weighs the loss, the teacher, the scaling and the background. A row of weight zero is
             dropped.
+        groups : array-like of shape (rows,), default=None
+            A label for rows that belong together, such as those of one customer. Every split
+            inside the fit keeps a group whole, so that the model is made for new groups.
         X_val : table like X, default=None
             Rows that decide when the network and the built-in teacher stop, and are never trained
-            on. Use them where rows are grouped or ordered in time, so that a random split leaks.
+            on. Use them where rows are ordered in time, so that a random split leaks.
         y_val : array-like, default=None
             Their target.
         sample_weight_val : array-like, default=None
@@ -86,7 +92,7 @@ class BasePear(BaseEstimator, ABC):
         self
             The fitted estimator.
         """
-        arguments = FitArguments(X, y, sample_weight, X_val, y_val, sample_weight_val)
+        arguments = FitArguments(X, y, sample_weight, X_val, y_val, sample_weight_val, groups)
         return self._fit(arguments)
 
     def _fit(self, arguments: FitArguments) -> Self:
@@ -121,7 +127,12 @@ class BasePear(BaseEstimator, ABC):
         if earlier:
             settings.check_structure(earlier.settings)
         data = read_rows(
-            arguments.X, table, arguments.y, arguments.sample_weight, self._read_target
+            arguments.X,
+            table,
+            arguments.y,
+            arguments.sample_weight,
+            self._read_target,
+            arguments.groups,
         )
         task = earlier.task if earlier else self._new_task(data.y, data.weights, arguments.classes)
         targets = task.encode(data.y)

@@ -76,11 +76,21 @@ def _from_format_2(state: State, defaults: State) -> State:
     model = {
         **fit,
         "inputs": inputs_from_format_2(fit["inputs"]),
+        "task": fit["task"] if "classes" in fit["task"] else {**fit["task"], "power": None},
+        "progress": _progress_from_format_2(fit["progress"], settings),
         "module": module,
         "settings": dict(vars(settings)),
         "recipe": asdict(recipe),
     }
     return {**state, "fit": model}
+
+
+def _progress_from_format_2(progress: State, settings: Settings) -> State:
+    """The only trace of sample weights is their mean, which class weights also change."""
+    mean_weight = progress["mean_weight"]
+    shows_weights = not math.isnan(mean_weight) and not math.isclose(mean_weight, 1)
+    had_weights = shows_weights and settings.class_weight is None
+    return {**progress, "had_weights": had_weights, "had_groups": False}
 
 
 MIGRATIONS: dict[int, Callable[[State, State], State]] = {1: _from_format_1, 2: _from_format_2}

@@ -37,12 +37,14 @@ class PearRegressor(RegressorMixin, BasePear):
         run. "auto" is False for the paper's recipe, else True.
     consensus_focus : {"all", "top"}, default="all"
         "top" trains each row's first few reasons more than the order of the rest.
-    loss : {"squared_error", "absolute_error", "poisson", "gamma", "quantile"}, \
+    loss : {"squared_error", "absolute_error", "poisson", "gamma", "tweedie", "quantile"}, \
 default="squared_error"
-        The task loss. "poisson" takes a y of zero or more and "gamma" one above zero; both predict
-        positive values.
+        The task loss. "poisson" is for counts, "gamma" for amounts above zero, and "tweedie" for
+        amounts with many zeros. These three predict a mean that is always positive.
     quantile : float, default=None
         The quantile to predict with ``loss="quantile"``, between 0 and 1.
+    power : float, default=1.5
+        With ``loss="tweedie"``, the variance grows as the mean to this power, between 1 and 2.
     teacher : "auto", None or estimator, default="auto"
         The model whose predictions the network learns, on real rows and on mixtures of them.
         "auto" blends a linear model with boosting, and is None for the paper's recipe, your own
@@ -132,6 +134,7 @@ default="squared_error"
         consensus_focus: str = "all",
         loss: str = "squared_error",
         quantile: float | None = None,
+        power: float = 1.5,
         teacher: Any = "auto",
         monotonic_cst: Any = None,
         hidden_layer_sizes: Any = "auto",
@@ -159,6 +162,7 @@ default="squared_error"
         self.consensus_focus = consensus_focus
         self.loss = loss
         self.quantile = quantile
+        self.power = power
         self.teacher = teacher
         self.monotonic_cst = monotonic_cst
         self.hidden_layer_sizes = hidden_layer_sizes
@@ -235,10 +239,11 @@ default="squared_error"
         return values
 
     def _new_task(self, y: np.ndarray, weights: np.ndarray | None, classes: Any) -> Task:
-        return Regression.fit(y, weights, make_regression_loss(self.loss, self.quantile))
+        loss = make_regression_loss(self.loss, self.quantile, self.power)
+        return Regression.fit(y, weights, loss)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
-        tags.target_tags.positive_only = self.loss in ("poisson", "gamma")
+        tags.target_tags.positive_only = self.loss in ("poisson", "gamma", "tweedie")
         return tags

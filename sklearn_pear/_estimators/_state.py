@@ -5,7 +5,7 @@ recipe are part of the format. To change it, raise FORMAT_VERSION and add a step
 """
 
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,6 @@ from sklearn_pear.nn._regression_losses import make_regression_loss
 from sklearn_pear.nn._tasks import Classification, Regression, Task
 
 FORMAT_VERSION = 3
-
-_PROGRESS_KEYS = ("seed", "n_rows", "mean_weight", "history", "moments")
 
 
 def migrate(state: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
@@ -44,7 +42,7 @@ def dump_model(model: FittedModel) -> dict[str, Any]:
         "module": model.architecture.dump(model.module),
         "settings": dict(vars(model.settings)),
         "recipe": asdict(model.recipe),
-        "progress": {key: getattr(model.progress, key) for key in _PROGRESS_KEYS},
+        "progress": {each.name: getattr(model.progress, each.name) for each in fields(Progress)},
     }
 
 
@@ -74,7 +72,8 @@ def _dump_task(task: Task) -> dict[str, Any]:
             "scale": link.scale.tolist(),
             "growth": link.growth,
         }
-        return {**scaling, "loss": task.loss.name, "quantile": task.quantile, "unit": task.unit}
+        loss = {"loss": task.loss.name, "quantile": task.quantile, "power": task.loss.power}
+        return {**scaling, **loss, "unit": task.unit}
     return {"classes": task.labels}
 
 
@@ -82,4 +81,5 @@ def _load_task(state: dict[str, Any]) -> Task:
     if "classes" in state:
         return Classification(np.array(state["classes"]))
     link = Link(np.array(state["shift"]), np.array(state["scale"]), state["growth"])
-    return Regression(link, make_regression_loss(state["loss"], state["quantile"]), state["unit"])
+    loss = make_regression_loss(state["loss"], state["quantile"], state["power"])
+    return Regression(link, loss, state["unit"])

@@ -109,7 +109,7 @@ def _make_models(task: Task, n_rows: int, signs: np.ndarray, rng: np.random.Gene
     }
     if not isinstance(task, Regression):
         return [HistGradientBoostingClassifier(**options)]
-    options |= {"loss": task.loss.name, "quantile": task.quantile}
+    options |= {"loss": task.loss.boosting_name, "quantile": task.quantile}
     return [HistGradientBoostingRegressor(**options) for _ in range(task.n_outputs)]
 
 

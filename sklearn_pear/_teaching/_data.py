@@ -19,6 +19,7 @@ class Data:
     mean_weight: float = 1.0  # of the sample weights before they were scaled
     matrix: Any = None  # the table as the schema reads it
     groups: np.ndarray | None = None  # numbered from 0
+    had_weights: bool = False  # that differ, if only by dropping rows
 
     @property
     def loss_weights(self) -> np.ndarray | None:

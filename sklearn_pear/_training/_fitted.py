@@ -27,6 +27,8 @@ class Progress:
     mean_weight: float = 1.0  # of those rows
     history: list[dict[str, Any]] = field(default_factory=list)
     moments: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # Adam's, by weight
+    had_weights: bool = False  # whether any fit so far got sample weights that differ
+    had_groups: bool = False
 
 
 @dataclass(frozen=True)

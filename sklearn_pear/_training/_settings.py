@@ -13,7 +13,7 @@ from skorch.callbacks import Callback
 from sklearn_pear._checks import check_count, check_number, check_option
 from sklearn_pear.nn._loss import ConsensusLoss
 from sklearn_pear.nn._network import ACTIVATIONS
-from sklearn_pear.nn._regression_losses import LOSSES
+from sklearn_pear.nn._regression_losses import DEFAULT_POWER, LOSSES
 
 AUTO = ["auto"]
 # These shape the network or its inputs, so training cannot go on after they change.
@@ -27,6 +27,7 @@ STRUCTURAL = (
     "monotonic_cst",
     "loss",
     "quantile",
+    "power",
 )
 
 
@@ -60,7 +61,7 @@ class Settings:
     class_weight: Any = None
     loss: str = "squared_error"
     quantile: float | None = None
-    power: float = 1.5
+    power: float = DEFAULT_POWER
     keep_effects: Any = "auto"
     consensus_focus: str = "all"
 
@@ -97,18 +98,26 @@ class Settings:
         self.make_loss()  # the loss checks its own arguments
         for name, check in _CHECKS.items():
             check(name, getattr(self, name))
-        if self.loss == "quantile" and not (
-            isinstance(self.quantile, Real) and 0 < float(self.quantile) < 1
-        ):
+        self._check_loss_options()
+        if self.monotonic_cst is not None and self.module is not None:
+            raise ValueError(
+                "monotonic_cst needs the built-in network, and cannot constrain your own module."
+            )
+
+    def _check_loss_options(self) -> None:
+        if self.loss == "quantile" and not _is_between(self.quantile, 0, 1):
             raise ValueError(f"loss='quantile' needs a quantile in (0, 1); got {self.quantile!r}.")
         if self.loss != "quantile" and self.quantile is not None:
             raise ValueError(
                 f"quantile={self.quantile!r} needs loss='quantile'; got loss={self.loss!r}."
             )
-        if self.monotonic_cst is not None and self.module is not None:
+        if not _is_between(self.power, 1, 2):
             raise ValueError(
-                "monotonic_cst needs the built-in network, and cannot constrain your own module."
+                f"power must be a number in (1, 2); got {self.power!r}. For a power of 1 use "
+                "loss='poisson', and for 2 loss='gamma'."
             )
+        if self.loss != "tweedie" and self.power != DEFAULT_POWER:
+            raise ValueError(f"power={self.power!r} needs loss='tweedie'; got loss={self.loss!r}.")
 
     def make_loss(self, **options: Any) -> ConsensusLoss:
         return ConsensusLoss(
@@ -138,6 +147,10 @@ class Settings:
 
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
+
+
+def _is_between(value: Any, low: float, high: float) -> bool:
+    return isinstance(value, Real) and low < float(value) < high
 
 
 def _plain(value: Any) -> Any:

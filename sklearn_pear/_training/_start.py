@@ -95,7 +95,13 @@ def _count_rows(progress: Progress, job: Job) -> Progress:
     weight = job.data.mean_loss_weight
     before = np.nan_to_num(progress.mean_weight, nan=weight)  # format 1 did not keep it
     mean_weight = float(weight + (before - weight) * job.n_earlier_rows / n_rows)
-    return replace(progress, n_rows=n_rows, mean_weight=mean_weight)
+    return replace(
+        progress,
+        n_rows=n_rows,
+        mean_weight=mean_weight,
+        had_weights=progress.had_weights or job.data.had_weights,
+        had_groups=progress.had_groups or job.data.groups is not None,
+    )
 
 
 def _learn_lesson(model: FittedModel, teacher: Any, job: Job, data: Data) -> Lesson:

@@ -14,12 +14,19 @@ from sklearn_pear.explainers._model import LARGEST_EXPONENT, Link
 
 # A quantile does not care how far beyond this many spreads a target lies.
 FARTHEST_TARGET = 1000
+DEFAULT_POWER = 1.5
 
 
 @dataclass(frozen=True)
 class RegressionLoss(ABC):
     quantile: float | None = None
-    name = ""  # as in scikit-learn's histogram boosting
+    power: float | None = None
+    name = ""
+
+    @property
+    def boosting_name(self) -> str:
+        """The loss of scikit-learn's histogram boosting that estimates the same statistic."""
+        return self.name
 
     @abstractmethod
     def __call__(self, scores: Tensor, target: Tensor, growth: float) -> Tensor: ...
@@ -99,17 +106,52 @@ class Gamma(_Deviance):
         self._refuse(y, y <= 0, "to be strictly positive")
 
 
+@dataclass(frozen=True)
+class Tweedie(_Deviance):
+    power: float = DEFAULT_POWER
+    name = "tweedie"
+
+    @property
+    def boosting_name(self) -> str:
+        return "poisson"
+
+    def __call__(self, scores: Tensor, target: Tensor, growth: float) -> Tensor:
+        log_mean = (growth * scores).clamp(-LARGEST_EXPONENT, LARGEST_EXPONENT)
+        log_target = target.clamp(min=1e-30).log()
+        below = self.power - 1
+        above = 2 - self.power
+        # In this form no term grows without bound as the power nears 1 or 2.
+        for_missing = target * (_box_cox(log_target, -below) - _box_cox(log_mean, -below))
+        own_size = torch.where(target > 0, _box_cox(log_target, above), -1 / above)
+        return 2 * (for_missing + _box_cox(log_mean, above) - own_size)
+
+    def check(self, y: np.ndarray) -> None:
+        self._refuse(y, y < 0, "to be zero or positive, never negative")
+
+
 LOSSES: dict[str, type[RegressionLoss]] = {
     "squared_error": SquaredError,
     "absolute_error": Pinball,
     "poisson": Poisson,
     "gamma": Gamma,
+    "tweedie": Tweedie,
     "quantile": Pinball,
 }
 
 
-def make_regression_loss(name: str, quantile: float | None) -> RegressionLoss:
-    return LOSSES[name](quantile) if name == "quantile" else LOSSES[name]()
+def make_regression_loss(
+    name: str, quantile: float | None, power: float | None = DEFAULT_POWER
+) -> RegressionLoss:
+    if name == "quantile":
+        return LOSSES[name](quantile=quantile)
+    if name == "tweedie":
+        return LOSSES[name](power=power)
+    return LOSSES[name]()
+
+
+def _box_cox(log_value: Tensor, exponent: float) -> Tensor:
+    """(value ** exponent - 1) / exponent."""
+    return (exponent * log_value).expm1() / exponent
 
 
 def _moments(y: np.ndarray, weights: Any) -> np.ndarray:
