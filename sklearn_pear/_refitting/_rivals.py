@@ -1,78 +1,148 @@
-"""A linear model and gradient boosting that take the same raw tables as a Pear estimator."""
+"""A linear model and gradient boosting with a model's loss, weights and constraints.
 
-from typing import Any
+They take the same raw tables as a Pear estimator.
+"""
+
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-from sklearn.base import BaseEstimator, TransformerMixin, is_classifier
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV, TweedieRegressor
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
-from sklearn.multioutput import MultiOutputRegressor
-from sklearn.pipeline import make_pipeline
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.utils import Tags
 
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._tables._containers import as_table, dense
+from sklearn_pear._refitting._losses import Loss
+from sklearn_pear._refitting._rival_fits import Fit, Problem, fit_boosting, fit_linear
+from sklearn_pear._refitting._rows import Rows
+from sklearn_pear._refitting._twins import chosen_model
+from sklearn_pear._tables._constraints import read_signs
+from sklearn_pear._tables._containers import as_table, column_labels, dense
 from sklearn_pear._tables._inputs import Inputs
+from sklearn_pear._tables._layout import Role
 from sklearn_pear._tables._schema import Schema
-from sklearn_pear.nn._regression_losses import LOSSES
+from sklearn_pear._wrappers._unwrap import innermost
 
-
-class TableEncoder(TransformerMixin, BaseEstimator):
-    """The estimators' own standard scaling, one-hot levels and missing-value flags."""
-
-    def __init__(self, categorical_features: Any = "auto") -> None:
-        self.categorical_features = categorical_features
-
-    def fit(self, X: Any, y: Any = None) -> "TableEncoder":
-        table = as_table(X)
-        schema = Schema.infer(table, self.categorical_features)
-        self.inputs_ = Inputs.fit(schema, dense(schema.read(table)), None, "standard", 0, 0)
-        self.is_categorical_ = self.inputs_.encoder.n_levels > 0
-        return self
-
-    def transform(self, X: Any) -> np.ndarray:
-        return self.inputs_.encoder.transform(self.inputs_.schema.read(as_table(X)))
+FITTERS = {"linear": fit_linear, "gradient boosting": fit_boosting}
 
 
 def make_baselines(model: Any, y: Any, seed: int, tuned: bool = False) -> dict[str, Any]:
-    """Stand-ins for `model`, to put in its place in a Pipeline.
+    """Stand-ins for `model` itself, whose `fit` takes `sample_weight` and `groups`.
 
     `tuned` cross-validates the linear model's penalty, and lets boosting stop early.
     """
-    options: dict[str, Any] = {"random_state": seed}
-    if is_classifier(model):
-        weights = getattr(model, "class_weight", None)
-        linear = LogisticRegression(max_iter=1000, class_weight=weights)
-        if tuned and pd.Series(np.ravel(y)).value_counts().min() >= 10:
-            linear = GridSearchCV(
-                linear,
-                {"C": np.logspace(-3, 1, 5)},
-                scoring="neg_log_loss",
-                cv=StratifiedKFold(3, shuffle=True, random_state=seed),
-            )
-            options |= {"max_iter": 500, "early_stopping": True}
-        boosting = HistGradientBoostingClassifier(class_weight=weights, **options)
-    else:
-        loss, linear = loss_of(model), RidgeCV(np.logspace(-2, 4, 13)) if tuned else Ridge()
-        if loss["loss"] in ("poisson", "gamma"):
-            linear = TweedieRegressor(
-                power=1 + (loss["loss"] == "gamma"), alpha=0.01, max_iter=1000
-            )
-        options |= {"max_iter": 500, "early_stopping": True} if tuned else {}
-        boosting = HistGradientBoostingRegressor(**loss, **options)
-        if pd.DataFrame(np.asarray(y)).shape[1] > 1:
-            linear, boosting = MultiOutputRegressor(linear), MultiOutputRegressor(boosting)
-    named = model.get_params()["categorical_features"] if isinstance(model, BasePear) else "auto"
+    kind = RivalClassifier if is_classifier(model) else RivalRegressor
+    is_ours = isinstance(model, BasePear)
+    options = {
+        "loss": Loss.of(model),
+        "class_weight": getattr(model, "class_weight", None),
+        "monotonic_cst": getattr(model, "monotonic_cst", None),
+        "categorical_features": model.categorical_features if is_ours else "auto",
+        "tuned": tuned,
+        "random_state": seed,
+    }
+    return {name: kind(name, **options) for name in FITTERS}
+
+
+def make_rivals(estimator: Any, seed: int, tuned: bool = False) -> dict[str, Any]:
+    """Twins of `estimator` with a baseline inside, behind the same steps and wrappers."""
+    prefix, model = innermost(chosen_model(estimator))
+    baselines = make_baselines(model, None, seed, tuned)
+    if not prefix:
+        return baselines
+    place = prefix.removesuffix("__")
     return {
-        name: make_pipeline(TableEncoder(named), baseline)
-        for name, baseline in {"linear": linear, "gradient boosting": boosting}.items()
+        name: chosen_model(estimator).set_params(**{place: baseline})
+        for name, baseline in baselines.items()
     }
 
 
-def loss_of(regressor: Any) -> dict[str, Any]:
-    """Its loss and quantile, where it has them under the names that boosting uses."""
-    loss, quantile = getattr(regressor, "loss", None), getattr(regressor, "quantile", None)
-    if not isinstance(loss, str) or loss not in LOSSES or (loss == "quantile" and not quantile):
-        return {"loss": "squared_error", "quantile": None}
-    return {"loss": loss, "quantile": quantile}
+def weights_by_class(
+    class_weight: Any, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
+) -> np.ndarray:
+    """What a `class_weight` gives each class. `labels` are positions in `classes`."""
+    if isinstance(class_weight, str):
+        totals = np.bincount(labels, weights, minlength=len(classes))
+        return totals.mean() / np.where(totals > 0, totals, totals.mean())
+    given = class_weight or {}
+    return np.array([given.get(label, 1) for label in classes.tolist()], dtype=np.float64)
+
+
+class _Rival(BaseEstimator):
+    """Reads a table with the estimators' own scaling, one-hot levels and missing-value flags."""
+
+    def __init__(
+        self,
+        kind: str,
+        *,
+        loss: Loss,
+        class_weight: Any,
+        monotonic_cst: Any,
+        categorical_features: Any,
+        tuned: bool,
+        random_state: int,
+    ) -> None:
+        self.kind = kind
+        self.loss = loss
+        self.class_weight = class_weight
+        self.monotonic_cst = monotonic_cst
+        self.categorical_features = categorical_features
+        self.tuned = tuned
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        rows = Rows.of(as_table(X), y, sample_weight, groups).without_zero_weights()
+        table = rows.X
+        by_column = read_signs(self.monotonic_cst, column_labels(table))
+        schema = Schema.infer(table, self.categorical_features, rows.weights, by_column != 0)
+        self.inputs_ = Inputs.fit(schema, dense(schema.read(table)), rows.weights, "standard", 0, 0)
+        self.is_categorical_ = self.inputs_.encoder.n_levels > 0
+        self.n_features_in_ = table.shape[1]
+
+        layout = self.inputs_.encoder.layout
+        signs = by_column[layout.column] * (layout.role == Role.VALUE)
+        self.fits_: list[Fit] = []
+        for part in self._rows_by_output(replace(rows, X=self._encode(table))):
+            if part.weights is not None:
+                part = replace(part, weights=part.weights / part.weights.mean())
+            problem = Problem(part, self.loss, signs, self.random_state)
+            self.fits_.append(FITTERS[self.kind](problem, self.tuned))
+        return self
+
+    def _rows_by_output(self, rows: Rows) -> list[Rows]:
+        raise NotImplementedError
+
+    def _encode(self, X: Any) -> np.ndarray:
+        return self.inputs_.encoder.transform(self.inputs_.schema.read(as_table(X)))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class RivalClassifier(ClassifierMixin, _Rival):
+    def _rows_by_output(self, rows: Rows) -> list[Rows]:
+        self.classes_, labels = np.unique(rows.y.ravel(), return_inverse=True)
+        weights = rows.weights
+        if self.class_weight is not None:
+            # As sample weights, since boosting looks a class up by its position.
+            by_class = weights_by_class(self.class_weight, self.classes_, labels, weights)
+            weights = by_class[labels] * (1 if weights is None else weights)
+        return [replace(rows, y=labels, weights=weights)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self.fits_[0].outputs(self._encode(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+
+class RivalRegressor(RegressorMixin, _Rival):
+    def _rows_by_output(self, rows: Rows) -> list[Rows]:
+        outputs = rows.y.astype(np.float64).reshape(len(rows), -1)
+        return [replace(rows, y=y) for y in outputs.T]
+
+    def predict(self, X: Any) -> np.ndarray:
+        encoded = self._encode(X)
+        found = np.column_stack([fit.outputs(encoded) for fit in self.fits_])
+        return found if len(self.fits_) > 1 else found[:, 0]

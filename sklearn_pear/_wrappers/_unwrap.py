@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
@@ -86,9 +87,56 @@ def wrapped_by(estimator: Any) -> Any:
     return estimator.best_estimator_
 
 
+def is_search(estimator: Any) -> bool:
+    if isinstance(estimator, THRESHOLD_WRAPPERS):
+        return False
+    has_candidates = hasattr(estimator, "refit") and hasattr(estimator, "estimator")
+    return has_candidates or hasattr(estimator, "best_estimator_")
+
+
 def is_fitted_search(estimator: Any) -> bool:
-    is_search = hasattr(estimator, "refit") or hasattr(estimator, "best_estimator_")
-    return is_search and hasattr(estimator, "cv_results_")
+    can_refit = hasattr(estimator, "refit") or hasattr(estimator, "best_estimator_")
+    return can_refit and hasattr(estimator, "cv_results_")
+
+
+def innermost(estimator: Any) -> tuple[str, Any]:
+    """The model that learns from the columns in an unfitted twin, and its parameters' prefix."""
+    if isinstance(estimator, Pipeline):
+        name = estimator.steps[-1][0]
+    elif isinstance(estimator, TransformedTargetRegressor):
+        name = "regressor"
+    elif isinstance(estimator, (CalibratedClassifierCV, *THRESHOLD_WRAPPERS)):
+        name = "estimator"
+    else:
+        return "", estimator
+    inner = estimator.get_params()[name]
+    if inner is None:  # the wrapper's own default
+        return "", estimator
+    prefix, model = innermost(inner)
+    return f"{name}__{prefix}", model
+
+
+def fitted_part(wrapper: Any, name: str) -> Any:
+    """The fitted counterpart of one of a wrapper's parameters, or else that parameter."""
+    if isinstance(wrapper, CalibratedClassifierCV) and members(wrapper):
+        return members(wrapper)[0][0]
+    if isinstance(wrapper, (TransformedTargetRegressor, *THRESHOLD_WRAPPERS)):
+        return getattr(wrapper, f"{name}_", wrapper.get_params()[name])
+    part = wrapper.get_params()[name]
+    return getattr(wrapper, "named_estimators_", {}).get(name, part)
+
+
+def fitted_models(estimator: Any) -> list[Any]:
+    """Each innermost model of an estimator, as far as it is fitted."""
+    if hasattr(estimator, "best_estimator_") or not is_search(estimator):
+        if isinstance(estimator, TransformedTargetRegressor):
+            return fitted_models(fitted_part(estimator, "regressor"))
+        if (inner := wrapped_by(estimator)) is not None:
+            return fitted_models(inner)
+    inside = [member for member, _ in members(estimator)]
+    if not inside and isinstance(estimator, CalibratedClassifierCV):
+        inside = [estimator.estimator]
+    return [model for member in inside for model in fitted_models(member)] or [estimator]
 
 
 def last_step(estimator: Any) -> Any:
@@ -121,9 +169,8 @@ def members(model: Any) -> list[tuple[Any, Any]]:
         return [(each.estimator, None) for each in calibrated]
     inner = getattr(model, "estimators_", None)
     inner = inner if isinstance(inner, list) else []
-    return list(
-        zip(inner, getattr(model, "estimators_features_", [None] * len(inner)), strict=True)
-    )
+    columns = getattr(model, "estimators_features_", [None] * len(inner))
+    return list(zip(inner, columns, strict=True))
 
 
 def _flatten(steps: list[Any]) -> list[Any]:

@@ -10,12 +10,12 @@ from sklearn.utils import Bunch
 
 from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
 from sklearn_pear._refitting._rows import Rows
-from sklearn_pear._refitting._twins import fresh_twin
+from sklearn_pear._refitting._twins import fresh_twin, warn_of_forgotten
 from sklearn_pear._tables._containers import as_table, dense, take_rows
 from sklearn_pear._wrappers._background import Background
 from sklearn_pear._wrappers._prepare import prepare
 from sklearn_pear._wrappers._tracing import selected_columns
-from sklearn_pear._wrappers._unwrap import unwrap
+from sklearn_pear._wrappers._unwrap import innermost, unwrap
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.metrics._agreement import resolve_k, top_k_shares
@@ -27,6 +27,8 @@ def junk_feature_rate(
     y: Any,
     explainer: Any = "shap",
     *,
+    sample_weight: Any = None,
+    groups: Any = None,
     k: int | None = None,
     n_junk: int | None = None,
     max_samples: int = 200,
@@ -50,6 +52,10 @@ def junk_feature_rate(
         The target.
     explainer : str, Explainer, or a sequence or dict of them, default="shap"
         The explainer that picks the top features. Several share the one refit.
+    sample_weight : array-like of shape (rows,), default=None
+        Weights for the fit and the background. Pass them if the model is fitted with weights.
+    groups : array-like of shape (rows,), default=None
+        The rows of a group stay together in the split, and in the fit's own splits.
     k : int, default=None
         How many top features count. None is ``min(5, ceil(real features / 2))``.
     n_junk : int, default=None
@@ -80,18 +86,21 @@ def junk_feature_rate(
     >>> result.rate < result.chance
     True
     """
-    methods, seed = resolve_explainers(explainer, minimum=1), make_seed(random_state)
+    methods = resolve_explainers(explainer, minimum=1)
+    seed = make_seed(random_state)
     check_count("n_junk", n_junk, also=[None])
     check_count("max_samples", max_samples)
     table = dense(as_table(X))
     n_rows, n_real = table.shape
     n_junk = n_junk or n_real
     k = resolve_k(k, n_real if k is None else n_real + n_junk)
-    table = _append(table, np.random.default_rng(derive_seed(seed, 1)).random((n_rows, n_junk)))
-    train, test = Rows.of(table, y).split(is_classifier(estimator), derive_seed(seed, 2))
-    model = train.fit(fresh_twin(estimator))
+    noise = np.random.default_rng(derive_seed(seed, 1)).random((n_rows, n_junk))
+    rows = Rows.of(_append(table, noise), y, sample_weight, groups).without_zero_weights()
+    warn_of_forgotten(estimator, rows, "Pass them to junk_feature_rate.")
+    train, test = rows.split(is_classifier(estimator), derive_seed(seed, 2))
+    model = train.fit(_with_free_columns(fresh_twin(estimator), n_real, n_junk))
     _refuse_if_dropped(model, n_real, n_junk)
-    background = Background.sampled_from(train.X, seed)
+    background = Background.sampled_from(train.X, seed, train.weights)
     subject = prepare(model, take_rows(test.X, slice(max_samples)), output, background, "input")
     rates = {}
     for label, method in methods.items():
@@ -101,17 +110,31 @@ def junk_feature_rate(
         shares = [top_k_shares(each.values, k)[:, n_real:] for each in found]
         rates[label] = float(np.mean(shares)) * n_junk / k
     is_one = isinstance(explainer, str | Explainer)
-    return Bunch(rate=rates.popitem()[1] if is_one else rates, chance=n_junk / (n_real + n_junk))
+    rate = rates.popitem()[1] if is_one else rates
+    return Bunch(rate=rate, chance=n_junk / (n_real + n_junk))
+
+
+def _with_free_columns(twin: Any, n_real: int, n_junk: int) -> Any:
+    """A list of constraints needs an entry for each column of noise."""
+    _, model = innermost(twin)
+    signs = getattr(model, "monotonic_cst", None)
+    if isinstance(signs, list | tuple | np.ndarray) and len(signs) == n_real:
+        model.set_params(monotonic_cst=[*signs] + [0] * n_junk)
+    return twin
 
 
 def _refuse_if_dropped(model: Any, n_real: int, n_junk: int) -> None:
     """Columns that never reach the model would give a perfect rate that means nothing."""
     first = next(iter(unwrap(model).steps), None)
-    if isinstance(first, ColumnTransformer) and not any(
-        max(selected_columns(first, selection), default=0) >= n_real
+    if not isinstance(first, ColumnTransformer):
+        return
+    used = [
+        column
         for _, transformer, selection in first.transformers_
         if transformer != "drop"
-    ):
+        for column in selected_columns(first, selection)
+    ]
+    if max(used, default=0) < n_real:
         raise ValueError(
             f"The estimator's ColumnTransformer drops the {n_junk} appended columns, so they "
             "could never be credited. Give it remainder='passthrough'."

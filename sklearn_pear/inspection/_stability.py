@@ -12,7 +12,7 @@ from tqdm import trange
 from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
 from sklearn_pear._explanation import Explanation
 from sklearn_pear._refitting._rows import Rows
-from sklearn_pear._refitting._twins import fresh_twin
+from sklearn_pear._refitting._twins import fresh_twin, warn_of_forgotten
 from sklearn_pear._tables._containers import take_rows
 from sklearn_pear._wrappers._background import Background
 from sklearn_pear._wrappers._prepare import prepare
@@ -27,6 +27,8 @@ def stability(
     y: Any,
     explainer: Any = "shap",
     *,
+    sample_weight: Any = None,
+    groups: Any = None,
     n_fits: int = 3,
     metric: Any = "pairwise_rank_agreement",
     k: int | None = None,
@@ -46,13 +48,17 @@ def stability(
     ----------
     estimator : estimator
         Any model that :func:`~sklearn_pear.explain` takes. It need not be fitted, and is not
-        changed. Each ``random_state`` inside it is replaced.
+        changed. Each ``random_state`` inside it is replaced, and a frozen model is fitted anew.
     X : DataFrame, array-like or sparse matrix of shape (rows, columns)
         The data.
     y : array-like
         The target.
     explainer : str or Explainer, default="shap"
         The explainer.
+    sample_weight : array-like of shape (rows,), default=None
+        Weights for each fit and the background. Pass them if the model is fitted with weights.
+    groups : array-like of shape (rows,), default=None
+        The rows of a group stay together in the split, and in each fit's own splits.
     n_fits : int, default=3
         How many fits to compare.
     metric : str or callable, default="pairwise_rank_agreement"
@@ -96,10 +102,13 @@ def stability(
     seed = make_seed(random_state)
     check_count("n_fits", n_fits, 2)
     check_count("max_samples", max_samples)
-    train, test = Rows.of(X, y).split(is_classifier(estimator), derive_seed(seed, 2))
-    background = Background.sampled_from(train.X, seed)
+    rows = Rows.of(X, y, sample_weight, groups).without_zero_weights()
+    warn_of_forgotten(estimator, rows, "Pass them to stability.")
+    train, test = rows.split(is_classifier(estimator), derive_seed(seed, 2))
+    background = Background.sampled_from(train.X, seed, train.weights)
     explained = take_rows(test.X, slice(max_samples))
-    fits, all_targets = [], None
+    fits = []
+    all_targets = None
     for number in trange(n_fits, unit="fit", disable=not verbose):
         model = train.fit(fresh_twin(estimator, derive_seed(seed, 100 + number)))
         subject = prepare(model, explained, output, background, "input")

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from sklearn_pear._checks import derive_seed
-from sklearn_pear._refitting._rivals import loss_of
+from sklearn_pear._refitting._losses import Loss
 from sklearn_pear._refitting._twins import chosen_model, fresh_twin
 from sklearn_pear._tables._containers import as_table, copy_of, count_rows, take_rows
 from sklearn_pear._tables._statistics import sample_rows
@@ -79,9 +79,9 @@ class Study:
         return rivals(self.estimator, train[1], self.seed)
 
     def task(self, model: Any) -> dict[str, Any]:
-        return task_section(
-            model, self.X, self.y, self.focus, loss_of(unwrap(self.estimator).final)
-        )
+        loss = Loss.of(unwrap(self.estimator).final)
+        options = {"loss": loss.name, "quantile": loss.quantile}
+        return task_section(model, self.X, self.y, self.focus, options)
 
     def measure(self, train: Any, include_rows: bool, bar: Any) -> dict[str, Any]:
         subject, chain, tracer = self.subject, unwrap(self.estimator), Tracer()
