@@ -1,18 +1,18 @@
 """A table as the inputs of an exported graph."""
 
-import json
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sklearn_pear._tables._categories import key
+from sklearn_pear._tables._categories import UNSEEN, key
 from sklearn_pear._tables._containers import as_table, dense
 from sklearn_pear._tables._schema import EMPTY, Schema
-from sklearn_pear.export._columns import SECONDS_PER_DAY, Column
+from sklearn_pear._tables._times import DATE, DURATION
+from sklearn_pear.export._columns import CODE, Column, from_metadata
 
 # No level is spelled like this, since levels have no spaces around them.
-_OTHER_TEXT = " unseen"
+_UNSEEN_TEXT = " unseen"
 
 
 def onnx_inputs(graph: Any, table: Any) -> dict[str, np.ndarray]:
@@ -43,34 +43,30 @@ def onnx_inputs(graph: Any, table: Any) -> dict[str, np.ndarray]:
     >>> onnx_inputs(graph, rows)["city"].tolist()
     [['Oslo'], ['']]
     """
-    metadata = {each.key: each.value for each in getattr(graph, "metadata_props", ())}
-    if "columns" not in metadata:
-        raise ValueError(f"graph must be the result of to_onnx; got {type(graph).__name__}.")
-    columns = [Column(**each) for each in json.loads(metadata["columns"])]
+    columns = from_metadata(graph)
     table = _in_order(as_table(table), columns)
-    schema = Schema(
-        [each.name for each in columns],
-        [each.levels if each.kind in ("text", "code") else None for each in columns],
-        kinds={
-            j: each.kind
-            for j, each in enumerate(columns)
-            if each.kind in ("date", "duration", EMPTY)
-        },
-    )
-    matrix, feed = dense(schema.read(table)), {}
-    for j, column in enumerate(columns):
-        values = matrix[:, [j]].astype(np.float64)
-        if column.kind in ("text", "code"):
-            # Codes -2 and UNSEEN count from the end.
-            ends = [np.nan, np.inf] if column.kind == "code" else ["", _OTHER_TEXT]
-            levels = [*map(float if column.kind == "code" else str, column.levels), *ends]
-            values = np.array(levels, column.dtype)[np.nan_to_num(values, nan=-2).astype(np.intp)]
-        elif column.kind == EMPTY:
-            values = np.full(values.shape, "", dtype=object)
-        elif column.kind != "number":
-            values *= SECONDS_PER_DAY
-        feed[column.name] = values
-    return feed
+    matrix = dense(_schema_of(columns).read(table))
+    return {each.name: _to_input(each, matrix[:, [j]]) for j, each in enumerate(columns)}
+
+
+def _schema_of(columns: list[Column]) -> Schema:
+    """The model's schema, but for the rare levels that the graph can do without."""
+    labels = [each.label or each.name for each in columns]
+    categories = [each.levels if each.has_levels else None for each in columns]
+    kinds = {j: each.kind for j, each in enumerate(columns) if each.kind in (DATE, DURATION, EMPTY)}
+    return Schema(labels, categories, kinds=kinds)
+
+
+def _to_input(column: Column, read: np.ndarray) -> np.ndarray:
+    if column.kind == EMPTY:
+        return np.full(read.shape, "", dtype=object)
+    if not column.has_levels:
+        return read.astype(np.float64) * column.unit
+    gap_and_unseen = [np.nan, np.inf] if column.kind == CODE else ["", _UNSEEN_TEXT]
+    keys = np.array([*column.keys, *gap_and_unseen], dtype=column.dtype)
+    positions = np.where(np.isnan(read), len(keys) - 2, read)
+    positions[read == UNSEEN] = len(keys) - 1
+    return keys[positions.astype(np.intp)]
 
 
 def _in_order(table: Any, columns: list[Column]) -> Any:

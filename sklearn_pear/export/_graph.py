@@ -1,27 +1,34 @@
 """Collects the nodes of an ONNX graph."""
 
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import count
 from typing import Any
 
 import numpy as np
 
-OPSETS, IR_VERSION = {"": 18, "ai.onnx.ml": 4}, 9
+OPSETS = {"": 18, "ai.onnx.ml": 4}
+IR_VERSION = 9
+CHUNK_ROWS = 256
 
 
 class Graph:
-    def __init__(self, taken: list[str]) -> None:
-        """`taken` holds the names of the inputs, which are the user's."""
+    def __init__(self, prefix: str) -> None:
+        """`prefix` starts the name of each inner value, and must start no other name."""
         try:
             import onnx
         except ImportError as error:
             raise ImportError("to_onnx needs onnx: pip install 'sklearn-pear[onnx]'.") from error
-        self.onnx, self.prefix = onnx, "/" * (1 + max(name.count("/") for name in taken))
+        self.onnx = onnx
+        self.prefix = prefix
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
+        self._numbers = count()
 
     def __call__(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
         """Add a node. An input is the name of a value, or else a constant."""
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        output = output or f"{self.prefix}{operator}{len(self.nodes)}"
+        output = output or self._new_name(operator)
         self.nodes.append(self.onnx.helper.make_node(operator, names, [output], **attributes))
         return output
 
@@ -34,6 +41,29 @@ class Graph:
     def value(self, name: str, dtype: Any, *shape: int) -> Any:
         return self.onnx.helper.make_tensor_value_info(name, self.type_of(dtype), ["rows", *shape])
 
+    def columns(self, matrix: str, positions: Any) -> str:
+        return self("Gather", matrix, integers(positions), axis=1)
+
+    def total(self, terms: list[str]) -> str:
+        """Added from the left, which fixes the rounding."""
+        return reduce(partial(self, "Add"), terms)
+
+    def in_chunks(self, function: Callable[[str], str], matrix: str) -> str:
+        """Apply a map between float64 matrices to a few rows at a time, which bounds its memory."""
+        zero = integers([0])
+        one = integers([1])
+        n_rows = self("Shape", matrix, end=1)
+        n_chunks = self("Add", self("Div", n_rows, integers([CHUNK_ROWS])), one)
+        # The chunks are of one size, so fewer than one row per chunk is padding.
+        size = self("Div", self("Add", n_rows, self("Sub", n_chunks, one)), n_chunks)
+        size = self("Max", size, one)
+        n_padded = self("Mul", n_chunks, size)
+        pads = self("Concat", integers([0, 0]), self("Sub", n_padded, n_rows), zero, axis=0)
+        shape = self("Concat", n_chunks, size, integers([-1]), axis=0)
+        chunks = self("Reshape", self("Pad", matrix, pads), shape)
+        results = self("Scan", chunks, body=self._subgraph(function), num_scan_inputs=1)
+        return self("Slice", self("Flatten", results, axis=2), zero, n_rows, zero)
+
     def finish(self, inputs: list[Any], outputs: list[Any], metadata: dict[str, str]) -> Any:
         helper = self.onnx.helper
         model = helper.make_model(
@@ -45,10 +75,37 @@ class Graph:
         helper.set_model_props(model, metadata)
         return model
 
+    def _subgraph(self, function: Callable[[str], str]) -> Any:
+        helper = self.onnx.helper
+        outer = (self.nodes, self.constants)
+        self.nodes = []
+        self.constants = []
+        argument = self._new_name("chunk")
+        result = function(argument)
+        double = self.type_of(np.float64)
+        subgraph = helper.make_graph(
+            self.nodes,
+            self._new_name("body"),
+            [helper.make_tensor_value_info(argument, double, [None, None])],
+            [helper.make_tensor_value_info(result, double, [None, None])],
+            self.constants,
+        )
+        self.nodes, self.constants = outer
+        return subgraph
+
     def _constant(self, values: Any) -> str:
-        self.constants.append(self.tensor(values, f"{self.prefix}constant{len(self.constants)}"))
-        return self.constants[-1].name
+        name = self._new_name("constant")
+        self.constants.append(self.tensor(values, name))
+        return name
+
+    def _new_name(self, word: str) -> str:
+        return f"{self.prefix}{word}{next(self._numbers)}"
 
 
-def integers(values: list[int]) -> np.ndarray:
+def free_prefix(names: list[str]) -> str:
+    """A prefix that none of the user's names has."""
+    return "/" * (1 + max(name.count("/") for name in names))
+
+
+def integers(values: Any) -> np.ndarray:
     return np.array(values, dtype=np.int64)

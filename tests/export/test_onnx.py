@@ -10,8 +10,9 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -135,7 +136,7 @@ def test_what_cannot_be_exported_is_named(numbers, quick):
     for model, message in [
         (make_pipeline(StandardScaler(), PearRegressor(**quick)), "'standardscaler'"),
         (PearRegressor(module=torch.nn.Linear, **quick), r"own module \(Linear\)"),
-        (FixedThresholdClassifier(PearClassifier(**quick)), "FixedThresholdClassifier"),
+        (TransformedTargetRegressor(PearRegressor(**quick)), "TransformedTargetRegressor"),
         (GridSearchCV(Ridge(), {}), "Ridge"),
         (Shifted(**quick), "predict of its own"),
     ]:

@@ -1,0 +1,104 @@
+"""What a fitted estimator is made of, as far as it can be exported."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from sklearn_pear._estimators._base import fitted_model
+from sklearn_pear._training._architectures import PlainForm
+from sklearn_pear._training._fitted import FittedModel
+from sklearn_pear._wrappers._tracing import is_identity
+from sklearn_pear._wrappers._unwrap import THRESHOLD_WRAPPERS, is_fitted_search, members, unwrap
+
+_SERVING = ("predict", "predict_proba", "predict_log_proba", "decision_function", "_scores")
+_KNOWN_PACKAGES = ("sklearn", "sklearn_pear", "imblearn")
+
+
+@dataclass(frozen=True)
+class Network:
+    model: FittedModel
+    form: PlainForm
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    calibrator: CalibratedClassifierCV
+    members: list["Part"]  # in the order of `calibrated_classifiers_`
+
+
+@dataclass(frozen=True)
+class Thresholded:
+    wrapper: Any
+    inner: "Part"
+
+
+Part = Network | Calibrated | Thresholded
+
+
+def take_apart(estimator: Any) -> Part:
+    """Raises for anything that would make the graph differ from the estimator."""
+    chain = unwrap(estimator)
+    for wrapper in chain.wrappers:
+        _check_wrapper(wrapper)
+    part = _final_part(chain.final)
+    # A cut-off reads probabilities or scores, so one further inside changes nothing.
+    cut_offs = [each for each in chain.wrappers if isinstance(each, THRESHOLD_WRAPPERS)]
+    return Thresholded(cut_offs[0], part) if cut_offs else part
+
+
+def networks_of(part: Part) -> list[Network]:
+    if isinstance(part, Thresholded):
+        return networks_of(part.inner)
+    if isinstance(part, Calibrated):
+        return [network for member in part.members for network in networks_of(member)]
+    return [part]
+
+
+def _final_part(estimator: Any) -> Part:
+    if isinstance(estimator, CalibratedClassifierCV):
+        _check_methods(estimator)
+        return Calibrated(estimator, [take_apart(inner) for inner, _ in members(estimator)])
+    model = fitted_model(estimator)
+    if model is None:
+        raise _not_supported(estimator)
+    _check_methods(estimator)
+    form = model.architecture.plain_form(model.module)
+    if form is None:
+        raise ValueError(
+            f"Cannot export your own module ({type(model.module).__name__}), only the built-in "
+            "network."
+        )
+    return Network(model, form)
+
+
+def _check_wrapper(wrapper: Any) -> None:
+    if isinstance(wrapper, Pipeline):
+        for label, step in wrapper.steps[:-1]:
+            if hasattr(step, "transform") and not is_identity(step):
+                raise ValueError(
+                    f"Cannot export the Pipeline's step {label!r} ({type(step).__name__}). A Pear "
+                    "estimator scales, encodes and fills gaps by itself, so fit it on the raw "
+                    "table."
+                )
+    elif not isinstance(wrapper, (FrozenEstimator, *THRESHOLD_WRAPPERS)):
+        if not is_fitted_search(wrapper):
+            raise _not_supported(wrapper)
+    _check_methods(wrapper)
+
+
+def _check_methods(estimator: Any) -> None:
+    for method in _SERVING:
+        for cls in type(estimator).__mro__:
+            if method in vars(cls) and cls.__module__.partition(".")[0] not in _KNOWN_PACKAGES:
+                name = type(estimator).__name__
+                raise ValueError(f"Cannot export {name}, which has a {method} of its own.")
+
+
+def _not_supported(estimator: Any) -> ValueError:
+    return ValueError(
+        f"Cannot export {type(estimator).__name__}: only a Pear estimator, bare or inside a search, "
+        "FrozenEstimator, CalibratedClassifierCV or a threshold classifier."
+    )
