@@ -111,8 +111,8 @@ class ExplainedFunction:
     def _flat_gradient(self, points: Tensor, target: Tensor) -> Tensor:
         chosen = target[:, None] == torch.arange(self.n_outputs, device=target.device)
         seed: OutputGradient
-        if growth := self.link.growth:
-            seed = lambda scores: chosen * growth * self.link.bend(scores)  # noqa: E731
+        if self.link.is_bent:
+            seed = lambda scores: chosen * self.link.slope(scores)  # noqa: E731
         elif self.output in ("logit", "prediction"):
             seed = chosen.to(points.dtype)
         elif self.output == "log_odds" and self.n_outputs == 2:

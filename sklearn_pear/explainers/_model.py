@@ -90,14 +90,35 @@ class Link:
     shift: Any = 0.0
     scale: Any = 1.0
     growth: float = 0.0  # above zero, scores first go through exp(growth * score)
+    knee: float = 0.0  # above zero, scores beyond it on either side first grow exponentially
+
+    @property
+    def is_bent(self) -> bool:
+        return bool(self.growth or self.knee)
 
     def to_units(self, scores: Any) -> Any:
         return self.bend(scores) * self.scale + self.shift
 
     def bend(self, scores: Any) -> Any:
-        if not self.growth:
+        if self.growth:
+            return _exp(self.growth * scores)
+        if not self.knee:
             return scores
-        return math.e ** (self.growth * scores).clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)
+        inner = scores.clip(-self.knee, self.knee)
+        beyond = (scores - inner) / self.knee
+        return inner + self.knee * (_exp(beyond) - _exp(-beyond)) / 2
+
+    def slope(self, scores: Any) -> Any:
+        """The derivative of `bend`, for a link that is bent."""
+        if self.growth:
+            return self.growth * self.bend(scores)
+        beyond = (scores - scores.clip(-self.knee, self.knee)) / self.knee
+        return (_exp(beyond) + _exp(-beyond)) / 2
 
     def of_output(self, index: int) -> "Link":
-        return Link(float(self.shift[index]), float(self.scale[index]), self.growth)
+        return Link(float(self.shift[index]), float(self.scale[index]), self.growth, self.knee)
+
+
+def _exp(values: Any) -> Any:
+    """For arrays and tensors alike."""
+    return math.e ** values.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)

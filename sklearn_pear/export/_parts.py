@@ -14,6 +14,7 @@ from sklearn_pear._wrappers._tracing import is_identity
 from sklearn_pear._wrappers._unwrap import THRESHOLD_WRAPPERS, is_fitted_search, members, unwrap
 
 _SERVING = ("predict", "predict_proba", "predict_log_proba", "decision_function", "_scores")
+_TRANSPARENT = (FrozenEstimator, *THRESHOLD_WRAPPERS)
 _KNOWN_PACKAGES = ("sklearn", "sklearn_pear", "imblearn")
 
 
@@ -83,9 +84,8 @@ def _check_wrapper(wrapper: Any) -> None:
                     "estimator scales, encodes and fills gaps by itself, so fit it on the raw "
                     "table."
                 )
-    elif not isinstance(wrapper, (FrozenEstimator, *THRESHOLD_WRAPPERS)):
-        if not is_fitted_search(wrapper):
-            raise _not_supported(wrapper)
+    elif not isinstance(wrapper, _TRANSPARENT) and not is_fitted_search(wrapper):
+        raise _not_supported(wrapper)
     _check_methods(wrapper)
 
 
@@ -99,6 +99,6 @@ def _check_methods(estimator: Any) -> None:
 
 def _not_supported(estimator: Any) -> ValueError:
     return ValueError(
-        f"Cannot export {type(estimator).__name__}: only a Pear estimator, bare or inside a search, "
-        "FrozenEstimator, CalibratedClassifierCV or a threshold classifier."
+        f"Cannot export {type(estimator).__name__}: only a Pear estimator, bare or inside a "
+        "search, FrozenEstimator, CalibratedClassifierCV or a threshold classifier."
     )

@@ -90,10 +90,16 @@ def _class_outputs(graph: Graph, response: Response) -> list[Any]:
 
 def _regression_outputs(graph: Graph, task: Regression, scores: str) -> list[Any]:
     link = task.link
+    limit = np.float64(LARGEST_EXPONENT)
     if link.growth:
-        limit = np.float64(LARGEST_EXPONENT)
         exponent = graph("Mul", scores, np.float64(link.growth))
         scores = graph("Exp", graph("Clip", exponent, -limit, limit))
+    elif link.knee:
+        knee = np.float64(link.knee)
+        inner = graph("Clip", scores, -knee, knee)
+        beyond = graph("Clip", graph("Div", graph("Sub", scores, inner), knee), -limit, limit)
+        twice_sinh = graph("Sub", graph("Exp", beyond), graph("Exp", graph("Neg", beyond)))
+        scores = graph("Add", inner, graph("Mul", twice_sinh, knee / 2))
     values = graph("Add", graph("Mul", scores, link.scale), link.shift)
     shape = [task.n_outputs] if task.n_outputs > 1 else []
     graph("Reshape", values, integers([-1, *shape]), output="prediction")
