@@ -1,12 +1,14 @@
 """The result of training."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
 from sklearn_pear._tables._inputs import Inputs
+from sklearn_pear._threads import threads_for_rows
 from sklearn_pear._training._architectures import Architecture, training_dtype
 from sklearn_pear._training._built_in import BuiltIn
 from sklearn_pear._training._own_module import OwnModule
@@ -54,6 +56,10 @@ class FittedModel:
             return np.zeros(len(self.inputs.schema.labels), dtype=int)
         return np.bincount(layout.column, self.module.signs).astype(int)
 
+    @cached_property
+    def n_weights(self) -> int:
+        return sum(weight.numel() for weight in self.module.parameters())
+
     def serving_format(self) -> tuple[torch.dtype, torch.device]:
         """float64 where possible, so that a row's result does not depend on its batch."""
         device = next(self.module.parameters()).device
@@ -68,9 +74,13 @@ class FittedModel:
         scores = np.empty((matrix.shape[0], self.task.n_outputs))
         with torch.no_grad():
             for rows in encoder.chunks(len(scores)):
-                encoded = torch.from_numpy(encoder.transform(matrix[rows])).to(device, dtype)
-                outputs = torch.cat([self.module(x) for x in encoded.split(SERVING_ROWS)])
-                scores[rows] = outputs.reshape(len(encoded), -1).cpu().double().numpy()
+                encoded = encoder.transform(matrix[rows])
+                for start in range(0, len(encoded), SERVING_ROWS):
+                    piece = slice(start, start + SERVING_ROWS)
+                    with threads_for_rows(len(scores), self.n_weights):
+                        outputs = self.module(torch.from_numpy(encoded[piece]).to(device, dtype))
+                        outputs = outputs.reshape(len(encoded[piece]), -1).cpu().double()
+                    scores[rows][piece] = outputs.numpy()
         if not np.isfinite(scores).all():
             row = int(np.isfinite(scores).all(axis=1).argmin())
             raise ValueError(

@@ -1,6 +1,7 @@
 """The base class of every explainer."""
 
 from abc import ABC, abstractmethod
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from sklearn.base import BaseEstimator
 from torch import Tensor
 
 from sklearn_pear._public import default_params, reduce_by_name
+from sklearn_pear._threads import one_thread
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._reference import Reference
 
@@ -103,9 +105,21 @@ def run_explainer(
     generator: torch.Generator,
 ) -> Tensor:
     """Call `attribute`, check what it returns, and give that one value per column."""
+    # In training, the step has chosen its threads.
+    with nullcontext() if function.training else one_thread():
+        if is_built_in(explainer):
+            return explainer.attribute(function, X, reference, generator)
+        return _run_own(explainer, function, X, reference, generator)
+
+
+def _run_own(
+    explainer: Explainer,
+    function: ExplainedFunction,
+    X: Tensor,
+    reference: Reference,
+    generator: torch.Generator,
+) -> Tensor:
     keep_graph = torch.is_grad_enabled()
-    if is_built_in(explainer):
-        return explainer.attribute(function, X, reference, generator)
     # A user's explainer may call autograd itself, or change X in place.
     with torch.enable_grad():
         values = explainer.attribute(function, X.clone(), reference, generator)
