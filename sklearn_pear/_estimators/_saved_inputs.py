@@ -9,7 +9,17 @@ from sklearn_pear._tables._encoder import Encoder
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._schema import Schema
 
-_SCHEMA_KEYS = ("labels", "categories", "rare", "kinds", "from_frame")
+_SCHEMA_KEYS = (
+    "labels",
+    "categories",
+    "rare",
+    "kinds",
+    "from_frame",
+    "pools",
+    "orders",
+    "ranked",
+    "zones",
+)
 _ENCODER_KEYS = ("n_levels", "flagged", "constant", "empty", "centre", "scale", "mean")
 
 
@@ -35,4 +45,5 @@ def load_inputs(saved: dict[str, Any]) -> Inputs:
 
 
 def inputs_from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
-    return saved
+    """Format 2 had one pool of rare levels, and kept neither orders nor time zones."""
+    return {**saved, "pools": {}, "orders": {}, "ranked": [], "zones": {}}

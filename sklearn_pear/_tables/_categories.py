@@ -1,8 +1,9 @@
-"""The levels of a categorical column, and the code of each cell."""
+"""The levels of a categorical column, and which of them a cell holds."""
 
 import math
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
@@ -11,11 +12,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sklearn_pear._tables._containers import LARGEST_EXACT
 from sklearn_pear._tables._text import warn_of_near_duplicates
 
-MAX_CATEGORIES = 1000
-# In a column of more than FEW_LEVELS, those with under MIN_ROWS share one input.
-FEW_LEVELS, MIN_ROWS = 10, 5
+# In a column of more than FEW_LEVELS, those with under MIN_ROWS are rare, and share inputs.
+FEW_LEVELS = 10
+MIN_ROWS = 5
+# In a column of more than MANY_LEVELS, so are all but the MOST_KEPT most frequent.
+MANY_LEVELS = 1000
+MOST_KEPT = 40
+JSON_DECIMALS = 10  # pandas' to_json rounds to these
 UNSEEN = -1.0
 
 
@@ -23,41 +29,40 @@ def key(value: Any) -> Any:
     """A category as plain data, without stray spaces. Blank text is missing."""
     if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, Decimal) and value.is_finite() and abs(value) >= LARGEST_EXACT:
+        return int(value)
     if isinstance(value, Real | Decimal):
         return value if type(value) in (bool, int) else float(value)
     return str(value).strip() or None
+
+
+def order_of(column: pd.Series) -> list[Any] | None:
+    """The levels of an ordered category, from the lowest, whether or not they occur."""
+    if not (isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered):
+        return None
+    levels = dict.fromkeys(map(key, column.dtype.categories))
+    return [level for level in levels if level is not None]
 
 
 def find_levels(
     label: Any, column: pd.Series, weights: np.ndarray | None, is_named: bool
 ) -> tuple[list[Any], list[Any]]:
     """The levels with an input of their own, and the rare ones."""
-    codes, values = factorize(label, column)
-    rows = np.bincount(codes + 1)[1:]
-    if weights is not None:  # a heavy row stands for several
-        rows = np.maximum(rows, np.bincount(codes + 1, weights / weights.mean())[1:])
-    counts = Counter[Any]()
-    numbers = {level for level in map(key, values) if not isinstance(level, str)}
-    for level, count in zip(map(key, values), rows, strict=True):
-        # read_csv can leave both 2 and "2" in one column.
-        counts[_parsed(level) if _parsed(level) in numbers else level] += count
-    counts.pop(None, None)
-    if len(counts) > MAX_CATEGORIES:
-        raise ValueError(
-            f"Column {label!r} has {len(counts):,} categories; the limit is {MAX_CATEGORIES:,}. "
-            "Drop it if it is an ID, or group its rare values."
-        )
+    counts = _count_levels(label, column, weights)
     warn_of_near_duplicates(f"Column {label!r}", counts)
     levels = sorted(counts, key=lambda level: (isinstance(level, str), level))
-    rare = [level for level in levels if counts[level] < MIN_ROWS and len(levels) > FEW_LEVELS]
-    if not is_named and len(rare) > 20 and sum(map(counts.__getitem__, rare)) > 0.75 * len(column):
-        warnings.warn(
-            f"Column {label!r} has a different value in nearly every row, so little can be learned "
-            "from it. If it is an ID, drop it; if it holds amounts or dates, convert it.",
-            UserWarning,
-            stacklevel=2,
-        )
-    return [level for level in levels if level not in rare], rare
+    if len(levels) <= FEW_LEVELS:
+        return levels, []
+    has_long_tail = len(levels) > MANY_LEVELS
+    if has_long_tail or not is_named:
+        _warn_of_identifiers(label, counts, len(column))
+    frequent = [level for level in levels if counts[level] >= MIN_ROWS]
+    if has_long_tail:
+        frequent = sorted(frequent, key=counts.__getitem__, reverse=True)[:MOST_KEPT]
+    kept = set(frequent)
+    own = [level for level in levels if level in kept]
+    rare = [level for level in levels if level not in kept]
+    return own, rare
 
 
 def factorize(label: Any, column: pd.Series) -> tuple[np.ndarray, Any]:
@@ -70,36 +75,117 @@ def factorize(label: Any, column: pd.Series) -> tuple[np.ndarray, Any]:
         ) from error
 
 
-class Codes:
-    """The rare levels share the code after the others."""
+class Levels:
+    """Finds a cell among a column's levels, also after a file has changed its type or rounded it.
 
-    def __init__(self, levels: list[Any], rare: list[Any]) -> None:
-        self.known: dict[Any, float] = {None: math.nan, **dict.fromkeys(rare, len(levels))}
-        self.known |= {level: code for code, level in enumerate(levels)}
-        # A file whose cells all look like numbers gives 2 where training saw "2", or the reverse.
-        spellings = Counter(map(_parsed, self.known))
-        self.parsed = {
-            _parsed(level): code
-            for level, code in self.known.items()
-            if spellings[_parsed(level)] == 1
-        }
+    Two texts that differ are never the same level, and a spelling that fits two levels fits none.
+    """
+
+    def __init__(self, label: Any, levels: list[Any]) -> None:
+        self._label = label
+        self._exact: dict[Any, float] = {level: place for place, level in enumerate(levels)}
+        self._exact[None] = math.nan
+        self._floats = {level for level in levels if isinstance(level, float)}
+        spelled = defaultdict(set)
+        for place, level in enumerate(levels):
+            for spelling in _spellings(level):
+                spelled[spelling].add(place)
+        self._spelled = dict(spelled)
 
     def of_value(self, value: Any) -> float:
+        """The level's position, NaN for a gap, or UNSEEN."""
         level = key(value)
-        return self.known[level] if level in self.known else self.parsed.get(_parsed(level), UNSEEN)
+        if isinstance(level, int | float) and abs(level) >= LARGEST_EXACT:
+            return self._of_long_code(level)
+        if level in self._exact:
+            return self._exact[level]
+        parsed = _parsed(level)
+        if isinstance(level, str) and not isinstance(parsed, bool):
+            is_number = not isinstance(parsed, str)
+            return self._exact.get(parsed, UNSEEN) if is_number else UNSEEN
+        return self._only(parsed if parsed in self._spelled else _rounded(parsed))
 
     def of_column(self, column: pd.Series) -> np.ndarray:
-        positions, values = factorize(column.name, column)
+        positions, values = factorize(self._label, column)
+        found = [self.of_value(value) for value in values.tolist()]
         # A missing cell has position -1, which picks the NaN at the end.
-        return np.array([*map(self.of_value, values), np.nan])[positions]
+        return np.array([*found, np.nan])[positions]
+
+    def _only(self, spelling: Any) -> float:
+        places = self._spelled.get(spelling, ())
+        return next(iter(places)) if len(places) == 1 else UNSEEN
+
+    def _of_long_code(self, level: float) -> float:
+        if isinstance(level, float):
+            if len(self._spelled.get(("long", level), ())) > 1:
+                raise ValueError(
+                    f"Column {self._label!r} has the code {level!r} as a float, which cannot tell "
+                    "apart its codes past 2**53. Read the column with dtype='Int64' or dtype=str."
+                )
+            return self._exact.get(level, self._only(("long", level)))
+        if level in self._exact:
+            return self._exact[level]
+        if float(level) in self._floats:  # training saw it as a float
+            return self._exact[float(level)]
+        return self._only(level)
+
+
+def _count_levels(label: Any, column: pd.Series, weights: np.ndarray | None) -> Counter[Any]:
+    codes, values = factorize(label, column)
+    rows = np.bincount(codes + 1)[1:]
+    if weights is not None:  # a heavy row stands for several
+        rows = np.maximum(rows, np.bincount(codes + 1, weights / weights.mean())[1:])
+    levels = [key(value) for value in values.tolist()]
+    numbers = {level for level in levels if not isinstance(level, str | None)}
+    counts = Counter[Any]()
+    for level, count in zip(levels, rows.tolist(), strict=True):
+        # read_csv can leave both 2 and "2" in one column.
+        is_number = bool(numbers) and _parsed(level) in numbers
+        counts[_parsed(level) if is_number else level] += count
+    counts.pop(None, None)
+    return counts
+
+
+def _warn_of_identifiers(label: Any, counts: Counter[Any], n_rows: int) -> None:
+    few = [count for count in counts.values() if count < MIN_ROWS]
+    if len(few) > 20 and sum(few) > 0.75 * n_rows:
+        warnings.warn(
+            f"Column {label!r} has a different value in nearly every row, so little can be learned "
+            "from it. If it is an ID, drop it; if it holds amounts or dates, convert it.",
+            UserWarning,
+            stacklevel=2,
+        )
+
+
+def _spellings(level: Any) -> Iterable[Any]:
+    """The values that a level can come back as, from CSV, JSON or another dtype."""
+    parsed = _parsed(level)
+    if isinstance(parsed, str):
+        return
+    yield parsed
+    if abs(parsed) >= LARGEST_EXACT:
+        yield "long", float(parsed)
+    elif parsed % 1:
+        single = np.float32(parsed)
+        yield _rounded(parsed)
+        yield _rounded(float(single))
+        if float(single) == parsed:
+            yield _rounded(float(str(single)))
+
+
+def _rounded(number: Any) -> Any:
+    """A tiny number is left as it is, so that it is not taken for zero."""
+    return round(number, JSON_DECIMALS) or number
 
 
 def _parsed(level: Any) -> Any:
     """What read_csv makes of a level in a column that holds nothing else."""
-    if isinstance(level, str):
-        if level.lower() in ("true", "false"):
-            return level.lower() == "true"
-        for parse in (int, float):
-            with suppress(ValueError):
-                return number if math.isfinite(number := parse(level)) else level
+    if not isinstance(level, str):
+        return level
+    if level.lower() in ("true", "false"):
+        return level.lower() == "true"
+    for parse in (int, float):
+        with suppress(ValueError, OverflowError):
+            number = parse(level)
+            return number if math.isfinite(number) else level
     return level

@@ -1,6 +1,6 @@
 """Brings every accepted container down to three: a pandas frame, an array or a CSR matrix."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 MAX_DENSE_CELLS = 500_000_000
+LARGEST_EXACT = 2**53  # from here on, a float64 skips whole numbers
 
 
 def is_polars(X: Any) -> bool:
@@ -21,21 +22,33 @@ def is_sparse(table: Any) -> bool:
     return sparse.issparse(table)
 
 
-def from_records(X: Any, names: Any = None) -> Any:
-    """A list of dicts as a frame. Their keys have no order, so it takes that of `names`."""
+def from_records(X: Any, names: Any = None, required: Collection[Any] = ()) -> Any:
+    """A list of dicts as a frame. Their keys have no order, so it takes that of `names`.
+
+    A key that a record lacks is a gap, but one that is `required` must be in some record.
+    """
     if not (isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X)):
         return X
     frame = pd.DataFrame(list(X))
-    if names is None or list(frame.columns) == list(names) or set(frame.columns) != set(names):
+    if _may_have_lost_digits(frame):
+        frame = pd.DataFrame(list(X), dtype=object)
+    if names is None or list(frame.columns) == list(names):
         return frame
-    return frame[list(names)]
+    if not set(frame.columns) <= set(names):
+        return frame  # the caller's check of the names says which are unknown
+    if absent := [name for name in names if name in required and name not in frame.columns]:
+        raise ValueError(
+            f"The records lack the keys {absent}, which had no gaps in training. If a value is "
+            "unknown, pass None for it."
+        )
+    return frame.reindex(columns=list(names))
 
 
-def as_table(X: Any, names: Any = None) -> Any:
+def as_table(X: Any, names: Any = None, required: Collection[Any] = ()) -> Any:
     """A two-dimensional, non-empty table. Numeric arrays are not copied."""
     if isinstance(X, Mapping) and not sparse.issparse(X):
         raise TypeError("X is a dict. Pass [X] for one row, or pd.DataFrame(X) for columns.")
-    X = from_records(X, names)
+    X = from_records(X, names, required)
     if is_polars(X) and hasattr(X, "collect"):
         raise TypeError("X is a lazy polars frame; call X.collect() first.")
     if is_polars(X) and hasattr(X, "get_columns"):
@@ -53,9 +66,7 @@ def as_table(X: Any, names: Any = None) -> Any:
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64 if X.dtype.kind in "biuf" else object), np.nan)
     if isinstance(X, list | tuple):
-        array = np.asarray(X)
-        # NumPy would turn the numbers beside a text column into text.
-        X = np.asarray(X, dtype=object) if array.dtype.kind in "US" else array
+        X = _from_rows(X)
     X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
     if sparse.issparse(X) or X.dtype.kind in "biuf":
         return X
@@ -81,6 +92,20 @@ def column_labels(table: Any) -> list[Any]:
     return list(table.columns) if isinstance(table, pd.DataFrame) else list(range(table.shape[1]))
 
 
+def column_of(table: Any, position: int) -> pd.Series:
+    """One column, neither sparse nor a pyarrow dictionary."""
+    if not isinstance(table, pd.DataFrame):
+        values = dense(table[:, [position]])[:, 0]
+        is_whole = values.dtype.kind in "iu"
+        return pd.Series(values.astype(f"{values.dtype.kind}8" if is_whole else np.float64))
+    column = table.iloc[:, position]
+    if isinstance(column.dtype, pd.SparseDtype):
+        return column.sparse.to_dense()
+    if hasattr(getattr(column.dtype, "pyarrow_dtype", None), "ordered"):
+        return column.array.__arrow_array__().to_pandas().set_axis(column.index)
+    return column
+
+
 def dense(matrix: Any) -> np.ndarray:
     if not sparse.issparse(matrix):
         return matrix
@@ -92,8 +117,8 @@ def check_dense_size(shape: tuple[int, ...], what: str = "columns") -> None:
     if shape[0] * shape[1] > MAX_DENSE_CELLS:
         raise ValueError(
             f"X is too large to make dense: {shape[0]:,} rows by {shape[1]:,} {what}, and the "
-            f"limit "
-            f"is {MAX_DENSE_CELLS:,} cells. Select columns first, or feed partial_fit in chunks."
+            f"limit is {MAX_DENSE_CELLS:,} cells. Select columns first, or feed partial_fit in "
+            "chunks."
         )
 
 
@@ -102,11 +127,39 @@ def copy_of(X: Any) -> Any:
     return X.copy() if hasattr(X, "copy") else X
 
 
+def _from_rows(rows: Any) -> np.ndarray:
+    """NumPy would turn the numbers beside text into text, and long codes into floats."""
+    array = np.asarray(rows)
+    if array.dtype.kind in "US":
+        return np.asarray(rows, dtype=object)
+    if array.dtype.kind == "f" and (np.abs(array, dtype=np.float64) >= LARGEST_EXACT).any():
+        return np.asarray(rows, dtype=object)
+    return array
+
+
+def _may_have_lost_digits(frame: pd.DataFrame) -> bool:
+    """pandas makes floats of whole numbers that have a gap among them."""
+    if len(frame) == 1:
+        return False
+    floats = frame.select_dtypes("float").to_numpy()
+    return bool((np.abs(floats) >= LARGEST_EXACT).any())
+
+
 def _from_polars(column: Any) -> pd.Series:
     # Column by column, because polars' own to_pandas needs pyarrow.
-    kind = type(column.dtype).__name__
-    if kind in ("Categorical", "Enum"):
+    dtype = column.dtype
+    kind = type(dtype).__name__
+    if kind == "Enum":
+        order = pd.CategoricalDtype(dtype.categories.to_list(), ordered=True)
+        return pd.Series(column.to_list(), dtype=order)
+    if kind == "Categorical":
         return pd.Series(column.to_list(), dtype="category")
     if kind == "Boolean":
         return pd.Series(column.to_list(), dtype="boolean")
-    return pd.Series(column.to_numpy())
+    if kind in ("Int64", "UInt64") and column.null_count():
+        whole = pd.Series(column.fill_null(0).to_numpy(), dtype=kind)
+        return whole.mask(column.is_null().to_numpy())
+    values = pd.Series(column.to_numpy())
+    if zone := getattr(dtype, "time_zone", None):
+        return values.dt.tz_localize("UTC").dt.tz_convert(zone)
+    return values

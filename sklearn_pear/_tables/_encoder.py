@@ -19,7 +19,7 @@ CHUNK_ELEMENTS = 2**18
 class Encoder:
     """Turns what `Schema.read` gives into a network's input. Arrays are per column.
 
-    A number takes one input, and a category one per level. If training had missing values,
+    A number or a rank takes one input, and a category one per code. If training had missing values,
     one more input flags them.
     """
 
@@ -37,7 +37,8 @@ class Encoder:
     ) -> "Encoder":
         n_levels = schema.n_levels
         flagged, constant, empty = np.zeros((3, len(n_levels)), dtype=bool)
-        centre, scale = np.zeros(len(n_levels)), np.ones(len(n_levels))
+        centre = np.zeros(len(n_levels))
+        scale = np.ones(len(n_levels))
         means: list[float] = []
         for j, levels in enumerate(n_levels):
             column = matrix[:, j].astype(np.float64)
@@ -50,7 +51,8 @@ class Encoder:
                 means.extend(totals / totals.sum() * (1 - missing_share))
             else:
                 if _differ_by_rounding(values):
-                    values, kept = values[:1], None
+                    values = values[:1]
+                    kept = None
                 mean, std = moments(values, kept)
                 constant[j] = std == 0
                 centre[j], scale[j] = _affine(scaling, values, kept, mean, std)
@@ -63,13 +65,14 @@ class Encoder:
     def layout(self) -> Layout:
         column = np.repeat(np.arange(len(self.n_levels)), self._widths)
         role = np.where(self.n_levels[column] > 0, Role.LEVEL, Role.VALUE)
-        role[(self._starts + 1)[self.flagged & (self.n_levels == 0)]] = Role.MISSING
+        role[(self.starts + 1)[self.flagged & (self.n_levels == 0)]] = Role.MISSING
         return Layout(column, role, (-self.centre / self.scale)[column], self.mean)
 
     def transform(self, matrix: np.ndarray) -> np.ndarray:
         """Encode a chunk of rows in float64."""
         matrix = dense(matrix)
-        missing, starts = np.isnan(matrix), self._starts
+        missing = np.isnan(matrix)
+        starts = self.starts
         numbers = np.subtract(matrix, self.centre, dtype=np.float64, order="C")
         numbers /= self.scale
         if missing.any() or self.constant.any():
@@ -78,26 +81,24 @@ class Encoder:
             return numbers
         encoded = np.zeros((len(matrix), len(self.mean)))
         encoded[:, starts] = numbers * (self.n_levels == 0)
-        encoded[:, (starts + self._widths - 1)[self.flagged]] = missing[:, self.flagged]
+        encoded[:, self._ends[self.flagged]] = missing[:, self.flagged]
         is_category = self.n_levels > 0
         rows, columns = np.nonzero((matrix >= 0) & is_category)
         encoded[rows, starts[columns] + matrix[rows, columns].astype(np.intp)] = 1
         # The training frequencies: an unknown level pushes the output neither way.
         unknown = ((matrix == UNSEEN) | (missing & ~self.flagged)) & is_category
-        return (
-            np.where(unknown.repeat(self._widths, 1), self.mean, encoded)
-            if unknown.any()
-            else encoded
-        )
+        if not unknown.any():
+            return encoded
+        return np.where(unknown.repeat(self._widths, axis=1), self.mean, encoded)
 
     def restore(self, encoded: np.ndarray) -> np.ndarray:
         """The inverse of `transform`, for rows of the training data."""
-        matrix = encoded[:, self._starts] * self.scale + self.centre
+        matrix = encoded[:, self.starts] * self.scale + self.centre
         for j in np.flatnonzero(self.n_levels):
-            matrix[:, j] = encoded[:, self._starts[j] :][:, : self.n_levels[j]].argmax(axis=1)
-        matrix[self.empty | (self.flagged & (encoded[:, self._starts + self._widths - 1] == 1))] = (
-            np.nan
-        )
+            first = self.starts[j]
+            matrix[:, j] = encoded[:, first : first + self.n_levels[j]].argmax(axis=1)
+        is_missing = self.flagged & (encoded[:, self._ends] == 1)
+        matrix[is_missing | self.empty] = np.nan
         return matrix
 
     def chunks(self, n_rows: int) -> Iterator[slice]:
@@ -111,7 +112,7 @@ class Encoder:
             if levels:
                 yield from ((column == level).astype(np.float64) for level in range(levels))
             elif self.constant[j]:
-                yield np.full(len(column), self.mean[self._starts[j]])
+                yield np.full(len(column), self.mean[self.starts[j]])
             else:
                 column -= self.centre[j]
                 column /= self.scale[j]
@@ -124,13 +125,19 @@ class Encoder:
         return np.maximum(self.n_levels, 1) + self.flagged
 
     @cached_property
-    def _starts(self) -> np.ndarray:
+    def starts(self) -> np.ndarray:
+        """The first input of each column."""
         return np.cumsum(self._widths) - self._widths
+
+    @cached_property
+    def _ends(self) -> np.ndarray:
+        return self.starts + self._widths - 1
 
 
 def _differ_by_rounding(values: np.ndarray) -> bool:
     """As a sum of shares does. Scaling would blow that noise up into a feature."""
-    low, high = float(values.min()), float(values.max())
+    low = float(values.min())
+    high = float(values.max())
     size = max(abs(low), abs(high))
     if high - low > 1e-6 * size or not (values % 1).any():
         return False

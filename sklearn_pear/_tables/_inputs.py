@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,14 @@ from scipy import sparse
 
 from sklearn_pear._tables._categories import UNSEEN
 from sklearn_pear._tables._encoder import Encoder
+from sklearn_pear._tables._inference import CATEGORY, NUMBER
 from sklearn_pear._tables._layout import Role
+from sklearn_pear._tables._ranges import Ranges
 from sklearn_pear._tables._schema import Schema
 from sklearn_pear._tables._statistics import Statistics, describe, sample_rows
 from sklearn_pear._tables._times import DATE, DURATION, from_days
 
+VALIDATION = "X_val"
 DRIFT_SHARE = 0.1  # of the rows
 MAX_FILLED = 5  # numbers per flag; more match only by chance, where the flag is rare
 
@@ -42,111 +46,166 @@ class Inputs:
         statistics = describe(encoder.inputs(matrix), weights)
         rows = sample_rows(len(matrix), background_size, seed, weights)
         background = encoder.transform(matrix[rows])
-        return cls(
-            schema, encoder, statistics, background, _unfilled(encoder, statistics, matrix, weights)
-        )
+        unfilled = _unfilled(encoder, statistics, matrix, weights)
+        return cls(schema, encoder, statistics, background, unfilled)
+
+    @cached_property
+    def required(self) -> frozenset[Any]:
+        """The labels of the columns that had no gaps in training."""
+        has_gaps = self.encoder.flagged | self.encoder.empty
+        return frozenset(self.schema.labels[j] for j in np.flatnonzero(~has_gaps))
 
     def read(self, table: Any, name: str = "X") -> Any:
         """Read new rows, with one warning for all that training did not see."""
         matrix = self.schema.read(table)
+        sentences = [*self._news(table, matrix), *self._far_values(matrix, name)]
+        if sentences:
+            warnings.warn(f"In {name}, {' Also, '.join(sentences)}", UserWarning, stacklevel=4)
+        return self._replace_unseen(matrix)
+
+    def read_quietly(self, table: Any) -> Any:
+        return self._replace_unseen(self.schema.read(table))
+
+    def stand_in(self, j: int) -> float:
+        """What a level that training did not see is read as."""
+        if j in self.schema.rare:
+            return len(self.schema.categories[j] or ())
+        if j in self.schema.ranked:
+            encoder = self.encoder
+            return float(encoder.mean[encoder.starts[j]] * encoder.scale[j] + encoder.centre[j])
+        return UNSEEN
+
+    def background_table(self) -> pd.DataFrame:
+        """The saved rows in the user's values. One of a pool's levels stands for them all."""
+        matrix = self.encoder.restore(self.background)
+        columns = [self._cells(j, column) for j, column in enumerate(matrix.T)]
+        return pd.concat(columns, axis=1).set_axis(self.schema.labels, axis=1)
+
+    def warn_of_drift(self, matrix: np.ndarray, goes_flat: bool) -> None:
+        """For training that goes on: the first fit fixed what each column can be."""
+        now_varying = []
+        outside = []
+        for j in np.flatnonzero(self.encoder.n_levels == 0):
+            low, high = self._edges[j, [0, -1]]
+            beyond = np.maximum(low - matrix[:, j], matrix[:, j] - high)
+            if self.encoder.constant[j]:
+                if (beyond > 1e-6 * abs(low)).any():
+                    now_varying.append(self.schema.labels[j])
+            elif goes_flat and np.mean(beyond > (high - low) / 10) > DRIFT_SHARE:
+                outside.append(self.schema.labels[j])
+        if now_varying:
+            problem = "were constant in the first fit, so the model ignores them, but they vary now"
+            _warn_of_drift(now_varying, problem)
+        if outside:
+            problem = "have left the range of the first fit, beyond which the model is flat"
+            _warn_of_drift(outside, problem)
+
+    @cached_property
+    def _edges(self) -> np.ndarray:
+        """Per column, the minimum, quartiles and maximum of its first input, in its own units."""
+        encoder = self.encoder
+        scaled = self.statistics["edges"][encoder.starts]
+        return scaled * encoder.scale[:, None] + encoder.centre[:, None]
+
+    @cached_property
+    def _ranges(self) -> Ranges:
+        kinds = np.array([self.schema.kind(j) for j in range(len(self.schema.labels))])
+        is_checked = np.isin(kinds, [NUMBER, DATE, DURATION]) & ~self.encoder.constant
+        return Ranges(np.where(is_checked[:, None], self._edges, np.nan), kinds == DATE)
+
+    def _replace_unseen(self, matrix: Any) -> Any:
+        for j in (*self.schema.rare, *self.schema.ranked):
+            matrix[matrix[:, j] == UNSEEN, j] = self.stand_in(j)
+        return matrix
+
+    def _news(self, table: Any, matrix: Any) -> list[str]:
+        """A sentence on new categories and new gaps, if there are any."""
         labels = self.schema.labels
         notes = []
         for j, values in self.schema.unseen(table, matrix).items():
-            notes.append(
-                f"column {labels[j]!r} has categories unseen in training, such as {values}"
-            )
+            note = f"column {labels[j]!r} has categories unseen in training, such as {values}"
             if j in self.schema.rare:
-                matrix[matrix[:, j] == UNSEEN, j] = self.encoder.n_levels[j] - 1
-                notes[-1] += " (which count as one of its rare ones)"
+                note += " (which count as one of its rare ones)"
+            notes.append(note)
         if sparse.issparse(matrix):
             missing = np.isin(np.arange(len(labels)), matrix.indices[np.isnan(matrix.data)])
         else:
             missing = np.isnan(matrix).any(axis=0)
         # A column that was empty in training is ignored, so its gaps are no news.
-        notes += [
-            f"column {labels[j]!r} has missing values but had none in training"
-            for j in np.flatnonzero(missing & ~self.encoder.flagged & ~self.encoder.empty)
+        for j in np.flatnonzero(missing & ~self.encoder.flagged & ~self.encoder.empty):
+            notes.append(f"column {labels[j]!r} has missing values but had none in training")
+        if not notes:
+            return []
+        remedy = "Where nothing else is known, the column's training average stands in."
+        return [f"{'; '.join(notes)}. {remedy}"]
+
+    def _far_values(self, matrix: Any, name: str) -> list[str]:
+        """A sentence on numbers far from those of training, if there are any."""
+        far = self._ranges.far_columns(matrix)
+        notes = [
+            f"column {self.schema.labels[j]!r} {self._ranges.describe(j, matrix)}" for j in far[:3]
         ]
-        if notes:
-            warnings.warn(
-                f"In {name}, {'; '.join(notes)}. Where nothing else is known, the column's "
-                "training average stands in.",
-                UserWarning,
-                stacklevel=4,
+        if len(far) > 3:
+            notes.append(f"so do {len(far) - 3} more")
+        remedy = "Check the units; the model has learned nothing out there."
+        if name == VALIDATION:
+            if not far and self._ranges.are_unlike(matrix):
+                notes.append("most columns have another centre or spread than in training")
+            remedy = (
+                "Check the units. A Pipeline does not send X_val through its steps, unless it has "
+                "transform_input=['X_val']."
             )
-        return matrix
+        return [f"{'; '.join(notes)}. {remedy}"] if notes else []
 
-    def background_table(self) -> pd.DataFrame:
-        """The saved rows in the user's values. One of the rare levels stands for them all."""
-        schema, columns = self.schema, []
-        for j, column in enumerate(self.encoder.restore(self.background).T):
-            if (levels := schema.categories[j]) is not None:
-                values = np.array([*levels, *schema.rare.get(j, [])[:1], None], dtype=object)
-                columns.append(
-                    pd.Series(values[np.nan_to_num(column, nan=-1).astype(int)]).infer_objects()
-                )
-            elif schema.kinds.get(j) in (DATE, DURATION):
-                columns.append(from_days(column, schema.kinds[j]))
-            else:
-                whole = column.round()  # scaling and unscaling leaves a trace
-                columns.append(
-                    pd.Series(
-                        whole
-                        if np.allclose(column, whole, 1e-12, 1e-12 * self.encoder.scale[j], True)
-                        else column
-                    )
-                )
-        return pd.concat(columns, axis=1).set_axis(schema.labels, axis=1)
+    def _cells(self, j: int, numbers: np.ndarray) -> pd.Series:
+        schema = self.schema
+        kind = schema.kind(j)
+        if kind == CATEGORY:
+            # Every pool has a level, except perhaps that of the unseen. The last level stands in.
+            chosen = np.full(schema.n_codes(j), -1)
+            codes, first = np.unique(schema.level_codes(j), return_index=True)
+            chosen[codes] = first
+            levels = schema.levels(j)
+            values = np.array([*(levels[each] for each in chosen), None], dtype=object)
+            places = np.nan_to_num(numbers, nan=-1).round().astype(int)
+            cells = pd.Series(values[places], dtype=object)
+            return cells.infer_objects()
+        if kind in (DATE, DURATION):
+            return from_days(numbers, kind, zone=schema.zones.get(j))
+        whole = numbers.round()  # scaling and unscaling leaves a trace
+        slack = 1e-12 * self.encoder.scale[j]
+        is_whole = np.allclose(numbers, whole, rtol=1e-12, atol=slack, equal_nan=True)
+        return pd.Series(whole if is_whole else numbers)
 
-    def warn_of_drift(self, matrix: np.ndarray, goes_flat: bool) -> None:
-        """For training that goes on: the first fit fixed what each column can be."""
-        encoder, layout, constant, outside = self.encoder, self.encoder.layout, [], []
-        for position in np.flatnonzero(layout.role == Role.VALUE):
-            j = int(layout.column[position])
-            low, high = (
-                self.statistics["edges"][position, [0, -1]] * encoder.scale[j] + encoder.centre[j]
-            )
-            beyond = np.maximum(low - matrix[:, j], matrix[:, j] - high)
-            if encoder.constant[j] and (beyond > 1e-6 * abs(low)).any():
-                constant.append(self.schema.labels[j])
-            elif (
-                not encoder.constant[j]
-                and goes_flat
-                and np.mean(beyond > (high - low) / 10) > DRIFT_SHARE
-            ):
-                outside.append(self.schema.labels[j])
-        for labels, problem in [
-            (
-                constant,
-                "were constant in the first fit, so the model ignores them, but they vary now",
-            ),
-            (outside, "have left the range of the first fit, beyond which the model is flat"),
-        ]:
-            if labels:
-                warnings.warn(
-                    f"Columns {labels} {problem}. Start again from rows that show all of the "
-                    f"variation.",
-                    UserWarning,
-                    stacklevel=2,
-                )
+
+def _warn_of_drift(labels: list[Any], problem: str) -> None:
+    warnings.warn(
+        f"Columns {labels} {problem}. Start again from rows that show all of the variation.",
+        UserWarning,
+        stacklevel=3,
+    )
 
 
 def _unfilled(
     encoder: Encoder, statistics: Statistics, matrix: np.ndarray, weights: Any
 ) -> dict[tuple[int, int], Statistics]:
     """An imputer's flag shows as a two-valued column beside which a number is always the same."""
-    layout, found = encoder.layout, {}
+    layout = encoder.layout
     positions = np.flatnonzero((layout.role == Role.VALUE) & ~encoder.constant[layout.column])
     low, high = statistics["edges"][positions][:, [0, -1]].T
     mean = statistics["mean"][positions]
-    is_flag = np.isclose(
-        statistics["std"][positions], abs(mean - low) ** 0.5 * abs(high - mean) ** 0.5, 1e-9, 0
-    )
+    std_if_two_valued = abs(mean - low) ** 0.5 * abs(high - mean) ** 0.5
+    is_flag = np.isclose(statistics["std"][positions], std_if_two_valued, rtol=1e-9, atol=0)
     numbers = positions[~is_flag]
-    for flag in positions[is_flag].tolist() if len(numbers) else ():
-        is_on = matrix[:, layout.column[flag]] == np.nanmax(matrix[:, layout.column[flag]])
+    if not len(numbers):
+        return {}
+    found = {}
+    for flag in positions[is_flag].tolist():
+        flags = matrix[:, layout.column[flag]]
+        is_on = flags == np.nanmax(flags)
         filled = matrix[np.ix_(np.flatnonzero(is_on)[:100], layout.column[numbers])]
-        for number in numbers[(filled == filled[0]).all(axis=0)][:MAX_FILLED].tolist():
+        is_filled = (filled == filled[0]).all(axis=0)
+        for number in numbers[is_filled][:MAX_FILLED].tolist():
             j = layout.column[number]
             values = (matrix[:, j].astype(np.float64) - encoder.centre[j]) / encoder.scale[j]
             found[number, flag] = describe([np.where(is_on, np.nan, values)], weights)

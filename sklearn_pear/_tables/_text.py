@@ -17,6 +17,7 @@ import pandas as pd
 # "36 months" and "60 months" are fair categories; many amounts with a unit are not.
 MIN_VALUES_WITH_UNIT = 10
 SAMPLE_VALUES = 300
+MAX_LOOKALIKE_CODES = 100  # a column with more values is taken for untidy amounts
 NUMBER_CURE = (
     "Read the file with read_csv's decimal= or thousands=, or strip the symbols and call "
     "pd.to_numeric"
@@ -30,10 +31,39 @@ def as_numbers(texts: pd.Series) -> pd.Series:
 
 def is_measurement(texts: pd.Series) -> bool:
     """Plain numbers with fractions or blanks among them. Whole numbers alone may be codes."""
-    numbers = as_numbers(present := texts[texts != ""])
+    present = texts[texts != ""]
+    numbers = as_numbers(present)
     if numbers.isna().any() or present.str.match(r"0\d").any():
         return False
-    return len(present) < len(texts) or bool((numbers % 1).any())
+    has_fractions = bool((numbers % 1).any())
+    if not has_fractions and (present.str.fullmatch(r"\d{17,}")).any():
+        return False  # too long for a float
+    return has_fractions or len(present) < len(texts)
+
+
+def are_lookalike_codes(label: Any, texts: pd.Series, n_rows: int) -> bool:
+    """Whether the distinct texts are codes, such as "3.1" and "3.10", that numbers would merge."""
+    texts = texts[texts != ""].drop_duplicates()
+    numbers = as_numbers(texts)
+    doubled = numbers[numbers.duplicated()]
+    if not len(doubled):
+        return False
+    are_codes = len(texts) <= min(MAX_LOOKALIKE_CODES, n_rows / 2)
+    if are_codes:
+        verdict = (
+            "It is taken as categories, which keeps them apart; name it in categorical_features "
+            "to confirm that. If it holds amounts, call pd.to_numeric."
+        )
+    else:
+        verdict = f"It is taken as numbers; call pd.to_numeric to confirm that. {KEEP}"
+    pair = texts[numbers == doubled.iloc[0]].tolist()[:2]
+    warnings.warn(
+        f"Column {label!r} has texts that differ but are the same number, such as {pair}. "
+        f"{verdict}",
+        UserWarning,
+        stacklevel=2,
+    )
+    return are_codes
 
 
 def check_text_column(label: Any, texts: pd.Series) -> None:
@@ -57,7 +87,9 @@ def check_text_column(label: Any, texts: pd.Series) -> None:
     if date := example(_are_dates(values)):
         raise ValueError(
             f"Column {label!r} holds dates or times as text, such as {date!r}. Convert it with "
-            f"pd.to_datetime or pd.to_timedelta, and it becomes one feature. {KEEP}"
+            "pd.to_datetime or pd.to_timedelta, and it becomes one feature. Unless the year comes "
+            "first, say how to read it: pass format=, such as '%d/%m/%Y', or dayfirst=True. "
+            f"{KEEP}"
         )
     if amount := example(are_amounts(values)):
         cause = why_not_numbers(label, texts)
@@ -70,10 +102,11 @@ def are_amounts(values: pd.Series) -> pd.Series:
     plain = values.str.normalize("NFKC")
     bare = plain.str.replace(r"^[^\w<>]+|[^\w+]+$|[\s.,_'\u2019]", "", regex=True)
     # A unit follows any number. A word before a whole number is a name, such as "store 17".
-    unit = plain.str.extract(r"^\W*\d[\d\s.,]*(\D+\d?)$|^(\D+\W)\d+[.,][\d.,]+$").astype(object)
-    unit = unit[0].where(unit[0].notna(), unit[1])
+    sides = plain.str.extract(r"^\W*\d[\d\s.,]*(\D+\d?)$|^(\D+\W)\d+[.,][\d.,]+$").astype(object)
+    unit = sides[0].where(sides[0].notna(), sides[1])
     has_unit = unit.map(unit.value_counts()).astype(float) > MIN_VALUES_WITH_UNIT
-    return (np.isfinite(as_numbers(bare)) & plain.str.contains(r"\d")) | has_unit
+    is_number = np.isfinite(as_numbers(bare)) & plain.str.contains(r"\d")
+    return is_number | has_unit
 
 
 def _are_dates(values: pd.Series) -> pd.Series:
@@ -81,10 +114,12 @@ def _are_dates(values: pd.Series) -> pd.Series:
         return pd.to_datetime(texts, format="mixed", errors="coerce", utc=True, cache=False)
 
     plain = values.str.normalize("NFKC")
-    n_numbers, has_word = plain.str.count(r"\d+"), plain.str.contains(r"[^\W\d]{3}")
+    n_numbers = plain.str.count(r"\d+")
+    has_word = plain.str.contains(r"[^\W\d]{3}")
     # The parser makes a date of nearly any number, such as "1,5", "1st" or "10-19".
     tried = (n_numbers + has_word >= 2) & (has_word | plain.str.contains(r"[-/:]|\.\s?\d+\."))
-    found, with_year = parse(plain.where(tried)), parse(plain.where(tried & has_word) + " 2000")
+    found = parse(plain.where(tried))
+    with_year = parse(plain.where(tried & has_word) + " 2000")
     is_clock = plain.str.contains(":")
     is_day = (found.dt.year > 1800) & ((found.dt.normalize() == found) | is_clock)
     is_duration = pd.to_timedelta(plain.where(is_clock), errors="coerce").notna()

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from sklearn_pear._tables._containers import as_table, column_labels, dense, is_polars
-from sklearn_pear._tables._schema import holds_numbers
+from sklearn_pear._tables._numbers import holds_numbers
 from sklearn_pear._tables._times import from_days, time_kind, to_days
 
 

@@ -84,7 +84,7 @@ class Tracer:
         """LIME must not draw values between the numeric codes of a category."""
         mask = getattr(model, "is_categorical_", None)
         if network := fitted_model(model):
-            mask = network.inputs.encoder.n_levels > 0
+            mask = [levels is not None for levels in network.inputs.schema.categories]
         if columns is not None and mask is not None:
             self.mark_categorical([columns[j] for j in np.flatnonzero(mask)])
 

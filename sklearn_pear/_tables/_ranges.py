@@ -1,0 +1,97 @@
+"""Notices new rows whose numbers lie far from those of training, as in other units."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_pear._tables._containers import dense
+
+# A value is far if it lies this many training ranges beyond the range, or is this many times
+# smaller than any in a positive column. One odd value may be real, so it must lie farther out.
+RANGES_FOR_MANY = 1
+RANGES_FOR_FEW = 5
+SHRUNK_FOR_MANY = 10
+SHRUNK_FOR_FEW = 100
+MANY_VALUES = 5  # distinct ones
+DATE_LENIENCE = 10  # new rows are always later
+# Validation rows are unlike the training rows if their quartiles are this many times as far apart.
+SPREAD_RATIO = 4
+MIN_ROWS_FOR_SPREAD = 10
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Per column, the minimum, quartiles and maximum in training. NaN where nothing is checked."""
+
+    edges: np.ndarray
+    is_date: np.ndarray
+
+    def far_columns(self, matrix: Any) -> list[int]:
+        """Those in which most values are far."""
+        lowest, highest = self._near_limits
+        if sparse.issparse(matrix):
+            columns = matrix.indices
+            is_beyond = (matrix.data < lowest[columns]) | (matrix.data > highest[columns])
+            suspects = np.unique(columns[is_beyond])
+        else:
+            suspects = np.flatnonzero(((matrix < lowest) | (matrix > highest)).any(axis=0))
+        return [j for j in suspects.tolist() if self._is_far(j, _present(matrix, j))]
+
+    def are_unlike(self, matrix: Any) -> bool:
+        """Whether most columns are shifted or stretched, as by a step that these rows missed."""
+        verdicts = []
+        for j in np.flatnonzero((self.edges[:, 3] > self.edges[:, 1]) & ~self.is_date):
+            values = _present(matrix, j)
+            if len(values) < MIN_ROWS_FOR_SPREAD:
+                continue
+            low, lower, _, upper, high = self.edges[j]
+            first, median, third = np.percentile(values, [25, 50, 75])
+            ratio = (third - first) / (upper - lower)
+            is_stretched = ratio > SPREAD_RATIO or 0 < ratio < 1 / SPREAD_RATIO
+            verdicts.append(is_stretched or not low <= median <= high)
+        return sum(verdicts) > max(1, len(verdicts) / 2)
+
+    def describe(self, j: int, matrix: Any) -> str:
+        if self.is_date[j]:
+            return "has dates far outside its training range"
+        median = np.median(_present(matrix, j))
+        low, high = self.edges[j, [0, -1]]
+        return (
+            f"has values around {median:.4g}, far outside its training range of "
+            f"{low:.4g} to {high:.4g}"
+        )
+
+    @cached_property
+    def _near_limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """No value between these is far, which settles nearly every call in two comparisons."""
+        lowest, highest, smallest = self._limits(slice(None), RANGES_FOR_MANY, SHRUNK_FOR_MANY)
+        return np.where(smallest > 0, np.maximum(lowest, smallest), lowest), highest
+
+    def _limits(self, columns: Any, n_ranges: float, shrunk: float) -> tuple[Any, Any, Any]:
+        low = self.edges[columns, 0]
+        high = self.edges[columns, -1]
+        is_date = self.is_date[columns]
+        with np.errstate(over="ignore"):
+            reach = (high - low) * n_ranges * np.where(is_date, DATE_LENIENCE, 1)
+            return low - reach, high + reach, np.where(is_date, 0, low / shrunk)
+
+    def _is_far(self, j: int, values: np.ndarray) -> bool:
+        far = self._far_values(j, values, RANGES_FOR_MANY, SHRUNK_FOR_MANY)
+        if 2 * len(far) <= len(values):
+            return False
+        if len(np.unique(far)) >= MANY_VALUES:
+            return True
+        return 2 * len(self._far_values(j, values, RANGES_FOR_FEW, SHRUNK_FOR_FEW)) > len(values)
+
+    def _far_values(self, j: int, values: np.ndarray, n_ranges: float, shrunk: float) -> np.ndarray:
+        lowest, highest, smallest = self._limits(j, n_ranges, shrunk)
+        is_shrunk = (values > 0) & (values < smallest)
+        return values[(values < lowest) | (values > highest) | is_shrunk]
+
+
+def _present(matrix: Any, j: int) -> np.ndarray:
+    values = dense(matrix[:, [j]])[:, 0].astype(np.float64)
+    return values[~np.isnan(values)]
