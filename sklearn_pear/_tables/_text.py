@@ -45,7 +45,9 @@ def are_lookalike_codes(label: Any, texts: pd.Series, n_rows: int) -> bool:
     """Whether the distinct texts are codes, such as "3.1" and "3.10", that numbers would merge."""
     texts = texts[texts != ""].drop_duplicates()
     numbers = as_numbers(texts)
-    doubled = numbers[numbers.duplicated()]
+    is_signed_zero = (numbers == 0) & texts.str.startswith("-")  # what rounding leaves
+    numbers = numbers.mask(is_signed_zero)
+    doubled = numbers[numbers.duplicated()].dropna()
     if not len(doubled):
         return False
     are_codes = len(texts) <= min(MAX_LOOKALIKE_CODES, n_rows / 2)
