@@ -130,6 +130,16 @@ class Levels:
         return self._only(level)
 
 
+class Codes:
+    def __init__(self, levels: list[Any], codes: list[int]) -> None:
+        self._levels = Levels(None, levels)
+        self._codes = codes
+
+    def of_value(self, value: Any) -> float:
+        place = self._levels.of_value(value)
+        return self._codes[int(place)] if self._codes and place >= 0 else place
+
+
 def _count_levels(label: Any, column: pd.Series, weights: np.ndarray | None) -> Counter[Any]:
     codes, values = factorize(label, column)
     rows = np.bincount(codes + 1)[1:]

@@ -75,6 +75,13 @@ class Inputs:
             return float(encoder.mean[encoder.starts[j]] * encoder.scale[j] + encoder.centre[j])
         return UNSEEN
 
+    def encode_levels(self, j: int, values: list[Any]) -> np.ndarray:
+        """The network's inputs for each value of column j, then for a gap, then for a new level."""
+        finder = self.schema.finders[j]
+        matrix = np.full((len(values) + 2, len(self.schema.labels)), np.nan)
+        matrix[:, j] = [*map(finder.of_value, values), np.nan, UNSEEN]
+        return self.encoder.transform(self._replace_unseen(self.schema.pool(matrix)))
+
     def background_table(self) -> pd.DataFrame:
         """The saved rows in the user's values. One of a pool's levels stands for them all."""
         matrix = self.encoder.restore(self.background)
