@@ -1,6 +1,6 @@
 """Rows with all that belongs to them, so that no fit forgets a part."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,17 @@ from sklearn_pear._checks import check_weights
 from sklearn_pear._refitting._routing import fit_with, make_splitter
 from sklearn_pear._tables._containers import copy_of, count_rows, take_rows
 
+# These are rows of their own, even where there happen to be as many.
+VALIDATION_ARGUMENTS = ("X_val", "y_val", "sample_weight_val")
+
 
 @dataclass(frozen=True)
 class Rows:
     X: Any  # in the user's container
-    y: np.ndarray
+    y: Any  # an array, unless a search has put the user's pandas object back
     weights: np.ndarray | None = None  # on the user's scale, which a penalty may depend on
     groups: np.ndarray | None = None
+    params: dict[str, Any] = field(default_factory=dict)  # other arguments of fit
 
     @classmethod
     def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "Rows":
@@ -30,7 +34,8 @@ class Rows:
             raise ValueError(
                 f"X and y have inconsistent numbers of rows: X has {n_rows}, and y has {len(y)}."
             )
-        return cls(X, y, _read_weights(sample_weight, n_rows), _read_groups(groups, n_rows))
+        weights = _read_weights(sample_weight, n_rows)
+        return cls(X, y, weights, _read_groups(groups, weights, n_rows))
 
     def __len__(self) -> int:
         return len(self.y)
@@ -39,9 +44,10 @@ class Rows:
         positions = np.asarray(positions)
         return Rows(
             take_rows(self.X, positions),
-            _without_objects(self.y[positions]),
+            _without_objects(take_rows(self.y, positions)),
             None if self.weights is None else self.weights[positions],
             None if self.groups is None else self.groups[positions],
+            {name: self._take_param(name, positions) for name in self.params},
         )
 
     def without_zero_weights(self) -> "Rows":
@@ -52,9 +58,7 @@ class Rows:
 
     def fit(self, estimator: Any, **params: Any) -> Any:
         """Fit a clone or a twin, whose metadata requests and folds may be changed to that end."""
-        given = {"sample_weight": self.weights, "groups": self.groups}
-        metadata = {name: values for name, values in given.items() if values is not None}
-        return fit_with(estimator, copy_of(self.X), self.y, metadata, params)
+        return fit_with(estimator, copy_of(self.X), self.y, self.metadata, self.params | params)
 
     def split(self, stratify: bool, seed: int, share: float = 0.25) -> tuple["Rows", "Rows"]:
         """Rows to train on, and a shuffled `share` to hold out. A group stays together."""
@@ -77,13 +81,26 @@ class Rows:
         return list(splitter.split(self.y, self.y, self.group_codes))
 
     @property
+    def metadata(self) -> dict[str, Any]:
+        given = {"sample_weight": self.weights, "groups": self.groups}
+        return {name: values for name, values in given.items() if values is not None}
+
+    @property
     def group_codes(self) -> np.ndarray | None:
-        return None if self.groups is None else pd.factorize(self.groups)[0]
+        return None if self.groups is None else pd.factorize(self.groups, sort=True)[0]
 
     @property
     def n_units(self) -> int:
         """How many parts a split can tell apart: groups, or else rows."""
         return len(self) if self.groups is None else len(pd.unique(self.groups))
+
+    def _take_param(self, name: str, positions: np.ndarray) -> Any:
+        """As in scikit-learn, an argument with one entry per row goes with its rows."""
+        value = self.params[name]
+        is_sequence = isinstance(value, list | tuple) or getattr(value, "shape", ()) != ()
+        if not is_sequence or name.endswith(VALIDATION_ARGUMENTS):
+            return value
+        return take_rows(value, positions) if count_rows(value) == len(self) else value
 
     def _split_groups(self, stratify: bool, seed: int, share: float) -> tuple[Any, Any]:
         if self.n_units < 2:
@@ -95,9 +112,9 @@ class Rows:
         return train, np.random.default_rng(seed).permutation(test)
 
 
-def _without_objects(y: np.ndarray) -> np.ndarray:
+def _without_objects(y: Any) -> Any:
     """scikit-learn refuses numbers and booleans that are held as objects."""
-    if y.dtype != object or y.ndim > 2:
+    if not isinstance(y, np.ndarray) or y.dtype != object or y.ndim > 2:
         return y
     return pd.DataFrame(y, dtype=object).infer_objects().to_numpy().reshape(y.shape)
 
@@ -109,14 +126,18 @@ def _read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     return np.broadcast_to(np.asarray(sample_weight, dtype=np.float64), n_rows).copy()
 
 
-def _read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+def _read_groups(groups: Any, weights: np.ndarray | None, n_rows: int) -> np.ndarray | None:
     if groups is None:
         return None
-    labels = np.asarray(groups)
+    # As objects, 1 and "1" stay apart, and a NaN among text stays missing.
+    labels = _without_objects(np.asarray(groups, dtype=object))
     if labels.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(f"groups must have shape ({n_rows},); got {labels.shape}.")
     labels = labels.ravel()
-    if (missing := pd.isna(labels)).any():
+    missing = pd.isna(labels)
+    if weights is not None:
+        missing &= weights > 0
+    if missing.any():
         raise ValueError(
             f"groups has a missing value in row {missing.argmax()}. Give each such row a group of "
             "its own."

@@ -1,151 +1,109 @@
-"""Scores several lambdas on each fold, and does once what they have in common."""
+"""Reads the rows that are to be cross-validated, and divides them into folds."""
 
-import time
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from copy import copy
-from dataclasses import dataclass
-from inspect import signature
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import effective_n_jobs
-from sklearn import get_config
-from sklearn.base import clone
-from sklearn.pipeline import Pipeline
-from sklearn.utils.parallel import Parallel, delayed
+from sklearn.base import is_classifier
+from sklearn.model_selection import check_cv
+from sklearn.utils import check_consistent_length, indexable
 
-from sklearn_pear._checks import check_number
+from sklearn_pear._estimators._arguments import read_rows
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._tables._containers import copy_of, take_rows
+from sklearn_pear._refitting._requests import declines, requested, routing_is_on
+from sklearn_pear._refitting._routing import DEFAULT_FOLDS, is_number_of_folds
+from sklearn_pear._refitting._rows import Rows
+from sklearn_pear._tables._containers import as_table, count_rows
+from sklearn_pear.model_selection._candidates import find_pear
 
-
-def check_lambdas(lambdas: Any) -> list[float]:
-    if np.ndim(lambdas) != 1 or not len(lambdas):
-        raise ValueError(f"lambdas must be a sequence of at least one number; got {lambdas!r}.")
-    for value in lambdas:
-        check_number("Each of lambdas", value, high=1)
-    return list(lambdas)
-
-
-def find_pear(estimator: Any) -> tuple[str, Any]:
-    """The Pear estimator inside, and the prefix of its parameters."""
-    parameters = estimator.get_params() if hasattr(estimator, "get_params") else {}
-    parts = {"": estimator, **{f"{name}__": part for name, part in parameters.items()}}
-    found = [
-        (prefix, part)
-        for prefix, part in parts.items()
-        if isinstance(part, BasePear) and "teacher" not in prefix.split("__")
-    ]
-    if len(found) != 1:
-        raise ValueError(
-            "estimator must be or hold exactly one PearClassifier or PearRegressor; "
-            f"got {len(found)} in {estimator!r}."
-        )
-    return found[0]
-
-
-def last_step(estimator: Any) -> Any:
-    return last_step(estimator.steps[-1][1]) if isinstance(estimator, Pipeline) else estimator
-
-
-def fit_weighted(estimator: Any, X: Any, y: Any, weights: np.ndarray | None) -> Any:
-    if weights is None:
-        return estimator.fit(X, y)
-    prefix, pear = find_pear(estimator)
-    if get_config()["enable_metadata_routing"]:
-        prefix, _ = "", pear.set_fit_request(sample_weight=True)
-    return estimator.fit(X, y, **{f"{prefix}sample_weight": weights})
+Fold = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Sweep:
-    estimator: Any
-    lambdas: Sequence[float]
-    task: Callable[..., float]
-    agreement: Callable[..., float]
+class Folds:
+    rows: Rows  # those that count
+    positions: list[Fold]  # of the training and the test rows among them
 
-    def run(
-        self, X: Any, y: Any, weights: Any, folds: list[Any], n_jobs: int | None, bar: Any
-    ) -> pd.DataFrame:
-        """One row per lambda and fold, in that order."""
-        is_serial = effective_n_jobs(n_jobs) == 1
-        jobs = (
-            delayed(self._fold)(X, y, weights, *fold, bar if is_serial else None) for fold in folds
-        )
-        rows = []
-        parallel = Parallel(n_jobs, return_as="list" if is_serial or bar.disable else "generator")
-        for fold, found in enumerate(parallel(jobs)):
-            rows += [{"index": index, "fold": fold, **each} for index, each in enumerate(found)]
-            bar.update(0 if is_serial else len(found))
-        results = pd.DataFrame(rows).sort_values(["index", "fold"], ignore_index=True)
-        # Here, because a worker's warnings do not reach the user.
-        for message in results.pop("failure").dropna().unique():
-            warnings.warn(f"Agreement is NaN because scoring failed: {message}", stacklevel=3)
-        return results.drop(columns="index")
-
-    def _fold(
-        self, X: Any, y: Any, weights: Any, train: Any, test: Any, bar: Any
-    ) -> list[dict[str, Any]]:
-        training, (X_test, y_test, test_weights) = (
-            [
-                None if each is None else take_rows(each, np.asarray(rows))
-                for each in (X, y, weights)
-            ]
-            for rows in (train, test)
-        )
-        found, start = [], time.perf_counter()
-        for value, model in zip(self.lambdas, self._fits(*training), strict=True):
-            fit_time, failure = time.perf_counter() - start, None
-            task = _score(self.task, model, X_test, y_test, test_weights)
-            try:
-                agreement = _score(self.agreement, model, X_test, y_test, test_weights)
-            except (ValueError, ArithmeticError) as error:
-                agreement, failure = np.nan, str(error)
-            scores = {"task": task, "agreement": agreement, "fit_time": fit_time}
-            found.append({"consensus_lambda": float(value), **scores, "failure": failure})
-            if bar is not None:
-                bar.update()
-            start = time.perf_counter()
-        return found
-
-    def _fits(self, X: Any, y: Any, weights: Any) -> Iterator[Any]:
-        prefix = find_pear(self.estimator)[0]
-        model = clone(self.estimator).set_params(**{f"{prefix}verbose": 0})
-        if _has_a_path(model):
-            fit_params = {} if weights is None else {"sample_weight": weights}
-            yield from _fit_path(model, self.lambdas, copy_of(X), y, fit_params)
-            return
-        for value in self.lambdas:
-            candidate = clone(model).set_params(**{f"{prefix}consensus_lambda": value})
-            yield fit_weighted(candidate, copy_of(X), y, weights)
+    def __len__(self) -> int:
+        return len(self.positions)
 
 
-def _has_a_path(model: Any) -> bool:
-    """Any other wrapper fits clones of its own, and routed metadata may go to any step."""
-    if type(model) is Pipeline and not get_config()["enable_metadata_routing"]:
-        return _has_a_path(model.steps[-1][1])
-    return isinstance(model, BasePear)
+def check_input(estimator: Any, X: Any, y: Any, sample_weight: Any) -> None:
+    """Bad input should be reported in the user's own row numbers, not in those of a fold."""
+    _, pear = find_pear(estimator)
+    if type(pear).fit is not BasePear.fit:
+        return  # a subclass may take any table and any target
+    # What a table may be is up to a Pipeline's first step.
+    table = as_table(X) if pear is estimator else np.zeros((count_rows(X), 1))
+    read_rows(table, table, y, sample_weight, pear._read_target)
 
 
-def _fit_path(
-    model: Any, lambdas: Sequence[float], X: Any, y: Any, fit_params: dict[str, Any]
-) -> Iterator[Any]:
-    """A Pipeline's earlier steps are fitted once."""
-    if isinstance(model, BasePear):
-        yield from model._fit_path(lambdas, X, y, **fit_params)
-        return
-    name, last = model.steps[-1]
-    model.steps[-1] = (name, "passthrough")
-    X = model.fit_transform(X, y)
-    for step in _fit_path(last, lambdas, X, y, fit_params):
-        fitted = copy(model)
-        fitted.steps = [*model.steps[:-1], (name, step)]
-        yield fitted
+def as_rows(X: Any, y: Any, sample_weight: Any, groups: Any, params: dict[str, Any]) -> Rows:
+    (X,) = indexable(X)
+    check_consistent_length(X, np.asarray(y))
+    rows = replace(Rows.of(X, y, sample_weight, groups), params=params)
+    # A step or a scorer may look rows up by the index of y.
+    if isinstance(y, pd.Series | pd.DataFrame) and np.asarray(y).dtype != object:
+        return replace(rows, y=y)
+    return rows
 
 
-def _score(scorer: Callable[..., float], model: Any, X: Any, y: Any, weights: Any) -> float:
-    if weights is None or not {"sample_weight", "kwargs"} & set(signature(scorer).parameters):
-        return float(scorer(model, copy_of(X), y))
-    return float(scorer(model, copy_of(X), y, sample_weight=weights))
+def make_folds(estimator: Any, rows: Rows, cv: Any, seed: int) -> Folds:
+    """A number of folds shuffles the rows, stratifies classes and keeps groups together."""
+    counts = _rows_that_count(estimator, rows)
+    kept = rows if counts.all() else rows.take(np.flatnonzero(counts))
+    kept = _with_a_numeric_target(estimator, kept)
+    stratify = is_classifier(estimator)
+    if is_number_of_folds(cv):
+        n_folds = DEFAULT_FOLDS if cv is None else cv
+        return Folds(kept, kept.folds(n_folds, stratify, seed))
+    # A splitter or a list of folds refers to all of the user's rows.
+    numbers = np.cumsum(counts) - 1
+    positions = []
+    for fold in _split_all_rows(rows, counts, cv, stratify):
+        train, test = (np.arange(len(rows))[np.asarray(part)] for part in fold)
+        positions.append((numbers[train[counts[train]]], numbers[test[counts[test]]]))
+    if not positions:
+        raise ValueError(f"cv gave no folds; got {cv!r}. A generator can be used only once.")
+    return Folds(kept, positions)
+
+
+def _rows_that_count(estimator: Any, rows: Rows) -> np.ndarray:
+    """A row of weight zero is dropped, unless the weights are meant for the scorers alone."""
+    _, pear = find_pear(estimator)
+    has_declined = routing_is_on() and declines(pear, "fit", "sample_weight", rows.params)
+    if rows.weights is None or has_declined:
+        return np.ones(len(rows), dtype=bool)
+    return rows.weights > 0
+
+
+def _with_a_numeric_target(estimator: Any, rows: Rows) -> Rows:
+    """The regressor reads decimals and numbers in text, which scorers refuse."""
+    _, pear = find_pear(estimator)
+    y = np.asarray(rows.y)
+    if is_classifier(pear) or y.dtype.kind not in "OU" or type(pear).fit is not BasePear.fit:
+        return rows
+    return replace(rows, y=pear._read_target(y).reshape(y.shape))
+
+
+def _split_all_rows(rows: Rows, counts: np.ndarray, cv: Any, stratify: bool) -> Any:
+    y = _without_gaps(rows, counts, rows.y).y
+    arguments = {}
+    if rows.groups is not None:
+        arguments["groups"] = _without_gaps(rows, counts, rows.groups).groups
+    splitter = check_cv(cv, y, classifier=stratify)
+    if routing_is_on() and hasattr(splitter, "get_metadata_routing"):
+        arguments = requested(splitter, "split", rows.metadata | rows.params | arguments)
+    else:
+        arguments.setdefault("groups", None)
+    return splitter.split(rows.X, y, **arguments)
+
+
+def _without_gaps(rows: Rows, counts: np.ndarray, values: Any) -> Rows:
+    """A dropped row may lack its target or group, so a splitter sees another in its place."""
+    is_missing = pd.isna(np.asarray(values)).reshape(len(rows), -1).any(axis=1)
+    is_replaced = is_missing & ~counts
+    if not is_replaced.any():
+        return rows
+    return rows.take(np.where(is_replaced, counts.argmax(), np.arange(len(rows))))

@@ -2,9 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
@@ -13,49 +11,16 @@ from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from sklearn_pear._checks import Seed, check_count, check_option, check_weights, make_seed
-from sklearn_pear._explanation import Explanation
 from sklearn_pear._public import PublicName, public_name
 from sklearn_pear._tables._containers import copy_of, count_rows, take_rows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._wrappers._background import Background
 from sklearn_pear._wrappers._prepare import OUTPUTS, SPACES, prepare
-from sklearn_pear._wrappers._subject import Subject
-from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.inspection._disputes import Pushes, compare_reasons
 from sklearn_pear.inspection._reason_codes import check_contributions
-from sklearn_pear.metrics._registry import METRICS, Metric, resolve_metric, takes_k
-
-
-@dataclass(frozen=True)
-class _Explained:
-    """One set of explanations, from which every metric is computed."""
-
-    subject: Subject
-    explainers: list[Explainer]
-    targets: list[np.ndarray]  # one entry, or one for each output of a regressor
-    explanations: list[list[Explanation]]  # by entry of `targets`, then by explainer
-    weights: np.ndarray | None
-    seed: int
-
-    def mean_over_pairs(self, metric: Metric) -> float:
-        pairs = [pair for found in self.explanations for pair in combinations(found, 2)]
-        if self.weights is None:
-            return float(np.mean([metric(a, b) for a, b in pairs]))
-        by_pair = [np.average(metric(a, b, average=False), weights=self.weights) for a, b in pairs]
-        return float(np.mean(by_pair))
-
-    def share_of_agreed_reasons(self, k: int | None) -> float:
-        """A row counts only if all the explainers agree on it, as in `reason_codes`."""
-        by_target = []
-        for targets, found in zip(self.targets, self.explanations, strict=True):
-            first, *others = (
-                Pushes.of(self.subject, explainer, explanation, targets, self.seed)
-                for explainer, explanation in zip(self.explainers, found, strict=True)
-            )
-            agreed = [compare_reasons(first, other, k).agreed for other in others]
-            by_target.append(np.all(agreed, axis=0))
-        return float(np.average(np.mean(by_target, axis=0), weights=self.weights))
+from sklearn_pear.metrics._registry import METRICS, resolve_metric, takes_k
+from sklearn_pear.model_selection._explained import Explained
+from sklearn_pear.model_selection._fed_scorer import weights_for
 
 
 class _Scorer:
@@ -74,10 +39,11 @@ class _Scorer:
             )
         # Drawn once, so that every candidate is asked the same question.
         options["random_state"] = make_seed(options["random_state"])
-        self._first, self._options = first, options
+        self._first = first
+        self._options = options
         self._weight_request: bool | str | None = None
 
-    def _explain(self, estimator: Any, X: Any, sample_weight: Any) -> _Explained:
+    def _explain(self, estimator: Any, X: Any, sample_weight: Any) -> Explained:
         options = self._options
         seed = options["random_state"]
         weights = check_weights(sample_weight, count_rows(X))
@@ -95,7 +61,7 @@ class _Scorer:
         targets = subject.all_targets(options["target"])
         found = [[subject.explain(method, each, seed) for method in explainers] for each in targets]
         row_weights = None if weights is None else weights[chosen]
-        return _Explained(subject, explainers, targets, found, row_weights, seed)
+        return Explained(subject, explainers, targets, found, row_weights, seed)
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """Ask for `sample_weight` under metadata routing, as scikit-learn's scorers do."""
@@ -120,12 +86,9 @@ class _Scorer:
         rebuild = partial(
             PublicName("sklearn_pear.model_selection", self._factory), **self._options
         )
-        first = public_name(self._first, "sklearn_pear.metrics")
-        return (
-            rebuild,
-            (first.name if first else self._first,),
-            {"sample_weight": self._weight_request},
-        )
+        public = public_name(self._first, "sklearn_pear.metrics")
+        first = public.name if public else self._first
+        return rebuild, (first,), {"sample_weight": self._weight_request}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._weight_request = state["sample_weight"]
@@ -182,11 +145,11 @@ class _AgreementScoring(_Scorer):
     def __call__(
         self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
     ) -> dict[str, float]:
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        tasks = {
-            name: float(check_scoring(estimator, each)(estimator, copy_of(X), y, **weights))
-            for name, each in self._tasks.items()
-        }
+        tasks = {}
+        for name, scoring in self._tasks.items():
+            scorer = check_scoring(estimator, scoring)
+            weights = weights_for(scorer, sample_weight)
+            tasks[name] = float(scorer(estimator, copy_of(X), y, **weights))
         try:
             explained = self._explain(estimator, X, sample_weight)
             agreements = {

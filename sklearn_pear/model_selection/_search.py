@@ -1,44 +1,42 @@
 """The search over lambda."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
-from numbers import Integral
-from typing import Any, Self
+from dataclasses import asdict
+from functools import partial
+from time import perf_counter
+from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
-from scipy.stats import rankdata
-from sklearn import model_selection
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
-from sklearn.metrics import check_scoring
-from sklearn.utils import Tags, get_tags, indexable
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
-from sklearn_pear._checks import Seed, check_weights, make_seed
-from sklearn_pear._estimators._arguments import read_rows
+from sklearn_pear._checks import Seed, check_number, make_seed
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._public import default_params, reduce_by_name
-from sklearn_pear._tables._containers import as_table, copy_of
+from sklearn_pear._refitting._requests import requested_names, routing_is_on
 from sklearn_pear._teaching._own import seeded
 from sklearn_pear._training._settings import Settings
-from sklearn_pear._wrappers._prepare import SPACES
-from sklearn_pear._wrappers._subject import NoGradient
-from sklearn_pear.model_selection._folds import (
-    Sweep,
+from sklearn_pear._wrappers._unwrap import last_step, parts
+from sklearn_pear.model_selection._candidates import (
     check_lambdas,
     find_pear,
-    fit_weighted,
-    last_step,
+    fit_lambdas,
+    quiet_clone,
+    with_lambda,
 )
-from sklearn_pear.model_selection._refit import best_agreement_within
-from sklearn_pear.model_selection._scorers import make_agreement_scorer
-
-# A gain counts if it is this many standard errors of the differences within folds.
-NOISE_ERRORS = 2
+from sklearn_pear.model_selection._choice import Choice
+from sklearn_pear.model_selection._fed_scorer import FedScorer
+from sklearn_pear.model_selection._folds import as_rows, check_input, make_folds
+from sklearn_pear.model_selection._once import Notice, holding_warnings, warn_once
+from sklearn_pear.model_selection._results import as_cv_results, failure_notices
+from sklearn_pear.model_selection._sweep import Sweep
+from sklearn_pear.model_selection._task_score import LossScore, task_scorer
+from sklearn_pear.model_selection._trained_pair import TrainedPair, is_metric
 
 
 def _has(method: str) -> Callable[[Any], bool]:
@@ -50,7 +48,7 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
 
     Each fold fits the earlier steps of a Pipeline, the teacher and the first part of training only
     once. What it measures for a lambda is still exactly what a separate fit would give. It warns
-    where no lambda gains more agreement than the folds differ by.
+    where it chooses lambda 0, and where the choice hangs on less than the noise between folds.
 
     Parameters
     ----------
@@ -61,10 +59,12 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
     tolerance : float, default=0.01
         How far, in absolute terms, the mean task score may lie below the best one.
     scoring : str or callable, default=None
-        The task's scorer. None is accuracy or R2. "neg_log_loss" also guards the probabilities.
+        The task's scorer. None follows the estimator's loss: accuracy under its class weights, R2,
+        or the D2 score of any other loss. "neg_log_loss" also guards the probabilities.
     agreement : str or callable, default=None
         A metric's name, measured on the explainers and the output that the estimator trains; or a
-        scorer from :func:`~sklearn_pear.make_agreement_scorer`. None is pairwise rank agreement.
+        scorer from :func:`~sklearn_pear.make_agreement_scorer`. None is pairwise rank agreement,
+        or first-reason agreement for ``consensus_focus="top"``.
     cv : int, splitter or iterable, default=3
         A number of folds shuffles the rows, stratifies classes and keeps `groups` together.
     n_jobs : int, default=None
@@ -73,6 +73,9 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         Seeds the folds, the default scorer, and any part of the estimator that has no seed.
     verbose : bool or int, default=0
         Show one progress bar for the whole search.
+    error_score : float or "raise", default=nan
+        The score of a fit or a scorer that fails. A lambda with a NaN is not chosen, but a fold on
+        which every lambda has one is left out of the means.
 
     Attributes
     ----------
@@ -84,6 +87,12 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         Its position in `cv_results_`.
     best_params_ : dict
         The same as a parameter of `estimator`.
+    best_score_ : float
+        Its mean task score over the folds.
+    scorer_ : callable
+        The task's scorer.
+    refit_time_ : float
+        The seconds that the refit took.
     cv_results_ : dict
         As in ``GridSearchCV``, with the scores ``task`` and ``agreement``.
     n_splits_ : int
@@ -104,6 +113,10 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
     0.5
     """
 
+    # Like a splitter, the search asks for these itself. The requests inside say who gets them.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"sample_weight": True, "groups": True}
+    __metadata_request__score: ClassVar[dict[str, bool]] = {"sample_weight": True}
+
     def __init__(
         self,
         estimator: Any,
@@ -116,6 +129,7 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         n_jobs: int | None = None,
         random_state: Seed = 0,
         verbose: bool | int = 0,
+        error_score: float | str = np.nan,
     ) -> None:
         self.estimator = estimator
         self.lambdas = lambdas
@@ -126,8 +140,11 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+        self.error_score = error_score
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **params: Any
+    ) -> Self:
         """Score each lambda on each fold, and refit with the best.
 
         Parameters
@@ -137,68 +154,108 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         y : array-like
             The target.
         sample_weight : array-like of shape (rows,), default=None
-            Goes to the Pear estimator and to both scorers.
+            Goes to the Pear estimator and to both scorers. A row of weight zero is dropped.
         groups : array-like of shape (rows,), default=None
-            Rows of one group stay in one fold.
+            Rows of one group stay together, in the folds and in the estimator's own splits.
+        **params
+            Other arguments of the estimator's `fit`, as in ``GridSearchCV``. Under metadata
+            routing they go to the steps, scorers and splitter that have asked for them.
 
         Returns
         -------
         self
             The fitted search.
         """
-        lambdas, seed = check_lambdas(self.lambdas), make_seed(self.random_state)
-        rule = best_agreement_within(self.tolerance, task="task", agreement="agreement")
-        prefix, pear = find_pear(self.estimator)
+        lambdas = check_lambdas(self.lambdas)
+        seed = make_seed(self.random_state)
+        self._check_settings()
+        self._check_routed("fit", params)
+        if y is None:
+            raise ValueError("ConsensusSearchCV requires y to be passed, but the target y is None.")
+        estimator = seeded(quiet_clone(self.estimator), seed)
+        prefix, pear = find_pear(estimator)
+        task = self._feed(task_scorer(estimator, self.scoring))
+        agreement = FedScorer(self.agreement, self.agreement)
+        if is_metric(self.agreement):
+            agreement = FedScorer(TrainedPair.of(pear, self.agreement, seed), task.requester)
+        sweep = Sweep(lambdas, partial(fit_lambdas, estimator), task, agreement, self.error_score)
+
+        with holding_warnings() as from_reading:
+            check_input(estimator, X, y, sample_weight)
+            rows = as_rows(X, y, sample_weight, groups, params)
+            folds = make_folds(estimator, rows, self.cv, seed)
+        n_fits = len(folds) * len(lambdas) + 1
+        with tqdm(total=n_fits, unit="fit", disable=not self.verbose) as bar:
+            trials = sweep.run(folds, self.n_jobs, bar)
+            results = as_cv_results(trials, lambdas, prefix)
+            choice = Choice(results, lambdas, len(folds), self.tolerance)
+            start = perf_counter()
+            with holding_warnings() as from_refit:
+                model = folds.rows.fit(with_lambda(estimator, lambdas[choice.index]))
+            refit_time = perf_counter() - start
+            bar.update()
+
+        self.best_estimator_ = model
+        self.best_index_ = choice.index
+        self.best_lambda_ = lambdas[choice.index]
+        self.best_params_ = results["params"][choice.index]
+        self.best_score_ = float(results["mean_test_task"][choice.index])
+        self.scorer_ = task.scorer
+        self.refit_time_ = refit_time
+        self.cv_results_ = results
+        self.n_splits_ = len(folds)
+
+        own = failure_notices(trials, self.error_score)
+        if doubt := choice.doubt():
+            own.append(Notice(doubt))
+        # The refit comes first, because it speaks of the user's whole table.
+        warn_once([from_refit, from_reading, *trials.notices, own])
+        return self
+
+    def _check_settings(self) -> None:
+        check_number("tolerance", self.tolerance)
+        _, pear = find_pear(self.estimator)
         if not isinstance(last_step(self.estimator), BasePear):
             raise ValueError(
                 "estimator must be a Pear estimator, bare or as the last step of a Pipeline; got "
                 f"{self.estimator!r}. Put the wrapper around the search, or use GridSearchCV."
             )
         Settings.of(pear).check()
-        if y is None:
-            raise ValueError("ConsensusSearchCV requires y to be passed, but the target y is None.")
-        # Bad input should be reported in the user's own row numbers, not in those of a fold.
-        read_rows(X, as_table(X), y, sample_weight, pear._read_target)
-        if np.asarray(y).dtype == object:  # splitters and scorers refuse numbers held as objects
-            y = pear._read_target(np.asarray(y))
-        X, y, groups = indexable(X, y, groups)
-        weights = (
-            None if sample_weight is None else check_weights(sample_weight, len(np.asarray(y)))
-        )
-        estimator = seeded(clone(self.estimator), seed).set_params(**{f"{prefix}verbose": 0})
-        agreement = self.agreement
-        if not callable(agreement):
-            agreement = _TrainedPair.of(pear, agreement or "pairwise_rank_agreement", seed)
-        folds = list(self._splitter(y, groups, seed).split(X, y, groups))
-        with tqdm(total=len(folds) * len(lambdas) + 1, unit="fit", disable=not self.verbose) as bar:
-            sweep = Sweep(estimator, lambdas, self._scorer(), agreement)
-            results = _as_cv_results(
-                sweep.run(X, y, weights, folds, self.n_jobs, bar), lambdas, prefix
+
+    def _check_routed(self, method: str, params: dict[str, Any]) -> None:
+        if not params or not routing_is_on():
+            return
+        known = getattr(self.get_metadata_routing(), method).requests
+        if unknown := sorted(params.keys() - known.keys()):
+            raise TypeError(
+                f"ConsensusSearchCV.{method} got unexpected arguments {unknown}, which are not "
+                "routed to any object. Ask for them with set_fit_request or set_score_request."
             )
-            if np.isnan(results["mean_test_agreement"]).all():
-                best = rule({**results, "mean_test_agreement": results["mean_test_task"]})
-            else:
-                best = rule(results)
-            estimator.set_params(**results["params"][best])
-            self.best_estimator_ = fit_weighted(estimator, copy_of(X), y, weights)
-            bar.update()
-        self.cv_results_, self.n_splits_, self.best_index_ = results, len(folds), best
-        self.best_lambda_, self.best_params_ = lambdas[best], results["params"][best]
-        _warn_if_nothing_gains(results, lambdas, len(folds))
-        return self
 
-    def _splitter(self, y: Any, groups: Any, seed: int) -> Any:
-        classifies = is_classifier(self.estimator)
-        if not isinstance(self.cv, Integral):
-            return model_selection.check_cv(self.cv, y, classifier=classifies)
-        name = f"{'Stratified' * classifies}{'Group' * (groups is not None)}KFold"
-        return getattr(model_selection, name)(self.cv, shuffle=True, random_state=seed)
+    def _feed(self, scorer: Any) -> FedScorer:
+        """As in ``GridSearchCV``, the estimator's `score` makes the default scorer's requests."""
+        is_default = isinstance(scorer, LossScore)
+        return FedScorer(scorer, last_step(self.estimator) if is_default else scorer)
 
-    def _scorer(self) -> Any:
-        if isinstance(self.scoring, list | tuple | set | dict):
-            raise ValueError(f"scoring must be one scorer or its name; got {self.scoring!r}.")
-        default = "accuracy" if is_classifier(self.estimator) else "r2"
-        return check_scoring(self.estimator, self.scoring or default)
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Get the metadata that the search asks for under scikit-learn's routing.
+
+        Returns
+        -------
+        MetadataRequest
+            `sample_weight` and `groups`, and all that its steps, scorers and splitter ask for.
+        """
+        task = last_step(self.estimator) if self.scoring is None else self.scoring
+        for_score = requested_names(task, "score")
+        for_fit = for_score | requested_names(self.agreement, "score")
+        for_fit |= requested_names(self.cv, "split")
+        for part in parts(self.estimator).values():
+            for_fit |= requested_names(part, "fit") | requested_names(part, "transform")
+        routing = super().get_metadata_routing()
+        for request, names in [(routing.fit, for_fit), (routing.score, for_score)]:
+            for name in names - request.requests.keys():
+                request.add_request(param=name, alias=True)
+        return routing
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict with `best_estimator_`.
@@ -267,7 +324,7 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self)
         return self.best_estimator_.decision_function(X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         """Score `best_estimator_` with the task's scorer.
 
         Parameters
@@ -278,6 +335,8 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
             Their target.
         sample_weight : array-like of shape (rows,), default=None
             Their weights.
+        **params
+            What else the scorer has asked for under metadata routing.
 
         Returns
         -------
@@ -285,8 +344,11 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
             Higher is better.
         """
         check_is_fitted(self)
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return self._scorer()(self.best_estimator_, X, y, **weights)
+        if params and not routing_is_on():
+            raise TypeError(f"score takes {sorted(params)} only under metadata routing.")
+        self._check_routed("score", params)
+        rows = as_rows(X, y, sample_weight, None, params)
+        return self._feed(self.scorer_)(self.best_estimator_, rows.without_zero_weights())
 
     @property
     def classes_(self) -> np.ndarray:
@@ -311,59 +373,25 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         return reduce_by_name(self, package, None) or super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(vars(self))
+        state = dict(vars(self))
+        if isinstance(state.get("scorer_"), LossScore):
+            state["scorer_"] = asdict(self.scorer_)  # no private class is pickled
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(default_params(type(self)), **state)
+        if isinstance(state.get("scorer_"), dict):
+            self.scorer_ = LossScore(**state["scorer_"])
+        elif "cv_results_" in state and "scorer_" not in state:
+            self._complete_an_older_search()
 
-
-@dataclass(frozen=True)
-class _TrainedPair:
-    """Scores in the user's columns or, where no gradient reaches those, on the last step's own."""
-
-    on_input: Callable[..., float]
-    on_network: Callable[..., float]
-
-    @classmethod
-    def of(cls, pear: Any, metric: str, seed: int) -> "_TrainedPair":
-        output = getattr(pear, "explained_output", "prediction")
-        options = {"explainers": pear.explainers, "output": output, "random_state": seed}
-        return cls(*(make_agreement_scorer(metric, space=each, **options) for each in SPACES))
-
-    def __call__(self, model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        try:
-            return self.on_input(model, X, y, sample_weight)
-        except NoGradient:
-            return self.on_network(model, X, y, sample_weight)
-
-
-def _as_cv_results(rows: pd.DataFrame, lambdas: list[float], prefix: str) -> dict[str, Any]:
-    key = f"{prefix}consensus_lambda"
-    results: dict[str, Any] = {"params": [{key: value} for value in lambdas]}
-    results[f"param_{key}"] = np.array(lambdas, dtype=np.float64)
-    for name in ("fit_time", "task", "agreement"):
-        values = rows[name].to_numpy().reshape(len(lambdas), -1)
-        if name != "fit_time":
-            name = f"test_{name}"
-            results |= {f"split{fold}_{name}": each for fold, each in enumerate(values.T)}
-            results[f"rank_{name}"] = rankdata(
-                np.nan_to_num(-values.mean(axis=1), nan=np.inf), "min"
-            )
-        results |= {f"mean_{name}": values.mean(axis=1), f"std_{name}": values.std(axis=1)}
-    return results
-
-
-def _warn_if_nothing_gains(results: dict[str, Any], lambdas: list[float], n_folds: int) -> None:
-    if n_folds < 2 or len(lambdas) < 2:
-        return
-    scores = np.array([results[f"split{fold}_test_agreement"] for fold in range(n_folds)])
-    gains = scores - scores[:, [np.argmin(lambdas)]]
-    noise = NOISE_ERRORS * gains.std(axis=0, ddof=1) / n_folds**0.5
-    if np.isfinite(gains).all() and (gains.mean(axis=0) <= noise).all():
-        warnings.warn(
-            f"No lambda gains agreement beyond the noise between folds: the best gain over lambda "
-            f"{min(lambdas):g} is {gains.mean(axis=0).max():.3f}. The smallest lambda may serve as "
-            f"well.",
-            UserWarning,
-            stacklevel=3,
-        )
+    def _complete_an_older_search(self) -> None:
+        """Its default score was accuracy or R2 for every loss, and its results are in those."""
+        if self.scoring is not None:
+            self.scorer_ = task_scorer(self.estimator, self.scoring)
+        elif is_classifier(self.estimator):
+            self.scorer_ = LossScore("cross_entropy")
+        else:
+            self.scorer_ = LossScore("squared_error")
+        self.best_score_ = float(self.cv_results_["mean_test_task"][self.best_index_])
+        self.refit_time_ = np.nan

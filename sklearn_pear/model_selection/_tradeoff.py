@@ -1,19 +1,32 @@
 """Cross-validates the trade-off between the task score and agreement."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
-from sklearn.metrics import check_scoring
-from sklearn.model_selection import check_cv, cross_validate
+from sklearn.model_selection import check_cv
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, make_seed
 from sklearn_pear._refitting._rivals import make_baselines
-from sklearn_pear.model_selection._folds import Sweep, check_lambdas, find_pear
+from sklearn_pear.model_selection._candidates import (
+    check_lambdas,
+    find_pear,
+    fit_lambdas,
+    fit_models,
+    quiet_clone,
+)
+from sklearn_pear.model_selection._fed_scorer import FedScorer
+from sklearn_pear.model_selection._folds import as_rows, make_folds
+from sklearn_pear.model_selection._once import warn_once
+from sklearn_pear.model_selection._results import failure_notices
 from sklearn_pear.model_selection._scorers import make_agreement_scorer
+from sklearn_pear.model_selection._sweep import Sweep, Trials
+from sklearn_pear.model_selection._task_score import task_scorer
+from sklearn_pear.model_selection._trained_pair import is_metric
 
 PEAR = "pear"
 
@@ -46,7 +59,7 @@ def tradeoff_curve(
     lambdas : sequence of float, default=(0, 0.25, 0.5, 0.75)
         The values of `consensus_lambda`.
     scoring : str or callable, default=None
-        The task's scorer. None is accuracy or R2.
+        The task's scorer. None follows the estimator's loss, as in :class:`ConsensusSearchCV`.
     agreement : str or callable, default="pairwise_rank_agreement"
         A metric's name, measured between LIME and SHAP; or a scorer from
         :func:`make_agreement_scorer`.
@@ -55,13 +68,13 @@ def tradeoff_curve(
         dict gives whole models of your own by name. They have no gradients, so a scorer on
         gradient explainers leaves their agreement NaN, with a warning.
     cv : int, splitter or iterable, default=5
-        As in ``cross_validate``.
+        As in ``cross_validate``. With `groups`, a number of folds shuffles whole groups.
     groups : array-like of shape (rows,), default=None
-        For a splitter that needs them.
+        Rows of one group stay together, in the folds and in each model's own splits.
     n_jobs : int, default=None
         Folds to run in parallel.
     random_state : int, default=0
-        Seeds the default scorer and baselines. The estimator keeps its own seed.
+        Seeds the default scorer, the baselines and folds of groups. The estimator keeps its own seed.
     verbose : bool, default=False
         Show a progress bar.
 
@@ -69,7 +82,8 @@ def tradeoff_curve(
     -------
     DataFrame
         One row per model and fold: ``model`` ("pear" or a baseline's name), ``consensus_lambda``
-        (NaN for a baseline), ``fold``, ``task``, ``agreement`` and ``fit_time``.
+        (NaN for a baseline), ``fold``, ``task``, ``agreement`` and ``fit_time``. A fit or a
+        scorer that fails leaves NaN, with a warning.
 
     See Also
     --------
@@ -86,29 +100,56 @@ def tradeoff_curve(
     >>> curve["model"].unique().tolist()
     ['pear', 'linear', 'gradient boosting']
     """
-    lambdas, seed = check_lambdas(lambdas), make_seed(random_state)
-    prefix, model = find_pear(estimator)
-    if isinstance(agreement, str):
+    lambdas = check_lambdas(lambdas)
+    seed = make_seed(random_state)
+    estimator = quiet_clone(estimator)
+    if is_metric(agreement):
         agreement = make_agreement_scorer(agreement, random_state=seed)
+    task = task_scorer(estimator, scoring)
+    scorers = FedScorer(task, task), FedScorer(agreement, agreement)
+    rows = as_rows(X, y, None, groups, {})
+    if groups is None:
+        cv = check_cv(cv, rows.y, classifier=is_classifier(estimator))  # which does not shuffle
+    folds = make_folds(estimator, rows, cv, seed)
+
     if not isinstance(baselines, Mapping):
-        baselines = {
-            name: clone(estimator).set_params(**{prefix[:-2]: baseline}) if prefix else baseline
-            for name, baseline in (make_baselines(model, y, seed) if baselines else {}).items()
-        }
+        baselines = _default_baselines(estimator, folds.rows.y, seed) if baselines else {}
     if PEAR in baselines:
         raise ValueError(f"A baseline cannot be named {PEAR!r}; that is the curve's own name.")
-    folds = list(check_cv(cv, y, classifier=is_classifier(estimator)).split(X, y, groups))
-    with tqdm(
-        total=len(folds) * (len(lambdas) + len(baselines)), unit="fit", disable=not verbose
-    ) as bar:
-        sweep = Sweep(estimator, lambdas, check_scoring(estimator, scoring), agreement)
-        frames = [sweep.run(X, y, None, folds, n_jobs, bar).assign(model=PEAR)]
-        for name, baseline in baselines.items():
-            scorers = {"task": check_scoring(baseline, scoring), "agreement": agreement}
-            result = cross_validate(baseline, X, y, scoring=scorers, cv=folds, n_jobs=n_jobs)
-            columns = {"model": name, "consensus_lambda": np.nan, "fold": range(len(folds))}
-            scores = {score: result[f"test_{score}"] for score in scorers}
-            frames.append(pd.DataFrame({**columns, **scores, "fit_time": result["fit_time"]}))
-            bar.update(len(folds))
-    order = ["model", "consensus_lambda", "fold", "task", "agreement", "fit_time"]
-    return pd.concat(frames, ignore_index=True)[order]
+    sweeps = {PEAR: Sweep(lambdas, partial(fit_lambdas, estimator), *scorers)}
+    for name, baseline in baselines.items():
+        sweeps[name] = Sweep([baseline], fit_models, *scorers)
+
+    frames = []
+    notices = []
+    n_fits = len(folds) * (len(lambdas) + len(baselines))
+    with tqdm(total=n_fits, unit="fit", disable=not verbose) as bar:
+        for name, sweep in sweeps.items():
+            trials = sweep.run(folds, n_jobs, bar)
+            frames.append(_as_frame(name, lambdas if name == PEAR else [np.nan], trials))
+            notices += [*trials.notices, failure_notices(trials, np.nan)]
+    warn_once(notices)
+    return pd.concat(frames, ignore_index=True)
+
+
+def _default_baselines(estimator: Any, y: Any, seed: int) -> dict[str, Any]:
+    prefix, pear = find_pear(estimator)
+    baselines = make_baselines(pear, y, seed)
+    if not prefix:
+        return baselines
+    place = prefix.removesuffix("__")
+    return {
+        name: clone(estimator).set_params(**{place: baseline})
+        for name, baseline in baselines.items()
+    }
+
+
+def _as_frame(name: str, lambdas: list[float], trials: Trials) -> pd.DataFrame:
+    n_folds = len(trials.by_fold)
+    columns = {
+        "model": name,
+        "consensus_lambda": np.repeat(np.array(lambdas, dtype=np.float64), n_folds),
+        "fold": np.tile(np.arange(n_folds), len(lambdas)),
+    }
+    measured = {key: trials.table(key).ravel() for key in ("task", "agreement", "fit_time")}
+    return pd.DataFrame(columns | measured)

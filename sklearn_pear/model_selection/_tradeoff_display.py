@@ -1,20 +1,24 @@
 """Draws the task score against agreement: the paper's Figure 5."""
 
-from collections.abc import Mapping
 from itertools import cycle
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
 
-from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._tables._labels import literal
 from sklearn_pear.model_selection._refit import best_agreement_within, mean_scores
+from sklearn_pear.model_selection._sweep import SCORES
+from sklearn_pear.model_selection._task_score import task_scorer
 from sklearn_pear.model_selection._tradeoff import PEAR, tradeoff_curve
+from sklearn_pear.model_selection._tradeoff_points import (
+    COLUMNS,
+    axis_name,
+    name_of,
+    search_points,
+    summarise,
+)
 
-MAX_CURVES, MAX_LABELS = 6, 12
-_COLUMNS = ["model", "consensus_lambda", "task", "agreement"]
+MAX_LABELS = 12
 
 
 class TradeoffDisplay:
@@ -102,24 +106,24 @@ class TradeoffDisplay:
         TradeoffDisplay
             The drawn display.
         """
-        names = {"task": "task", "agreement": "agreement"}
-        rule = None if tolerance is None else best_agreement_within(tolerance, **names)
-        results, chosen = tradeoff_curve(estimator, X, y, **options), None
+        rule = None
+        if tolerance is not None:
+            rule = best_agreement_within(tolerance, task="task", agreement="agreement")
+        results = tradeoff_curve(estimator, X, y, **options)
+        chosen = None
         if rule is not None:
-            means = _summarise(results[results["model"] == PEAR])
-            best = means.iloc[rule({f"mean_test_{name}": means[name] for name in names})]
+            means = summarise(results[results["model"] == PEAR])
+            best = means.iloc[rule({f"mean_test_{name}": means[name] for name in SCORES})]
             chosen = best["task"], best["agreement"]
-        task = options.get("scoring") or ("accuracy" if is_classifier(estimator) else "R2")
+        task = options.get("scoring") or task_scorer(estimator, None)
         agreement = options.get("agreement", "pairwise_rank_agreement")
-        agreement = getattr(agreement, "metric_name", agreement)
-        return cls(
+        display = cls(
             results,
             chosen=chosen,
-            task_name=task if isinstance(task, str) else "task score",
-            agreement_name=agreement.replace("_", " ")
-            if isinstance(agreement, str)
-            else "agreement",
-        ).plot(ax=ax)
+            task_name=name_of(task) or "task score",
+            agreement_name=(name_of(agreement) or "agreement").replace("_", " "),
+        )
+        return display.plot(ax=ax)
 
     @classmethod
     def from_search(
@@ -148,29 +152,17 @@ class TradeoffDisplay:
         """
         if not hasattr(search, "cv_results_"):
             raise ValueError(f"search must be a fitted search, with cv_results_; got {search!r}.")
-        results = search.cv_results_
-        means = mean_scores(results, task), mean_scores(results, agreement)
-        rows = [
-            (
-                *_describe(search.estimator, params),
-                results[f"split{fold}_test_{task}"][index],
-                results[f"split{fold}_test_{agreement}"][index],
-            )
-            for index, params in enumerate(results["params"])
-            for fold in range(search.n_splits_)
-        ]
+        task_means = mean_scores(search.cv_results_, task)
+        agreement_means = mean_scores(search.cv_results_, agreement)
         best = getattr(search, "best_index_", None)
-        chosen = None if best is None else (means[0][best], means[1][best])
-        frame = pd.DataFrame(rows, columns=_COLUMNS)
-        is_pear = frame["consensus_lambda"].notna()
-        curves = frame[is_pear].groupby("model")["consensus_lambda"].nunique()
-        if len(curves) > MAX_CURVES or (len(curves) > 2 and curves.max() == 1):
-            frame["candidate"] = frame.index // search.n_splits_
-            frame.loc[is_pear, "model"] = "candidates"
-        task_name, agreement_name = (_axis_name(search, name) for name in (task, agreement))
-        return cls(frame, chosen=chosen, task_name=task_name, agreement_name=agreement_name).plot(
-            ax=ax
+        chosen = None if best is None else (task_means[best], agreement_means[best])
+        display = cls(
+            search_points(search, task, agreement),
+            chosen=chosen,
+            task_name=axis_name(search, task),
+            agreement_name=axis_name(search, agreement),
         )
+        return display.plot(ax=ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw the display.
@@ -187,32 +179,37 @@ class TradeoffDisplay:
         """
         import matplotlib.pyplot as plt
 
-        if missing := [column for column in _COLUMNS if column not in self.results]:
-            raise ValueError(f"results needs the columns {_COLUMNS}; {missing} are missing.")
+        if missing := [column for column in COLUMNS if column not in self.results]:
+            raise ValueError(f"results needs the columns {COLUMNS}; {missing} are missing.")
         if ax is None:
             ax = plt.subplots(layout="constrained")[1]
-        self.ax_, self.figure_, self.errorbars_, self.chosen_ = ax, ax.figure, {}, None
-        markers, legend, labels = cycle("s^Dv"), [], []
-        for model, points in _summarise(self.results).groupby("model", sort=False):
+        self.ax_ = ax
+        self.figure_ = ax.figure
+        self.errorbars_ = {}
+        self.chosen_ = None
+        markers = cycle("s^Dv")
+        legend = []
+        labels = []
+        for model, points in summarise(self.results).groupby("model", sort=False):
             points = points.sort_values("consensus_lambda")
-            is_curve = points["consensus_lambda"].notna().any()
+            if points["consensus_lambda"].isna().all():
+                style = next(markers)
+            else:
+                style = "o" if "candidate" in points else "o-"
             drawn = points.dropna(subset=["task", "agreement"])
             self.errorbars_[model] = ax.errorbar(
                 drawn["task"],
                 drawn["agreement"],
                 xerr=drawn["task_error"],
                 yerr=drawn["agreement_error"],
-                fmt=("o" if "candidate" in points else "o-") if is_curve else next(markers),
+                fmt=style,
                 elinewidth=0.8,
                 capsize=2,
             )
             failed = len(points) - len(drawn)
             label = literal(model) + (f" ({failed} not scored)" if failed else "")
             legend.append((self.errorbars_[model], label))
-            named = drawn.dropna(subset="consensus_lambda")
-            for point in (_unbeaten(named) if len(named) > MAX_LABELS else named).itertuples():
-                text, place = f"λ={point.consensus_lambda:.3g}", (point.task, point.agreement)
-                labels.append((text, place))
+            labels += _lambda_labels(drawn)
         if self.chosen is not None:
             ring = {"s": 260, "facecolors": "none", "edgecolors": "black", "zorder": 4}
             self.chosen_ = ax.scatter(*self.chosen, **ring)
@@ -222,6 +219,16 @@ class TradeoffDisplay:
         ax.set(xlabel=literal(self.task_name), ylabel=literal(self.agreement_name))
         ax.legend(*zip(*legend, strict=True), markerscale=0.8, fontsize="small")
         return self
+
+
+def _lambda_labels(points: pd.DataFrame) -> list[tuple[str, tuple[float, float]]]:
+    points = points.dropna(subset="consensus_lambda")
+    if len(points) > MAX_LABELS:
+        points = _unbeaten(points)
+    return [
+        (f"λ={point.consensus_lambda:.3g}", (point.task, point.agreement))
+        for point in points.itertuples()
+    ]
 
 
 def _annotate_apart(ax: Any, labels: list[tuple[str, tuple[float, float]]]) -> None:
@@ -251,52 +258,3 @@ def _unbeaten(points: pd.DataFrame) -> pd.DataFrame:
     """The points that no other beats on both scores."""
     points = points.sort_values("task", ascending=False)
     return points[points["agreement"] >= points["agreement"].cummax()]
-
-
-def _axis_name(search: Any, name: str) -> str:
-    """A score with a generic name is called after its scorer."""
-    scorer = search.scoring
-    if name not in ("task", "agreement"):
-        return name
-    if isinstance(scorer, Mapping):
-        scorer = scorer[name]
-    elif name == "agreement":
-        scorer = getattr(search, "agreement", name) or "pairwise_rank_agreement"
-    else:
-        scorer = getattr(scorer, "_tasks", {}).get(name, scorer)
-    if scorer is None:
-        return "accuracy" if is_classifier(search.estimator) else "R2"
-    found = getattr(
-        getattr(scorer, "_score_func", scorer), "__name__", getattr(scorer, "metric_name", scorer)
-    )
-    if not isinstance(found, str):
-        return name
-    return found.replace("_", " ") if name == "agreement" else found
-
-
-def _summarise(results: pd.DataFrame) -> pd.DataFrame:
-    """Means and standard errors. One failed fold makes the mean NaN, as in a search."""
-    keys = [key for key in ("model", "consensus_lambda", "candidate") if key in results]
-    points = results.groupby(keys, dropna=False, sort=False)
-    scores = points[["task", "agreement"]]
-    means = scores.agg(lambda values: np.mean(values.to_numpy()))
-    return pd.concat([means, scores.sem().fillna(0).add_suffix("_error")], axis=1).reset_index()
-
-
-def _short(value: Any) -> str:
-    value = value.item() if isinstance(value, np.generic) else value
-    return f"{value:.3g}" if isinstance(value, float) else repr(value)
-
-
-def _describe(estimator: Any, params: dict[str, Any]) -> tuple[str, float]:
-    """A candidate's curve and its lambda."""
-    parts = clone(estimator).set_params(**clone(params, safe=False))
-    models = [part for part in (parts, *parts.get_params().values()) if isinstance(part, BasePear)]
-    others = [
-        repr(value) if hasattr(value, "fit") else f"{key.rpartition('__')[2]}={_short(value)}"
-        for key, value in params.items()
-        if not key.endswith("consensus_lambda") and not isinstance(value, BasePear)
-    ]
-    if not models:
-        return ", ".join(others), np.nan
-    return ", ".join(others) or PEAR, float(models[0].get_params()["consensus_lambda"])

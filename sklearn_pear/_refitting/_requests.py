@@ -1,0 +1,97 @@
+"""Reads and settles the requests of scikit-learn's metadata routing."""
+
+from collections.abc import Collection
+from inspect import Parameter, signature
+from typing import Any
+
+from sklearn import get_config
+from sklearn.metrics import get_scorer
+from sklearn.utils.metadata_routing import (
+    MetadataRouter,
+    MethodMapping,
+    get_routing_for_object,
+    process_routing,
+)
+
+from sklearn_pear._wrappers._unwrap import parts
+
+Metadata = dict[str, Any]
+
+
+def routing_is_on() -> bool:
+    return get_config()["enable_metadata_routing"]
+
+
+def routes_of(wrapper: Any) -> set[str]:
+    """The names of what a wrapper passes metadata on to."""
+    try:
+        routing = get_routing_for_object(wrapper)
+    except NotImplementedError:  # AdaBoost takes weights, but only directly
+        return set()
+    if not isinstance(routing, MetadataRouter):
+        return set()
+    return {name for name, _ in routing}
+
+
+def own_requests(consumer: Any, method: str) -> dict[str, Any]:
+    """By argument: True, False, an alias, or None where the user has left it open."""
+    routing = get_routing_for_object(consumer)
+    if not isinstance(routing, MetadataRouter):
+        return dict(getattr(routing, method).requests)
+    own = dict(iter(routing)).get("$self_request")
+    if own is None:
+        return {}
+    return dict(getattr(own.router, method).requests)
+
+
+def requested_names(consumer: Any, method: str) -> set[str]:
+    """The names under which a caller passes what the consumer has asked for."""
+    requests = own_requests(consumer, method)
+    plain = {name for name, request in requests.items() if request is True}
+    aliases = {request for request in requests.values() if isinstance(request, str)}
+    return plain | aliases
+
+
+def requested(consumer: Any, method: str, metadata: Metadata) -> Metadata:
+    """The arguments that routing gives to the method. What is left open is left out."""
+    mapping = MethodMapping().add(caller=method, callee=method)
+    router = MetadataRouter(owner="sklearn_pear").add(consumer=consumer, method_mapping=mapping)
+    wanted = {name: metadata[name] for name in router.consumes(method, list(metadata))}
+    return dict(process_routing(router, method, **wanted)["consumer"][method])
+
+
+def declines(consumer: Any, method: str, name: str, params: Collection[str]) -> bool:
+    """Whether the user has said no to `name`, or has passed something else in its place."""
+    request = own_requests(consumer, method).get(name)
+    return request is False or request in params
+
+
+def settle(estimator: Any, names: Collection[str], params: Collection[str]) -> None:
+    """Close each open request: models take the metadata, and other steps do not."""
+    for part in parts(estimator).values():
+        for method in ("fit", "score"):
+            setter = getattr(part, f"set_{method}_request", None)
+            if setter is None:
+                continue
+            for name, request in own_requests(part, method).items():
+                if name in names and not declines(part, method, name, params):
+                    setter(**{name: request is not None or hasattr(part, "predict")})
+        if "sample_weight" in names:
+            _settle_named_scorer(part)
+
+
+def scorer_takes_weights(scorer: Any) -> bool:
+    # The signature of a scikit-learn scorer shows sample_weight whatever its metric takes.
+    parameters = signature(getattr(scorer, "_score_func", scorer)).parameters
+    takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in parameters.values())
+    return takes_any or "sample_weight" in parameters
+
+
+def _settle_named_scorer(part: Any) -> None:
+    """A scorer that is given by name has no request, and routing would refuse it the weights."""
+    scoring = getattr(part, "scoring", None)
+    if not isinstance(scoring, str) or "scorer" not in routes_of(part):
+        return
+    scorer = get_scorer(scoring)
+    if scorer_takes_weights(scorer):
+        part.set_params(scoring=scorer.set_score_request(sample_weight=True))
