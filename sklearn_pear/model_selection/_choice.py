@@ -46,9 +46,7 @@ class Choice:
         if self._candidates:
             return None
         if self._scored("task"):
-            return (
-                f"Agreement is NaN for every lambda, so the task score alone chose {self._name()}."
-            )
+            return f"Agreement is NaN throughout, so the task score alone chose {self._name()}."
         return f"No lambda has a task score, so the search fell back on {self._name()}."
 
     def _no_gain(self) -> str | None:

@@ -74,7 +74,7 @@ def tradeoff_curve(
     n_jobs : int, default=None
         Folds to run in parallel.
     random_state : int, default=0
-        Seeds the default scorer, the baselines and folds of groups. The estimator keeps its own seed.
+        Seeds the default scorer, the baselines and folds of groups. The estimator keeps its own.
     verbose : bool, default=False
         Show a progress bar.
 

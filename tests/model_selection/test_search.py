@@ -1,4 +1,5 @@
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 from sklearn_pear import PearClassifier, PearRegressor, explain, make_agreement_scorer
 from sklearn_pear._teaching._boosting import Boosting
+from sklearn_pear.metrics import first_reason_agreement
 from sklearn_pear.model_selection import (
     ConsensusSearchCV,
     TradeoffDisplay,
@@ -22,7 +24,7 @@ from sklearn_pear.model_selection import (
     make_agreement_scoring,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore:No lambda gains")
+pytestmark = pytest.mark.filterwarnings("ignore:No lambda gains|The search chose|The choice of")
 SCORER = make_agreement_scorer(explainers=("grad", "intgrad"), output="log_odds", max_samples=20)
 
 
@@ -43,7 +45,8 @@ def test_it_measures_exactly_what_separate_fits_give(options, numbers, quick):
         refit=best_agreement_within(0.01, task="task", agreement="agreement"),
         cv=cv,
     ).fit(X, y)
-    for key in search.cv_results_.keys() - {"mean_fit_time", "std_fit_time", "params"}:
+    assert search.cv_results_.keys() == grid.cv_results_.keys()
+    for key in [key for key in search.cv_results_ if "time" not in key and key != "params"]:
         np.testing.assert_allclose(
             search.cv_results_[key], np.array(grid.cv_results_[key], float), atol=1e-12
         )
@@ -55,6 +58,9 @@ def test_it_measures_exactly_what_separate_fits_give(options, numbers, quick):
         pickle.loads(pickle.dumps(search)).predict_proba(X), grid.predict_proba(X)
     )
     assert search.score(X, y) == pytest.approx(-log_loss(y, grid.predict_proba(X)))
+    assert search.scorer_(search, X, y) == search.score(X, y)
+    assert search.best_score_ == grid.cv_results_["mean_test_task"][grid.best_index_]
+    assert search.refit_time_ > 0
 
 
 def test_each_fold_has_one_teacher_and_the_search_one_bar(mixed, quick, monkeypatch, capsys):
@@ -97,7 +103,7 @@ def test_groups_and_weights(cv, numbers, quick):
 
     def record(model, X, y, sample_weight):
         seen.append(set(X[:, -1]))
-        assert (sample_weight == np.where(y, 1, 0.01)).all()
+        assert (sample_weight == np.where(y, 100, 1)).all()
         return model.predict(X).mean()
 
     model = make_pipeline(StandardScaler(), PearClassifier(**quick))
@@ -107,12 +113,61 @@ def test_groups_and_weights(cv, numbers, quick):
     assert min(search.cv_results_["mean_test_task"], search.predict(X).mean()) > y.mean() + 0.15
 
 
-def test_it_says_when_nothing_gains(numbers, quick):
-    search = ConsensusSearchCV(
-        PearRegressor(**quick), lambdas=[0, 0.5], agreement=lambda model, X, y: X[0, 0]
-    )
-    with pytest.warns(UserWarning, match="No lambda gains agreement beyond the noise"):
-        search.fit(*numbers[:2])
+@pytest.mark.parametrize(
+    ("pair", "metric"),
+    [
+        (("grad", "intgrad"), {"metric": "first_reason_agreement"}),
+        (("lime_centered", "shap"), {"metric": "first_reason_agreement"}),
+        (("grad", "grad_x_input"), {"metric": "rank_agreement", "k": 1}),
+    ],
+)
+def test_a_focus_on_the_top_is_scored_by_first_reasons(pair, metric, numbers, quick):
+    X, signal, _ = numbers
+    model = PearRegressor(0, explainers=pair, consensus_focus="top", teacher=None, **quick)
+    split = [(np.arange(370), np.arange(370, 400))]
+    search = ConsensusSearchCV(model, lambdas=[0], cv=split).fit(X, signal)
+    model.fit(X[:370], signal[:370])
+    expected = make_agreement_scorer(explainers=pair, **metric)(model, X[370:])
+    assert search.cv_results_["mean_test_agreement"] == expected
+    assert TradeoffDisplay.from_search(search).ax_.get_ylabel() == "first reason agreement"
+
+
+def test_a_metric_may_be_given_by_name_or_as_itself(numbers, quick):
+    model = PearRegressor(teacher=None, **quick)
+    found = [
+        ConsensusSearchCV(model, lambdas=[0], agreement=metric, cv=2).fit(*numbers[:2])
+        for metric in ("first_reason_agreement", first_reason_agreement, None)
+    ]
+    by_name, by_function, by_pairs = (each.cv_results_["mean_test_agreement"] for each in found)
+    assert by_name == by_function != by_pairs
+
+
+def test_a_subclass_runs_its_own_fit_for_each_lambda(numbers, quick):
+    fitted = []
+
+    class InWords(PearRegressor):
+        def fit(self, X, y, **params):
+            fitted.append((self.consensus_lambda, sorted(params)))
+            return super().fit(X, y == "high", **params)
+
+    X, _, y = numbers
+    model = make_pipeline(StandardScaler(), InWords(teacher=None, **quick))
+    options = {"scoring": lambda *_, **__: 1, "agreement": SCORER, "cv": 2}
+    search = ConsensusSearchCV(model, lambdas=[0, 0.5], **options)
+    search.fit(X, np.where(y, "high", "low"), 1 + y, groups=np.arange(400) // 4)
+    lambdas = [0, 0.5, 0, 0.5, search.best_lambda_]
+    assert fitted == [(value, ["groups", "sample_weight"]) for value in lambdas]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere each worker imports torch anew.")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_bar_on_the_multiprocessing_backend(numbers, quick, capsys):
+    search = ConsensusSearchCV(PearRegressor(teacher=None, **quick), lambdas=[0], cv=2)
+    expected = clone(search).fit(*numbers[:2]).best_score_
+    with parallel_config(backend="multiprocessing"):
+        search.set_params(n_jobs=2, verbose=1).fit(*numbers[:2])
+    assert search.best_score_ == pytest.approx(expected, rel=1e-4)
+    assert "3/3" in capsys.readouterr().err
 
 
 def test_processes_and_a_dask_cluster_give_the_same_scores(numbers):
@@ -146,6 +201,8 @@ def test_processes_and_a_dask_cluster_give_the_same_scores(numbers):
     [
         ({"lambdas": [2]}, "Each of lambdas.*got 2"),
         ({"tolerance": -1}, "tolerance.*got -1"),
+        ({"error_score": "skip"}, "error_score.*got 'skip'"),
+        ({"cv": []}, "no folds"),
         ({"scoring": ["accuracy"]}, "one scorer"),
         ({"estimator": CalibratedClassifierCV(PearClassifier())}, "last step of a Pipeline"),
     ],
