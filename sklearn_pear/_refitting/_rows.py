@@ -27,7 +27,7 @@ class Rows:
     def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "Rows":
         """Check what a user gave."""
         n_rows = count_rows(X)
-        if np.ndim(y) == 0:
+        if np.asarray(y).ndim == 0:
             raise ValueError(f"y must have one entry per row; got {y!r}.")
         y = _without_objects(np.asarray(y))
         if len(y) != n_rows:

@@ -136,10 +136,10 @@ def test_a_metric_may_be_given_by_name_or_as_itself(numbers, quick):
     model = PearRegressor(teacher=None, **quick)
     found = [
         ConsensusSearchCV(model, lambdas=[0], agreement=metric, cv=2).fit(*numbers[:2])
-        for metric in ("first_reason_agreement", first_reason_agreement, None)
+        for metric in ("first_reason_agreement", first_reason_agreement, "rank_correlation")
     ]
-    by_name, by_function, by_pairs = (each.cv_results_["mean_test_agreement"] for each in found)
-    assert by_name == by_function != by_pairs
+    by_name, by_function, by_ranks = (each.cv_results_["mean_test_agreement"] for each in found)
+    assert by_name == by_function != by_ranks
 
 
 def test_a_subclass_runs_its_own_fit_for_each_lambda(numbers, quick):
