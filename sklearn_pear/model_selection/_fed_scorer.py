@@ -4,14 +4,14 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from sklearn_pear._refitting._requests import (
+from sklearn_pear._refitting._rows import Rows
+from sklearn_pear._tables._containers import copy_of
+from sklearn_pear._teaching._requests import (
     declines,
     requested,
     routing_is_on,
     scorer_takes_weights,
 )
-from sklearn_pear._refitting._rows import Rows
-from sklearn_pear._tables._containers import copy_of
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from sklearn.utils import check_consistent_length, indexable
 
 from sklearn_pear._estimators._arguments import read_rows
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._refitting._requests import declines, requested, routing_is_on
-from sklearn_pear._refitting._routing import DEFAULT_FOLDS, is_number_of_folds
 from sklearn_pear._refitting._rows import Rows
 from sklearn_pear._tables._containers import as_table, count_rows
+from sklearn_pear._teaching._requests import declines, requested, routing_is_on
+from sklearn_pear._teaching._routing import DEFAULT_FOLDS, is_number_of_folds
 from sklearn_pear.model_selection._candidates import find_pear
 
 Fold = tuple[np.ndarray, np.ndarray]

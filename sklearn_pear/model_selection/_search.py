@@ -18,10 +18,10 @@ from tqdm import tqdm
 from sklearn_pear._checks import Seed, check_number, make_seed
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._public import default_params, reduce_by_name
-from sklearn_pear._refitting._requests import requested_names, routing_is_on
 from sklearn_pear._teaching._own import seeded
+from sklearn_pear._teaching._parts import last_step, parts
+from sklearn_pear._teaching._requests import requested_names, routing_is_on
 from sklearn_pear._training._settings import Settings
-from sklearn_pear._wrappers._unwrap import last_step, parts
 from sklearn_pear.model_selection._candidates import (
     check_lambdas,
     find_pear,

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, make_seed
-from sklearn_pear._refitting._rivals import make_baselines
+from sklearn_pear._refitting._rivals import make_rivals
 from sklearn_pear.model_selection._candidates import (
     check_lambdas,
-    find_pear,
     fit_lambdas,
     fit_models,
     quiet_clone,
@@ -113,7 +112,7 @@ def tradeoff_curve(
     folds = make_folds(estimator, rows, cv, seed)
 
     if not isinstance(baselines, Mapping):
-        baselines = _default_baselines(estimator, folds.rows.y, seed) if baselines else {}
+        baselines = make_rivals(estimator, seed) if baselines else {}
     if PEAR in baselines:
         raise ValueError(f"A baseline cannot be named {PEAR!r}; that is the curve's own name.")
     sweeps = {PEAR: Sweep(lambdas, partial(fit_lambdas, estimator), *scorers)}
@@ -130,18 +129,6 @@ def tradeoff_curve(
             notices += [*trials.notices, failure_notices(trials, np.nan)]
     warn_once(notices)
     return pd.concat(frames, ignore_index=True)
-
-
-def _default_baselines(estimator: Any, y: Any, seed: int) -> dict[str, Any]:
-    prefix, pear = find_pear(estimator)
-    baselines = make_baselines(pear, y, seed)
-    if not prefix:
-        return baselines
-    place = prefix.removesuffix("__")
-    return {
-        name: clone(estimator).set_params(**{place: baseline})
-        for name, baseline in baselines.items()
-    }
 
 
 def _as_frame(name: str, lambdas: list[float], trials: Trials) -> pd.DataFrame:

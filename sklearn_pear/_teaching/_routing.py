@@ -5,7 +5,7 @@ no. `params` holds other arguments of `fit`, named as scikit-learn wants them.
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from inspect import Parameter, signature
 from numbers import Integral
@@ -16,8 +16,8 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 from sklearn.pipeline import Pipeline
 
-from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._refitting._requests import (
+from sklearn_pear._teaching._parts import innermost_models, is_pear, last_step, parts
+from sklearn_pear._teaching._requests import (
     Metadata,
     declines,
     requested,
@@ -25,7 +25,6 @@ from sklearn_pear._refitting._requests import (
     routing_is_on,
     settle,
 )
-from sklearn_pear._wrappers._unwrap import last_step, parts
 
 DEFAULT_FOLDS = 5  # what scikit-learn takes cv=None for
 
@@ -33,18 +32,12 @@ DEFAULT_FOLDS = 5  # what scikit-learn takes cv=None for
 def fit_with(estimator: Any, X: Any, y: Any, metadata: Metadata, params: Metadata) -> Any:
     if not needs_routing(estimator, metadata, params):
         return estimator.fit(X, y, **direct_arguments(estimator, metadata, params))
+    _warn_of_lost_weights(estimator, metadata)
     # Where the user has routing off, no request stands for `params`.
     unrouted = {} if routing_is_on() else params
     with config_context(enable_metadata_routing=True), _folds_by_group(estimator, metadata):
         settle(estimator, metadata, params)
         arguments = requested(estimator, "fit", {**metadata, **params})
-        has_declined = any(
-            declines(part, "fit", "sample_weight", params)
-            for part in parts(estimator).values()
-            if hasattr(part, "predict") and hasattr(part, "set_fit_request")
-        )
-        if "sample_weight" in metadata and "sample_weight" not in arguments and not has_declined:
-            _warn_of_lost_weights(estimator)
         return estimator.fit(X, y, **{**arguments, **unrouted})
 
 
@@ -64,8 +57,7 @@ def needs_routing(estimator: Any, metadata: Metadata, params: Metadata) -> bool:
 def direct_arguments(estimator: Any, metadata: Metadata, params: Metadata) -> Metadata:
     """The arguments of `fit` for a model, bare or at the end of a Pipeline."""
     model = last_step(estimator)
-    if "sample_weight" in metadata and not _takes(model, "sample_weight"):
-        _warn_of_lost_weights(estimator)
+    _warn_of_lost_weights(estimator, metadata)
     taken = {name: values for name, values in metadata.items() if _takes(model, name)}
     if not routing_is_on():
         prefix = _prefix_of_last_step(estimator)
@@ -74,6 +66,19 @@ def direct_arguments(estimator: Any, metadata: Metadata, params: Metadata) -> Me
         return {}
     wanted = {name: taken[name] for name in taken if not declines(model, "fit", name, params)}
     return wanted | requested(model, "fit", {**taken, **params})
+
+
+def taken_by(estimator: Any, names: Collection[str]) -> list[str]:
+    """Those of "sample_weight" and "groups" that `fit_with` can deliver.
+
+    Weights must reach every model inside. Groups serve wherever there is a split.
+    """
+    takes_groups = any(_takes(part, "groups") for part in parts(estimator).values())
+    is_taken = {
+        "sample_weight": not _models_without_weights(estimator),
+        "groups": takes_groups or bool(_parts_with_folds(estimator)),
+    }
+    return [name for name in names if is_taken[name]]
 
 
 def make_splitter(n_folds: int, stratify: bool, has_groups: bool, seed: int) -> Any:
@@ -117,8 +122,7 @@ def _takes(model: Any, name: str) -> bool:
         return True
     # A subclass that overrides fit usually passes its **params on.
     kinds = [each.kind for each in signature(model.fit).parameters.values()]
-    passes_on = isinstance(model, BasePear) and Parameter.VAR_KEYWORD in kinds
-    return passes_on and _names_in_fit(BasePear, name)
+    return is_pear(model) and Parameter.VAR_KEYWORD in kinds
 
 
 def _names_in_fit(model: Any, name: str) -> bool:
@@ -132,10 +136,17 @@ def _prefix_of_last_step(estimator: Any) -> str:
     return f"{name}__{_prefix_of_last_step(step)}"
 
 
-def _warn_of_lost_weights(estimator: Any) -> None:
-    warnings.warn(
-        f"{type(last_step(estimator)).__name__} takes no sample_weight, so it is fitted "
-        "without the weights.",
-        UserWarning,
-        stacklevel=5,
-    )
+def _models_without_weights(estimator: Any) -> list[Any]:
+    model = last_step(estimator)
+    models = innermost_models(model) if routes_of(model) else [model]
+    return [each for each in models if not _takes(each, "sample_weight")]
+
+
+def _warn_of_lost_weights(estimator: Any, metadata: Metadata) -> None:
+    if "sample_weight" in metadata and (models := _models_without_weights(estimator)):
+        warnings.warn(
+            f"{type(models[0]).__name__} takes no sample_weight, so it is fitted without the "
+            "weights.",
+            UserWarning,
+            stacklevel=5,
+        )

@@ -13,7 +13,7 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 
-from sklearn_pear._wrappers._unwrap import parts
+from sklearn_pear._teaching._parts import parts
 
 Metadata = dict[str, Any]
 
