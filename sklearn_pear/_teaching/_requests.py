@@ -26,7 +26,8 @@ def routes_of(wrapper: Any) -> set[str]:
     """The names of what a wrapper passes metadata on to."""
     try:
         routing = get_routing_for_object(wrapper)
-    except NotImplementedError:  # AdaBoost takes weights, but only directly
+    except (NotImplementedError, RecursionError):
+        # AdaBoost has no routing, and that of RidgeCV calls itself in scikit-learn 1.9.
         return set()
     if not isinstance(routing, MetadataRouter):
         return set()

@@ -51,7 +51,8 @@ def needs_routing(estimator: Any, metadata: Metadata, params: Metadata) -> bool:
     if not _names_in_fit(model, "groups") and routes_of(model):
         return True
     # An earlier step may have folds of its own, as a TargetEncoder has.
-    return "groups" in metadata and not params and bool(_parts_with_folds(estimator))
+    can_route = not params and bool(routes_of(estimator))
+    return can_route and "groups" in metadata and bool(_parts_with_folds(estimator))
 
 
 def direct_arguments(estimator: Any, metadata: Metadata, params: Metadata) -> Metadata:

@@ -5,7 +5,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import AdaBoostRegressor
-from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.linear_model import LassoCV, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neighbors import KNeighborsRegressor
@@ -47,7 +47,8 @@ def test_weights_reach_the_model_or_are_said_to_be_lost(wrap):
     [
         (Ridge(), ["sample_weight"]),
         (AdaBoostRegressor(KNeighborsRegressor()), ["sample_weight"]),
-        (RidgeCV(cv=3), ["sample_weight", "groups"]),
+        (RidgeCV(), ["sample_weight"]),
+        (LassoCV(), ["sample_weight", "groups"]),
         (GridSearchCV(KNeighborsRegressor(), {}), ["groups"]),
         (make_pipeline(StandardScaler(), PearRegressor()), ["sample_weight", "groups"]),
     ],
