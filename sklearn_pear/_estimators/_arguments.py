@@ -1,5 +1,6 @@
 """Reads the rows, target and weights that a fit is given."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -109,6 +110,14 @@ def _number_groups(groups: Any, weights: np.ndarray | None, n_rows: int) -> np.n
             f"groups has a missing value in {len(missing)} rows; the first is row {missing[0]}. "
             "Give each such row a group of its own."
         )
+    if not codes.any():
+        warnings.warn(
+            f"groups puts every row in the one group {labels.ravel()[rows[0]]!r}, which cannot be "
+            "held out, so the fit splits by rows.",
+            UserWarning,
+            stacklevel=6,
+        )
+        return None
     return codes
 
 

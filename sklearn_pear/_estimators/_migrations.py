@@ -70,13 +70,16 @@ def _from_format_2(state: State, defaults: State) -> State:
     situation = Situation(fit["progress"]["n_rows"])
     recipe = resolve_recipe(replace(settings, teacher=teacher), situation)
     recipe = replace(recipe, network=replace(recipe.network, extra_curves=False))
+    task = fit["task"]
+    if "classes" not in task:
+        task = {**task, "power": None, "knee": 0.0}
     module = dict(fit["module"])
     if module.get("curves") is not None:
         module["curves"] = {**module["curves"], "parents": np.zeros(0, dtype=int)}
     model = {
         **fit,
         "inputs": inputs_from_format_2(fit["inputs"]),
-        "task": fit["task"] if "classes" in fit["task"] else {**fit["task"], "power": None},
+        "task": task,
         "progress": _progress_from_format_2(fit["progress"], settings),
         "module": module,
         "settings": dict(vars(settings)),

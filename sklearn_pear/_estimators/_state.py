@@ -71,6 +71,7 @@ def _dump_task(task: Task) -> dict[str, Any]:
             "shift": link.shift.tolist(),
             "scale": link.scale.tolist(),
             "growth": link.growth,
+            "knee": link.knee,
         }
         loss = {"loss": task.loss.name, "quantile": task.quantile, "power": task.loss.power}
         return {**scaling, **loss, "unit": task.unit}
@@ -80,6 +81,6 @@ def _dump_task(task: Task) -> dict[str, Any]:
 def _load_task(state: dict[str, Any]) -> Task:
     if "classes" in state:
         return Classification(np.array(state["classes"]))
-    link = Link(np.array(state["shift"]), np.array(state["scale"]), state["growth"])
+    link = Link(np.array(state["shift"]), np.array(state["scale"]), state["growth"], state["knee"])
     loss = make_regression_loss(state["loss"], state["quantile"], state["power"])
     return Regression(link, loss, state["unit"])

@@ -1,6 +1,6 @@
 """The built-in teacher: a linear model and boosting, weighted on held-out rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,16 +10,18 @@ from sklearn_pear._teaching._linear import Linear
 from sklearn_pear.nn._tasks import Task
 
 SHARES = np.linspace(0, 1, 11)
+N_RESIDUALS = 20_000
 
 
 @dataclass(frozen=True)
 class Blend:
     task: Task
     linear: Linear
-    boosting: Boosting | None
-    share: float  # of boosting
-    residuals: np.ndarray  # (rows, outputs) of held-out rows, drawn by weight
-    unexplained: float  # the held-out loss, over that of a model that reads no column
+    boosting: Boosting | None = None
+    share: float = 0.0  # of boosting
+    unexplained: float = 1.0  # the held-out loss, over that of a model that reads no column
+    # For a quantile: (rows, outputs) residuals of held-out training rows, drawn by weight.
+    residuals: np.ndarray | None = None
 
     @classmethod
     def fit(
@@ -31,24 +33,25 @@ class Blend:
         rng: np.random.Generator,
     ) -> "Blend":
         if boosting is None:
-            return cls(task, linear, None, 0.0, np.zeros((1, task.n_outputs)), 1.0)
-        used = np.arange(len(boosting.bags)) % len(folds.held_out)
-        fold, rows = np.nonzero(folds.held_out[used])
-        straight, bent = linear.by_fold[used[fold], rows], np.vstack(boosting.held_out_scores)
-        targets, weights = folds.targets[rows], folds.weights[rows]
-        losses = [
-            task.mean_loss(straight + each * (bent - straight), targets, weights) for each in SHARES
-        ]
+            return cls(task, linear)
+        judges = _HeldOut.of(folds, folds.judges, linear, boosting)
+        losses = [judges.loss(task, judges.scores(share)) for share in SHARES]
         share = float(SHARES[np.argmin(losses)])
-        residuals = task.soften(targets) - task.expected(straight + share * (bent - straight))
-        residuals = rng.choice(residuals, 20_000, p=weights / weights.sum())
-        blind = task.mean_loss(
-            np.tile(task.start(targets, weights), (len(rows), 1)), targets, weights
-        )
-        return cls(task, linear, boosting, share, residuals, min(losses) / blind if blind else 1.0)
+        constant = task.start(judges.targets, judges.weights)
+        blind = judges.loss(task, np.tile(constant, (len(judges.targets), 1)))
+        blend = cls(task, linear, boosting, share, min(losses) / blind if blind else 1.0)
+        own_held_out = folds.held_out & folds.is_own
+        if task.quantile is None or not own_held_out.any():
+            return blend
+        own = _HeldOut.of(folds, own_held_out, linear, boosting)
+        residuals = own.targets - own.scores(share)
+        drawn = rng.choice(residuals, N_RESIDUALS, p=own.weights / own.weights.sum())
+        return replace(blend, residuals=drawn)
 
     def expected(self, matrix: np.ndarray) -> np.ndarray:
-        scores = (1 - self.share) * self.linear.scores(matrix)
+        scores = np.zeros((len(matrix), self.task.n_outputs))
+        if self.share < 1:
+            scores += (1 - self.share) * self.linear.scores(matrix)
         if self.boosting and self.share:
             scores += self.share * self.boosting.scores(matrix)
         return self.task.expected(scores) + self.offset
@@ -56,5 +59,29 @@ class Blend:
     @property
     def offset(self) -> np.ndarray | float:
         """A fitted quantile covers too few new rows. This makes it cover the held-out ones."""
-        quantile = self.task.quantile
-        return 0.0 if quantile is None else np.quantile(self.residuals, quantile, axis=0)
+        if self.residuals is None or self.task.quantile is None:
+            return 0.0
+        return np.quantile(self.residuals, self.task.quantile, axis=0)
+
+
+@dataclass(frozen=True)
+class _HeldOut:
+    """Rows with the scores of models that did not learn from them, bag after bag."""
+
+    targets: np.ndarray
+    weights: np.ndarray
+    straight: np.ndarray
+    boosted: np.ndarray
+
+    @classmethod
+    def of(cls, folds: Folds, masks: np.ndarray, linear: Linear, boosting: Boosting) -> "_HeldOut":
+        bag, rows = np.nonzero(masks[boosting.fold_of_bag])
+        straight = linear.by_fold[boosting.fold_of_bag[bag], rows]
+        boosted = boosting.held_out_scores(masks)
+        return cls(folds.targets[rows], folds.weights[rows], straight, boosted)
+
+    def scores(self, share: float) -> np.ndarray:
+        return self.straight + share * (self.boosted - self.straight)
+
+    def loss(self, task: Task, scores: np.ndarray) -> float:
+        return task.mean_loss(scores, self.targets, self.weights)

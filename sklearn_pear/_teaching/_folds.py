@@ -1,17 +1,20 @@
 """The rows that a teacher learns from, and those that decide when it stops."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sklearn_pear import _tuning
 from sklearn_pear._teaching._data import Data
+from sklearn_pear._teaching._groups import deal
 from sklearn_pear.nn._tasks import Task
 
 # A larger table is sampled down to these many rows, or cells.
 MAX_ROWS = 50_000
 MAX_CELLS = 5_000_000
 MIN_ROWS = 5000
+# Many classes or outputs get fewer folds, so that rows x outputs x folds stays near this.
+MAX_SCORES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,9 @@ class Folds:
     matrix: np.ndarray  # those rows, then any validation rows
     targets: np.ndarray
     weights: np.ndarray
-    held_out: np.ndarray  # (folds, rows) boolean
+    held_out: np.ndarray  # (folds, rows) boolean: a fold's models do not learn from these
+    judges: np.ndarray  # (folds, rows) the held-out rows that choose among those models
+    groups: np.ndarray | None = None  # of `rows`
 
     @classmethod
     def split(
@@ -30,36 +35,48 @@ class Folds:
         validation: Data | None,
         rng: np.random.Generator,
         soft_targets: np.ndarray | None = None,
+        least_folds: int = 1,
     ) -> "Folds":
         """`soft_targets` take the place of the data's own."""
-        all_targets = data.targets if soft_targets is None else soft_targets
-        labels = all_targets if task.picks_one and all_targets.ndim == 1 else None
+        targets = data.targets if soft_targets is None else soft_targets
+        has_labels = task.picks_one and targets.ndim == 1
+        labels = targets if has_labels else None
         rows, weights = _sample(data, labels, rng)
-        matrix = data.matrix[rows]
-        targets = all_targets[rows]
-        if validation is None:
-            strata = np.zeros(len(rows), dtype=int) if labels is None else labels[rows]
-            fold = _deal_rows(strata, rng)
-            held_out = fold == np.arange(_tuning.N_FOLDS)[:, None]
-            return cls(rows, matrix, targets, weights, held_out)
-        kept, kept_weights = _sample(validation, None, rng)
-        is_validation = np.arange(len(rows) + len(kept)) >= len(rows)
-        return cls(
-            rows,
-            np.concatenate([matrix, validation.matrix[kept]]),
-            np.concatenate([targets, validation.targets[kept]]),
-            np.concatenate([weights, kept_weights]),
-            is_validation[None],
+        groups = None if data.groups is None else data.groups[rows]
+        held_out = np.zeros((1, len(rows)), dtype=bool)
+        # A quantile is set on held-out residuals, which must not come from validation labels.
+        if validation is None or task.quantile is not None:
+            strata = targets[rows] if has_labels else np.zeros(len(rows), dtype=int)
+            n_folds = max(least_folds, MAX_SCORES // (len(rows) * task.n_outputs))
+            held_out = hold_out_in_turn(strata, groups, rng)[:n_folds]
+        folds = cls(rows, data.matrix[rows], targets[rows], weights, held_out, held_out, groups)
+        return folds if validation is None else folds._judged_by(validation, rng)
+
+    @property
+    def is_own(self) -> np.ndarray:
+        """False for a validation row."""
+        return np.arange(len(self.matrix)) < len(self.rows)
+
+    def _judged_by(self, validation: Data, rng: np.random.Generator) -> "Folds":
+        kept, weights = _sample(validation, None, rng)
+        in_every_fold = np.ones((len(self.held_out), len(kept)), dtype=bool)
+        return replace(
+            self,
+            matrix=np.concatenate([self.matrix, validation.matrix[kept]]),
+            targets=np.concatenate([self.targets, validation.targets[kept]]),
+            weights=np.concatenate([self.weights, weights]),
+            held_out=np.hstack([self.held_out, in_every_fold]),
+            judges=np.hstack([np.zeros_like(self.held_out), in_every_fold]),
         )
 
 
-def _deal_rows(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The fold that holds each row out, or -1 for none."""
-    order = np.lexsort((rng.random(len(strata)), strata))
-    fold = np.empty(len(strata), dtype=int)
-    fold[order] = np.arange(len(strata)) % _tuning.N_FOLDS
-    fold[np.bincount(strata)[strata] == 1] = -1  # so that every fold knows every class
-    return fold
+def hold_out_in_turn(
+    strata: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator
+) -> np.ndarray:
+    """Masks (folds, rows). None is empty, unless no row can be spared and there is only that."""
+    fold = deal(strata, groups, _tuning.N_FOLDS, rng)
+    held_out = fold == np.arange(_tuning.N_FOLDS)[:, None]
+    return held_out[held_out.any(axis=1)] if held_out.any() else held_out[:1]
 
 
 def _sample(

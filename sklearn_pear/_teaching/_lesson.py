@@ -85,7 +85,7 @@ def _ask_built_in(course: Course, rng: np.random.Generator) -> Lesson:
     task = course.task
     data = course.data
     assert course.design is not None
-    folds = Folds.split(task, data, course.validation, rng)
+    folds = Folds.split(task, data, course.validation, rng, least_folds=_tuning.N_BAGS)
     linear = Linear.fit(task, course.design, folds, course.signs)
     boosting = Boosting.fit(task, folds, course.inputs.encoder.n_levels, course.signs, rng)
     mixed = mix(data.matrix, _draw_sources(course, rng))
@@ -96,7 +96,7 @@ def _ask_built_in(course: Course, rng: np.random.Generator) -> Lesson:
     shift = blend.expected(data.matrix[folds.rows]) - real_targets[folds.rows]
     real_targets[folds.rows] += (1 - _tuning.LABEL_SHARE) * shift
     mixed_targets = blend.expected(mixed)
-    if task.quantile is not None:
+    if blend.residuals is not None:
         # Without the real rows' scatter, the loss would have a kink at every target.
         scatter = rng.choice(blend.residuals, len(mixed)) - blend.offset
         mixed_targets += _tuning.LABEL_SHARE * scatter

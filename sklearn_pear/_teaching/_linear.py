@@ -8,19 +8,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import sparse
-from scipy.optimize import Bounds, minimize
+from scipy.optimize import Bounds
 
+from sklearn_pear._tables._containers import dense
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._teaching._folds import Folds
+from sklearn_pear._teaching._penalty_path import PenaltyPath
 from sklearn_pear.nn._monotone import signs_by_input, weight_bounds
 from sklearn_pear.nn._tasks import Task
 
-PENALTIES = np.geomspace(1000, 0.01, 8)  # against the summed loss, like scikit-learn's 1 / C
-MAX_ITERATIONS = 40
 FARTHEST = 8  # standard deviations, at which a number is cut off
+SPARSE_INPUTS_PER_COLUMN = 8  # a design with more is mostly zeros
+CHUNK_CELLS = 2**20
+SAMPLE_ROWS = 2000  # on which a straight effect is matched by a curved one
 
 
 @dataclass(frozen=True)
@@ -32,14 +34,17 @@ class Design:
     curved: np.ndarray  # positions among the inputs
 
     def __call__(self, matrix: np.ndarray) -> Any:
-        encoder, statistics = self.inputs.encoder, self.inputs.statistics
-        is_sparse, chunks = len(encoder.mean) > 8 * matrix.shape[1], []
+        encoder = self.inputs.encoder
+        is_sparse = len(encoder.mean) > SPARSE_INPUTS_PER_COLUMN * matrix.shape[1]
         origin, unit = self.origin_and_unit()
-        mean, std = statistics["mean"][self.curved], statistics["std"][self.curved]
+        mean = self.inputs.statistics["mean"][self.curved]
+        std = self.inputs.statistics["std"][self.curved]
+        chunks = []
         for rows in encoder.chunks(len(matrix)):
             encoded = encoder.transform(matrix[rows])
-            straight = ((encoded[:, self.curved] - mean) / std).clip(-FARTHEST, FARTHEST)
-            chunk = np.hstack([(self.embed(encoded) - origin) / unit, straight])
+            embedded = (self.embed(encoded) - origin) / unit
+            straight = (encoded[:, self.curved] - mean) / std
+            chunk = np.hstack([embedded, straight.clip(-FARTHEST, FARTHEST)])
             chunks.append(sparse.csr_array(chunk) if is_sparse else chunk)
         return sparse.vstack(chunks, "csr") if is_sparse else np.vstack(chunks)
 
@@ -47,11 +52,11 @@ class Design:
         """Levels stay 0 or 1, which keeps them sparse. A number without a curve is standardised."""
         statistics = self.inputs.statistics
         is_number = self.inputs.encoder.layout.role == Role.VALUE
-        origin = self.embed(np.where(is_number, statistics["mean"], 0)[None])[0]
+        centre = np.where(is_number, statistics["mean"], 0)
+        origin = self.embed(centre[None])[0]
         low, high = self.embed(statistics["edges"][:, [0, -1]].T)
-        is_raw = (
-            is_number & (statistics["std"] > 0) & (high - low == np.ptp(statistics["edges"], 1))
-        )
+        keeps_its_range = high - low == np.ptp(statistics["edges"], axis=1)
+        is_raw = is_number & (statistics["std"] > 0) & keeps_its_range
         return origin, np.where(is_raw, statistics["std"], 1)
 
 
@@ -66,86 +71,44 @@ class Linear:
     @classmethod
     def fit(cls, task: Task, design: Design, folds: Folds, by_column: np.ndarray) -> "Linear":
         X = design(folds.matrix)
-        problem = _Problem(task, X, folds)
-        signs = signs_by_input(by_column, design.inputs.encoder.layout)
-        bounds = None
-        if signs is not None:
-            extended = np.concatenate([signs, signs[design.curved], [0]])
-            low, high = (
-                each.numpy().T[:, None] for each in weight_bounds(extended, task.directions)
-            )
-            bounds = Bounds(*(np.broadcast_to(each, problem.shape).ravel() for each in (low, high)))
-        best = problem.best_along_path(bounds)
+        path = PenaltyPath(task, X, folds)
+        best = path.best(_bounds(task, design, by_column, path.shape))
         mean = best.mean(axis=1)
-        bent, straight = (
-            sparse.csr_array(X[:2000][:, part]).toarray()
-            for part in (design.curved, slice(X.shape[1] - len(design.curved), None))
-        )
-        ratio = (bent * straight).sum(axis=0) / np.maximum((bent * bent).sum(axis=0), 1e-12)
-        return cls(design, mean[:-1], mean[-1], problem.scores(best).swapaxes(0, 1), ratio.clip(0))
+        by_fold = path.scores(best).swapaxes(0, 1).astype(np.float64)
+        sample = X[: min(SAMPLE_ROWS, len(folds.rows))]
+        return cls(design, mean[:-1], mean[-1], by_fold, _straight_per_curved(design, sample))
 
     def scores(self, matrix: np.ndarray) -> np.ndarray:
-        chunks = np.array_split(matrix, 1 + matrix.size // 2**20)
+        chunks = np.array_split(matrix, 1 + matrix.size // CHUNK_CELLS)
         return np.vstack([self.design(chunk) @ self.slopes for chunk in chunks]) + self.intercepts
 
     def on_embedded_inputs(self) -> tuple[np.ndarray, np.ndarray]:
         """The nearest slopes (outputs, inputs) and intercepts for the network's linear path."""
         origin, unit = self.design.origin_and_unit()
-        slopes = self.slopes[: len(unit)].T / unit
-        slopes[:, self.design.curved] += self.slopes[len(unit) :].T * self.straight_per_curved
+        of_embedded, of_straight = np.split(self.slopes, [len(unit)])
+        slopes = of_embedded.T / unit
+        slopes[:, self.design.curved] += of_straight.T * self.straight_per_curved
         return slopes, self.intercepts - slopes @ origin
 
 
-class _Problem:
-    """All folds' models at once, as coefficients of shape (columns + 1, folds, outputs)."""
+def _bounds(
+    task: Task, design: Design, by_column: np.ndarray, shape: tuple[int, int, int]
+) -> Bounds | None:
+    signs = signs_by_input(by_column, design.inputs.encoder.layout)
+    if signs is None:
+        return None
+    with_straight_and_intercept = np.concatenate([signs, signs[design.curved], [0]])
+    sides = []
+    for side in weight_bounds(with_straight_and_intercept, task.directions):
+        for_one_fold = side.numpy().T[:, None]
+        sides.append(np.broadcast_to(for_one_fold, shape).ravel())
+    return Bounds(*sides)
 
-    def __init__(self, task: Task, X: Any, folds: Folds) -> None:
-        self.task, self.X, self.folds = task, X, folds
-        self.shape = X.shape[1] + 1, len(folds.held_out), task.n_outputs
-        self.targets = folds.targets.repeat(len(folds.held_out), axis=0)  # by row, then by fold
-        self.training, self.held_out = (
-            (folds.weights * mask).T.ravel() for mask in (~folds.held_out, folds.held_out)
-        )
 
-    def scores(self, coefficients: np.ndarray) -> np.ndarray:
-        flat = coefficients.reshape(self.shape[0], -1)
-        return (self.X @ flat[:-1] + flat[-1]).reshape(-1, *self.shape[1:])
-
-    def objective(self, flat: np.ndarray, penalty: float) -> tuple[float, np.ndarray]:
-        coefficients, n_rows = flat.reshape(self.shape[0], -1), self.X.shape[0]
-        scores = torch.from_numpy(self.scores(flat).reshape(-1, self.shape[2])).requires_grad_()
-        losses = self.task.losses(scores, torch.from_numpy(self.targets))
-        loss = (losses * torch.from_numpy(self.training)).sum()
-        by_score = torch.autograd.grad(loss, scores)[0].numpy().reshape(n_rows, -1)
-        slopes = coefficients[:-1]
-        gradient = np.vstack([self.X.T @ by_score + penalty * slopes, by_score.sum(axis=0)])
-        return (
-            loss.item() + penalty / 2 * np.square(slopes).sum()
-        ) / n_rows, gradient.ravel() / n_rows
-
-    def best_along_path(self, bounds: Bounds | None) -> np.ndarray:
-        """Weaken the penalty for as long as the held-out rows gain."""
-        own, n_rows = slice(len(self.folds.rows)), len(self.folds.rows)
-        best, lowest = np.zeros(self.shape), np.inf
-        best[-1] = self.task.start(self.folds.targets[own], self.folds.weights[own])
-        options = {"maxiter": MAX_ITERATIONS, "ftol": 1e-5}
-        for penalty in PENALTIES[n_rows >= PENALTIES] if self.held_out.any() else [1.0]:
-            flat = minimize(
-                self.objective,
-                best.ravel(),
-                (penalty,),
-                "L-BFGS-B",
-                True,
-                bounds=bounds,
-                options=options,
-            ).x
-            if not self.held_out.any():
-                return flat.reshape(self.shape)
-            scores = self.scores(flat).reshape(-1, self.shape[2])
-            loss = self.task.mean_loss(scores, self.targets, self.held_out)
-            gain = 1 - loss / lowest if lowest else 0
-            if gain > 0:
-                best, lowest = flat.reshape(self.shape), loss
-            if not gain > (1e-3 if penalty < 10 else 0):
-                break
-        return best
+def _straight_per_curved(design: Design, sample: Any) -> np.ndarray:
+    """The least-squares slope of each straight number on its curved form."""
+    first_straight = sample.shape[1] - len(design.curved)
+    bent = dense(sample[:, design.curved])
+    straight = dense(sample[:, first_straight:])
+    slopes = (bent * straight).sum(axis=0) / np.maximum((bent * bent).sum(axis=0), 1e-12)
+    return slopes.clip(min=0)

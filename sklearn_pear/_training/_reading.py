@@ -13,6 +13,7 @@ from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._learning import learn_table
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._teaching._data import Data
+from sklearn_pear._teaching._groups import hold_out_groups
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._training._job import Job, Stream
 from sklearn_pear._training._resolve import resolve_scaling
@@ -97,9 +98,12 @@ def _choose_held_out(data: Data, stratified: bool, seed: int) -> np.ndarray:
     """Each class gives its share, rounded down, so a rare class keeps all of its rows."""
     n_rows = len(data.targets)
     weights = data.loss_weights
-    order = np.random.default_rng(seed).permutation(n_rows)
+    rng = np.random.default_rng(seed)
     share = min(_tuning.VALIDATION_SHARE, _tuning.MAX_VALIDATION_ROWS / n_rows)
     strata = data.targets if stratified else np.zeros(n_rows, dtype=int)
+    if data.groups is not None:
+        return hold_out_groups(strata, data.groups, weights, share, rng)
+    order = rng.permutation(n_rows)
     if weights is not None:
         is_usable = (weights > 0) & (weights < PRECIOUS_SHARE * weights.sum())
         order = order[is_usable[order]]

@@ -1,7 +1,7 @@
 """The losses of a regression. Each is scaled so that a model that reads no column scores near 1."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Any
 
@@ -12,9 +12,16 @@ from torch import Tensor
 from sklearn_pear._tables._statistics import moments
 from sklearn_pear.explainers._model import LARGEST_EXPONENT, Link
 
-# A quantile does not care how far beyond this many spreads a target lies.
-FARTHEST_TARGET = 1000
 DEFAULT_POWER = 1.5
+
+# For a quantile, in spreads of the target. With some rows that are FAR, all past KNEE are drawn in.
+KNEE = 5.0
+FAR = 20
+LEAST_FAR_ROWS = 5
+FARTHEST_TARGET = 1000  # a lone outlier is cut off here, or its loss would drown all the others
+KINK_ROUNDING = 0.03
+NORMAL_DECILE_RANGE = 2.56  # in standard deviations
+WIDEST_SPREAD = 5  # in median distances from the median, so that a far group cannot widen it
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,10 @@ class RegressionLoss(ABC):
     def scale(self, y: np.ndarray, weights: Any) -> tuple[Link, float]:
         """The link for this target, and what the loss is divided by."""
 
+    def smoothed(self) -> "RegressionLoss":
+        """Nearly the same loss, for a solver that would stall at a kink."""
+        return self
+
     def check(self, y: np.ndarray) -> None:  # noqa: B027
         """Raise for a target outside the domain."""
 
@@ -52,18 +63,39 @@ class SquaredError(RegressionLoss):
 @dataclass(frozen=True)
 class Pinball(RegressionLoss):
     quantile: float = 0.5
+    rounding: float = 0.0  # of the kink, in spreads
     name = "quantile"
 
     def __call__(self, scores: Tensor, target: Tensor, growth: float) -> Tensor:
         errors = target.clamp(-FARTHEST_TARGET, FARTHEST_TARGET) - scores
-        return (errors.abs() + (2 * self.quantile - 1) * errors) / 2
+        sizes = (errors.square() + self.rounding**2).sqrt() if self.rounding else errors.abs()
+        return (sizes + (2 * self.quantile - 1) * errors) / 2
+
+    def smoothed(self) -> RegressionLoss:
+        return replace(self, rounding=KINK_ROUNDING)
 
     def scale(self, y: np.ndarray, weights: Any) -> tuple[Link, float]:
-        # Outliers are the reason to choose this loss, so they must not set its scale.
-        levels, normal = [0.1, self.quantile, 0.9], NormalDist()
-        low, shift, high = np.quantile(y, levels, 0, weights=weights, method="inverted_cdf")
-        spread = np.where(high > low, (high - low) / 2.56, _moments(y, weights)[1])
-        return Link(shift, spread), normal.pdf(normal.inv_cdf(self.quantile))
+        shift, spread = np.array([self._centre_and_spread(each, weights) for each in y.T]).T
+        n_far = (np.abs(y - shift) > FAR * spread).sum(axis=0).max()
+        # A quantile of a rising function of y is that function of the quantile. So far values
+        # can be drawn in to where a network reaches them, and the link puts them back.
+        knee = KNEE if n_far >= LEAST_FAR_ROWS else 0.0
+        normal = NormalDist()
+        return Link(shift, spread, knee=knee), normal.pdf(normal.inv_cdf(self.quantile))
+
+    def _centre_and_spread(self, y: np.ndarray, weights: Any) -> tuple[float, float]:
+        """Outliers are the reason to choose this loss, so they set neither."""
+        low, median, high, wanted = _quantiles(y, [0.1, 0.5, 0.9, self.quantile], weights)
+        differs = y != median
+        if not differs.any():
+            return median, 0.0
+        distances = np.abs(y[differs] - median)
+        (typical,) = _quantiles(distances, [0.5], None if weights is None else weights[differs])
+        spread = typical
+        if high > low:
+            spread = min((high - low) / NORMAL_DECILE_RANGE, WIDEST_SPREAD * typical)
+        is_near = abs(wanted - median) < KNEE * spread
+        return wanted if is_near else median, spread
 
 
 class _Deviance(RegressionLoss):
@@ -152,6 +184,10 @@ def make_regression_loss(
 def _box_cox(log_value: Tensor, exponent: float) -> Tensor:
     """(value ** exponent - 1) / exponent."""
     return (exponent * log_value).expm1() / exponent
+
+
+def _quantiles(values: np.ndarray, levels: list[float], weights: Any) -> np.ndarray:
+    return np.quantile(values, levels, weights=weights, method="inverted_cdf")
 
 
 def _moments(y: np.ndarray, weights: Any) -> np.ndarray:

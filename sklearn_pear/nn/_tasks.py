@@ -1,7 +1,7 @@
 """What a network is trained to predict: the loss of a row, and the link to the user's target."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,10 @@ class Task(ABC):
     ) -> ExplainedFunction:
         """What an explainer explains."""
 
+    def smoothed(self) -> "Task":
+        """With a loss that has no kink."""
+        return self
+
     def mean_loss(self, scores: np.ndarray, targets: np.ndarray, weights: Any) -> float:
         losses = self.losses(torch.from_numpy(scores), torch.from_numpy(targets))
         return float(np.average(losses.numpy(), weights=weights))
@@ -112,9 +116,9 @@ class Classification(Task):
         shapes = scores.shape[:1], scores.shape
         if scores.ndim != 2 or scores.shape[1] < 2 or target.shape not in shapes:
             raise _bad_shapes("Integer targets (rows,) need one logit per class", scores, target)
-        return cross_entropy(
-            scores, target if target.ndim == 2 else target.long(), reduction="none"
-        )
+        if target.ndim == 1:
+            target = target.long()
+        return cross_entropy(scores, target, reduction="none")
 
     def function(
         self, model: StagedModel, target: Tensor, output: str, **options: Any
@@ -125,8 +129,9 @@ class Classification(Task):
         return self.classes[targets]
 
     def soften(self, targets: np.ndarray) -> np.ndarray:
-        is_soft = targets.ndim == 2
-        return targets if is_soft else 1.0 * (targets[:, None] == np.arange(self.n_outputs))
+        if targets.ndim == 2:
+            return targets
+        return (targets[:, None] == np.arange(self.n_outputs)).astype(np.float64)
 
     def expected(self, scores: np.ndarray) -> np.ndarray:
         return self.serve(scores)
@@ -169,7 +174,16 @@ class Regression(Task):
                 "Start again from rows that show its variation."
             )
         self.loss.check(y)
-        return (y - shift) / np.where(scale > 0, scale, 1)
+        return self.scaled(y)
+
+    def scaled(self, values: np.ndarray) -> np.ndarray:
+        """From the units of y to those of the targets, without the checks of `encode`."""
+        link = self.link
+        plain = (values - link.shift) / np.where(link.scale > 0, link.scale, np.inf)
+        if not link.knee:
+            return plain
+        inner = plain.clip(-link.knee, link.knee)
+        return inner + link.knee * np.arcsinh((plain - inner) / link.knee)
 
     def serve(self, scores: np.ndarray) -> np.ndarray:
         return self.link.to_units(scores)
@@ -186,27 +200,31 @@ class Regression(Task):
         self, model: StagedModel, target: Tensor, output: str, **options: Any
     ) -> ExplainedFunction:
         """Outside training, `target` must be the same output in every row."""
-        link = (
-            Link(growth=self.link.growth)
-            if options.get("training")
-            else self.link.of_output(int(target[0]))
-        )
+        if options.get("training"):
+            # Without a knee, past which a few far rows would outweigh all the others.
+            link = Link(growth=self.link.growth)
+        else:
+            link = self.link.of_output(int(target[0]))
         return ExplainedFunction(model, target, self.n_outputs, "prediction", link=link, **options)
 
     def decode(self, targets: np.ndarray) -> np.ndarray:
-        values = targets * self.link.scale + self.link.shift
+        plain = self.link.bend(targets) if self.link.knee else targets
+        values = plain * self.link.scale + self.link.shift
         return values[:, 0] if self.n_outputs == 1 else values
 
     def soften(self, targets: np.ndarray) -> np.ndarray:
         return targets
 
     def expected(self, scores: np.ndarray) -> np.ndarray:
-        return self.link.bend(scores)
+        return self.link.bend(scores) if self.link.growth else scores
 
     def start(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         if self.quantile is not None:
             return np.quantile(targets, self.quantile, 0, weights=weights, method="inverted_cdf")
         return self.scores_for(np.average(targets, 0, weights))
+
+    def smoothed(self) -> Task:
+        return replace(self, loss=self.loss.smoothed())
 
     def scores_for(self, expected: np.ndarray) -> np.ndarray:
         """The inverse of `expected`."""

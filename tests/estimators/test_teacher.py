@@ -21,8 +21,8 @@ from sklearn_pear import PearClassifier, PearRegressor, explain, paper
 from sklearn_pear._teaching import _folds
 from sklearn_pear._teaching._data import Data
 from sklearn_pear._teaching._folds import Folds
-from sklearn_pear._teaching._linear import _Problem
 from sklearn_pear._teaching._mixing import draw_sources, mix
+from sklearn_pear._teaching._penalty_path import PenaltyPath
 from sklearn_pear._training._resolve import Situation, resolve_recipe
 from sklearn_pear._training._settings import Settings
 from sklearn_pear.nn._tasks import Classification
@@ -62,8 +62,9 @@ def test_twin_columns_get_no_effects_that_cancel():
 def test_the_linear_solver_equals_scikit_learn(numbers):
     X, y = (numbers[0] - numbers[0].mean(0)) / numbers[0].std(0), numbers[2]
     weights, task = 1 + (X[:, 4] > 0), Classification(np.arange(2))
-    folds = Folds(np.arange(400), X, y, weights * 1.0, np.zeros((1, 400), dtype=bool))
-    found = _Problem(task, X, folds).best_along_path(None)[:, 0]
+    nobody = np.zeros((1, 400), dtype=bool)
+    folds = Folds(np.arange(400), X, y, weights * 1.0, nobody, nobody)
+    found = PenaltyPath(task, X, folds).best(None)[:, 0]
     # Two logits share a slope, which halves the penalty.
     expected = LogisticRegression(C=2, tol=1e-8).fit(X, y, weights)
     np.testing.assert_allclose(
