@@ -1,12 +1,16 @@
 """The result of `explain`."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sklearn_pear._tables._containers import column_of
 from sklearn_pear._tables._labels import literal
+from sklearn_pear._tables._numbers import holds_numbers, read_numbers
+from sklearn_pear._tables._times import time_kind, to_days
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +55,11 @@ class Explanation:
     output: str
     base_values: np.ndarray | None
 
+    @cached_property
+    def _ordinals(self) -> dict[int, np.ndarray]:
+        """Filled by `explain`: the cells of some columns as numbers, in the model's own order."""
+        return {}
+
     def to_frame(self) -> pd.DataFrame:
         """Give the attributions as a frame.
 
@@ -69,7 +78,8 @@ class Explanation:
         -------
         shap.Explanation
             Text is in its ``display_data``, and has codes in its ``data``, since some plots take
-            only numbers. Dollar signs are escaped where matplotlib would read them as mathematics.
+            only numbers. The codes of dates, durations and ordered categories keep their order.
+            Dollar signs are escaped where matplotlib would read them as mathematics.
         """
         if self.kind != "contribution":
             raise ValueError(
@@ -79,9 +89,11 @@ class Explanation:
         import shap
 
         frame = pd.DataFrame(self.data)
-        names, numbers, shown = [], np.empty(frame.shape), np.empty(frame.shape, dtype=object)
+        names = []
+        numbers = np.empty(frame.shape)
+        shown = np.empty(frame.shape, dtype=object)
         for j, name in enumerate(self.feature_names):
-            column = frame.iloc[:, j]
+            column = column_of(frame, j)
             if column.dtype.kind in "biuf":
                 shown[:, j] = numbers[:, j] = column.to_numpy(dtype=np.float64, na_value=np.nan)
                 names.append(literal(name))
@@ -90,7 +102,7 @@ class Explanation:
                 texts = [str(value) for value in column]
                 joined = any("$" in text for text in texts)
                 shown[:, j] = [literal(text, always=True) for text in texts]
-                numbers[:, j] = np.unique(texts, return_inverse=True)[1]
+                numbers[:, j] = self._ordinals[j] if j in self._ordinals else _to_numbers(column)
                 names.append(literal(name, always=joined))
         is_numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
         return shap.Explanation(
@@ -104,3 +116,17 @@ class Explanation:
     def __repr__(self) -> str:
         rows, features = self.values.shape
         return f"<Explanation: {self.kind}s to the {self.output}, {rows} x {features}>"
+
+
+def _to_numbers(column: pd.Series) -> np.ndarray:
+    """In the order of the values if they have one, else of the alphabet. A gap is NaN."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        if column.dtype.ordered:
+            return np.where(column.isna(), np.nan, column.cat.codes)
+        column = column.astype(object)
+    if holds_numbers(column):
+        return read_numbers(column.name, column)
+    if kind := time_kind(column):
+        return to_days(column.name, column, kind)
+    codes = np.unique([str(value) for value in column], return_inverse=True)[1]
+    return np.where(column.isna(), np.nan, codes)

@@ -1,6 +1,9 @@
 """Everything that the first fit learns about X, apart from the network."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -21,6 +24,18 @@ from sklearn_pear._tables._times import DATE, DURATION, from_days
 VALIDATION = "X_val"
 DRIFT_SHARE = 0.1  # of the rows
 MAX_FILLED = 5  # numbers per flag; more match only by chance, where the flag is rare
+
+_ARE_MADE_UP = ContextVar("are_made_up", default=False)
+
+
+@contextmanager
+def made_up_rows() -> Iterator[None]:
+    """Rows read in here are our own probes, so what is odd about them is no news to the user."""
+    token = _ARE_MADE_UP.set(True)
+    try:
+        yield
+    finally:
+        _ARE_MADE_UP.reset(token)
 
 
 @dataclass(frozen=True)
@@ -57,6 +72,8 @@ class Inputs:
 
     def read(self, table: Any, name: str = "X") -> Any:
         """Read new rows, with one warning for all that training did not see."""
+        if _ARE_MADE_UP.get():
+            return self.read_quietly(table)
         matrix = self.schema.read(table)
         sentences = [*self._news(table, matrix), *self._far_values(matrix, name)]
         if sentences:

@@ -1,45 +1,83 @@
 """A table as one number per cell, and back into what the model expects."""
 
+from collections.abc import Mapping
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sklearn_pear._tables._containers import as_table, column_labels, dense, is_polars
+from sklearn_pear._tables._column_reader import ColumnReader
+from sklearn_pear._tables._containers import as_table, column_labels, column_of, dense, is_polars
+from sklearn_pear._tables._inference import CATEGORY, NUMBER
 from sklearn_pear._tables._numbers import holds_numbers
 from sklearn_pear._tables._times import from_days, time_kind, to_days
+from sklearn_pear._wrappers._code_lists import (
+    add_known_values,
+    find_codes,
+    list_values,
+    put_in_order,
+)
 
 
 class Codec:
-    """Learns from the background and then from X, so that the codes do not depend on X."""
+    """Learns from the background and then from X, so that the codes do not depend on X.
 
-    def __init__(self, X: Any, background: Any, categorical: set[int]) -> None:
-        self.original, self.table = X, as_table(X)
+    A column that reaches a Pear model as it is has a reader, which decides what it is. Any other
+    goes by its dtype, or is one of those that a step takes as `categorical`.
+    """
+
+    readers: Mapping[int, ColumnReader] = MappingProxyType({})  # older pickles of a view have none
+
+    def __init__(
+        self,
+        X: Any,
+        background: Any,
+        categorical: set[int],
+        readers: Mapping[int, ColumnReader] | None = None,
+        all_levels: bool = False,
+    ) -> None:
+        """`all_levels` gives a code also to the levels that only the readers know."""
+        self.original = X
+        self.table = as_table(X)
+        self.readers = dict(readers or {})
         other = self._aligned(as_table(background))
-        frames = [pd.DataFrame(dense(each)) for each in (other, self.table)]
-        self.n_background = len(frames[0])
-        self.like = [frames[1].iloc[:, j] for j in range(other.shape[1])]
+        self.n_background = other.shape[0]
+        in_background = _columns(other)
+        in_rows = _columns(self.table)
+        self.like = list(in_rows)  # the form in which each column is given back
         self.values: dict[int, pd.Series] = {}  # of the categorical columns, by code
+        self.ordered: set[int] = set()  # those of them whose codes follow an order
         self.times: dict[int, str] = {}
         # Columns of whole numbers to which the model reacts as to codes, with the values seen.
         self.snapped: dict[int, np.ndarray] = {}
         self.without_zero: set[int] = set()  # those of them in which the model refuses a 0
-        for j, like in enumerate(self.like):
-            parts = [frames[0].iloc[:, j], like]
-            kinds = [time_kind(part) for part in parts if part.notna().any()]
-            if any(kinds) and j not in categorical:
-                self.times[j] = next(filter(None, kinds))
-                self.like[j] = like if time_kind(like) else parts[0]
-            elif j in categorical or not all(
-                holds_numbers(part) or part.isna().all() for part in parts
-            ):
-                self.values[j] = _distinct(*parts)
-        self.matrix = np.vstack([self._encode(frame) for frame in frames])
+        for j, parts in enumerate(zip(in_background, in_rows, strict=True)):
+            kind = self.readers[j].kind if j in self.readers else _kind(parts, j in categorical)
+            if kind == CATEGORY:
+                self._list_codes(j, *parts, all_levels)
+            elif kind != NUMBER:
+                self.times[j] = kind
+                if not time_kind(in_rows[j]):
+                    self.like[j] = in_background[j]
+        self.matrix = np.vstack([self._encode(in_background), self._encode(in_rows)])
         if np.isinf(self.matrix).any():
             label = column_labels(self.table)[np.isinf(self.matrix).any(axis=0).argmax()]
             raise ValueError(f"Column {label!r} of X or background contains infinity.")
+
+    def _list_codes(self, j: int, background: pd.Series, rows: pd.Series, all_levels: bool) -> None:
+        reader = self.readers.get(j)
+        values = list_values(background, rows, reader)
+        if reader and all_levels:
+            is_array = not isinstance(self.table, pd.DataFrame)
+            values = add_known_values(values, reader, only_numbers=is_array)
+        in_order = put_in_order(values, reader)
+        if in_order is not None:
+            self.ordered.add(j)
+            values = in_order
+        self.values[j] = values
 
     def _aligned(self, other: Any) -> Any:
         labels = column_labels(self.table)
@@ -54,30 +92,29 @@ class Codec:
         )
 
     def encode(self, table: Any) -> np.ndarray:
-        return self._encode(
-            pd.DataFrame(dense(self._aligned(as_table(table, column_labels(self.table)))))
-        )
+        table = as_table(table, column_labels(self.table))
+        return self._encode(_columns(self._aligned(table)))
 
-    def _encode(self, frame: pd.DataFrame) -> np.ndarray:
-        matrix = np.empty(frame.shape)
-        for j in range(frame.shape[1]):
-            column = frame.iloc[:, j]
-            if j in self.values:
-                matrix[:, j] = pd.Index(_cells(self.values[j]), object).get_indexer(
-                    pd.Index(_cells(column), object)
+    def _encode(self, columns: list[pd.Series]) -> np.ndarray:
+        return np.column_stack([self._numbers(j, column) for j, column in enumerate(columns)])
+
+    def _numbers(self, j: int, column: pd.Series) -> np.ndarray:
+        reader = self.readers.get(j)
+        if j in self.values:
+            codes = find_codes(self.values[j], column, reader)
+            if (is_new := codes < 0).any():
+                raise ValueError(
+                    f"Column {column.name!r} has the value {column[is_new].iloc[0]!r}, which has "
+                    "no code: the first table did not hold it."
                 )
-                if (new := matrix[:, j] < 0).any():
-                    raise ValueError(
-                        f"Column {column.name!r} has the value {column[new].iloc[0]!r}, which has "
-                        "no code: the first table did not hold it."
-                    )
-            elif j in self.times:
-                matrix[:, j] = to_days(column.name, column, self.times[j])
-            else:
-                matrix[:, j] = (
-                    np.nan if column.isna().all() else column.to_numpy(np.float64, na_value=np.nan)
-                )
-        return matrix
+            return codes.astype(np.float64)
+        if reader:
+            return reader.numbers(column)
+        if j in self.times:
+            return to_days(column.name, column, self.times[j])
+        if column.isna().all():
+            return np.full(len(column), np.nan)
+        return column.to_numpy(np.float64, na_value=np.nan)
 
     def whole_columns(self) -> list[int]:
         is_whole = (np.nan_to_num(self.matrix) % 1 == 0).all(axis=0)
@@ -97,90 +134,98 @@ class Codec:
     def decode(self, points: np.ndarray) -> Any:
         points = np.array(points, dtype=np.float64)  # the model may work in place
         for j, seen in self.snapped.items():
-            nearest = seen[((seen[1:] + seen[:-1]) / 2).searchsorted(points[:, j])]
-            is_no_code = (points[:, j] % 1 > 0) | ((points[:, j] == 0) & (j in self.without_zero))
-            points[:, j] = np.where(is_no_code, nearest, points[:, j])
+            column = points[:, j]
+            borders = (seen[1:] + seen[:-1]) / 2
+            is_no_code = column % 1 > 0
+            if j in self.without_zero:
+                is_no_code |= column == 0
+            points[:, j] = np.where(is_no_code, seen[borders.searchsorted(column)], column)
         if not isinstance(self.table, pd.DataFrame):
-            for j, values in self.values.items():
-                points[:, j] = values.to_numpy()[self._codes(points, j)]
-            points = points.astype(_fitting(self.table.dtype, points))
-            return sparse.csr_matrix(points) if sparse.issparse(self.table) else points
-        frame = pd.DataFrame({j: self._column(points, j) for j in range(points.shape[1])})
+            return self._to_array(points)
+        frame = pd.DataFrame({j: self.cells(j, column) for j, column in enumerate(points.T)})
         frame.columns = self.table.columns
         if is_polars(self.original):
             return self._to_polars(frame)
         return frame if isinstance(self.original, pd.DataFrame) else frame.to_numpy(dtype=object)
 
-    def _codes(self, points: np.ndarray, j: int) -> np.ndarray:
-        codes = points[:, j].round()
-        if not (is_code := (codes >= 0) & (codes < len(self.values[j]))).all():
-            raise ValueError(
-                f"Column {column_labels(self.table)[j]!r} takes the codes 0 to "
-                f"{len(self.values[j]) - 1}; got {points[~is_code, j][0]}."
-            )
-        return codes.astype(np.intp)
-
     def cells(self, j: int, numbers: np.ndarray) -> pd.Series:
         """The user's values for some numbers of one column."""
-        points = np.zeros((len(numbers), j + 1))
-        points[:, j] = numbers
-        return self._column(points, j)
-
-    def _column(self, points: np.ndarray, j: int) -> pd.Series:
-        if j in self.values:
-            return self.values[j].take(self._codes(points, j)).reset_index(drop=True)
-        if j in self.times:
-            return from_days(points[:, j], self.times[j], self.like[j])
+        numbers = np.asarray(numbers, dtype=np.float64)
         like = self.like[j]
-        column = pd.Series(points[:, j]).astype(_fitting(self._dtypes[j], points[:, j]))
+        if j in self.values:
+            return self.values[j].take(self._codes(j, numbers)).reset_index(drop=True)
+        if j in self.times:
+            zone = self.readers[j].zone if j in self.readers else None
+            return from_days(numbers, self.times[j], like, zone)
+        column = pd.Series(numbers).astype(_fitting(self._dtypes[j], numbers))
         return column.astype(object) if like.dtype == object and like.notna().any() else column
+
+    def _codes(self, j: int, numbers: np.ndarray) -> np.ndarray:
+        codes = numbers.round()
+        is_code = (codes >= 0) & (codes < len(self.values[j]))
+        if not is_code.all():
+            raise ValueError(
+                f"Column {column_labels(self.table)[j]!r} takes the codes 0 to "
+                f"{len(self.values[j]) - 1}; got {numbers[~is_code][0]}."
+            )
+        return codes.astype(np.intp)
 
     @cached_property
     def _dtypes(self) -> list[Any]:
         return [like.infer_objects().dtype for like in self.like]
 
+    def _to_array(self, points: np.ndarray) -> Any:
+        categories = {j: self.cells(j, points[:, j]).to_numpy() for j in self.values}
+        for j, cells in categories.items():
+            points[:, j] = cells
+        array = points.astype(_fitting(self.table.dtype, points))
+        for j, cells in categories.items():  # again, since a float rounds a long code
+            array[:, j] = cells
+        return sparse.csr_matrix(array) if sparse.issparse(self.table) else array
+
     def _to_polars(self, frame: pd.DataFrame) -> Any:
         columns = []
         for j, original in enumerate(self.original.get_columns()):
+            make_series = type(original)
             column = frame.iloc[:, j]
             if j in self.values or j in self.times:
                 cells = column.astype(object).where(column.notna(), None).tolist()
-                columns.append(type(original)(original.name, cells, original.dtype, strict=False))
+                was_text = j in self.times and not original.dtype.is_temporal()
+                dtype = None if was_text else original.dtype
+                series = make_series(original.name, cells, dtype, strict=False)
+                if series.null_count() > cells.count(None):  # a level that the dtype cannot hold
+                    series = make_series(original.name, cells, strict=False)
             else:
-                series = type(original)(original.name, column.to_numpy(), nan_to_null=True)
-                stays_whole = original.dtype.is_integer() and not (column % 1 > 0).any()
-                columns.append(series.cast(original.dtype) if stays_whole else series)
+                numbers = column.to_numpy(np.float64, na_value=np.nan)
+                series = make_series(original.name, numbers, nan_to_null=True)
+                if original.dtype.is_integer() and not (numbers % 1 > 0).any():
+                    series = series.cast(original.dtype)
+            columns.append(series)
         return type(self.original)(columns)
+
+
+def _columns(table: Any) -> list[pd.Series]:
+    frame = pd.DataFrame(dense(table))
+    return [column_of(frame, j) for j in range(frame.shape[1])]
+
+
+def _kind(parts: tuple[pd.Series, ...], is_categorical: bool) -> str:
+    """For a column without a reader."""
+    if is_categorical:
+        return CATEGORY
+    filled = [part for part in parts if part.notna().any()]
+    for part in filled:
+        if kind := time_kind(part):
+            return kind
+    return NUMBER if all(map(holds_numbers, filled)) else CATEGORY
 
 
 def _fitting(dtype: Any, values: np.ndarray) -> Any:
     """The user's dtype of integers where it can hold the values."""
-    if dtype.kind not in "iu" or isinstance(dtype, pd.SparseDtype):
+    if dtype.kind not in "iu":
         return np.float64
     limits = np.iinfo(getattr(dtype, "numpy_dtype", dtype))
     fits = (values % 1 == 0) & (values >= limits.min) & (values <= limits.max)
-    return (
-        dtype
-        if (fits | (np.isnan(values) & (not isinstance(dtype, np.dtype)))).all()
-        else np.float64
-    )
-
-
-def _cells(column: pd.Series) -> np.ndarray:
-    return np.where(column.isna(), np.array(None), column.to_numpy(dtype=object))
-
-
-def _distinct(background: pd.Series, rows: pd.Series) -> pd.Series:
-    """Each value once, in a dtype of the user's that holds them all."""
-    if background.dtype == rows.dtype:
-        both = pd.concat([background, rows], ignore_index=True)
-        return both[~pd.Series(_cells(both), dtype=object).duplicated()]
-    both = pd.concat([background.astype(object), rows.astype(object)], ignore_index=True)
-    values = both[~pd.Series(_cells(both), dtype=object).duplicated()]
-    dtypes = [
-        each.dtype for each in (rows, background) if isinstance(each.dtype, pd.CategoricalDtype)
-    ]
-    for dtype in dtypes:
-        if values.dropna().isin(dtype.categories).all():
-            return values.astype(dtype)
-    return values.infer_objects().astype("category") if dtypes else values.infer_objects()
+    if not isinstance(dtype, np.dtype):  # pandas' own integers may be missing
+        fits |= np.isnan(values)
+    return dtype if fits.all() else np.float64

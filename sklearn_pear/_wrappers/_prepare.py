@@ -15,15 +15,14 @@ from sklearn_pear._checks import check_option
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._estimators._classifier import PearClassifier
 from sklearn_pear._estimators._regressor import PearRegressor
-from sklearn_pear._tables._containers import as_table, check_dense_size, from_records
+from sklearn_pear._tables._containers import as_table, check_dense_size
 from sklearn_pear._wrappers import _obstacles
 from sklearn_pear._wrappers._background import Background, saved_background
 from sklearn_pear._wrappers._guard import serves_the_same
 from sklearn_pear._wrappers._network_subject import network_subject, regroup
-from sklearn_pear._wrappers._reading import codec_for, mark_categorical, sources  # noqa: F401
+from sklearn_pear._wrappers._reading import Uses, codec_for, records_as_frame, sources
 from sklearn_pear._wrappers._served_subject import served_subject
 from sklearn_pear._wrappers._subject import Subject
-from sklearn_pear._wrappers._tracing import Tracer
 from sklearn_pear._wrappers._unwrap import Chain, unwrap
 from sklearn_pear.explainers._function import CLASS_OUTPUTS
 
@@ -66,12 +65,11 @@ def _read_request(estimator: Any, X: Any, output: str, background: Any, space: s
     chain = unwrap(estimator)
     if not is_classifier(chain.final):
         output = "prediction"
-    names = getattr(chain.first, "feature_names_in_", None)
-    X = from_records(X, names)
+    X = records_as_frame(chain, X)
     if background is not None:
         if not isinstance(background, Background):
             background = Background(background)
-        background = replace(background, rows=from_records(background.rows, names))
+        background = replace(background, rows=records_as_frame(chain, background.rows))
     if space == "network":
         X = chain.transform(X)
         if background is not None:
@@ -85,25 +83,28 @@ def _read_request(estimator: Any, X: Any, output: str, background: Any, space: s
 
 
 def _through_the_network(request: _Request) -> Subject | _Blocked:
-    estimator, chain = request.estimator, request.chain
-    tracer = Tracer()
-    columns = tracer.through_all(chain.steps, sources(chain, request.table))
+    estimator = request.estimator
+    chain = request.chain
+    given = sources(chain, request.table)
     model = fitted_model(chain.final)
     if model is None:
         return _Blocked(_obstacles.no_network(chain.final), has_scores=False)
-    if obstacle := tracer.obstacle or chain.obstacle:
+    uses = Uses()
+    columns = uses.follow(chain, given)
+    if obstacle := uses.tracer.obstacle or chain.obstacle:
         return _Blocked(obstacle, has_scores=True)
     grouping = regroup(model, [each for each in columns or () if each])
     if grouping is None:
         return _Blocked(_obstacles.TWO_ENCODINGS, has_scores=True)
     subject = network_subject(model, chain, request.X, grouping, request.output, request.background)
     if type(estimator) in _OURS or serves_the_same(subject, estimator, request.X):
-        return subject
+        return replace(subject, readers=uses.readers)
     return _Blocked(_obstacles.changed_output(estimator), has_scores=False)
 
 
 def _through_predictions(request: _Request, blocked: _Blocked) -> Subject:
-    estimator, chain = request.estimator, request.chain
+    estimator = request.estimator
+    chain = request.chain
     message = _obstacles.no_gradient(blocked.obstacle, chain.final)
     background = request.background or saved_background(chain, request.table)
     if background is None:

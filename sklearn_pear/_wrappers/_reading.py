@@ -1,30 +1,86 @@
 """How an estimator reads the user's columns."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from sklearn.utils.validation import validate_data
 
-from sklearn_pear._estimators._base import fitted_model
+from sklearn_pear._estimators._base import BasePear, fitted_model
+from sklearn_pear._tables._column_reader import ColumnReader
 from sklearn_pear._tables._containers import as_table, from_records
+from sklearn_pear._tables._inference import EMPTY
 from sklearn_pear._wrappers._codec import Codec
-from sklearn_pear._wrappers._tracing import Columns, Source, Tracer
+from sklearn_pear._wrappers._tracing import Columns, Source, Tracer, inputs_of
 from sklearn_pear._wrappers._unwrap import Chain, members, unwrap
 
 
-def codec_for(estimator: Any, X: Any, background: Any = None) -> Codec:
+@dataclass
+class Uses:
+    """What an estimator does with each of the user's columns."""
+
+    tracer: Tracer = field(default_factory=Tracer)
+    _readers: dict[int, ColumnReader] = field(default_factory=dict)
+
+    @property
+    def readers(self) -> dict[int, ColumnReader]:
+        """For the columns that reach Pear models as they are, and nothing else."""
+        transformed = self.tracer.transformed
+        return {j: reader for j, reader in self._readers.items() if j not in transformed}
+
+    def follow(self, chain: Chain, columns: Columns) -> Columns:
+        """Into the final model and any models inside it. Gives the columns that it gets."""
+        columns = self.tracer.through_all(chain.steps, columns)
+        if not columns:
+            return columns
+        self.tracer.mark_categorical_of(chain.final, columns)
+        inner = members(chain.final)
+        if not inner:
+            self._ask(chain.final, columns)
+        for member, chosen in inner:
+            own = columns if chosen is None else [columns[j] for j in chosen]
+            member_chain = unwrap(member)
+            if len(own) == getattr(member_chain.first, "n_features_in_", None):
+                self.follow(member_chain, own)
+            else:
+                self.tracer.mark_transformed(own)
+        return columns
+
+    def _ask(self, model: Any, columns: list[Source | None]) -> None:
+        inputs = inputs_of(model)
+        # A subclass with a fit of its own may change the table before the schema sees it.
+        has_own_fit = isinstance(model, BasePear) and type(model).fit is not BasePear.fit
+        if inputs is None or has_own_fit:
+            self.tracer.mark_transformed(columns)
+            return
+        for position, source in enumerate(columns):
+            if source and inputs.schema.kind(position) != EMPTY:
+                self._readers.setdefault(source.column, ColumnReader(inputs, position))
+
+
+def codec_for(estimator: Any, X: Any, background: Any = None, all_levels: bool = False) -> Codec:
     """X as one number per cell, read as the estimator reads it. X is the default background."""
     chain = unwrap(estimator)
-    X = from_records(X, getattr(chain.first, "feature_names_in_", None))
-    tracer = Tracer()
-    columns = tracer.through_all(chain.steps, sources(chain, as_table(X)))
-    mark_categorical(tracer, chain.final, columns)
-    return Codec(X, X if background is None else background, tracer.categorical)
+    X = records_as_frame(chain, X)
+    uses = Uses()
+    uses.follow(chain, sources(chain, as_table(X)))
+    if background is None:
+        background = X
+    return Codec(X, background, uses.tracer.categorical, uses.readers, all_levels)
+
+
+def records_as_frame(chain: Chain, X: Any) -> Any:
+    """Anything but a list of dicts is returned as it is."""
+    inputs = inputs_of(chain.first)
+    names = getattr(chain.first, "feature_names_in_", None)
+    return from_records(X, names, inputs.required if inputs else ())
 
 
 def sources(chain: Chain, table: Any) -> Columns:
     """Where the first step finds each column of its fit. A ColumnTransformer goes by name."""
-    first, width = chain.first, table.shape[1]
-    expected, names = getattr(first, "feature_names_in_", None), getattr(table, "columns", None)
+    first = chain.first
+    width = table.shape[1]
+    expected = getattr(first, "feature_names_in_", None)
+    names = getattr(table, "columns", None)
     if expected is not None and names is not None and list(names) != list(expected):
         if first is chain.final and fitted_model(first):
             validate_data(first, table, reset=False, skip_check_array=True)
@@ -34,13 +90,3 @@ def sources(chain: Chain, table: Any) -> Columns:
     if width != getattr(first, "n_features_in_", width):
         raise ValueError(f"X has {width} features, but the model expects {first.n_features_in_}.")
     return [Source(j) for j in range(width)]
-
-
-def mark_categorical(tracer: Tracer, model: Any, columns: Columns) -> None:
-    """Find the columns that the model, or any model inside it, takes as categories."""
-    tracer.mark_categorical_of(model, columns)
-    for member, chosen in members(model) if columns else ():
-        own = columns if chosen is None or columns is None else [columns[j] for j in chosen]
-        chain = unwrap(member)
-        if own and len(own) == getattr(chain.first, "n_features_in_", None):
-            mark_categorical(tracer, chain.final, tracer.through_all(chain.steps, own))

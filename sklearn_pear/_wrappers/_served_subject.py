@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 from torch import Tensor
 
 from sklearn_pear._estimators._base import fitted_model
+from sklearn_pear._tables._inputs import made_up_rows
 from sklearn_pear._tables._layout import Layout, Role
 from sklearn_pear._tables._statistics import describe
 from sklearn_pear._wrappers._background import Background
@@ -22,6 +23,7 @@ from sklearn_pear.nn._tasks import Classification, Regression
 
 # Trees return probabilities of exactly 0, whose log-odds would be infinite.
 SMALLEST_FOR_LOG_ODDS = 1e-15
+PROBED_ROWS = 64
 _REFUSALS = (ValueError, TypeError, LookupError, Warning)
 
 
@@ -39,22 +41,25 @@ def served_subject(
     if classes is not None and not network:
         _check_probabilities(estimator, classes, output)
 
+    def predict(points: np.ndarray) -> np.ndarray:
+        rows = codec.decode(points)
+        if network and inside:
+            return network.scores(inside.final_table(rows))
+        if classes is None:
+            return np.asarray(estimator.predict(rows), dtype=np.float64).reshape(len(points), -1)
+        floor = SMALLEST_FOR_LOG_ODDS if output == "log_odds" else np.finfo(np.float64).tiny
+        return np.log(np.maximum(estimator.predict_proba(rows), floor, dtype=np.float64))
+
     def scores(points: Tensor) -> Tensor:
         if points.requires_grad:
             raise NoGradient(no_gradient)
-        rows = codec.decode(points.numpy())
-        if network and inside:
-            values = network.scores(inside.final_table(rows))
-        elif classes is None:
-            values = np.asarray(estimator.predict(rows), dtype=np.float64).reshape(len(points), -1)
-        else:
-            floor = SMALLEST_FOR_LOG_ODDS if output == "log_odds" else np.finfo(np.float64).tiny
-            values = np.log(np.maximum(estimator.predict_proba(rows), floor, dtype=np.float64))
-        return torch.tensor(values, device="cpu")
+        with made_up_rows():
+            return torch.tensor(predict(points.numpy()), device="cpu")
 
     encoded = torch.from_numpy(codec.matrix[codec.n_background :])
-    n_outputs = scores(encoded[:1]).shape[1]
-    snap_codes(codec, lambda points: scores(torch.from_numpy(points)).numpy())
+    # These rows are real, so the model may warn of them.
+    n_outputs = predict(_some_background(codec)).shape[1]
+    snap_codes(codec, predict)
     return Subject(
         data=codec.table,
         feature_names=feature_names(codec.table),
@@ -66,14 +71,16 @@ def served_subject(
         task=Regression.plain(n_outputs) if classes is None else Classification(classes),
         points_per_call=min(2**15, max(1, BLOCK_ELEMENTS // encoded.shape[1])),
         no_gradient=no_gradient,
+        readers=codec.readers,
     )
 
 
+@made_up_rows()
 def snap_codes(codec: Codec, predict: Callable[[np.ndarray], np.ndarray]) -> None:
     """LIME draws fractions, which a model that looks whole numbers up cannot take."""
     if not (columns := codec.whole_columns()):
         return
-    rows = codec.matrix[: min(codec.n_background, 64)]
+    rows = _some_background(codec)
     moved = rows + 1e-7 * np.isin(np.arange(rows.shape[1]), columns)
     expected = predict(rows)
     try:
@@ -90,9 +97,14 @@ def snap_codes(codec: Codec, predict: Callable[[np.ndarray], np.ndarray]) -> Non
             codec.without_zero.add(j)
 
 
+def _some_background(codec: Codec) -> np.ndarray:
+    return codec.matrix[: min(codec.n_background, PROBED_ROWS)]
+
+
 def _reference(codec: Codec, background: Background) -> Reference:
     rows = codec.matrix[: codec.n_background]
-    layout, statistics = Layout.plain(rows.shape[1]), describe(rows.T)
+    layout = Layout.plain(rows.shape[1])
+    statistics = describe(rows.T)
     width = max((int(rows[:, j].max()) + 1 for j in codec.values), default=0)
     statistics["code_share"] = np.zeros((rows.shape[1], width))
     for j in codec.values:

@@ -1,8 +1,9 @@
 """A fitted estimator and some rows, in the form that the explainers take."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from tqdm import tqdm
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import cpu_by_default
 from sklearn_pear._explanation import Explanation
+from sklearn_pear._tables._column_reader import ColumnReader
+from sklearn_pear._tables._containers import column_of
 from sklearn_pear.explainers._base import Explainer, is_built_in, run_explainer
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
 from sklearn_pear.explainers._gradients import GradientExplainer
@@ -42,6 +45,7 @@ class Subject:
     points_per_call: int
     no_gradient: str | None = None  # the error for a gradient explainer
     is_imputed: bool = False  # whether the saved quartiles count filled gaps as values
+    readers: Mapping[int, ColumnReader] = field(default_factory=dict)  # by position in `data`
 
     @property
     def n_rows(self) -> int:
@@ -53,7 +57,9 @@ class Subject:
         if target is None:
             if not self.task.picks_one and len(options) > 1:
                 raise ValueError(f"target must pick one of the outputs {options}; got None.")
-            return self._predicted() if len(options) > 2 else np.full(self.n_rows, len(options) - 1)
+            if len(options) > 2:
+                return self._predicted()
+            return np.full(self.n_rows, len(options) - 1)
         labels = np.asarray(target, dtype=object)
         if labels.shape not in ((), (self.n_rows,)):
             raise ValueError(
@@ -73,7 +79,8 @@ class Subject:
 
     def function(self, targets: np.ndarray) -> ExplainedFunction:
         """A regressor's `targets` must all be the same output."""
-        target, size = self.reference.tensor(targets), self.points_per_call
+        target = self.reference.tensor(targets)
+        size = self.points_per_call
         return self.task.function(self.model, target, self.output, points_per_call=size)
 
     def batches(
@@ -124,9 +131,24 @@ class Subject:
         labels = self.task.labels[targets]
         data = self.data.copy() if isinstance(self.data, pd.DataFrame) else _dense_copy(self.data)
         # Adding zero turns -0.0 into 0.0.
-        return Explanation(
+        explanation = Explanation(
             values + 0.0, self.feature_names, explainer.kind, data, labels, self.output, base_values
         )
+        explanation._ordinals.update(self._ordinals)
+        return explanation
+
+    @cached_property
+    def _ordinals(self) -> dict[int, np.ndarray]:
+        """Numbers for the columns that hold none, but in which the model knows an order."""
+        if not isinstance(self.data, pd.DataFrame):
+            return {}
+        holds_numbers = [dtype.kind in "biuf" for dtype in self.data.dtypes]
+        found = {}
+        for j, reader in self.readers.items():
+            ordinals = None if holds_numbers[j] else reader.ordinals(column_of(self.data, j))
+            if ordinals is not None:
+                found[j] = ordinals
+        return found
 
     def _run(
         self,
@@ -138,7 +160,8 @@ class Subject:
         if is_built_in(explainer):
             return run_explainer(explainer, function, X, self.reference, generator)
         # One row at a time would be slow, and a whole chunk might not fit in memory.
-        state, values = generator.get_state(), []
+        state = generator.get_state()
+        values = []
         for rows, part in function.blocks(BLOCK_ELEMENTS // 64):
             generator.set_state(state)
             values.append(run_explainer(explainer, part, X[rows], self.reference, generator))

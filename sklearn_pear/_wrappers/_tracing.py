@@ -15,6 +15,7 @@ from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from sklearn_pear._estimators._base import fitted_model
+from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
 
 _SCALERS = (
@@ -45,6 +46,14 @@ class Source:
 Columns = list[Source | None] | None
 
 
+def inputs_of(model: Any) -> Inputs | None:
+    """What a Pear estimator, or one of its rivals, has learned about its columns."""
+    if network := fitted_model(model):
+        return network.inputs
+    inputs = getattr(model, "inputs_", None)
+    return inputs if isinstance(inputs, Inputs) else None
+
+
 def is_affine_scaler(step: Any) -> bool:
     return type(step) in _SCALERS and not getattr(step, "clip", False)
 
@@ -71,6 +80,7 @@ def is_identity(step: Any) -> bool:
 class Tracer:
     obstacle: str | None = None  # the first step that a gradient cannot pass
     categorical: set[int] = field(default_factory=set)  # user columns that a step treats so
+    transformed: set[int] = field(default_factory=set)  # those whose values a step reads
 
     def through_all(self, steps: list[Any], columns: Columns) -> Columns:
         for step in steps:
@@ -80,11 +90,14 @@ class Tracer:
     def mark_categorical(self, columns: Columns) -> None:
         self.categorical |= {each.column for each in columns or () if each and not each.role}
 
+    def mark_transformed(self, columns: Columns) -> None:
+        self.transformed |= {each.column for each in columns or () if each}
+
     def mark_categorical_of(self, model: Any, columns: Columns) -> None:
         """LIME must not draw values between the numeric codes of a category."""
         mask = getattr(model, "is_categorical_", None)
-        if network := fitted_model(model):
-            mask = [levels is not None for levels in network.inputs.schema.categories]
+        if inputs := inputs_of(model):
+            mask = [levels is not None for levels in inputs.schema.categories]
         if columns is not None and mask is not None:
             self.mark_categorical([columns[j] for j in np.flatnonzero(mask)])
 
@@ -103,6 +116,7 @@ class Tracer:
             step, SelectorMixin, "transform", "_transform"
         ):
             return [columns[j] for j in step.get_support(indices=True)]
+        self.mark_transformed(columns)
         if is_affine_scaler(step):
             return _scaled(step, columns)
         if type(step) is SimpleImputer and pd.isna(step.missing_values):
@@ -132,6 +146,8 @@ class Tracer:
         for name, transformer, inputs in parts:
             outputs = self.through(transformer, inputs) if inputs else []
             weight = (step.transformer_weights or {}).get(name, 1)
+            if weight != 1:
+                self.mark_transformed(inputs)
             if weight <= 0:
                 self.obstacle = self.obstacle or f"the transformer weight {weight}"
             if outputs is None:
@@ -159,9 +175,10 @@ def selected_columns(step: Any, selection: Any) -> list[int]:
 
 
 def _scaled(step: Any, columns: list[Source | None]) -> Columns:
-    marks = np.array([(each.origin, each.fill) if each else (0, 0) for each in columns], float).T
+    marks = [(each.origin, each.fill) if each else (0, 0) for each in columns]
+    rows = np.array(marks, dtype=float).T
     names = getattr(step, "feature_names_in_", None)
-    moved = np.asarray(step.transform(marks if names is None else pd.DataFrame(marks, None, names)))
+    moved = np.asarray(step.transform(rows if names is None else pd.DataFrame(rows, columns=names)))
     return [
         each and replace(each, origin=origin, fill=fill)
         for each, origin, fill in zip(columns, *moved, strict=True)
@@ -187,7 +204,10 @@ def _one_hot(step: Any, columns: list[Source | None]) -> Columns:
     infrequent = getattr(step, "infrequent_categories_", [None] * len(columns))
     levels: list[Source | None] = []
     for j, each in enumerate(columns):
-        width = len(step.categories_[j]) - (0 if infrequent[j] is None else len(infrequent[j]) - 1)
-        width -= step.drop_idx_ is not None and step.drop_idx_[j] is not None
+        width = len(step.categories_[j])
+        if infrequent[j] is not None:
+            width -= len(infrequent[j]) - 1
+        if step.drop_idx_ is not None and step.drop_idx_[j] is not None:
+            width -= 1
         levels += [each and Source(each.column, Role.LEVEL, encoding=id(step) + j)] * width
     return levels

@@ -25,7 +25,8 @@ def numeric_view(estimator: Any, X: Any) -> "NumericView":
     estimator : fitted estimator
         Any scikit-learn model, such as a Pear estimator, a Pipeline or a search.
     X : DataFrame, array-like or sparse matrix of shape (rows, columns)
-        Rows that show every category and which columns have gaps, such as the training rows.
+        Rows to compare with, such as the training rows. A Pear model says what each column is, and
+        which categories it has. For any other model, X must show every category.
 
     Returns
     -------
@@ -52,9 +53,10 @@ def numeric_view(estimator: Any, X: Any) -> "NumericView":
 class NumericView:
     """The result of :func:`numeric_view`.
 
-    A number stays itself, a date is the days since 1970, and a category is a code. A missing
-    category has a code too. A missing number is a stand-in value, because lime fails on NaN: one
-    that lies just above the column's median and that no real row has.
+    A number stays itself, a date is the days since 1970, and a category is a code. The codes of an
+    ordered category follow its order. A missing category has a code too. A missing number is a
+    stand-in value, because lime fails on NaN: one that lies just above the column's median and
+    that no real row has.
 
     Parameters
     ----------
@@ -80,7 +82,7 @@ class NumericView:
     def __init__(self, estimator: Any, X: Any) -> None:
         check_is_fitted(estimator)
         self._estimator = estimator
-        self._codec = codec_for(estimator, X)
+        self._codec = codec_for(estimator, X, all_levels=True)
         table = self._codec.table
         predict = getattr(estimator, "predict_proba", estimator.predict)
         if np.asarray(predict(self._codec.decode(self._codec.matrix[:1]))).dtype.kind == "f":
@@ -91,7 +93,7 @@ class NumericView:
         self.feature_names = feature_names(table)
         self.categorical_features = list(self._codec.values)
         self.categorical_names = {
-            j: ["(missing)" if pd.isna(value) else str(value) for value in values]
+            j: [_name_of(value, j in self._codec.readers) for value in values]
             for j, values in self._codec.values.items()
         }
 
@@ -101,7 +103,7 @@ class NumericView:
         Parameters
         ----------
         table : table like X
-            Its categories must have occurred in X.
+            Its categories must have occurred in X, or be known to a Pear model.
 
         Returns
         -------
@@ -169,6 +171,12 @@ class NumericView:
         It is None unless gradients reach a Pear network through all of the estimator's steps.
         """
         return ViewModule.of(self._estimator, self._codec, self.gap_values)
+
+
+def _name_of(value: Any, is_blank_missing: bool) -> str:
+    if pd.isna(value) or (is_blank_missing and not str(value).strip()):
+        return "(missing)"
+    return str(value)
 
 
 def _gap_value(column: np.ndarray) -> float:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sklearn_pear._estimators._base import fitted_model
+from sklearn_pear._tables._inputs import made_up_rows
 from sklearn_pear._wrappers._background import Background
 from sklearn_pear._wrappers._codec import Codec
 from sklearn_pear._wrappers._prepare import prepare
@@ -32,31 +33,41 @@ class ViewModule(nn.Module):
         dtype: torch.dtype,
     ) -> None:
         super().__init__()
-        self.network, self.task, self.network_dtype = network, subject.task, dtype
+        self.network = network
+        self.task = subject.task
+        self.network_dtype = dtype
         self.tables = {name: torch.from_numpy(values) for name, values in tables.items()}
 
     @classmethod
     def of(cls, estimator: Any, codec: Codec, gap_values: np.ndarray) -> "ViewModule | None":
-        if not (model := fitted_model(unwrap(estimator).final)):
+        model = fitted_model(unwrap(estimator).final)
+        if model is None:
             return None
-        matrix, has_gaps = codec.matrix, np.isnan(codec.matrix).any(axis=0)
-        low, high = (np.nan_to_num(each.reduce(matrix)) for each in (np.fmin, np.fmax))
-        sizes = np.array([len(codec.values.get(j, [0, 1])) for j in range(len(low))])
-        steps = np.arange(sizes.max())[:, None].clip(max=sizes - 1)
+        low = np.nan_to_num(np.fmin.reduce(codec.matrix))
+        high = np.nan_to_num(np.fmax.reduce(codec.matrix))
         is_code = np.isin(np.arange(len(low)), list(codec.values))
+        low[is_code] = 0
         span = np.where(is_code | (high == low), 1, high - low)
-        probes = np.vstack([low + steps * span, np.where(has_gaps, np.nan, low)])
-        rows = codec.decode(probes)
-        subject = prepare(estimator, rows, "probability", Background(rows), "input")
+        # A number is probed at both of its ends, and a category at each of its codes.
+        sizes = np.array([len(codec.values.get(j, [0, 1])) for j in range(len(low))])
+        steps = np.arange(max(2, sizes.max()))[:, None].clip(max=sizes - 1)
+        probes = low + steps * span
+        takes_gap = ~is_code
+        try:
+            subject = _probe(estimator, codec, probes, takes_gap)
+        except ValueError:  # a step refuses gaps, and so does `predict`
+            takes_gap = np.isnan(codec.matrix).any(axis=0)
+            subject = _probe(estimator, codec, probes, takes_gap)
         if subject.no_gradient:
             return None
         column = subject.columns[subject.reference.layout.column]
         encoded = subject.encode(slice(None)).cpu().double().numpy()
+        encoded[-1, ~takes_gap[column]] = np.nan
         by_column = {
             "low": low,
             "span": span,
-            "last": (sizes - 2).clip(0),
-            "gap": np.where(has_gaps, gap_values, np.nan),
+            "last": (sizes - 2.0).clip(0),
+            "gap": np.where(is_code, np.nan, gap_values),
         }
         tables = {name: values[column] for name, values in by_column.items()}
         tables |= {"column": column, "encoded": encoded}
@@ -64,18 +75,38 @@ class ViewModule(nn.Module):
         return cls(subject, network, tables, model.serving_format()[0]).eval()
 
     def forward(self, X: Tensor) -> Tensor:
-        tables = {name: values.to(X.device) for name, values in self.tables.items()}
-        values = X.double().index_select(1, tables["column"])
-        position = (values - tables["low"]) / tables["span"]
-        left = position.detach().floor().clamp(min=0).minimum(tables["last"]).long()
-        ends = [tables["encoded"].gather(0, left + step) for step in (0, 1)]
-        encoded = torch.lerp(ends[0], ends[1], position - left).where(
-            values != tables["gap"], tables["encoded"][-1]
-        )
-        scores = self.network(encoded.to(self.network_dtype)).reshape(len(X), -1).double()
+        dtype = widest_float(X.device)
+        tables = {}
+        for name, table in self.tables.items():
+            # The dtype changes first, on the CPU.
+            tables[name] = (table.to(dtype) if table.is_floating_point() else table).to(X.device)
+        encoded = _encode(X.to(dtype), tables)
+        network_dtype = dtype if self.network_dtype == torch.float64 else self.network_dtype
+        scores = self.network(encoded.to(network_dtype)).reshape(len(X), -1).to(dtype)
         if not isinstance(self.task, Regression):
             return scores.softmax(dim=1).to(X.dtype)
         link = self.task.link
-        return (
-            link.bend(scores) * scores.new_tensor(link.scale) + scores.new_tensor(link.shift)
-        ).to(X.dtype)
+        served = link.bend(scores) * scores.new_tensor(link.scale) + scores.new_tensor(link.shift)
+        return served.to(X.dtype)
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def _probe(estimator: Any, codec: Codec, probes: np.ndarray, takes_gap: np.ndarray) -> Subject:
+    """The probes, and then a row of gaps, as the estimator encodes them."""
+    gaps = np.where(takes_gap, np.nan, probes[0])
+    rows = codec.decode(np.vstack([probes, gaps]))
+    with made_up_rows():
+        return prepare(estimator, rows, "probability", Background(rows), "input")
+
+
+def _encode(X: Tensor, tables: dict[str, Tensor]) -> Tensor:
+    values = X.index_select(1, tables["column"])
+    position = (values - tables["low"]) / tables["span"]
+    left = position.detach().floor().clamp(min=0).minimum(tables["last"])
+    at_left = tables["encoded"].gather(0, left.long())
+    at_right = tables["encoded"].gather(0, (left + 1).long())
+    encoded = torch.lerp(at_left, at_right, position - left)
+    return encoded.where(values != tables["gap"], tables["encoded"][-1])
