@@ -1,9 +1,15 @@
 """Keeps a user's module off torch's global generator."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+
+_GLOBAL_LOCK = threading.Lock()
 
 
 class PrivateRandomness(TorchDispatchMode):
@@ -31,15 +37,50 @@ class PrivateRandomness(TorchDispatchMode):
             # The fused GPU dropout takes no generator.
             keep = torch.empty_like(args[0]).bernoulli_(1 - args[1], generator=self._on(device))
             return args[0] * keep / (1 - args[1]), keep.bool()
-        seeded = _overload_with_generator(func)
-        if seeded is None or any(isinstance(a, torch.Generator) for a in (*args, *kwargs.values())):
+        if any(isinstance(each, torch.Generator) for each in (*args, *kwargs.values())):
             return func(*args, **kwargs)
-        return seeded(*args, **{**kwargs, "generator": self._on(device)})
+        seeded = _overload_with_generator(func)
+        if seeded is not None:
+            return seeded(*args, **{**kwargs, "generator": self._on(device)})
+        if _argument(func, args, kwargs, "dropout_p") == 0 or device.type == "meta":
+            return func(*args, **kwargs)
+        with _as_global(self._on(device)):
+            return func(*args, **kwargs)
 
     def _on(self, device: torch.device) -> torch.Generator:
         if device not in self.generators:
             self.generators[device] = torch.Generator(device).manual_seed(self.seed)
         return self.generators[device]
+
+
+@contextmanager
+def _as_global(generator: torch.Generator) -> Iterator[None]:
+    """For one operation that takes no generator, such as CUDA's fused attention with dropout."""
+    device = generator.device
+    get_state: Any = torch.get_rng_state
+    set_state: Any = torch.set_rng_state
+    if device.type != "cpu":
+        backend = getattr(torch, device.type)
+        get_state = partial(backend.get_rng_state, device=device)
+        set_state = partial(backend.set_rng_state, device=device)
+    with _GLOBAL_LOCK:
+        users = get_state()
+        try:
+            set_state(generator.get_state())
+            yield
+            generator.set_state(get_state())
+        finally:
+            set_state(users)
+
+
+def _argument(func: Any, args: Any, kwargs: dict[str, Any], name: str) -> Any:
+    """None where the operation has no such argument."""
+    for position, argument in enumerate(func._schema.arguments):
+        if argument.name == name:
+            if position < len(args):
+                return args[position]
+            return kwargs.get(name, argument.default_value)
+    return None
 
 
 def _overload_with_generator(func: Any) -> Any:

@@ -21,11 +21,14 @@ class Cells:
 
     def __init__(self, reference: Reference, zero_tied_minimum: bool) -> None:
         self.reference = reference
-        layout, population = reference.layout, reference.population
+        layout = reference.layout
+        population = reference.population
         self.on_cell = _on_cells(reference)
         self.shares = _cell_shares(reference, self.on_cell)  # (columns, cells)
 
-        edges, mean, std = population["edges"], population["bin_mean"], population["bin_std"]
+        edges = population["edges"]
+        mean = population["bin_mean"]
+        std = population["bin_std"]
         safe_std = np.where(std > 0, std, 1)
         first = ndtr((edges[:, :-1] - mean) / safe_std)
         width = ndtr((edges[:, 1:] - mean) / safe_std) - first
@@ -60,7 +63,8 @@ class Cells:
         key = f"cells {zero_tied_minimum}"
         cells = reference.cache.get(key)
         if not isinstance(cells, cls):
-            cells = reference.cache[key] = cls(reference, zero_tied_minimum)
+            cells = cls(reference, zero_tied_minimum)
+            reference.cache[key] = cells
         return cells
 
     @property
@@ -95,7 +99,8 @@ class Cells:
 
     def values(self, cells: Tensor, within: Tensor) -> Tensor:
         """From some of those rows to (rows, inputs)."""
-        reference, n_rows = self.reference, len(cells)
+        reference = self.reference
+        n_rows = len(cells)
         by_input = cells.index_select(1, reference.column)
         index = (by_input.clamp(max=MISSING_CELL) + self._offsets).flatten()
         normals = self._normals.index_select(0, index).view(n_rows, -1, 4)
@@ -139,14 +144,16 @@ def _on_cells(reference: Reference) -> np.ndarray:
 
 
 def _cell_shares(reference: Reference, on_cell: np.ndarray) -> np.ndarray:
-    layout, population = reference.layout, reference.population
+    layout = reference.layout
+    population = reference.population
     codes = population.get("code_share", np.zeros((len(on_cell), 0)))
     shares = np.zeros((reference.n_columns, max(on_cell.max(), MISSING_CELL, codes.shape[1]) + 1))
     edges = reference.training["edges"]
     span = np.ptp(edges, axis=1)
     on_share = np.clip((population["mean"] - edges[:, 0]) / np.where(span > 0, span, np.inf), 0, 1)
     for position in np.argsort(layout.role, kind="stable").tolist():
-        row, role = shares[layout.column[position]], int(layout.role[position])
+        row = shares[layout.column[position]]
+        role = int(layout.role[position])
         if role == Role.VALUE:
             row[:N_BINS] = population["bin_share"][position]
             row[MISSING_CELL] = population["missing_share"][position]

@@ -35,7 +35,8 @@ class GradientExplainer(Explainer):
         generator: torch.Generator,
     ) -> Tensor:
         """Compute the attributions of a batch; see :meth:`Explainer.attribute`."""
-        state, values = None if function.training else generator.get_state(), []
+        state = None if function.training else generator.get_state()
+        values = []
         for rows, part in function.blocks(self._n_points() * X.shape[1]):
             if state is not None:
                 generator.set_state(state)  # the same noise for every block

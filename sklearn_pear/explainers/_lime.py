@@ -10,6 +10,7 @@ from sklearn_pear.explainers._draws import draw_uniform
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._packages import run_lime_package
 from sklearn_pear.explainers._reference import Reference
+from sklearn_pear.explainers._ridge import solve_ridge
 
 KERNEL_WIDTH = 0.75  # times the root of the number of columns, as in the lime package
 LASSO_PENALTY = 1e-4
@@ -153,7 +154,7 @@ def _by_quartiles(
         differs[..., 1:] = own_cells[rows, :, None] != pool_cells.T
         weights = (differs.sum(dim=1) / (-2 * KERNEL_WIDTH**2 * d)).exp()
         gram, moment = _normal_equations(differs, weights, outputs[rows])
-        values.append(-_solve(gram + ridge, moment)[..., 0])
+        values.append(-solve_ridge(gram + ridge, moment)[..., 0])
     return torch.cat(values)
 
 
@@ -169,7 +170,7 @@ def _by_main_effects(
     design = cells.indicators(pool_cells)
     design = design - design.mean(dim=0)
     gram = design.T @ design + torch.eye(cells.n_cells, dtype=X.dtype, device=X.device)
-    effects = _solve(gram, design.T @ outputs.T).T
+    effects = solve_ridge(gram, design.T @ outputs.T).T
     return cells.contrasts(effects, cells.locate(X))
 
 
@@ -203,21 +204,6 @@ def _normal_equations(design: Tensor, weights: Tensor, outputs: Tensor) -> tuple
     sums = weighted.sum(dim=2, keepdim=True)
     gram = weighted @ design.mT - sums * sums.mT / total[..., None]
     return gram, weighted @ centred[..., None]
-
-
-def _solve(gram: Tensor, moment: Tensor) -> Tensor:
-    """Solve a ridge regression, in which only `moment` depends on the model's weights.
-
-    No gradient passes through a solver, since on MPS that backward is missing or wrong.
-    """
-    if gram.device.type == "mps":
-        # MPS has no solver before torch 2.7.
-        inverse = torch.linalg.inv(gram.cpu())
-        return inverse.to(gram.device) @ moment
-    # The _ex forms do not wait for the device to report a singular matrix.
-    if moment.requires_grad:
-        return torch.linalg.inv_ex(gram).inverse @ moment
-    return torch.linalg.solve_ex(gram, moment).result
 
 
 def _lasso(gram: Tensor, moment: Tensor, n_iterations: int = 100) -> Tensor:

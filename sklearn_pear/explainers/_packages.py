@@ -40,7 +40,8 @@ def run_shap_package(
     # shap mixes row numbers, not values, so text, NaN and one-hot groups need no special case.
     numbers = np.repeat(np.arange(1.0, len(background) + 1)[:, None], d, axis=1)
     masker = shap.maskers.Independent(numbers, max_samples=len(numbers))
-    seed, values = _seed(generator), []
+    seed = _seed(generator)
+    values = []
     for rows, part in function.blocks(BLOCK_ELEMENTS):
         predict = partial(_predict_mixture, part, reference, torch.cat([X[rows], background]))
         if exact:
@@ -67,7 +68,8 @@ def _shap_permutations(
     import shap
 
     model = shap.utils.MaskedModel(predict, masker, shap.links.identity, False, np.zeros(d))
-    rng, values = np.random.default_rng(seed), np.zeros(d)
+    rng = np.random.default_rng(seed)
+    values = np.zeros(d)
     n_orders = n_orders or max(2, 500 // (2 * d + 1))
     for _ in range(n_orders):
         order = rng.permutation(d)
@@ -83,7 +85,9 @@ def run_lime_package(
     from lime.lime_tabular import LimeTabularExplainer
 
     table = _LimeTable(cells)
-    compact, statistics, seed = table.compact(X), table.statistics(), _seed(generator)
+    compact = table.compact(X)
+    statistics = table.statistics()
+    seed = _seed(generator)
     values = np.zeros(compact.shape)
     for rows, part in function.blocks(BLOCK_ELEMENTS):
         # A new explainer per row, because each one carries its random state on.
@@ -114,7 +118,8 @@ class _LimeTable:
     """
 
     def __init__(self, cells: Cells) -> None:
-        self.cells, self.reference = cells, cells.reference
+        self.cells = cells
+        self.reference = cells.reference
         layout = self.reference.layout
         value_inputs = np.flatnonzero(layout.role == Role.VALUE)
         self.numeric, first = np.unique(layout.column[value_inputs], return_index=True)
@@ -136,14 +141,14 @@ class _LimeTable:
 
     def predict(self, function: ExplainedFunction, row: Tensor, table: np.ndarray) -> np.ndarray:
         """The first sample is the row itself."""
-        chunks = np.array_split(
-            table[1:], min(len(table) - 1, 1 + len(table) * row.shape[1] // POOL_ELEMENTS)
-        )
+        n_chunks = 1 + len(table) * row.shape[1] // POOL_ELEMENTS
+        chunks = np.array_split(table[1:], min(n_chunks, len(table) - 1))
         outputs = [function(points[None])[0] for points in chain([row], map(self._points, chunks))]
         return torch.cat(outputs).cpu().double().numpy()
 
     def _points(self, table: np.ndarray) -> Tensor:
-        layout, tensor = self.reference.layout, self.reference.tensor
+        layout = self.reference.layout
+        tensor = self.reference.tensor
         missing = table > MISSING_EDGE
         cells = np.where(missing, MISSING_CELL, 0)
         cells[:, self.categorical] = table[:, self.categorical]

@@ -15,7 +15,8 @@ from sklearn_pear.explainers._model import Head
 N_REFINEMENTS = 3
 EVEN_SHARE = 0.2  # of the cuts stay evenly spread, so that no stretch goes without
 # A row whose integral misses the change of the output by this share is done again, finer.
-TOLERANCE, FINER = 0.01, 8
+TOLERANCE = 0.01
+FINER = 8
 
 
 def mean_gradient_through_curves(
@@ -67,7 +68,8 @@ def _spread_by_movement(cuts: Tensor, heights: Tensor, even: Tensor) -> Tensor:
     progress = torch.lerp(moved / moved[:, -1:].clamp(min=1e-30), cuts, EVEN_SHARE)
     wanted = even * progress[:, -1:]
     right = torch.searchsorted(progress, wanted).clamp(1, cuts.shape[1] - 1)
-    low, high = progress.gather(1, right - 1), progress.gather(1, right)
+    low = progress.gather(1, right - 1)
+    high = progress.gather(1, right)
     share = ((wanted - low) / (high - low).clamp(min=1e-30)).clamp(0, 1)
     return torch.lerp(cuts.gather(1, right - 1), cuts.gather(1, right), share)
 

@@ -95,9 +95,9 @@ class Reference:
 
     @cached_property
     def background(self) -> Tensor:
-        return (
-            self.tensor(self.background_rows) if len(self.background_rows) else self.typical[None]
-        )
+        if not len(self.background_rows):
+            return self.typical[None]
+        return self.tensor(self.background_rows)
 
     @cached_property
     def cache(self) -> dict[str, object]:
@@ -111,7 +111,11 @@ class Reference:
         return values.new_zeros(len(values), self.n_columns).index_add(1, self.column, values)
 
     # The names under which a user's explainer knows these two.
-    sum_by_feature, n_features = sum_by_column, property(lambda self: self.n_columns)
+    sum_by_feature = sum_by_column
+
+    @property
+    def n_features(self) -> int:
+        return self.n_columns
 
     def is_on(self, X: Tensor) -> Tensor:
         """Which two-valued inputs are at their upper value. An unseen category is at neither."""

@@ -1,7 +1,8 @@
 """Interventional Shapley values."""
 
-import math
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
 from sklearn_pear.explainers._model import Head
 from sklearn_pear.explainers._packages import run_shap_package
 from sklearn_pear.explainers._reference import Reference
+from sklearn_pear.explainers._ridge import solve_ridge
 
 MAX_EXACT_COLUMNS = 20
 # Model evaluations per row.
@@ -22,6 +24,7 @@ CHEAP_EXACT_BUDGET = 6400
 DEFAULT_BUDGET = 2000
 TRAINING_BUDGET = 64
 TRAINING_PATHS = 4
+KERNEL_RIDGE = 1e-3
 
 
 class Shap(Explainer):
@@ -98,7 +101,8 @@ class Shap(Explainer):
         generator: torch.Generator,
     ) -> Tensor:
         """Compute the attributions of a batch; see :meth:`Explainer.attribute`."""
-        background, d = self._background_of(reference), reference.n_columns
+        background = self._background_of(reference)
+        d = reference.n_columns
         self._check_width(d)
         is_default = self.method == "auto" and self.n_train_samples is None
         if function.shortcuts and is_default and self.differentiable:
@@ -144,10 +148,12 @@ def _subset_values(
 
     It is measured from the row's own output, so that a constant model gets exact zeros.
     """
-    totals, own = X.new_zeros(len(X), len(subsets)), function(X)[:, None]
+    totals = X.new_zeros(len(X), len(subsets))
+    own = function(X)[:, None]
     pairs = torch.arange(len(subsets) * len(background), device=X.device)
     for block in pairs.split(min(2**14, max(1, BLOCK_ELEMENTS // X.shape[1]))):
-        subset, other = block // len(background), block % len(background)
+        subset = block // len(background)
+        other = block % len(background)
         keep = subsets[subset].index_select(1, reference.column)
         totals = totals.index_add(1, subset, function.mixed(X, background[other], keep) - own)
     return totals / len(background)
@@ -157,16 +163,25 @@ def _exact(
     function: ExplainedFunction, X: Tensor, reference: Reference, background: Tensor
 ) -> Tensor:
     d = reference.n_columns
-    # The weight of a subset of each size that lacks the column; the full set has none.
-    weight = np.append(1 / (d * comb(d - 1, np.arange(d))), 0)
+    powers, weight = _exact_tables(reference)
     values = X.new_zeros(len(X), d)
-    for start in range(0, 2**d, 2**10):
-        subsets = (np.arange(start, min(start + 2**10, 2**d))[:, None] >> np.arange(d)) & 1 == 1
-        size = subsets.sum(axis=1, keepdims=True)
-        coefficients = reference.tensor(np.where(subsets, weight[size - 1], -weight[size]))
-        outputs = _subset_values(function, X, reference, background, reference.tensor(subsets))
-        values = values + outputs @ coefficients
+    for numbers in torch.arange(2**d, device=X.device).split(2**10):
+        subsets = numbers[:, None] // powers % 2 == 1
+        size = subsets.sum(dim=1, keepdim=True)
+        coefficients = torch.where(subsets, weight[(size - 1).clamp(min=0)], -weight[size])
+        values = values + _subset_values(function, X, reference, background, subsets) @ coefficients
     return values
+
+
+def _exact_tables(reference: Reference) -> Any:
+    """Kept on the device, so that a training step copies nothing to it."""
+    if "exact shap" not in reference.cache:
+        d = reference.n_columns
+        # The weight of a subset of each size that lacks the column; the full set has none.
+        weight = np.append(1 / (d * comb(d - 1, np.arange(d))), 0)
+        powers = 2 ** np.arange(d)
+        reference.cache["exact shap"] = reference.tensor(powers), reference.tensor(weight)
+    return reference.cache["exact shap"]
 
 
 def _kernel(
@@ -187,10 +202,23 @@ def _kernel(
     )
     gains = outputs[:, 1:] - outputs[:, :1]
     # Least squares for the departure from an equal split, which keeps the sum exact.
-    design = inner.cpu().double()
+    if function.training and not X.is_cpu:
+        design = inner.to(X)  # the step must not wait for a copy
+        invert: Any = _ridge_inverse
+    else:
+        design = inner.cpu().double()
+        invert = partial(torch.linalg.pinv, rtol=1e-8)
     share = design.mean(dim=1)
-    solver = torch.linalg.pinv(design - share[:, None], rtol=math.sqrt(1e-16)).to(X)
+    solver = invert(design - share[:, None]).to(X)
     return gains[:, :1] / d + (gains[:, 1:] - gains[:, :1] * share.to(X)) @ solver.T
+
+
+def _ridge_inverse(design: Tensor) -> Tensor:
+    """Nearly the pseudo-inverse of a design whose rows sum to zero, even in float32."""
+    d = design.shape[1]
+    ridge = KERNEL_RIDGE * torch.eye(d, dtype=design.dtype, device=design.device)
+    # Adding a constant fills the one direction that the design always lacks.
+    return solve_ridge(design.T @ design + 1 / d + ridge, design.T)
 
 
 def _permutations(

@@ -1,3 +1,4 @@
+import copy
 import os
 import pickle
 import subprocess
@@ -7,14 +8,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.torch_version import TorchVersion
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from sklearn_pear import PearClassifier, explain
-from sklearn_pear._devices import resolve_device
-from sklearn_pear._training._batches import Batches, Rows
+from sklearn_pear._devices import check_trainable, resolve_device
+from sklearn_pear._training import _random
 from sklearn_pear._training._fitted import Progress
-from sklearn_pear._training._net import make_net
-from sklearn_pear._training._plan import TrainingPlan
+from sklearn_pear._training._net import ConsensusNet, make_net
+from sklearn_pear.explainers import Lime, Shap
 from sklearn_pear.inspection import faithfulness
+from sklearn_pear.nn import ConsensusLoss
 
 GPUS = [
     pytest.param(name, marks=pytest.mark.skipif(not backend.is_available(), reason=f"no {name}"))
@@ -30,40 +34,138 @@ def test_auto_prefers_cuda_then_mps(monkeypatch):
         assert resolve_device("auto").type == expected
 
 
-@pytest.mark.parametrize("pair", [("grad", "intgrad"), ("lime", "shap")])
-def test_training_steps_never_read_from_the_device(pair, mixed_classifier):
-    # A meta tensor has no data, so a copy to the host or a mix of devices raises.
-    model, meta = mixed_classifier._model, torch.device("meta")
-    module, settings = model.copy_module(), replace(model.settings, explainers=pair)
-    model = replace(model, module=module, settings=settings, progress=Progress(0))
-    model = replace(
-        model, recipe=replace(model.recipe, term=replace(model.recipe.term, plain_share=0))
-    )
-    net = make_net(model, TrainingPlan(model.recipe.schedule, model.recipe.term, 80, 0), meta)
+class Recorder(TorchDispatchMode):
+    """Notes what a real device would refuse, get wrong or wait for."""
+
+    def __init__(self):
+        super().__init__()
+        self.faults = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **(kwargs or {}))
+        if "solve" in str(operation) or "index_copy" in str(operation):
+            self.faults.append(str(operation))
+        if isinstance(result, torch.Tensor) and result.is_meta and result.dtype == torch.float64:
+            self.faults.append(f"float64 from {operation}")
+        return result
+
+
+def on_meta(value):
+    if isinstance(value, tuple):
+        return tuple(map(on_meta, value))
+    return value.to("meta") if isinstance(value, torch.Tensor) else value
+
+
+def moved_to_meta(holder):
+    moved = copy.copy(holder)
+    vars(moved).update({name: on_meta(value) for name, value in vars(holder).items()})
+    return moved
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"teacher": None, "keep_effects": False},
+        {"explainers": ("lime", "shap"), "consensus_focus": "top"},
+        {"explainers": (Shap(method="kernel", n_samples=20), Shap(method="exact"))},
+        {"keep_effects": ["age"]},
+    ],
+    ids=str,
+)
+def test_the_steps_of_a_real_fit_never_read_from_the_device(options, mixed, monkeypatch):
+    """The last net of a fit is rebuilt on the meta device, where a copy to the host raises."""
+    seen = {}
+    train = ConsensusNet.partial_fit
+
+    def spy(net, rows, **kwargs):
+        seen.update(plan=net.plan, rows=rows, anchor=None)
+        if net.make_anchor is not None:
+            seen["anchor"] = moved_to_meta(net.make_anchor(net.module_))
+        return train(net, rows, epochs=1)
+
+    monkeypatch.setattr(ConsensusNet, "partial_fit", spy)
+    fitted = PearClassifier(hidden_layer_sizes=(8,), background_size=4, random_state=0, **options)
+    model = fitted.fit(*mixed)._model
+    plan = replace(seen["plan"], first_epoch=seen["plan"].schedule.max_epochs - 1)
+    model = replace(model, module=model.copy_module(), progress=Progress(0))
+    make_anchor = seen["anchor"] and (lambda module: seen["anchor"])
+    net = make_net(model, plan, torch.device("meta"), make_anchor=make_anchor)
     net.on_train_begin(net)
-    rows = Rows(
-        torch.empty(80, module.sizes[0], device=meta),
-        torch.empty(80, dtype=torch.long, device=meta),
-        np.arange(80.0),
-    )
-    for batch in [*Batches(rows, 40, seed=0), *Batches(rows, 40)]:
-        assert net.train_step(batch)["loss"].is_meta
-        assert net.validation_step(batch)["loss"].is_meta
-    assert all(weight.grad.is_meta for weight in module.parameters())
+    batches = list(net.get_iterator(moved_to_meta(seen["rows"]), training=True))[:2]
+    if "teacher" not in options:
+        assert batches[0].taught and seen["anchor"] and model.module.n_extra
+    with Recorder() as recorder:
+        for batch in batches:
+            assert net.train_step(batch)["loss"].is_meta
+    assert net.criterion_._verified, "no step had the consensus term"
+    assert net.validation_step(batches[0])["loss"].is_meta
+    assert not recorder.faults
+    assert all(weight.grad.is_meta for weight in model.module.parameters())
 
 
 @pytest.mark.parametrize("device", GPUS)
 @pytest.mark.parametrize("pair", [("grad", "intgrad"), ("lime", "shap")])
-def test_on_a_gpu(device, pair, mixed):
+def test_a_gpu_serves_and_explains_as_the_cpu_does(device, pair, mixed):
     X, y = mixed
     model = PearClassifier(explainers=pair, device=device, random_state=0).fit(X, y)
+    on_cpu = pickle.loads(pickle.dumps(model)).set_params(device="cpu")
     assert next(model.net_.module_.parameters()).device.type == device
+    assert next(on_cpu.net_.module_.parameters()).is_cpu
     assert model.score(X, y) > 0.85
-    on_cpu = pickle.loads(pickle.dumps(model.set_params(device="cpu")))
     np.testing.assert_allclose(model.predict_proba(X), on_cpu.predict_proba(X), atol=1e-4)
     for name in pair:
         expected = explain(on_cpu, X[:5], name).values
         np.testing.assert_allclose(explain(model, X[:5], name).values, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("device", GPUS)
+@pytest.mark.parametrize(
+    "pair", [("grad", "intgrad"), ("lime", "shap"), (Lime(method="mask"), Shap(method="kernel"))]
+)
+def test_a_gpu_has_the_gradient_of_the_cpu(device, pair, classifier, numbers, monkeypatch):
+    # Both draw on the CPU, so that they explain with the same samples.
+    monkeypatch.setattr(ConsensusLoss, "_generator", lambda *_: torch.Generator().manual_seed(0))
+    rows = classifier._model.inputs.encoder.transform(numbers[0])
+    gradients = []
+    for name in ("cpu", device):
+        module = classifier._model.copy_module().to(name)
+        X = torch.tensor(rows[:32], dtype=torch.float32).to(name)
+        y = torch.tensor(numbers[2][:32]).to(name)
+        criterion = ConsensusLoss(0.9, explainers=pair, reference=rows)
+        criterion(module(X), y, module=module, X=X).backward()
+        gradients.append(torch.cat([each.grad.flatten().cpu() for each in module.parameters()]))
+    assert (gradients[1] - gradients[0]).norm() < 0.02 * gradients[0].norm()
+
+
+def test_what_cuda_cannot_train_is_refused(monkeypatch):
+    cuda = torch.device("cuda")
+    with torch.device("meta"):
+        plain = torch.nn.Sequential(torch.nn.GRU(2, 2))
+        with_dropout = torch.nn.LSTM(2, 2, num_layers=2, dropout=0.1)
+    check_trainable(plain, cuda, is_explained=False)
+    check_trainable(with_dropout, torch.device("cpu"), is_explained=True)
+    for module, is_explained in [(plain, True), (with_dropout, False)]:
+        with pytest.raises(ValueError, match="cudnn.enabled = False"):
+            check_trainable(module, cuda, is_explained)
+
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.10.0+cu128"))
+    check_trainable(plain, cuda, is_explained=False)
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.5.1+cu124"))
+    with pytest.raises(ValueError, match="2.5.1.*torch 2.6 or later"):
+        check_trainable(plain, cuda, is_explained=False)
+
+
+def test_an_operation_without_a_generator_still_follows_the_seed(monkeypatch):
+    # As with CUDA's fused attention, no overload takes a generator.
+    monkeypatch.setattr(_random, "_overload_with_generator", lambda operation: None)
+    before = torch.get_rng_state()
+    with _random.PrivateRandomness(7):
+        found = [torch.rand(3), torch.rand(3)]
+    generator = torch.Generator().manual_seed(7)
+    assert all(torch.equal(each, torch.rand(3, generator=generator)) for each in found)
+    assert torch.equal(torch.get_rng_state(), before)
 
 
 def test_a_default_device_of_the_users_changes_nothing(mixed, quick):

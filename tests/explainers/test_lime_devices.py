@@ -10,8 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from sklearn_pear._wrappers._prepare import prepare
 from sklearn_pear.explainers import Lime
 from sklearn_pear.explainers._function import ExplainedFunction
-from sklearn_pear.explainers._lime import _solve
 from sklearn_pear.explainers._model import PlainModel
+from sklearn_pear.explainers._ridge import solve_ridge
 
 # Absent from some MPS builds, wrong in their backward, or refused by deterministic CUDA.
 UNSAFE = ("solve", "index_copy", "cumsum")
@@ -79,8 +79,8 @@ def test_the_solution_and_its_gradient_are_those_of_a_solver(on_mps, monkeypatch
         monkeypatch.setattr(torch.Tensor, "to", lambda tensor, device: tensor)
         monkeypatch.delattr(torch.linalg, "solve_ex")
         monkeypatch.delattr(torch.linalg, "inv_ex")
-    solution = _solve(matrix, moment)
+    solution = solve_ridge(matrix, moment)
     solution.sum().backward()
     np.testing.assert_allclose(solution.detach(), np.linalg.solve(gram, right))
-    np.testing.assert_allclose(_solve(matrix, moment.detach()), np.linalg.solve(gram, right))
+    np.testing.assert_allclose(solve_ridge(matrix, moment.detach()), np.linalg.solve(gram, right))
     np.testing.assert_allclose(moment.grad, np.linalg.solve(gram, np.ones_like(right)))
