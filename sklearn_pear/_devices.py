@@ -30,8 +30,8 @@ def check_trainable(module: torch.nn.Module, device: torch.device, is_explained:
     is_strict = not torch.is_deterministic_algorithms_warn_only_enabled()
     if torch.are_deterministic_algorithms_enabled() and is_strict and torch.__version__ < "2.6":
         raise ValueError(
-            f"torch {torch.__version__} has no deterministic cumulative sum on CUDA, which training "
-            "needs. Install torch 2.6 or later, or use device='cpu'."
+            f"torch {torch.__version__} has no deterministic cumulative sum on CUDA, which "
+            "training needs. Install torch 2.6 or later, or use device='cpu'."
         )
     if not torch.backends.cudnn.enabled:
         return

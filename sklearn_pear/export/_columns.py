@@ -5,13 +5,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from sklearn_pear._tables._categories import UNSEEN, Codes
+from sklearn_pear._tables._categories import UNSEEN, Levels
+from sklearn_pear._tables._containers import LARGEST_EXACT
+from sklearn_pear._tables._inference import CATEGORY, EMPTY
 from sklearn_pear._tables._inputs import Inputs
-from sklearn_pear._tables._schema import EMPTY, Schema
+from sklearn_pear._tables._schema import Schema
 from sklearn_pear._tables._times import DATE, DURATION
 
-NUMBER = "number"
 TEXT = "text"
 CODE = "code"  # a category whose levels are all numbers
 SECONDS_PER_DAY = 86_400
@@ -25,8 +27,12 @@ class Column:
 
     name: str
     label: str | None  # None where the fit had no names
-    kind: str  # NUMBER, DATE, DURATION, TEXT, CODE or EMPTY
+    kind: str  # the schema's, except that a category is TEXT or CODE
     levels: list[Any]
+    # How the schema reads a table. Older graphs lack these.
+    zone: str | None = None
+    is_required: bool = False
+    from_frame: bool = False
 
     @property
     def dtype(self) -> type:
@@ -49,19 +55,28 @@ class Column:
 
 def describe_columns(models: list[Inputs], outputs: list[str]) -> list[Column]:
     """The inputs that serve all the `models`, which may each have seen other rows."""
-    labels = models[0].schema.labels
+    schemas = [each.schema for each in models]
+    labels = schemas[0].labels
     has_names = labels != list(range(len(labels)))
     wanted = [str(label) if has_names else f"x{j}" for j, label in enumerate(labels)]
     columns = []
     for j, name in enumerate(_free_names(wanted, outputs)):
-        kind = _shared_kind([each.schema for each in models], j)
+        kind = _shared_kind(schemas, j)
         levels = []
-        if kind == TEXT:
+        if kind == CATEGORY:
             levels = _levels_to_keep(models, j)
-            known = [level for each in models for level in _known_levels(each.schema, j)]
-            if all(not isinstance(level, str) and float(level) == level for level in known):
-                kind = CODE
-        columns.append(Column(name, wanted[j] if has_names else None, kind, levels))
+            is_numeric = all(_is_float(level) for each in schemas for level in each.levels(j))
+            kind = CODE if is_numeric else TEXT
+        column = Column(
+            name=name,
+            label=wanted[j] if has_names else None,
+            kind=kind,
+            levels=levels,
+            zone=next((each.zones[j] for each in schemas if j in each.zones), None),
+            is_required=any(labels[j] in each.required for each in models),
+            from_frame=schemas[0].from_frame,
+        )
+        columns.append(column)
     return columns
 
 
@@ -76,22 +91,16 @@ def from_metadata(graph: Any) -> list[Column]:
     return [Column(**each) for each in json.loads(metadata["columns"])]
 
 
-def kind_of(schema: Schema, j: int) -> str:
-    """TEXT stands for any category."""
-    if schema.categories[j] is not None:
-        return TEXT
-    return schema.kinds.get(j, NUMBER)
+def encode_codes(inputs: Inputs, j: int, levels: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The network's inputs for column j, with one row for all levels that share a code.
 
-
-def encode_levels(inputs: Inputs, j: int, levels: list[Any]) -> np.ndarray:
-    """The network's inputs for each level of column j, then for a gap, then for an unseen level."""
+    The last two rows are for a gap and an unseen level. Also gives the row of each level.
+    """
     schema = inputs.schema
-    codes = np.array([*map(schema.codes[j].of_value, levels), np.nan, UNSEEN])
-    if j in schema.rare:
-        codes[codes == UNSEEN] = len(schema.categories[j] or ())
-    matrix = np.full((len(codes), len(schema.labels)), np.nan)
-    matrix[:, j] = codes
-    return inputs.encoder.transform(matrix)
+    positions = np.array([schema.finders[j].of_value(level) for level in levels], dtype=int)
+    codes = np.where(positions == UNSEEN, UNSEEN, schema.level_codes(j)[positions])
+    _, first, rows = np.unique(codes, return_index=True, return_inverse=True)
+    return inputs.encode_levels(j, [levels[each] for each in first]), rows
 
 
 def _free_names(wanted: list[str], outputs: list[str]) -> list[str]:
@@ -107,7 +116,7 @@ def _free_names(wanted: list[str], outputs: list[str]) -> list[str]:
 
 
 def _shared_kind(schemas: list[Schema], j: int) -> str:
-    kinds = {kind_of(schema, j) for schema in schemas} - {EMPTY}
+    kinds = {schema.kind(j) for schema in schemas} - {EMPTY}
     if len(kinds) > 1:
         raise ValueError(
             f"Cannot export the calibrated models, which read column {schemas[0].labels[j]!r} in "
@@ -117,24 +126,35 @@ def _shared_kind(schemas: list[Schema], j: int) -> str:
     return kinds.pop() if kinds else EMPTY
 
 
-def _known_levels(schema: Schema, j: int) -> list[Any]:
-    return [*(schema.categories[j] or ()), *schema.rare.get(j, ())]
+def _is_float(level: Any) -> bool:
+    return not isinstance(level, str) and float(level) == level
 
 
 def _levels_to_keep(models: list[Inputs], j: int) -> list[Any]:
     """A rare level may be a person's name, so it is left out where that changes no result."""
-    kept: dict[Any, None] = {}
-    rare: dict[Any, None] = {}
+    kept = []
+    spare = []
     for inputs in models:
-        if kind_of(inputs.schema, j) == EMPTY:
+        if inputs.schema.kind(j) == EMPTY:
             continue
-        levels = _known_levels(inputs.schema, j)
-        *encoded, _, unseen = encode_levels(inputs, j, levels)
-        for level, row in zip(levels, encoded, strict=True):
-            is_like_unseen = level in inputs.schema.rare.get(j, ()) and (row == unseen).all()
-            (rare if is_like_unseen else kept)[level] = None
-    codes = Codes(list(kept), [])
-    for level in rare:
-        if level in GAP_TEXTS or codes.of_value(level) != UNSEEN:
-            kept[level] = None
-    return list(kept)
+        levels = inputs.schema.levels(j)
+        encoded, rows = encode_codes(inputs, j, levels)
+        is_like_unseen = (encoded == encoded[-1]).all(axis=1)[rows]
+        rare = set(inputs.schema.rare.get(j, ()))
+        for level, is_spare in zip(levels, is_like_unseen, strict=True):
+            if is_spare and level in rare:
+                spare.append(level)
+            else:
+                kept.append(level)
+    finder = Levels(None, list(dict.fromkeys(kept)))
+    numbers = pd.to_numeric(pd.Series(spare, dtype=object), errors="coerce")
+    for level, number in zip(spare, numbers.astype(float).tolist(), strict=True):
+        # Without its own entry, it could be taken for a gap or for another level.
+        if (
+            level in GAP_TEXTS
+            or abs(number) >= LARGEST_EXACT
+            or finder.of_value(level) >= 0
+            or finder.of_value(number) >= 0
+        ):
+            kept.append(level)
+    return list(dict.fromkeys(kept))

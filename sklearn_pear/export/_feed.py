@@ -7,7 +7,8 @@ import pandas as pd
 
 from sklearn_pear._tables._categories import UNSEEN, key
 from sklearn_pear._tables._containers import as_table, dense
-from sklearn_pear._tables._schema import EMPTY, Schema
+from sklearn_pear._tables._inference import EMPTY
+from sklearn_pear._tables._schema import Schema
 from sklearn_pear._tables._times import DATE, DURATION
 from sklearn_pear.export._columns import CODE, Column, from_metadata
 
@@ -44,17 +45,20 @@ def onnx_inputs(graph: Any, table: Any) -> dict[str, np.ndarray]:
     [['Oslo'], ['']]
     """
     columns = from_metadata(graph)
-    table = _in_order(as_table(table), columns)
+    names = [each.label for each in columns if each.label is not None]
+    required = [each.label for each in columns if each.is_required]
+    table = _in_order(as_table(table, names or None, required), columns)
     matrix = dense(_schema_of(columns).read(table))
     return {each.name: _to_input(each, matrix[:, [j]]) for j, each in enumerate(columns)}
 
 
 def _schema_of(columns: list[Column]) -> Schema:
     """The model's schema, but for the rare levels that the graph can do without."""
-    labels = [each.label or each.name for each in columns]
+    labels = [j if each.label is None else each.label for j, each in enumerate(columns)]
     categories = [each.levels if each.has_levels else None for each in columns]
     kinds = {j: each.kind for j, each in enumerate(columns) if each.kind in (DATE, DURATION, EMPTY)}
-    return Schema(labels, categories, kinds=kinds)
+    zones = {j: each.zone for j, each in enumerate(columns) if each.zone}
+    return Schema(labels, categories, kinds=kinds, from_frame=columns[0].from_frame, zones=zones)
 
 
 def _to_input(column: Column, read: np.ndarray) -> np.ndarray:

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from sklearn_pear._tables._inference import CATEGORY, EMPTY
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
-from sklearn_pear._tables._schema import EMPTY
 from sklearn_pear._training._architectures import PlainForm
-from sklearn_pear.export._columns import CODE, GAP_TEXTS, TEXT, Column, encode_levels, kind_of
+from sklearn_pear.export._columns import CODE, GAP_TEXTS, Column, encode_codes
 from sklearn_pear.export._curves import interpolate
 from sklearn_pear.export._graph import Graph, integers
 
@@ -45,7 +45,9 @@ class _FirstSums:
     A category's share of these sums is looked up, so it is never one-hot encoded.
     """
 
-    def __init__(self, graph: Graph, inputs: Inputs, form: PlainForm, columns: list[Column]):
+    def __init__(
+        self, graph: Graph, inputs: Inputs, form: PlainForm, columns: list[Column]
+    ) -> None:
         self.graph = graph
         self.inputs = inputs
         self.form = form
@@ -53,20 +55,24 @@ class _FirstSums:
         self.weight = form.layers[0].weight
         if form.linear_path is not None:
             self.weight = np.hstack([self.weight, form.linear_path])
-        kinds = [kind_of(inputs.schema, j) for j in range(len(columns))]
-        self.categories = [j for j, kind in enumerate(kinds) if kind == TEXT]
+        kinds = [inputs.schema.kind(j) for j in range(len(columns))]
+        self.categories = [j for j, kind in enumerate(kinds) if kind == CATEGORY]
         self.ignored = [j for j, kind in enumerate(kinds) if kind == EMPTY]
-        self.numbers = [j for j, kind in enumerate(kinds) if kind not in (TEXT, EMPTY)]
-        self.tables = []
+        self.numbers = [j for j, kind in enumerate(kinds) if kind not in (CATEGORY, EMPTY)]
+        self.tables = []  # of each category: a row for each code, a gap and an unseen level
+        self.level_rows = []
         for j in self.categories:
-            self.tables.append(self._share([j], encode_levels(inputs, j, columns[j].levels)))
+            encoded, rows = encode_codes(inputs, j, columns[j].levels)
+            self.tables.append(self._share([j], encoded))
+            self.level_rows.append(rows)
 
     def matrix(self) -> str:
         """The numbers, and then each category's row in the stacked tables."""
         parts = [self.columns[j].name for j in self.numbers]
         first_row = 0
-        for j, table in zip(self.categories, self.tables, strict=True):
-            parts.append(self._look_up(self.columns[j], first_row))
+        for j, table, rows in zip(self.categories, self.tables, self.level_rows, strict=True):
+            gap_row = first_row + len(table) - 2
+            parts.append(self._look_up(self.columns[j], first_row + rows, gap_row))
             first_row += len(table)
         if not parts:  # every column was empty, so only the number of rows matters
             shape = self.graph("Shape", self.columns[0].name)
@@ -95,10 +101,9 @@ class _FirstSums:
         is_own = np.isin(self.inputs.encoder.layout.column[self.form.sources], columns)
         return self.form.embed(encoded)[:, is_own] @ self.weight[is_own]
 
-    def _look_up(self, column: Column, first_row: int) -> str:
+    def _look_up(self, column: Column, level_rows: np.ndarray, gap_row: int) -> str:
         graph = self.graph
-        rows = {key: first_row + index for index, key in enumerate(column.keys)}
-        gap_row = first_row + len(column.levels)
+        rows = dict(zip(column.keys, level_rows, strict=True))
         for gap in [np.nan] if column.kind == CODE else GAP_TEXTS:
             rows.setdefault(gap, gap_row)
         found = graph(

@@ -80,9 +80,10 @@ def _check_wrapper(wrapper: Any) -> None:
         for label, step in wrapper.steps[:-1]:
             if hasattr(step, "transform") and not is_identity(step):
                 raise ValueError(
-                    f"Cannot export the Pipeline's step {label!r} ({type(step).__name__}). A Pear "
-                    "estimator scales, encodes and fills gaps by itself, so fit it on the raw "
-                    "table."
+                    f"Cannot export the Pipeline's step {label!r} ({type(step).__name__}). Install "
+                    "skl2onnx, import sklearn_pear.export, and call skl2onnx.to_onnx(pipeline, "
+                    "X[:1]). Or fit the Pear estimator on the raw table: it scales, encodes and "
+                    "fills gaps by itself."
                 )
     elif not isinstance(wrapper, _TRANSPARENT) and not is_fitted_search(wrapper):
         raise _not_supported(wrapper)

@@ -6,15 +6,11 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_pear._devices import cpu_by_default
-from sklearn_pear.explainers._model import LARGEST_EXPONENT
-from sklearn_pear.export._classes import Response, respond
 from sklearn_pear.export._columns import describe_columns, to_metadata
 from sklearn_pear.export._graph import Graph, free_prefix, integers
-from sklearn_pear.export._network import network_scores
-from sklearn_pear.export._parts import Network, networks_of, take_apart
+from sklearn_pear.export._outputs import classify, plain_labels, predict
+from sklearn_pear.export._parts import networks_of, take_apart
 from sklearn_pear.nn._tasks import Regression
-
-_LABEL_TYPES = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64}
 
 
 def to_onnx(estimator: Any) -> Any:
@@ -29,7 +25,8 @@ def to_onnx(estimator: Any) -> Any:
     estimator : fitted estimator
         A Pear estimator with the built-in network. It may be inside a search, ``FrozenEstimator``,
         ``CalibratedClassifierCV``, ``FixedThresholdClassifier`` or ``TunedThresholdClassifierCV``,
-        or several of them.
+        or several of them. A Pipeline with other steps goes to ``skl2onnx.to_onnx``, which knows
+        both Pear estimators once this package is imported.
 
     Returns
     -------
@@ -62,45 +59,19 @@ def _export(estimator: Any) -> Any:
     names = ["label", "probabilities"] if task.picks_one else ["prediction"]
     columns = describe_columns([each.model.inputs for each in networks], names)
     graph = Graph(free_prefix([each.name for each in columns]))
-
-    def scores_of(network: Network) -> str:
-        return network_scores(graph, network.model.inputs, network.form, columns)
-
     if isinstance(task, Regression):
-        outputs = _regression_outputs(graph, task, scores_of(networks[0]))
+        values = predict(graph, networks[0], task.link, columns)
+        shape = [task.n_outputs] if task.n_outputs > 1 else []
+        graph("Reshape", values, integers([-1, *shape]), output="prediction")
+        outputs = [graph.value("prediction", np.float64, *shape)]
     else:
-        outputs = _class_outputs(graph, respond(graph, part, scores_of))
+        response = classify(graph, part, columns)
+        labels = plain_labels(response.classes)
+        graph("Gather", labels, response.choice, output="label")
+        graph("Identity", response.probabilities, output="probabilities")
+        outputs = [
+            graph.value("label", labels.dtype),
+            graph.value("probabilities", np.float64, len(labels)),
+        ]
     inputs = [graph.value(each.name, each.dtype, 1) for each in columns]
     return graph.finish(inputs, outputs, to_metadata(columns))
-
-
-def _class_outputs(graph: Graph, response: Response) -> list[Any]:
-    labels = response.classes
-    if labels.dtype.kind in _LABEL_TYPES:
-        labels = labels.astype(_LABEL_TYPES[labels.dtype.kind])
-    else:
-        labels = labels.astype(str).astype(object)
-    graph("Gather", labels, response.choice, output="label")
-    graph("Identity", response.probabilities, output="probabilities")
-    return [
-        graph.value("label", labels.dtype),
-        graph.value("probabilities", np.float64, len(labels)),
-    ]
-
-
-def _regression_outputs(graph: Graph, task: Regression, scores: str) -> list[Any]:
-    link = task.link
-    limit = np.float64(LARGEST_EXPONENT)
-    if link.growth:
-        exponent = graph("Mul", scores, np.float64(link.growth))
-        scores = graph("Exp", graph("Clip", exponent, -limit, limit))
-    elif link.knee:
-        knee = np.float64(link.knee)
-        inner = graph("Clip", scores, -knee, knee)
-        beyond = graph("Clip", graph("Div", graph("Sub", scores, inner), knee), -limit, limit)
-        twice_sinh = graph("Sub", graph("Exp", beyond), graph("Exp", graph("Neg", beyond)))
-        scores = graph("Add", inner, graph("Mul", twice_sinh, knee / 2))
-    values = graph("Add", graph("Mul", scores, link.scale), link.shift)
-    shape = [task.n_outputs] if task.n_outputs > 1 else []
-    graph("Reshape", values, integers([-1, *shape]), output="prediction")
-    return [graph.value("prediction", np.float64, *shape)]

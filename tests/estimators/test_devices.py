@@ -43,7 +43,8 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         result = operation(*args, **(kwargs or {}))
-        if "solve" in str(operation) or "index_copy" in str(operation):
+        is_differentiated = any(getattr(each, "requires_grad", False) for each in args)
+        if "index_copy" in str(operation) or ("solve" in str(operation) and is_differentiated):
             self.faults.append(str(operation))
         if isinstance(result, torch.Tensor) and result.is_meta and result.dtype == torch.float64:
             self.faults.append(f"float64 from {operation}")

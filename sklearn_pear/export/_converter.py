@@ -1,0 +1,100 @@
+"""Teaches skl2onnx the two estimators, so that it can convert a Pipeline that ends in one."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sklearn_pear._devices import cpu_by_default
+from sklearn_pear._estimators._classifier import PearClassifier
+from sklearn_pear._estimators._regressor import PearRegressor
+from sklearn_pear._tables._inference import EMPTY, NUMBER
+from sklearn_pear.export._columns import CODE, Column, describe_columns
+from sklearn_pear.export._graph import OPSETS, Graph
+from sklearn_pear.export._outputs import classify, plain_labels, predict
+from sklearn_pear.export._parts import Network, networks_of, take_apart
+from sklearn_pear.nn._tasks import Regression
+
+
+def register_converters() -> None:
+    """Does nothing without skl2onnx."""
+    try:
+        from skl2onnx import update_registered_converter
+    except ImportError:
+        return
+    options = {"zipmap": [True, False, "columns"], "output_class_labels": [False, True]}
+    update_registered_converter(PearRegressor, "PearRegressor", _set_types, _convert)
+    update_registered_converter(
+        PearClassifier, "PearClassifier", _set_types, _convert, options=options
+    )
+
+
+def _set_types(operator: Any) -> None:
+    from skl2onnx.common import data_types
+
+    is_double = isinstance(operator.inputs[0].type, data_types.DoubleTensorType)
+    float_type = data_types.DoubleTensorType if is_double else data_types.FloatTensorType
+    task = _network(operator).model.task
+    operator.outputs[-1].type = float_type([None, task.n_outputs])
+    if task.picks_one:
+        is_text = plain_labels(task.labels).dtype == object
+        label_type = data_types.StringTensorType if is_text else data_types.Int64TensorType
+        operator.outputs[0].type = label_type([None])
+
+
+def _convert(scope: Any, operator: Any, container: Any) -> None:
+    if container.target_opset < OPSETS[""]:
+        raise ValueError(
+            f"A Pear estimator needs target_opset={OPSETS['']} or more; got "
+            f"{container.target_opset}."
+        )
+    network = _network(operator)
+    task = network.model.task
+    graph = Graph(scope.get_unique_variable_name("pear") + "/")
+    columns = _split(graph, operator.input_full_names, network)
+    with cpu_by_default():
+        if isinstance(task, Regression):
+            values = predict(graph, network, task.link, columns)
+        else:
+            response = classify(graph, network, columns)
+            values = response.probabilities
+            labels = plain_labels(task.labels)
+            if labels.dtype != object:
+                labels = labels.astype(np.int64)  # skl2onnx knows only integers and text
+            graph("Gather", labels, response.choice, output=operator.outputs[0].full_name)
+    result = operator.outputs[-1]
+    element_type = result.type.to_onnx_type().tensor_type.elem_type
+    graph("Cast", values, to=element_type, output=result.full_name)
+
+    for constant in graph.constants:
+        container.add_node("Constant", [], [constant.name], value=constant)
+    for node in graph.nodes:
+        read = graph.onnx.helper.get_attribute_value
+        container.add_node(
+            node.op_type,
+            list(node.input),
+            list(node.output),
+            op_domain=node.domain,
+            op_version=OPSETS[node.domain],
+            **{each.name: read(each) for each in node.attribute},
+        )
+
+
+def _network(operator: Any) -> Network:
+    with cpu_by_default():
+        return networks_of(take_apart(operator.raw_operator))[0]
+
+
+def _split(graph: Graph, inputs: list[str], network: Network) -> list[Column]:
+    """The model's columns, each named after its part of skl2onnx's numeric inputs."""
+    columns = describe_columns([network.model.inputs], [])
+    for column in columns:
+        if column.kind not in (NUMBER, CODE, EMPTY):
+            raise ValueError(
+                f"skl2onnx hands the last step only numbers, but its column {column.name!r} is of "
+                f"kind {column.kind!r}. Encode it in an earlier step, or fit the Pear estimator on "
+                "the raw table and use sklearn_pear.export.to_onnx."
+            )
+    doubles = [graph("Cast", name, to=graph.type_of(np.float64)) for name in inputs]
+    matrix = graph("Concat", *doubles, axis=1)
+    return [replace(each, name=graph.columns(matrix, [j])) for j, each in enumerate(columns)]
