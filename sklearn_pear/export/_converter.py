@@ -22,7 +22,11 @@ def register_converters() -> None:
         from skl2onnx import update_registered_converter
     except ImportError:
         return
-    options = {"zipmap": [True, False, "columns"], "output_class_labels": [False, True]}
+    options = {
+        "zipmap": [True, False, "columns"],
+        "output_class_labels": [False, True],
+        "nocl": [False, True],
+    }
     update_registered_converter(PearRegressor, "PearRegressor", _set_types, _convert)
     update_registered_converter(
         PearClassifier, "PearClassifier", _set_types, _convert, options=options
@@ -33,8 +37,11 @@ def _set_types(operator: Any) -> None:
     from skl2onnx.common import data_types
 
     is_double = isinstance(operator.inputs[0].type, data_types.DoubleTensorType)
-    float_type = data_types.DoubleTensorType if is_double else data_types.FloatTensorType
     task = _network(operator).model.task
+    if task.picks_one:
+        options = operator.scope_inst.get_options(operator.raw_operator, {"zipmap": True})
+        is_double = is_double and options["zipmap"] is not True  # ZipMap takes only float32
+    float_type = data_types.DoubleTensorType if is_double else data_types.FloatTensorType
     operator.outputs[-1].type = float_type([None, task.n_outputs])
     if task.picks_one:
         is_text = plain_labels(task.labels).dtype == object
@@ -50,7 +57,7 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
         )
     network = _network(operator)
     task = network.model.task
-    graph = Graph(scope.get_unique_variable_name("pear") + "/")
+    graph = Graph(scope.get_unique_variable_name("pear") + "/", has_label_encoder=False)
     columns = _split(graph, operator.input_full_names, network)
     with cpu_by_default():
         if isinstance(task, Regression):

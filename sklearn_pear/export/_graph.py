@@ -13,14 +13,18 @@ CHUNK_ROWS = 256
 
 
 class Graph:
-    def __init__(self, prefix: str) -> None:
-        """`prefix` starts the name of each inner value, and must start no other name."""
+    def __init__(self, prefix: str, has_label_encoder: bool = True) -> None:
+        """`prefix` starts the name of each inner value, and must start no other name.
+
+        skl2onnx cannot write the version of LabelEncoder that takes float64.
+        """
         try:
             import onnx
         except ImportError as error:
             raise ImportError("to_onnx needs onnx: pip install 'sklearn-pear[onnx]'.") from error
         self.onnx = onnx
         self.prefix = prefix
+        self.has_label_encoder = has_label_encoder
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self._numbers = count()

@@ -103,6 +103,9 @@ class _FirstSums:
 
     def _look_up(self, column: Column, level_rows: np.ndarray, gap_row: int) -> str:
         graph = self.graph
+        if not graph.has_label_encoder:
+            compare = partial(self._compare, column, level_rows, gap_row)
+            return graph.in_chunks(compare, column.name)
         rows = dict(zip(column.keys, level_rows, strict=True))
         for gap in [np.nan] if column.kind == CODE else GAP_TEXTS:
             rows.setdefault(gap, gap_row)
@@ -115,6 +118,15 @@ class _FirstSums:
             default_tensor=graph.tensor(integers([gap_row + 1])),
         )
         return graph("Cast", found, to=graph.type_of(np.float64))
+
+    def _compare(self, column: Column, level_rows: np.ndarray, gap_row: int, codes: str) -> str:
+        """The look-up of a numeric code, by a comparison with every level."""
+        graph = self.graph
+        unseen_row = np.float64(gap_row + 1)
+        is_level = graph("Equal", codes, np.array(column.keys))
+        rows = graph("Where", is_level, level_rows.astype(np.float64), unseen_row)
+        found = graph("ReduceMin", rows, integers([1]))
+        return graph("Where", graph("Equal", codes, codes), found, np.float64(gap_row))
 
     def _number_terms(self, raw: str) -> list[str]:
         graph = self.graph

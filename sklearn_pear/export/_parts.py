@@ -5,13 +5,21 @@ from typing import Any
 
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
 
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._training._architectures import PlainForm
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._wrappers._tracing import is_identity
-from sklearn_pear._wrappers._unwrap import THRESHOLD_WRAPPERS, is_fitted_search, members, unwrap
+from sklearn_pear._wrappers._unwrap import (
+    THRESHOLD_WRAPPERS,
+    is_fitted_search,
+    members,
+    unwrap,
+    wrapped_by,
+)
 
 _SERVING = ("predict", "predict_proba", "predict_log_proba", "decision_function", "_scores")
 _TRANSPARENT = (FrozenEstimator, *THRESHOLD_WRAPPERS)
@@ -41,6 +49,9 @@ Part = Network | Calibrated | Thresholded
 
 def take_apart(estimator: Any) -> Part:
     """Raises for anything that would make the graph differ from the estimator."""
+    # A fixed threshold around a fitted model predicts without a fit of its own.
+    is_fixed = isinstance(estimator, FixedThresholdClassifier)
+    check_is_fitted(wrapped_by(estimator) if is_fixed else estimator)
     chain = unwrap(estimator)
     for wrapper in chain.wrappers:
         _check_wrapper(wrapper)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from sklearn_pear._devices import cpu_by_default
 from sklearn_pear.export._columns import describe_columns, to_metadata
@@ -47,7 +46,6 @@ def to_onnx(estimator: Any) -> Any:
     >>> [each.name for each in graph.graph.output]
     ['label', 'probabilities']
     """
-    check_is_fitted(estimator)
     with cpu_by_default():
         return _export(estimator)
 

@@ -14,6 +14,7 @@ import torch
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
 from sklearn.metrics import fbeta_score, make_scorer
@@ -134,6 +135,12 @@ print(onnxruntime.InferenceSession("model.onnx").run(["probabilities"], feed)[0]
     assert found == pytest.approx(
         model.predict_proba([{"age": 30, "city": "Lima", "day": "2020-02-01"}])[0, 1]
     )
+
+
+def test_an_unfitted_model_is_refused():
+    for model in (PearClassifier(), FixedThresholdClassifier(PearClassifier())):
+        with pytest.raises(NotFittedError):
+            to_onnx(model)
 
 
 def test_what_cannot_be_exported_is_named(numbers, quick):
