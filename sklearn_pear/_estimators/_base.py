@@ -22,6 +22,7 @@ from sklearn_pear._estimators._arguments import FitArguments, naming_errors, rea
 from sklearn_pear._public import default_params, reduce_by_name
 from sklearn_pear._tables._containers import as_table, copy_of
 from sklearn_pear._teaching._data import Data
+from sklearn_pear._threads import one_thread
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._training._job import Job
 from sklearn_pear._training._net import ConsensusNet, make_net
@@ -147,7 +148,9 @@ class BasePear(BaseEstimator, ABC):
 
     def _blank(self) -> Self:
         blank = self.__new__(type(self))
-        vars(blank).update({key: value for key, value in vars(self).items() if key[-1] != "_"})
+        for name, value in vars(self).items():
+            if not name.endswith("_") and name != "_model":
+                vars(blank)[name] = value
         return blank
 
     def _read_validation(self, arguments: FitArguments, task: Task) -> Data:
@@ -169,7 +172,7 @@ class BasePear(BaseEstimator, ABC):
                     stacklevel=4,
                 )
             # Entered anew for each model, so that the caller's code in between is not affected.
-            with torch.inference_mode(False), torch.enable_grad(), cpu_by_default():
+            with torch.inference_mode(False), torch.enable_grad(), cpu_by_default(), one_thread():
                 trained = next(path)
             yield trained
 
@@ -269,7 +272,9 @@ def fitted_model(estimator: Any) -> FittedModel | None:
 
 
 def _table_for(estimator: Any, X: Any) -> Any:
-    return as_table(X, getattr(estimator, "feature_names_in_", None))
+    model = fitted_model(estimator)
+    required = model.inputs.required if model else ()
+    return as_table(X, getattr(estimator, "feature_names_in_", None), required)
 
 
 def _attributes_of(model: FittedModel) -> dict[str, Any]:

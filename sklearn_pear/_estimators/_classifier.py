@@ -51,7 +51,8 @@ class PearClassifier(ClassifierMixin, BasePear):
         table, or used as it is inside a ``FrozenEstimator``.
     monotonic_cst : dict or array-like of int, default=None
         By column name, or one value per column: 1 if the probability of ``classes_[1]`` may never
-        fall as the column rises, -1 if it may never rise, and 0 for no constraint.
+        fall as the column rises, -1 if it may never rise, and 0 for no constraint. The column may
+        hold numbers, dates, booleans, an ordered pandas category or a polars ``Enum``.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         The widths of the hidden layers.
     activation : {"relu", "tanh", "logistic", "identity"}, default="relu"
@@ -215,7 +216,8 @@ class PearClassifier(ClassifierMixin, BasePear):
                 "example from sklearn.utils.compute_class_weight."
             )
         if classes is not None and self.__sklearn_is_fitted__():
-            given, known = np.unique(np.asarray(classes)).tolist(), self.classes_.tolist()
+            given = np.unique(np.asarray(classes)).tolist()
+            known = self.classes_.tolist()
             if given != known:
                 raise ValueError(f"classes must stay {known}; got {given}.")
         return self._fit(FitArguments(X, y, sample_weight, is_stream=True, classes=classes))

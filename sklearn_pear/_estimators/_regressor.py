@@ -52,7 +52,8 @@ default="squared_error"
         table, or used as it is inside a ``FrozenEstimator``.
     monotonic_cst : dict or array-like of int, default=None
         By column name, or one value per column: 1 if the prediction may never fall
-        as the column rises, -1 if it may never rise, and 0 for no constraint.
+        as the column rises, -1 if it may never rise, and 0 for no constraint. The column may
+        hold numbers, dates, booleans, an ordered pandas category or a polars ``Enum``.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
         The widths of the hidden layers.
     activation : {"relu", "tanh", "logistic", "identity"}, default="relu"

@@ -14,8 +14,9 @@ from sklearn_pear._teaching._data import Data
 from sklearn_pear._teaching._folds import Folds
 from sklearn_pear._teaching._linear import Design, Linear
 from sklearn_pear._teaching._mixing import draw_sources, mix
-from sklearn_pear._teaching._own import ask_own, fit_own
-from sklearn_pear.nn._tasks import Task
+from sklearn_pear._teaching._own import OwnTeacher
+from sklearn_pear._teaching._statistic import correct_to_quantile, warn_if_no_mean
+from sklearn_pear.nn._tasks import Regression, Task
 
 # A wide table gets fewer mixed rows, so that they fit in memory.
 MAX_MIXED_CELLS = 5_000_000
@@ -106,10 +107,17 @@ def _ask_built_in(course: Course, rng: np.random.Generator) -> Lesson:
 def _ask_own(course: Course, teacher: Any, sources: np.ndarray, seed: int) -> Answers:
     task = course.task
     data = course.data
-    teacher = fit_own(teacher, task, data.X, data.y, data.loss_weights, seed % 2**31)
-    real_targets = ask_own(teacher, task, data.X)
-    mixed_targets = ask_own(teacher, task, mix(data.X, sources))
-    if isinstance(teacher, FrozenEstimator) and data.class_weights is not None:
+    seed %= 2**31
+    own = OwnTeacher.fit(teacher, task, data, seed)
+    real_targets = own.ask(data.X)
+    mixed_targets = own.ask(mix(data.X, sources))
+    if isinstance(task, Regression) and task.quantile is not None:
+        correct = correct_to_quantile(teacher, task, data, real_targets, seed)
+        real_targets = correct(real_targets)
+        mixed_targets = correct(mixed_targets)
+    elif isinstance(task, Regression):
+        warn_if_no_mean(task, data, real_targets)
+    elif isinstance(teacher, FrozenEstimator) and data.class_weights is not None:
         real_targets = _tilt(real_targets, data.class_weights)
         mixed_targets = _tilt(mixed_targets, data.class_weights)
     return Answers(real_targets, mix(data.matrix, sources), mixed_targets)

@@ -24,17 +24,18 @@ def draw_sources(
     # SHAP takes all the other cells from one row, and LIME each from a row of its own.
     donors = rng.choice(pool, (size, shape[1]))
     donors[::2] = donors[::2, :1]
-    return np.where(rng.random(donors.shape, dtype=np.float32) < swapped, donors, base)
+    is_swapped = rng.random(donors.shape, dtype=np.float32) < swapped
+    return np.where(is_swapped, donors, base)
 
 
 def mix(X: Any, sources: np.ndarray) -> Any:
     """The mixed rows, in a container like X."""
     if is_polars(X):
-        return type(X)(
-            [each.gather(rows) for each, rows in zip(X.get_columns(), sources.T, strict=True)]
-        )
+        pairs = zip(X.get_columns(), sources.T, strict=True)
+        return type(X)([column.gather(rows) for column, rows in pairs])
     if isinstance(X, pd.DataFrame):
         columns = [X.iloc[rows, j].reset_index(drop=True) for j, rows in enumerate(sources.T)]
         return pd.concat(columns, axis=1).set_axis(X.columns, axis=1)
-    mixed = np.take_along_axis(np.asarray(dense(as_table(X))), sources, axis=0)
+    cells = np.asarray(dense(as_table(X)))
+    mixed = np.take_along_axis(cells, sources, axis=0)
     return sparse.csr_matrix(mixed) if sparse.issparse(X) else mixed

@@ -1,33 +1,61 @@
 """A scikit-learn model of the user's as the teacher."""
 
+import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import has_fit_parameter
 
-from sklearn_pear._tables._containers import take_rows
 from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._teaching._data import Data
+from sklearn_pear._teaching._parts import parts
+from sklearn_pear._teaching._routing import fit_with, taken_by
+from sklearn_pear._threads import threads_for_table
 from sklearn_pear.nn._tasks import ABSENT_SHARE, Regression, Task
 
+# In a sample without repeats, the heaviest rows that hold this share of the weight are all kept.
+SURE_SHARE = 0.1
+LEAST_ROWS = 10  # of each class in such a sample, so that the teacher's folds can be made
 
-def fit_own(teacher: Any, task: Task, X: Any, y: np.ndarray, weights: Any, seed: int) -> Any:
-    if task.picks_one != is_classifier(teacher) or (
-        task.picks_one and not hasattr(teacher, "predict_proba")
-    ):
-        wanted = "a classifier with predict_proba" if task.picks_one else "a regressor"
-        raise ValueError(f"teacher must be {wanted}; got {teacher!r}.")
-    if isinstance(teacher, FrozenEstimator):
-        return teacher
-    teacher, y = seeded(clone(teacher), seed), y[:, 0] if y.shape[1:] == (1,) else y
-    if weights is None:
-        return teacher.fit(X, y)
-    if not isinstance(teacher, Pipeline) and has_fit_parameter(teacher, "sample_weight"):
-        return teacher.fit(X, y, sample_weight=weights / weights.mean())
-    rows = sample_rows(len(y), len(y), seed, weights)
-    return teacher.fit(take_rows(X, rows), y[rows])
+
+@dataclass(frozen=True)
+class OwnTeacher:
+    task: Task
+    model: Any  # fitted
+    shape: tuple[int, ...]  # of its training table, which decides on the threads
+
+    @classmethod
+    def fit(cls, teacher: Any, task: Task, data: Data, seed: int) -> "OwnTeacher":
+        _check_kind(teacher, task)
+        shape = data.matrix.shape
+        if isinstance(teacher, FrozenEstimator):
+            return cls(task, teacher, shape)
+        model = seeded(clone(teacher), seed)
+        weights = data.loss_weights
+        metadata = {}
+        if weights is not None and taken_by(model, ["sample_weight"]):
+            metadata["sample_weight"] = weights / weights.mean()
+        elif weights is not None:
+            data = data.part(_rows_by_weight(model, task, data, weights, seed))
+        if data.groups is not None and taken_by(model, ["groups"]):
+            metadata["groups"] = data.groups
+        y = data.y[:, 0] if data.y.shape[1:] == (1,) else data.y
+        with threads_for_table(*shape):
+            fit_with(model, data.X, y, metadata, {})
+        return cls(task, model, shape)
+
+    def ask(self, X: Any) -> np.ndarray:
+        """Its soft targets."""
+        predict = self.model.predict_proba if self.task.picks_one else self.model.predict
+        with threads_for_table(*self.shape):
+            found = np.asarray(predict(X), dtype=np.float64)
+        if not np.isfinite(found).all():
+            raise ValueError(f"The teacher {self.model!r} predicted NaN or infinity.")
+        if isinstance(self.task, Regression):
+            return _soft_values(self.task, found.reshape(len(found), -1))
+        return _soft_classes(self.task, found, np.asarray(self.model.classes_).tolist())
 
 
 def seeded(estimator: Any, seed: int) -> Any:
@@ -41,22 +69,56 @@ def seeded(estimator: Any, seed: int) -> Any:
     return estimator.set_params(**dict.fromkeys(names, seed))
 
 
-def ask_own(teacher: Any, task: Task, X: Any) -> np.ndarray:
-    """The teacher's soft targets."""
-    found = np.asarray(teacher.predict_proba(X) if task.picks_one else teacher.predict(X), float)
-    if not np.isfinite(found).all():
-        raise ValueError(f"The teacher {teacher!r} predicted NaN or infinity.")
-    if isinstance(task, Regression):
-        found, link = found.reshape(len(found), -1), task.link
-        if found.shape[1] != task.n_outputs:
-            raise ValueError(
-                f"y has {task.n_outputs} outputs, but the teacher predicts {found.shape[1]}."
-            )
-        soft = (found - link.shift) / np.where(link.scale > 0, link.scale, np.inf)
-        return soft.clip(ABSENT_SHARE) if link.growth else soft
-    ours, theirs = task.labels.tolist(), np.asarray(teacher.classes_).tolist()
+def _check_kind(teacher: Any, task: Task) -> None:
+    if task.picks_one and not (is_classifier(teacher) and hasattr(teacher, "predict_proba")):
+        raise ValueError(f"teacher must be a classifier with predict_proba; got {teacher!r}.")
+    if not task.picks_one and is_classifier(teacher):
+        raise ValueError(f"teacher must be a regressor; got {teacher!r}.")
+
+
+def _rows_by_weight(
+    model: Any, task: Task, data: Data, weights: np.ndarray, seed: int
+) -> np.ndarray:
+    """For a teacher that takes no weights."""
+    n_rows = len(weights)
+    if not any(map(_holds_rows_out, parts(model).values())):
+        return sample_rows(n_rows, n_rows, seed, weights)
+    # Copies of a row would land on both sides of its split, so light rows are left out instead.
+    strata = data.targets if task.picks_one else np.zeros(n_rows, dtype=int)
+    sure_weight = np.quantile(weights, 1 - SURE_SHARE, weights=weights, method="inverted_cdf")
+    lots = weights / (1 - np.random.default_rng(seed).random(n_rows))
+    kept = lots >= sure_weight
+    for stratum in np.unique(strata):
+        members = np.flatnonzero((strata == stratum) & (weights > 0))
+        kept[members[np.argsort(lots[members])[-LEAST_ROWS:]]] = True
+    if kept.sum() < n_rows / 2:
+        warnings.warn(
+            f"The teacher takes no sample_weight, so it is fitted on {kept.sum()} of the {n_rows} "
+            "rows, drawn by their weights. A teacher that takes weights would learn from them all.",
+            UserWarning,
+            stacklevel=2,
+        )
+    return np.flatnonzero(kept)
+
+
+def _holds_rows_out(part: Any) -> bool:
+    stops_early = getattr(part, "early_stopping", False)
+    return hasattr(part, "cv") or bool(stops_early)
+
+
+def _soft_values(task: Regression, values: np.ndarray) -> np.ndarray:
+    if values.shape[1] != task.n_outputs:
+        raise ValueError(
+            f"y has {task.n_outputs} outputs, but the teacher predicts {values.shape[1]}."
+        )
+    soft = task.scaled(values)
+    return soft.clip(min=ABSENT_SHARE) if task.link.growth else soft
+
+
+def _soft_classes(task: Task, probabilities: np.ndarray, theirs: list[Any]) -> np.ndarray:
+    ours = task.labels.tolist()
     if any(label not in ours for label in theirs):
         raise ValueError(f"The teacher predicts the classes {theirs}, but y has {ours}.")
-    soft = np.zeros((len(found), len(ours)))
-    soft[:, [ours.index(label) for label in theirs]] = found
+    soft = np.zeros((len(probabilities), len(ours)))
+    soft[:, [ours.index(label) for label in theirs]] = probabilities
     return soft

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from sklearn_pear._threads import threads_for_table
+
 WIDE_COLUMNS = 100  # on fewer, the pilot costs as much as it saves
 PILOT_BINS = 32
 PILOT_SHARE = 0.2  # of the most rounds
@@ -30,7 +32,9 @@ def choose_columns(
         pilot = clone(model).set_params(
             max_iter=int(PILOT_SHARE * most_rounds), max_bins=PILOT_BINS
         )
-        gains = _gains(pilot.fit(coarse, y, weights))
+        with threads_for_table(*X.shape):
+            pilot.fit(coarse, y, weights)
+        gains = _gains(pilot)
         order = np.argsort(-gains, kind="stable")
         n_needed = 1 + np.searchsorted(np.cumsum(gains[order]), NEEDED_GAIN * gains.sum())
         kept[order[: max(LEAST_KEPT, KEPT_PER_NEEDED * n_needed)]] = True

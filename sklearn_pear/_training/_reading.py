@@ -10,7 +10,7 @@ from sklearn_pear._checks import derive_seed, make_seed
 from sklearn_pear._tables._constraints import read_signs
 from sklearn_pear._tables._containers import column_labels, dense
 from sklearn_pear._tables._inputs import Inputs
-from sklearn_pear._tables._learning import learn_table
+from sklearn_pear._tables._learning import learn_table, read_again
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._teaching._data import Data
 from sklearn_pear._teaching._groups import hold_out_groups
@@ -84,13 +84,21 @@ def _new(settings: Settings, job: Job) -> Reading:
 def _go_on(earlier: FittedModel, settings: Settings, job: Job) -> Reading:
     inputs = earlier.inputs
     seed = earlier.progress.seed
-    matrix = dense(inputs.read(job.data.table))
+    data = job.data
+    matrix = read_again(
+        inputs,
+        data.table,
+        data.weights,
+        job.task.soften(data.targets),
+        data.groups,
+        derive_seed(seed, Stream.LEVELS),
+    )
     inputs.warn_of_drift(matrix, goes_flat=getattr(earlier.module, "is_curved", False))
     n_kept = len(inputs.background)
     if n_kept > settings.background_size:
         kept = sample_rows(n_kept, settings.background_size, derive_seed(seed, Stream.BACKGROUND))
         inputs = replace(inputs, background=inputs.background[kept])
-    data = replace(job.data, matrix=matrix)
+    data = replace(data, matrix=matrix)
     return Reading(replace(job, data=data), inputs, earlier.signs, seed)
 
 

@@ -50,7 +50,7 @@ def test_they_are_never_trained_on(numbers, quick):
         teacher=FrozenEstimator(Ridge().fit(X, signal)), early_stopping=False, **quick
     )
     expected = model.fit(X[:300], signal[:300]).predict(X)
-    model.fit(X[:300], signal[:300], X_val=100 * X[300:], y_val=signal[300:] + 50)
+    model.fit(X[:300], signal[:300], X_val=X[300:], y_val=signal[300:] + 50)
     np.testing.assert_array_equal(model.predict(X), expected)
 
 

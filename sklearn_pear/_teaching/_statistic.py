@@ -1,0 +1,132 @@
+"""Holds the user's own teacher to the statistic that the loss stands for.
+
+The network learns whatever the teacher answers, so a teacher of means would undo a quantile loss.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import QuantileRegressor
+
+from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._teaching._data import Data
+from sklearn_pear._teaching._folds import hold_out_in_turn
+from sklearn_pear._teaching._own import OwnTeacher
+from sklearn_pear.nn._tasks import Regression
+
+ENOUGH_ROWS = 2000  # to judge a teacher on
+TIE = 1e-6  # of the scaled target
+# A miss counts from this many standard errors, and is told of from this size on.
+CORRECTED_ERRORS = 2
+TOLD_ERRORS = 4
+TOLD_COVERAGE = 0.1  # as a share of the rows
+TOLD_BIAS = 0.1  # in standard deviations of y
+
+
+@dataclass(frozen=True)
+class Correction:
+    """A straight line for each output, from the teacher's answer to the quantile."""
+
+    slopes: np.ndarray
+    intercepts: np.ndarray
+
+    def __call__(self, answers: np.ndarray) -> np.ndarray:
+        return answers * self.slopes + self.intercepts
+
+
+def correct_to_quantile(
+    teacher: Any, task: Regression, data: Data, answers: np.ndarray, seed: int
+) -> Correction:
+    """`answers` are those of the fitted `teacher` on its own rows."""
+    assert task.quantile is not None
+    rows, answers = _unseen_answers(teacher, task, data, answers, seed)
+    weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
+    error = np.sqrt(task.quantile * (1 - task.quantile) / _effective_rows(weights))
+    slopes = np.ones(task.n_outputs)
+    intercepts = np.zeros(task.n_outputs)
+    misses = []
+    for output, (said, seen) in enumerate(zip(answers.T, data.targets[rows].T, strict=True)):
+        miss = _coverage(said, seen, weights, task.quantile) - task.quantile
+        misses.append(miss)
+        if abs(miss) > CORRECTED_ERRORS * error:
+            line = _quantile_line(said, seen, weights, task.quantile, seed)
+            slopes[output], intercepts[output] = line
+    worst = max(misses, key=abs)
+    if abs(worst) > max(TOLD_COVERAGE, TOLD_ERRORS * error):
+        warnings.warn(
+            f"The loss asks for the {task.quantile:g} quantile, but {task.quantile + worst:.0%} of "
+            "y lies below the teacher's predictions. They were shifted and scaled to that "
+            "quantile, which misses a spread that depends on other columns. Use a teacher with "
+            "the same quantile loss, or teacher='auto'.",
+            UserWarning,
+            stacklevel=2,
+        )
+    return Correction(slopes, intercepts)
+
+
+def warn_if_no_mean(task: Regression, data: Data, answers: np.ndarray) -> None:
+    """A teacher of medians, or of log(y), falls short of the mean of a skewed target."""
+    weights = np.ones(len(answers)) if data.weights is None else data.weights
+    seen = np.average(data.targets, axis=0, weights=weights)
+    said = np.average(answers, axis=0, weights=weights)
+    std = np.sqrt(np.average(np.square(data.targets - seen), axis=0, weights=weights))
+    allowed = max(TOLD_BIAS, TOLD_ERRORS / np.sqrt(_effective_rows(weights)))
+    is_off = (np.abs(said - seen) > allowed * std) & (std > 0)
+    if is_off.any():
+        theirs, ours = task.decode(np.array([said, seen])).reshape(2, -1)[:, is_off.argmax()]
+        warnings.warn(
+            f"loss={task.loss.name!r} asks for the mean, but the teacher's predictions average "
+            f"{theirs:.4g} where y averages {ours:.4g}, and the model follows the teacher. Use "
+            "one that predicts the mean, or teacher='auto'.",
+            UserWarning,
+            stacklevel=2,
+        )
+
+
+def _unseen_answers(
+    teacher: Any, task: Regression, data: Data, answers: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows, with the answers of copies that were not fitted on them, where that can be had."""
+    all_rows = np.arange(len(answers))
+    masks = hold_out_in_turn(np.zeros_like(all_rows), data.groups, np.random.default_rng(seed))
+    if isinstance(teacher, FrozenEstimator) or not masks.any():
+        return all_rows, answers
+    unseen = answers.copy()
+    is_done = np.zeros(len(answers), dtype=bool)
+    for held_out in masks:
+        try:
+            copy = OwnTeacher.fit(teacher, task, data.part(all_rows[~held_out]), seed)
+            unseen[held_out] = copy.ask(data.part(all_rows[held_out]).X)
+        except ValueError:
+            # It did work on all rows. An encoder, say, may refuse a level that this fold lacks.
+            continue
+        is_done |= held_out
+        if is_done.sum() >= ENOUGH_ROWS:
+            break
+    rows = all_rows[is_done] if is_done.any() else all_rows
+    return rows, unseen[rows]
+
+
+def _coverage(said: np.ndarray, seen: np.ndarray, weights: np.ndarray, quantile: float) -> float:
+    """The share of rows below the answer. Rows at the answer count on whichever side helps."""
+    below = np.average(seen < said - TIE, weights=weights)
+    not_above = np.average(seen <= said + TIE, weights=weights)
+    return float(np.clip(quantile, below, not_above))
+
+
+def _quantile_line(
+    said: np.ndarray, seen: np.ndarray, weights: np.ndarray, quantile: float, seed: int
+) -> tuple[float, float]:
+    rows = sample_rows(len(said), ENOUGH_ROWS, seed, weights)
+    line = QuantileRegressor(quantile=quantile, alpha=0).fit(said[rows, None], seen[rows])
+    # Copies that read no column differ only against their held-out rows, which gives a fall.
+    slope = max(0.0, float(line.coef_[0]))
+    intercept = np.quantile(seen - slope * said, quantile, weights=weights, method="inverted_cdf")
+    return slope, float(intercept)
+
+
+def _effective_rows(weights: np.ndarray) -> float:
+    return float(weights.sum() ** 2 / np.square(weights).sum())
