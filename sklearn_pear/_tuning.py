@@ -68,15 +68,18 @@ UNEXPLAINED_POWER = 0.3
 
 # Keeping effects, and the focus on first reasons.
 SLOPE_SCALE = 1 / 3  # of the term, where every explainer gives slopes
+CONTRIBUTION_SCALE = 1.0
+X_SLOPE_ANCHOR = 0.0
 ANCHOR = 0.3  # against the term
-TOP_ANCHOR = 1.0
+TOP_ANCHOR = 0.5
 NAMED_ANCHOR = 3.0  # for each named column
 ANCHOR_FLOOR = 0.03  # of the columns' mean squared effect
 ANCHOR_PAIRS = 48  # in a step
 ANCHOR_STEPS = 200  # after which the pairs repeat
-ANCHOR_PROB = False
+TOP_FREE = True
+TOP_GAIN = 1.0
 TOP_SHARE = 0.5
-TOP_SHARPNESS = 3
+TOP_SHARPNESS = 6
 TOP_FLOOR = 0.01
 
 # The teacher.

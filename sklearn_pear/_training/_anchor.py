@@ -93,9 +93,6 @@ def _draw_rows(rows: Rows, shape: tuple[int, ...], rng: np.random.Generator) -> 
 
 def _changes(task: Task, scores: Tensor) -> Tensor:
     if task.picks_one:
-        if _tuning.ANCHOR_PROB:
-            scores = scores.softmax(dim=-1)
-        else:
-            scores = scores - scores.mean(dim=-1, keepdim=True)
+        scores = scores - scores.mean(dim=-1, keepdim=True)
     real, changed = scores.chunk(2, dim=-2)
     return changed - real

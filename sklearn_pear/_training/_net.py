@@ -1,6 +1,6 @@
 """The skorch net whose criterion is the consensus loss."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,7 @@ from skorch import NeuralNet, NeuralNetClassifier, NeuralNetRegressor
 from skorch.callbacks import EarlyStopping, EpochTimer, PrintLog
 from skorch.history import History
 from skorch.utils import TeeGenerator, to_tensor
-from torch import Tensor, nn
+from torch import Tensor
 
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._training._anchor import Anchor
@@ -31,17 +31,11 @@ class ConsensusNet(NeuralNet):
     """Follows a plan, passes X to the criterion, reads losses once an epoch, and obeys Ctrl-C."""
 
     def __init__(
-        self,
-        *args: Any,
-        plan: TrainingPlan,
-        architecture: Architecture,
-        make_anchor: Callable[[nn.Module], Anchor] | None = None,
-        **kwargs: Any,
+        self, *args: Any, plan: TrainingPlan, architecture: Architecture, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
         self.plan = plan
         self.architecture = architecture
-        self.make_anchor = make_anchor  # given the network as it is when the term sets in
 
     def get_default_callbacks(self) -> list[Any]:
         return [("epoch_timer", EpochTimer())]
@@ -54,14 +48,21 @@ class ConsensusNet(NeuralNet):
             (self.module_.get_parameter(name).detach(), low.to(self.device), high.to(self.device))
             for name, (low, high) in bounds.items()
         ]
-        self.anchor_: Anchor | None = None
         self.n_anchored_ = 0
         self.randomness_ = None
         if self.architecture.may_be_random:
             self.randomness_ = PrivateRandomness(derive_seed(self.plan.seed, 2))
 
-    def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **fit_params: Any) -> Any:
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        anchor: Anchor | None = None,
+        **fit_params: Any,
+    ) -> Any:
         """As in skorch, but without swallowing KeyboardInterrupt."""
+        self.anchor_ = anchor
         self.notify("on_train_begin", X=X, y=y)
         try:
             self.fit_loop(X, y, **fit_params)
@@ -75,9 +76,7 @@ class ConsensusNet(NeuralNet):
         self.notify("on_train_end", X=X, y=y)
         self.optimizer_.zero_grad()
         self.module_.eval()
-        # Both hold training rows.
-        self.make_anchor = None
-        self.anchor_ = None
+        self.anchor_ = None  # it holds training rows
         return self
 
     def run_single_epoch(
@@ -140,7 +139,7 @@ class ConsensusNet(NeuralNet):
         share = self.plan.lambda_share(self.step_)
         scale = self.plan.consensus_boost(self.step_) * self.plan.consensus_scale
         term_weight = self.criterion_.consensus_lambda * share * scale
-        anchor = self._anchor() if term_weight else None
+        anchor = self.anchor_ if term_weight else None
         if anchor is None:
             step, _ = self._forward(batch, share, scale)
             loss = step["loss"]
@@ -161,11 +160,6 @@ class ConsensusNet(NeuralNet):
     def validation_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
         with torch.no_grad():
             return self._forward(batch, 1, self.plan.consensus_scale)[0]
-
-    def _anchor(self) -> Anchor | None:
-        if self.anchor_ is None and self.make_anchor is not None:
-            self.anchor_ = self.make_anchor(self.module_)
-        return self.anchor_
 
     def _forward(
         self, batch: Batch, lambda_share: float, scale: float, extra: Tensor | None = None
@@ -244,7 +238,6 @@ def make_net(
     plan: TrainingPlan,
     device: torch.device,
     callbacks: Sequence[Any] = (),
-    make_anchor: Callable[[nn.Module], Anchor] | None = None,
 ) -> ConsensusNet:
     """A net around the model's own module, which training then changes."""
     load_torch_compiler()
@@ -276,7 +269,6 @@ def make_net(
         model.module,
         plan=plan,
         architecture=model.architecture,
-        make_anchor=make_anchor,
         criterion=criterion,
         optimizer=torch.optim.AdamW,
         optimizer__weight_decay=schedule.weight_decay,

@@ -48,6 +48,11 @@ class Term:
     named_columns: tuple[int, ...] = ()  # these keep the effect that they have without the term
     anchor: float = 0.0  # the weight of holding the other columns' effects, against the term
 
+    @property
+    def is_anchored(self) -> bool:
+        """Whether the fit is held to a twin without the term."""
+        return bool(self.anchor or self.named_columns)
+
 
 @dataclass(frozen=True)
 class Recipe:

@@ -159,12 +159,15 @@ def _term(settings: Settings, situation: Situation, is_taught: bool) -> Term:
     # Past lambda 0.75 a network hides its minor columns under the floor, so the floor sinks.
     floor = _tuning.RANK_FLOOR * min(1, 4 * (1 - settings.consensus_lambda)) ** 3
     explainers = resolve_explainers(settings.explainers).values()
-    if settings.keeps_effects and is_taught and all(each.kind == "slope" for each in explainers):
-        scale *= _tuning.SLOPE_SCALE
+    are_slopes = all(each.kind == "slope" for each in explainers)
     anchor = 0.0
-    # It needs a network to hold on to: that of the plain epochs, or a twin for the named columns.
-    if settings.keeps_effects and (comes_late or situation.named_columns):
-        anchor = _tuning.TOP_ANCHOR if settings.consensus_focus == "top" else _tuning.ANCHOR
+    if settings.keeps_effects and is_taught:
+        scale *= _tuning.SLOPE_SCALE if are_slopes else _tuning.CONTRIBUTION_SCALE
+    if settings.keeps_effects and comes_late:
+        # A twin costs a second run of the later epochs, which slopes can do without.
+        anchor = _tuning.X_SLOPE_ANCHOR if are_slopes else _tuning.ANCHOR
+        if settings.consensus_focus == "top":
+            anchor = _tuning.TOP_ANCHOR
     return Term(
         plain_share=_tuning.PLAIN_SHARE if comes_late else 0.0,
         ramp=_ramp(settings, situation, is_taught),

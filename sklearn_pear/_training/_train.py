@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
-
-from torch import nn
 
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import resolve_device
@@ -24,6 +21,7 @@ from sklearn_pear._training._job import Job
 from sklearn_pear._training._net import ConsensusNet, make_net
 from sklearn_pear._training._plan import TrainingPlan
 from sklearn_pear._training._reading import Reading
+from sklearn_pear._training._recipe import Recipe
 from sklearn_pear._training._resolve import Situation, resolve_recipe, wants_early_stopping
 from sklearn_pear._training._settings import Settings, is_auto
 from sklearn_pear._training._start import Start, make_start
@@ -44,7 +42,7 @@ def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterat
             explainer._check_width(job.data.table.shape[1])
     reading = Reading.of(settings, job)
     starts: dict[bool, Start] = {}  # a fit that ignores the labels has a start of its own
-    twin = None
+    anchor = None
     for value in lambdas:
         candidate = replace(settings, consensus_lambda=_trainable_lambda(value, reading))
         own = UserCallbacks.copy_of(settings.callbacks, job.task)
@@ -54,16 +52,15 @@ def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterat
         if start is None:
             holds_out = situation.stops_early or own.need_validation
             start = make_start(candidate, recipe, reading, holds_out)
+        start = _with_recipe(start, candidate, recipe)
+        is_anchored = recipe.term.is_anchored and candidate.consensus_lambda > 0
         # The user's callbacks must see every epoch of every fit.
-        is_shared = len(lambdas) > 1 and not own.entries
-        model = replace(start.model, settings=candidate.to_keep(), recipe=recipe)
-        start = replace(start, model=model)
-        if is_shared:
+        if (len(lambdas) > 1 or is_anchored) and not own.entries:
             start = _after_plain_epochs(candidate, start)
         starts[candidate.learns] = start
-        if recipe.term.named_columns and candidate.consensus_lambda and twin is None:
-            twin = _twin(candidate, situation, start)
-        yield _run(candidate, start, own, twin=twin)
+        if is_anchored and anchor is None:
+            anchor = _anchor(candidate, situation, start)
+        yield _run(candidate, start, own, anchor=anchor if is_anchored else None)
 
 
 def _trainable_lambda(value: float, reading: Reading) -> float:
@@ -104,13 +101,24 @@ def _named_columns(settings: Settings, reading: Reading) -> tuple[int, ...]:
     return tuple(sorted(column_positions("keep_effects", settings.keep_effects, labels)))
 
 
-def _twin(settings: Settings, situation: Situation, start: Start) -> nn.Module:
-    """The network that the same fit gives at lambda 0, without the user's callbacks."""
+def _with_recipe(start: Start, settings: Settings, recipe: Recipe) -> Start:
+    model = replace(start.model, settings=settings.to_keep(), recipe=recipe)
+    return replace(start, model=model)
+
+
+def _anchor(settings: Settings, situation: Situation, start: Start) -> Anchor:
+    """To the network that the same fit gives at lambda 0, without the user's callbacks."""
     plain = replace(settings, consensus_lambda=0, verbose=0)
     recipe = resolve_recipe(plain, replace(situation, callbacks_set_the_rate=False))
-    model = replace(start.model, settings=plain.to_keep(), recipe=recipe)
-    twin, _ = _run(plain, replace(start, model=model), UserCallbacks([]))
-    return twin.module
+    twin, _ = _run(plain, _with_recipe(start, plain, recipe), UserCallbacks([]))
+    return Anchor.to(
+        twin.module,
+        twin.task,
+        start.rows,
+        Reference.of(twin.inputs),
+        start.model.recipe.term,
+        derive_seed(start.seed, 3),
+    )
 
 
 def _plan(start: Start) -> TrainingPlan:
@@ -139,29 +147,14 @@ def _run(
     start: Start,
     own: UserCallbacks,
     n_epochs: int | None = None,
-    twin: nn.Module | None = None,
+    anchor: Anchor | None = None,
 ) -> Trained:
     plan = _plan(start)
     model = replace(start.model, module=start.model.copy_module())
     callbacks = _callbacks(plan, own, settings.verbose)
-    make_anchor = None
-    if twin is not None or (plan.term.anchor and plan.plain_epochs):
-        make_anchor = partial(_anchor, start, twin)
-    net = make_net(model, plan, resolve_device(settings.device), callbacks, make_anchor)
-    net.partial_fit(start.rows, epochs=n_epochs)
+    net = make_net(model, plan, resolve_device(settings.device), callbacks)
+    net.partial_fit(start.rows, epochs=n_epochs, anchor=anchor)
     return replace(model, progress=net.progress_after(model.progress)), net
-
-
-def _anchor(start: Start, twin: nn.Module | None, current: nn.Module) -> Anchor:
-    model = start.model
-    return Anchor.to(
-        current if twin is None else twin,
-        model.task,
-        start.rows,
-        Reference.of(model.inputs),
-        model.recipe.term,
-        derive_seed(start.seed, 3),
-    )
 
 
 def _callbacks(plan: TrainingPlan, own: UserCallbacks, verbose: bool | int) -> list[Any]:

@@ -279,11 +279,16 @@ class ConsensusLoss(nn.Module):
                 pair = pair.index_select(2, reference.varying_tensor)
             if self.explainers[a].kind != self.explainers[b].kind:
                 pair = pair.abs()
+            held = pair
             if has_list or self.keep_effects:
-                pair = hold_sizes(pair, weights)
-            term = disagreement(pair, self.consensus_mu, strength, floor, self.rank_knee)
+                held = hold_sizes(pair, weights)
+            term = disagreement(held, self.consensus_mu, strength, floor, self.rank_knee)
             if self.consensus_focus == "top":
-                term = torch.lerp(term, top_disagreement(pair), _tuning.TOP_SHARE)
+                term = torch.lerp(
+                    term,
+                    _tuning.TOP_GAIN * top_disagreement(pair if _tuning.TOP_FREE else held),
+                    _tuning.TOP_SHARE,
+                )
             terms.append(term)
         return terms[0] if len(terms) == 1 else torch.stack(terms).mean(dim=0)
 
