@@ -43,7 +43,7 @@ def main() -> None:
     # One of them opens a model from the GPU in a process that sees none.
     subprocess.run([sys.executable, "-m", "pytest", "-q", str(TESTS)], check=True)
     print(f"| seconds | cpu | {args.device} |\n|---|---|---|")
-    names = "a default fit", "a search over lambda", "SHAP for 500 rows"
+    names = ("a default fit", "a search over lambda", "SHAP for 500 rows")
     both = (timings(device, args.rows) for device in ("cpu", args.device))
     for name, on_cpu, on_device in zip(names, *both, strict=True):
         print(f"| {name} | {on_cpu:.1f} | {on_device:.1f} |")

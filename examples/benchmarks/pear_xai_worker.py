@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-folder, threads = Path(sys.argv[1]), int(sys.argv[2])
+folder = Path(sys.argv[1])
 sys.path.insert(0, str(folder))
 setattr(np, "int", int)  # noqa: B010
-torch.set_num_threads(threads)
-threadpool_limits(threads)
+torch.set_num_threads(1)
+threadpool_limits(1)
 
 import pear  # noqa: E402
 

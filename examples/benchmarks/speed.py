@@ -1,9 +1,10 @@
-"""Speed on California, against pear-xai and the real packages. Run nothing beside it."""
+"""Speed on California on one thread, against pear-xai and the real packages."""
 
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,18 @@ import torch
 from common import background_rows, load, make_parser, real_lime, real_shap
 from threadpoolctl import threadpool_limits
 
-from sklearn_pear import PearClassifier, explain, make_agreement_scorer, paper
+from sklearn_pear import PearClassifier, explain, paper
+from sklearn_pear.explainers import Explainer, Shap
 from sklearn_pear.inspection import agreement_matrix
+from sklearn_pear.metrics import pairwise_rank_agreement
+
+
+class MeanOfStandIn(Explainer):
+    def attribute(self, function: Any, X: Any, reference: Any, generator: Any) -> Any:
+        rough = replace(function, training=True, shortcuts=True)
+        with torch.no_grad():
+            draws = [Shap().attribute(rough, X, reference, generator) for _ in range(500)]
+        return torch.stack(draws).mean(dim=0)
 
 
 def seconds(work: Callable[..., Any], *args: Any, **kwargs: Any) -> float:
@@ -41,48 +52,27 @@ def relative_error(found: np.ndarray, expected: np.ndarray) -> str:
     return f"{overall:.1%} overall, {by_row.mean():.1%} per row"
 
 
-def training(data: list[Any], peer: Callable[[str], float], rounds: int) -> PearClassifier:
+def against_pear_xai(data: list[Any], peer: Callable[[str], float], args: Any) -> None:
     X, X_test, y, y_test = data
     times = []
-    for seed in range(rounds):  # alternating, so that a slow spell of the machine hits both
+    for seed in range(args.rounds):  # in turn, so that a slow spell of the machine hits both
         theirs = peer("epoch")
-        recipe = paper.make_classifier(0.5, max_epochs=3, random_state=seed).fit(X, y)
-        plain, default = (PearClassifier(value, random_state=seed) for value in (0, 0.5))
-        fits = [seconds(model.fit, X, y) for model in (plain, default)]
-        times.append([theirs, *fits, np.mean(recipe.history_[:, "dur"])])
-    theirs, plain_fit, default_fit, epoch = np.median(times, axis=0)
-    report("an epoch of the paper's recipe", epoch, "pear-xai", theirs)
-    report("a default fit", default_fit, "50 times pear-xai's epoch", 50 * theirs)
-    report("a default fit", default_fit, "the same at lambda 0", plain_fit)
-
+        recipe = paper.make_classifier(0.5, max_epochs=2, random_state=seed).fit(X, y)
+        times.append([theirs, np.mean(recipe.history_[:, "dur"])])
+    theirs, ours = np.median(times, axis=0)
+    report("an epoch of the paper's recipe", ours, "pear-xai", theirs)
+    if args.only == "epoch":
+        return
     question = {"explainers": paper.make_explainers(), "target": y_test[:500], "output": "logit"}
-    ours = [seconds(agreement_matrix, recipe, X_test[:500], **question)]
-    theirs = peer("matrix")
-    ours += [seconds(agreement_matrix, recipe, X_test[:500], **question) for _ in range(2)]
-    report("the paper's matrix on 500 rows", float(np.median(ours)), "pear-xai", theirs)
-    return default
+    ours = seconds(agreement_matrix, recipe, X_test[:500], **question)
+    report("the paper's six-explainer matrix, 500 rows", ours, "pear-xai", peer("matrix"))
 
 
-def serving(model: PearClassifier, X: np.ndarray, y: np.ndarray) -> None:
-    rows = np.resize(X, (100_000, X.shape[1]))
-    tensor = torch.tensor(model._model.inputs.encoder.transform(rows), dtype=torch.float32)
-    module = model.net_.module_
-    works = (
-        lambda: model.predict_proba(rows),
-        lambda: module(tensor),
-        lambda: [module(piece) for piece in tensor.split(1024)],
-    )
-    with torch.no_grad():
-        ours, whole, pieces = np.median(
-            [[seconds(work) for work in works] for _ in range(7)], axis=0
-        )
-    report("`predict_proba` on 100,000 rows", ours, "a bare float32 forward pass", whole)
-    report("`predict_proba` on 100,000 rows", ours, "that pass in pieces of 1,024", pieces)
-    cut = len(X) * 4 // 5
-    fit, fold = timed(PearClassifier(random_state=0).fit, X[:cut], y[:cut])
-    report(
-        "default scoring of a fold", seconds(make_agreement_scorer(), fold, X[cut:]), "its fit", fit
-    )
+def default_fit(X: np.ndarray, y: np.ndarray) -> PearClassifier:
+    plain = seconds(PearClassifier(0, random_state=0).fit, X, y)
+    ours, model = timed(PearClassifier(random_state=0).fit, X, y)
+    report("a default fit", ours, "the same at lambda 0", plain)
+    return model
 
 
 def explainers(model: PearClassifier, X: np.ndarray, rows: np.ndarray) -> None:
@@ -90,10 +80,10 @@ def explainers(model: PearClassifier, X: np.ndarray, rows: np.ndarray) -> None:
     real_shap(model, background, rows[:2])  # shap compiles on first use
     theirs, exact = timed(real_shap, model, background, rows)
     ours, sampled = timed(explain, model, rows, "shap", background=background)
-    report("`Shap` on 500 rows", ours, "shap's `ExactExplainer`", theirs)
+    report(f"`Shap`, {len(rows)} rows", ours, "shap's `ExactExplainer`", theirs)
     theirs, first = timed(real_lime, model, X, rows, 0)
     ours, pooled = timed(explain, model, rows, "lime")
-    report("`Lime` on 500 rows", ours, "the lime package", theirs)
+    report(f"`Lime`, {len(rows)} rows", ours, "the lime package", theirs)
     print(f"\nShap against exact: {relative_error(sampled.values, exact)}")
     for seed in range(3):
         pooled = explain(model, rows, "lime", random_state=seed)
@@ -101,17 +91,26 @@ def explainers(model: PearClassifier, X: np.ndarray, rows: np.ndarray) -> None:
     print(f"The package against itself: {relative_error(real_lime(model, X, rows, 1), first)}")
 
 
+def stand_in(model: PearClassifier, rows: np.ndarray) -> None:
+    """How far the paths that training uses for SHAP are from it, on average over their noise."""
+    for output in ("log_odds", "probability"):
+        exact = explain(model, rows, Shap(method="exact"), output=output).values
+        found = explain(model, rows, MeanOfStandIn(), output=output).values
+        agreement = pairwise_rank_agreement(found, exact)
+        print(f"The stand-in on {output}: {relative_error(found, exact)}; pairs {agreement:.3f}")
+
+
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("pear_xai", help="where `pip install --no-deps --target` put pear-xai")
-    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--only", choices=["epoch"], help="stop after the paper's epoch")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    torch.set_num_threads(args.threads)
-    threadpool_limits(args.threads)
+    torch.set_num_threads(1)
+    threadpool_limits(1)
     data = load(args.data, "California")
     worker = Path(__file__).with_name("pear_xai_worker.py")
-    command = [sys.executable, str(worker), args.pear_xai, str(args.threads)]
+    command = [sys.executable, str(worker), args.pear_xai]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     print("| work | seconds | against | seconds | ratio |\n|---|---|---|---|---|")
     with subprocess.Popen(command, text=True, **pipes) as process:
@@ -122,9 +121,13 @@ def main() -> None:
                 raise SystemExit(f"pear-xai failed. To see why: echo {job} | {' '.join(command)}")
             return float(answer)
 
-        model = training(data, peer, args.rounds)
-    serving(model, data[0], data[2])
-    explainers(model, data[0], data[1][:500])
+        against_pear_xai(data, peer, args)
+    if args.only == "epoch":
+        return
+    X, X_test, y, _ = data
+    model = default_fit(X, y)
+    explainers(model, X, X_test[:200])
+    stand_in(model, X_test[:50])
 
 
 if __name__ == "__main__":
