@@ -13,6 +13,7 @@ from sklearn_pear import PearClassifier, PearRegressor, explain
 from sklearn_pear._wrappers._prepare import prepare
 from sklearn_pear.explainers import Lime, Shap
 from sklearn_pear.explainers._lime import LASSO_PENALTY, _lasso, _normal_equations
+from sklearn_pear.metrics import pairwise_rank_agreement
 
 
 def distance(a, b):
@@ -139,24 +140,24 @@ def test_lasso_matches_scikit_learn():
     assert (expected == 0).any()
 
 
-# Paths equal Shapley values only where the output is nearly additive, which a probability is not.
-@pytest.mark.parametrize(("explainer", "output"), [(Lime(), "probability"), (Shap(), "log_odds")])
+# Paths equal Shapley values where the output is additive, and a probability is further from that.
+@pytest.mark.parametrize(
+    ("explainer", "output", "limit"),
+    [(Lime(), "probability", 0.2), (Shap(), "log_odds", 0.15), (Shap(), "probability", 0.35)],
+)
 def test_the_stand_ins_for_training_average_to_the_real_values(
-    explainer, output, mixed_classifier, mixed
+    explainer, output, limit, mixed_classifier, mixed
 ):
     subject = prepare(mixed_classifier, mixed[0][:20], output, None, "input")
     _, X, function = next(subject.batches(np.ones(20, dtype=int)))
-    rough, generator = (
-        replace(function, training=True, shortcuts=True),
-        torch.Generator().manual_seed(0),
-    )
+    rough = replace(function, training=True, shortcuts=True)
+    generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
-        found = (
-            sum(explainer.attribute(rough, X, subject.reference, generator) for _ in range(100))
-            / 100
-        )
-        expected = explainer.attribute(function, X, subject.reference, generator)
-    assert 0 < (found - expected).norm() < 0.2 * expected.norm()
+        draws = [explainer.attribute(rough, X, subject.reference, generator) for _ in range(200)]
+        expected = explainer.attribute(function, X, subject.reference, generator).numpy()
+    found = np.mean(draws, axis=0)
+    assert 0 < distance(found, expected) < limit
+    assert pairwise_rank_agreement(found, expected) > 0.85
 
 
 def test_lime_reuses_its_pool_only_for_the_same_question(mixed, quick, monkeypatch):
