@@ -5,62 +5,128 @@ from typing import Any
 import numpy as np
 
 from sklearn_pear.report._effects import Effects
+from sklearn_pear.report._study import Contender
 
 # An importance has jumped if it is this many times as large, and by a share worth noticing.
 JUMP = 3
+JUMP_SHARE = 0.05
+JUMP_IN_MEAN_SHARES = 1.5  # on a wide table, where every share is small
 # A change counts from this share of the output's spread: about one point of a probability.
 NOTICEABLE = 0.04
 # An effect is reversed if it is so in this many more of the rows, and by far in the worst of them.
-REVERSED_ROWS, FAR = 0.12, 4
-# An effect can fade if it spanned this share of the output's spread.
-FADED = 0.25
+REVERSED_ROWS = 0.12
+FAR = 4
+# Or if the mean curves mirror each other this closely, as a correlation.
+MIRRORED = -0.7
+# A column matters from this share of all columns' sizes, or where its mean effect spans this
+# share of the output's spread.
+MATTERS = 0.03
+WIDE_SPAN = 0.25
+# What is left of an effect that has faded. Other kinds of model differ more by themselves.
+FADED = 0.5
+FADED_AGAINST_RIVALS = 0.25
+LEAST_ROWS_FOR_SHAP = 30
 
 
-def jumps(model: Effects, references: list[Effects], names: list[str]) -> list[dict[str, Any]]:
-    before = np.max([each.importance for each in references], axis=0)
-    gained = model.importance - before > min(0.05, 1.5 / len(names))
-    ranks = [(-each).argsort().argsort() + 1 for each in (before, model.importance)]
+def jumps(model: Contender, references: list[Contender]) -> list[dict[str, Any]]:
+    names = model.study.names
+    after = model.effects.importance
+    before = np.max([each.effects.importance for each in references], axis=0)
+    least_gain = min(JUMP_SHARE, JUMP_IN_MEAN_SHARES / len(names))
+    has_jumped = (after - before > least_gain) & (after > JUMP * before)
     return [
         {
             "column": names[j],
             "before": before[j],
-            "after": model.importance[j],
-            "rank_before": ranks[0][j],
-            "rank_after": ranks[1][j],
+            "after": after[j],
+            "rank_before": _ranks(before)[j],
+            "rank_after": _ranks(after)[j],
         }
-        for j in np.flatnonzero(gained & (model.importance > JUMP * before))
+        for j in np.flatnonzero(has_jumped)
     ]
 
 
-def fades(model: Effects, plain: Effects, names: list[str], output: int) -> list[dict[str, Any]]:
-    """Columns whose mean effect was clear at lambda 0, and is nearly gone."""
-    found = []
-    for j, name in enumerate(names):
-        if len(model.curves[j]) > 1:
-            after, before = (
-                np.ptp(each.curves[j][..., output].mean(axis=1)) for each in (model, plain)
-            )
-            if before > FADED * plain.spread[output] and before > JUMP * after:
-                found.append({"column": name, "before": before, "after": after})
-    return found
+def _ranks(importance: np.ndarray) -> np.ndarray:
+    return (-importance).argsort().argsort() + 1
 
 
-def reversals(
-    model: Effects,
-    references: list[Effects],
-    names: list[str],
-    categorical: set[int],
-    outputs: list[int],
+def kept(model: Contender, plain: Contender) -> tuple[float, str] | None:
+    """The smallest share of its size that a column which matters at lambda 0 has, and its name."""
+    if not plain.sizes.any():
+        return None
+    ratios = _ratios(model.sizes, plain.sizes)
+    return float(ratios.min()), model.study.names[ratios.argmin()]
+
+
+def _ratios(after: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """Infinite for a column that does not matter. On a very wide table the largest does."""
+    matters = (before >= min(MATTERS * before.sum(), before.max())) & (before > 0)
+    return np.divide(after, before, out=np.full(len(before), np.inf), where=matters)
+
+
+def fades(model: Contender, plain: Contender) -> list[dict[str, Any]]:
+    """Columns that have lost half of the size, or of the mean effect, that they have at lambda 0."""
+    study = model.study
+    focus = study.truth.focus
+    if study.sample.n_random >= LEAST_ROWS_FOR_SHAP:
+        by_size = _ratios(model.sizes, plain.sizes)
+    else:
+        by_size = _ratios(model.effects.sizes[:, focus], plain.effects.sizes[:, focus])
+    by_span = _span_ratios(model.effects, plain.effects, focus)
+    return _faded(model, plain, np.where(by_size < FADED, by_size, by_span), FADED)
+
+
+def fades_against_rivals(model: Contender, rivals: list[Contender]) -> list[dict[str, Any]]:
+    """Columns that every rival relies on, and the model hardly does."""
+    focus = model.study.truth.focus
+    own = model.effects.sizes[:, focus]
+    left = np.max([_ratios(own, each.effects.sizes[:, focus]) for each in rivals], axis=0)
+    return _faded(model, rivals[-1], left, FADED_AGAINST_RIVALS)
+
+
+def _span_ratios(model: Effects, plain: Effects, output: int) -> np.ndarray:
+    columns = range(len(model.curves))
+    after = np.array([model.span(j, output) for j in columns])
+    before = np.array([plain.span(j, output) for j in columns])
+    is_wide = before > WIDE_SPAN * plain.spread[output]
+    return np.divide(after, before, out=np.full(len(before), np.inf), where=is_wide)
+
+
+def _faded(
+    model: Contender, reference: Contender, left: np.ndarray, limit: float
 ) -> list[dict[str, Any]]:
+    focus = model.study.truth.focus
+    return [
+        {
+            "column": model.study.names[j],
+            "before": reference.effects.span(j, focus),
+            "after": model.effects.span(j, focus),
+            "kept": left[j],
+        }
+        for j in np.argsort(left, kind="stable").tolist()
+        if left[j] < limit
+    ]
+
+
+def reversals(model: Contender, references: list[Contender]) -> list[dict[str, Any]]:
+    study = model.study
+    classes = study.truth.classes
+    has_many_classes = classes is not None and len(classes) > 2
+    outputs = range(len(model.effects.spread)) if has_many_classes else [study.truth.focus]
+    effects = [each.effects for each in (model, *references)]
     found = []
-    for j, name in enumerate(names):
-        for output in outputs if len(model.curves[j]) > 1 else ():
-            step = NOTICEABLE * references[0].spread[output]
-            own, *others = (each.curves[j][..., output] / step for each in (model, *references))
-            if j in categorical:  # from the level that lowers the output most to the opposite one
+    for j, name in enumerate(study.names):
+        if len(study.probe.grids[j]) < 2:
+            continue
+        for output in outputs:
+            step = NOTICEABLE * references[0].effects.spread[output]
+            own, *others = (each.curves[j][..., output] / step for each in effects)
+            if study.probe.is_category(j):
+                # From the level that lowers the output most to the one that raises it most.
                 ends = others[0].mean(axis=1).argsort()[[0, -1]]
-                own, others = own[ends], [each[ends] for each in others]
-            if reversal := _reversal(own, others):
+                own = own[ends]
+                others = [each[ends] for each in others]
+            if reversal := _reversal(own, others) or _mirrored(own, others):
                 found.append({"column": name, "output": output, **reversal})
                 break
     return found
@@ -72,18 +138,29 @@ def _reversal(own: np.ndarray, others: list[np.ndarray]) -> dict[str, Any] | Non
     direction = np.sign(changes[0])
     if (direction * changes).min() < FAR / 2:
         return None
-    falls, *before = (_largest_fall(direction * each) for each in (own, *others))
-    share, share_before = np.mean(falls > 1), max(np.mean(each > 1) for each in before)
+    falls = _largest_fall(direction * own)
+    share = np.mean(falls > 1)
+    share_before = max(np.mean(_largest_fall(direction * each) > 1) for each in others)
     if len(others) > 1 and np.mean(direction * (own[-1] - own[0]) < -FAR / 2) > 0.5:
-        share_before *= 0  # boosting's steps go both ways, so against it the ends decide
-    if (
-        share_before > REVERSED_ROWS
-        or share - share_before < REVERSED_ROWS
-        or np.quantile(falls, 0.95) < FAR
-    ):
-        return None
-    return {"share": share, "share_before": share_before}
+        share_before = 0.0  # boosting's steps go both ways, so against it the ends decide
+    was_clear = share_before <= REVERSED_ROWS
+    is_common = share - share_before >= REVERSED_ROWS
+    is_far = np.quantile(falls, 0.95) >= FAR
+    if was_clear and is_common and is_far:
+        return {"share": share, "share_before": share_before}
+    return None
 
 
 def _largest_fall(curves: np.ndarray) -> np.ndarray:
     return (np.maximum.accumulate(curves) - curves).max(axis=0)
+
+
+def _mirrored(own: np.ndarray, others: list[np.ndarray]) -> dict[str, Any] | None:
+    """The reversal of an effect that has no one direction, such as a hump or a rough slope."""
+    curves = [each.mean(axis=1) for each in (own, *others)]
+    if min(np.ptp(curve) for curve in curves) < FAR:
+        return None
+    if np.corrcoef(curves)[0, 1:].max() > MIRRORED:
+        return None
+    shape = curves[1] - curves[1].mean()
+    return {"share": np.mean(shape @ own < 0), "share_before": np.mean(shape @ others[0] < 0)}

@@ -1,16 +1,27 @@
 """The function that makes a report."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_consistent_length
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_count, make_seed
-from sklearn_pear._tables._containers import from_records
 from sklearn_pear.report._findings import find
+from sklearn_pear.report._grids import LEAST_SHARED_ROWS
+from sklearn_pear.report._refits import N_FITS, Refits
 from sklearn_pear.report._report import Report
-from sklearn_pear.report._study import N_REFITS, Study
+from sklearn_pear.report._request import (
+    Request,
+    check_fitted,
+    read_compare,
+    read_rows,
+    read_threshold,
+    read_train,
+)
+from sklearn_pear.report._segment_labels import SegmentLabels
+from sklearn_pear.report._study import Study
+from sklearn_pear.report._summary import N_STEPS, summarise
 
 
 def make_report(
@@ -18,7 +29,11 @@ def make_report(
     X: Any,
     y: Any,
     *,
-    train: tuple[Any, Any] | None = None,
+    sample_weight: Any = None,
+    train: tuple[Any, ...] | None = None,
+    compare: Mapping[str, Any] | None = None,
+    threshold: float | None = None,
+    segments: Any = None,
     target: Any = None,
     background: Any = None,
     max_samples: int = 200,
@@ -37,19 +52,36 @@ def make_report(
         Rows that the model was not trained on.
     y : array-like
         Their target.
-    train : tuple of (X_train, y_train), default=None
-        The training rows. They add the parts that need refits: a linear model, boosting and the
-        same model at lambda 0; a check for invented and reversed effects; and stability.
+    sample_weight : array-like of shape (rows,), default=None
+        Weighs the scores and the calibration. A row of weight zero is left out. A share of rows,
+        such as that above the cut-off, counts each row once.
+    train : tuple, default=None
+        ``(X_train, y_train)``, ``(X_train, y_train, sample_weight)`` or ``(X_train, y_train,
+        sample_weight, groups)``, as the model was fitted. They add the parts that need refits: a
+        linear model, boosting and the same model at lambda 0; a check for erased, reversed and
+        invented effects; and stability.
+    compare : dict, default=None
+        Other fitted models by name, such as the one in use. Each may take only some columns of a
+        frame. One inside a threshold wrapper decides by its own cut-off.
+    threshold : float, default=None
+        The cut-off on the target class's probability, or on a regressor's prediction. It adds a
+        part on the rows at or above it. None takes a threshold wrapper's own.
+    segments : column name or array-like of shape (rows,), default=None
+        One label per row, such as a region or a quarter. It adds each segment's figures, and
+        flags those that differ by more than chance. The labels need not be a column of X.
     target : label, default=None
-        The class or regression output to report on. None is ``classes_[1]`` or the first output.
+        The class or regression output to report on. None is ``classes_[1]``, the class that a
+        threshold wrapper's cut-off is for, or the first output.
         With more than two classes, None explains each row's predicted class, and draws the effects
         on the class that is predicted most.
     background : table like X, default=None
         The rows that LIME and SHAP compare with. None samples the training rows, or else X.
     max_samples : int, default=200
-        The most rows to explain. A wide table gets fewer.
+        The most rows to explain: of all rows, of those above the cut-off, and of each segment. A
+        wide table gets fewer.
     include_rows : bool, default=True
-        Show the most disputed rows. False leaves every single row out of the report.
+        Show the most disputed rows. False leaves every single row out of the report, and every
+        value or segment that fewer than five rows share.
     title : str, default="Model report"
         The heading of the page.
     random_state : int, default=0
@@ -78,23 +110,43 @@ def make_report(
     True
     """
     check_count("max_samples", max_samples, 2)
-    if train is not None and not (isinstance(train, tuple | list) and len(train) == 2):
-        raise ValueError(f"train must be the pair (X_train, y_train); got {type(train).__name__}.")
     if np.ndim(target):
         raise ValueError(f"target must be one label for all rows; got {target!r}.")
-    seed, X, y = make_seed(random_state), from_records(X), np.asarray(y)
-    check_consistent_length(X, y)
-    if len(y) < 2:
-        raise ValueError(f"A report needs at least 2 rows; got {len(y)}.")
-    pool = next(each for each in (background, train and train[0], X) if each is not None)
-    study = Study.of(
-        estimator, X, y[:, 0] if y.shape[1:] == (1,) else y, target, pool, max_samples, seed
-    )
-    n_steps = 3 + len(study.methods) + (N_REFITS + len(study.rivals(train)) if train else 0)
+    check_fitted(estimator)
+    rows = read_rows(estimator, X, y, sample_weight)
+    request = Request(
+        estimator=estimator,
+        rows=rows,
+        row_numbers=np.arange(len(rows)),
+        train=read_train(estimator, train),
+        compare=read_compare(estimator, compare, rows.X),
+        threshold=read_threshold(estimator, threshold, target),
+        segments=None if segments is None else SegmentLabels.of(segments, rows.X),
+        target=target,
+        background=background,
+        max_samples=max_samples,
+        include_rows=bool(include_rows),
+        seed=make_seed(random_state),
+    ).without_zero_weights()
+    _check_enough_rows(request)
+    request.warn_of_what_is_forgotten()
+
+    study = Study.of(request)
+    n_steps = N_STEPS + len(request.compare) + (0 if request.train is None else N_FITS)
     with tqdm(total=n_steps, unit="step", disable=not verbose) as bar:
-        summary = study.measure(train, include_rows, bar)
-    summary["about"] |= {
-        "title": str(title),
-        "background": "given" if background is not None else "training" if train else "scored",
-    }
-    return Report({"findings": find(summary), **summary})
+        refits = None if request.train is None else Refits.fit(study, request.train, bar.update)
+        summary = summarise(study, refits, bar.update)
+    summary["about"]["title"] = str(title)
+    figures = Report(summary).to_dict()
+    return Report({"findings": find(figures), **figures})
+
+
+def _check_enough_rows(request: Request) -> None:
+    n_rows = len(request.rows)
+    if n_rows < 2:
+        raise ValueError(f"A report needs at least 2 rows; got {n_rows}.")
+    if n_rows < LEAST_SHARED_ROWS and not request.include_rows:
+        raise ValueError(
+            f"With include_rows=False, a report needs at least {LEAST_SHARED_ROWS} rows to hide "
+            f"each among the others; got {n_rows}."
+        )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sklearn_pear._public import PublicName
-from sklearn_pear.report._findings import number, number_like
+from sklearn_pear.report._page import render
 
 
 class Report:
@@ -29,8 +29,9 @@ class Report:
         Returns
         -------
         dict
-            Ready for ``json.dump``. Its keys are ``findings``, ``task``, ``agreement``,
-            ``columns``, ``disputed``, ``faithfulness``, ``refits`` and ``about``.
+            Ready for ``json.dump``. Its keys are ``findings``, ``task``, ``trade``, ``compare``,
+            ``reasons``, ``segments``, ``agreement``, ``columns``, ``disputed``, ``faithfulness``,
+            ``refits`` and ``about``. The names of models and segments are text.
         """
         return deepcopy(self._summary)
 
@@ -47,12 +48,7 @@ class Report:
         str
             The page.
         """
-        from jinja2 import Environment, PackageLoader, StrictUndefined
-
-        options = {"trim_blocks": True, "lstrip_blocks": True, "undefined": StrictUndefined}
-        pages = Environment(loader=PackageLoader(__package__), autoescape=True, **options)  # type: ignore[arg-type]
-        pages.filters |= {"number": number, "number_like": number_like}
-        page = pages.get_template("report.html").render(self._summary)
+        page = render(self._summary)
         if path is not None:
             Path(path).write_text(page, encoding="utf-8")
         return page

@@ -1,84 +1,129 @@
-"""How well a model predicts, and whether its predictions mean what they say."""
+"""How well a model predicts."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn import metrics
-from sklearn.base import is_classifier
 
-from sklearn_pear._tables._containers import copy_of, count_rows
-from sklearn_pear.nn._tasks import Classification
+from sklearn_pear._refitting._losses import Loss
+from sklearn_pear._refitting._rivals import weights_by_class
+from sklearn_pear._wrappers._unwrap import unwrap
+from sklearn_pear.report._chance import mean_interval
+from sklearn_pear.report._served import Served
 
-N_BINS = 10
-
-
-def outputs_of(model: Any, X: Any) -> np.ndarray:
-    """Probabilities or predictions, (rows, outputs)."""
-    predict = model.predict_proba if is_classifier(model) else model.predict
-    return np.asarray(predict(copy_of(X)), dtype=np.float64).reshape(count_rows(X), -1)
-
-
-def classifier_scores(model: Any, X: Any, y: np.ndarray) -> dict[str, float]:
-    """The first score is the loss by which models are compared."""
-    found, labels = outputs_of(model, X), Classification(np.asarray(model.classes_)).encode(y)
-    scores = {
-        "log loss": metrics.log_loss(labels, found, labels=np.arange(found.shape[1])),
-        "accuracy": np.mean(model.predict(copy_of(X)) == y),
-    }
-    if found.shape[1] == 2 and np.ptp(labels):
-        scores["ROC AUC"] = metrics.roc_auc_score(labels, found[:, 1])
-    return scores
+WITHOUT_CLASS_WEIGHTS = "log loss without class weights"
+_LOSS_NAMES = {
+    "log_loss": "log loss",
+    "squared_error": "root mean squared error",
+    "absolute_error": "mean absolute error",
+    "quantile": "pinball loss",
+}
 
 
-def regressor_scores(
-    found: np.ndarray, y: np.ndarray, loss: str, quantile: Any
-) -> dict[str, float]:
-    scores = {
-        "root mean squared error": metrics.root_mean_squared_error(y, found),
-        "mean absolute error": metrics.mean_absolute_error(y, found),
-        "R²": metrics.r2_score(y, found),
-    }
-    if loss == "quantile":
-        pinball = metrics.mean_pinball_loss(y, found, alpha=quantile)
-        return {"pinball loss": pinball, "share covered": np.mean(y <= found)}
-    if loss in ("poisson", "gamma"):
-        deviance = metrics.mean_tweedie_deviance(y, found.clip(1e-12), power=1 + (loss == "gamma"))
-        return {f"{loss} deviance": deviance, **scores}
-    return {"mean absolute error": 0.0} | scores if loss == "absolute_error" else scores
+@dataclass(frozen=True)
+class Predictions:
+    outputs: np.ndarray  # as served, (rows, outputs)
+    # The same without the tilt that class weights give probabilities on purpose.
+    untilted: np.ndarray
+    labels: np.ndarray | None = None  # a classifier's predicted classes, by position
+
+    @property
+    def is_tilted(self) -> bool:
+        return self.untilted is not self.outputs
 
 
-def calibration(said: np.ndarray, seen: np.ndarray) -> dict[str, Any]:
-    """Groups of rows with like predictions. `noise` is the error that chance alone would give."""
-    groups = np.array_split(
-        np.argsort(said, kind="stable"), int(np.clip(len(said) // 20, 1, N_BINS))
-    )
-    gaps = [(seen - said)[each] for each in groups]
-    return {
-        "predicted": [said[each].mean() for each in groups],
-        "observed": [seen[each].mean() for each in groups],
-        "error": np.mean([abs(each.mean()) for each in gaps]),
-        "noise": np.mean([np.sqrt(2 / np.pi * np.mean(each**2) / len(each)) for each in gaps]),
-    }
+@dataclass(frozen=True)
+class Truth:
+    """What happened in the scored rows, and the loss by which every model is judged."""
 
+    y: np.ndarray  # a class's position, or the value of the output in focus
+    weights: np.ndarray
+    loss: Loss
+    focus: int  # the class or output that the report is about
+    classes: np.ndarray | None
+    # The training rows' classes and weights, which "balanced" class weights came from.
+    training: tuple[np.ndarray, np.ndarray | None] | None = None
 
-def task_section(
-    model: Any, X: Any, y: np.ndarray, focus: int, loss: dict[str, Any]
-) -> dict[str, Any]:
-    """`blind_loss` is that of the best constant prediction."""
-    found = outputs_of(model, X)
-    if not is_classifier(model):
-        said, seen = found[:, focus], y.reshape(len(y), -1)[:, focus].astype(np.float64)
-        level = {"quantile": loss["quantile"], "absolute_error": 0.5}.get(loss["loss"])
-        constant = np.full(len(y), seen.mean() if level is None else np.quantile(seen, level))
-        return {
-            "scores": regressor_scores(said, seen, **loss),
-            "blind_loss": next(iter(regressor_scores(constant, seen, **loss).values())),
-            "calibration": calibration(said, seen) if level is None else None,
+    def predictions_of(self, served: Served, X: Any) -> Predictions:
+        outputs = served.outputs(X)
+        if self.classes is None:
+            return Predictions(outputs, outputs)
+        labels = (served.predict(X)[:, None] == self.classes).argmax(axis=1)
+        return Predictions(outputs, self._untilted(served.model, outputs), labels)
+
+    def _untilted(self, model: Any, outputs: np.ndarray) -> np.ndarray:
+        class_weight = getattr(unwrap(model).final, "class_weight", None)
+        if class_weight is None or self.classes is None:
+            return outputs
+        labels, weights = self.training or (self.y, self.weights)
+        by_class = weights_by_class(class_weight, self.classes, labels, weights)
+        untilted = outputs / np.where(by_class > 0, by_class, 1)
+        untilted /= untilted.sum(axis=1, keepdims=True)
+        # Class weights hardly tilt a forest of deep trees, and dividing by them would.
+        return untilted if self.mean_loss(untilted) < self.mean_loss(outputs) else outputs
+
+    def losses(self, outputs: np.ndarray) -> np.ndarray:
+        found = outputs[:, self.focus] if self.classes is None else outputs
+        return self.loss.by_row(self.y, found)
+
+    def mean_loss(self, outputs: np.ndarray, rows: Any = slice(None)) -> float:
+        return self._as_shown(np.average(self.losses(outputs)[rows], weights=self.weights[rows]))
+
+    def loss_interval(self, outputs: np.ndarray, rows: np.ndarray) -> list[float] | None:
+        interval = mean_interval(self.losses(outputs)[rows], self.weights[rows])
+        return None if interval is None else [self._as_shown(max(end, 0)) for end in interval]
+
+    def _as_shown(self, mean: float) -> float:
+        return float(np.sqrt(mean) if self.loss.name == "squared_error" else mean)
+
+    def difference(self, first: np.ndarray, second: np.ndarray) -> dict[str, float]:
+        """The first outputs' loss less the second's, with a 95% interval over paired rows."""
+        differences = self.losses(first) - self.losses(second)
+        means = [self.mean_loss(first), self.mean_loss(second)]
+        if self.loss.name == "squared_error":
+            # The difference of two roots is that of their squares, over the roots' sum.
+            differences = differences / (sum(means) or 1)
+        mean = means[0] - means[1]
+        low, high = mean_interval(differences, self.weights) or (mean, mean)
+        return {"mean": mean, "low": low, "high": high}
+
+    def constant(self) -> np.ndarray:
+        """The outputs of the best prediction that reads no column."""
+        if self.classes is not None:
+            totals = np.bincount(self.y, self.weights, minlength=len(self.classes))
+            return np.tile(totals / totals.sum(), (len(self.y), 1))
+        if self.loss.quantile is None:
+            value = np.average(self.y, weights=self.weights)
+        else:
+            level = self.loss.quantile
+            value = np.quantile(self.y, level, weights=self.weights, method="inverted_cdf")
+        return np.full((len(self.y), self.focus + 1), value)
+
+    def scores(self, predictions: Predictions, any_is_tilted: bool) -> dict[str, float]:
+        """The first score is the loss by which models are compared."""
+        scores = {}
+        if any_is_tilted:
+            scores[WITHOUT_CLASS_WEIGHTS] = self.mean_loss(predictions.untilted)
+        name = _LOSS_NAMES.get(self.loss.name, f"{self.loss.name} deviance")
+        scores[name] = self.mean_loss(predictions.outputs)
+        if self.classes is None:
+            return scores | self._regression_scores(predictions.outputs[:, self.focus])
+        scores["accuracy"] = np.average(predictions.labels == self.y, weights=self.weights)
+        if len(self.classes) == 2 and np.ptp(self.y):
+            found = predictions.outputs[:, 1]
+            scores["ROC AUC"] = metrics.roc_auc_score(self.y, found, sample_weight=self.weights)
+        return scores
+
+    def _regression_scores(self, found: np.ndarray) -> dict[str, float]:
+        if self.loss.name == "quantile":
+            return {"share covered": np.average(self.y <= found, weights=self.weights)}
+        measures = {
+            "root mean squared error": metrics.root_mean_squared_error,
+            "mean absolute error": metrics.mean_absolute_error,
+            "R²": metrics.r2_score,
         }
-    labels = Classification(np.asarray(model.classes_)).encode(y)
-    asked = np.full(len(y), focus) if found.shape[1] == 2 else found.argmax(axis=1)
-    return {
-        "scores": classifier_scores(model, X, y),
-        "blind_loss": -np.log(np.bincount(labels)[labels] / len(y)).mean(),
-        "calibration": calibration(found[np.arange(len(y)), asked], 1.0 * (labels == asked)),
-    }
+        return {
+            name: measure(self.y, found, sample_weight=self.weights)
+            for name, measure in measures.items()
+        }

@@ -1,235 +1,168 @@
-"""Computes everything that a report shows."""
+"""The rows and the questions that every model in a report is put to."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
-from sklearn_pear._checks import derive_seed
 from sklearn_pear._refitting._losses import Loss
-from sklearn_pear._refitting._twins import chosen_model, fresh_twin
-from sklearn_pear._tables._containers import as_table, copy_of, count_rows, take_rows
-from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._tables._containers import as_table, from_records, take_rows
 from sklearn_pear._wrappers._background import Background
-from sklearn_pear._wrappers._prepare import mark_categorical, prepare, sources
+from sklearn_pear._wrappers._prepare import prepare
 from sklearn_pear._wrappers._subject import Subject
-from sklearn_pear._wrappers._tracing import Tracer
 from sklearn_pear._wrappers._unwrap import unwrap
-from sklearn_pear.explainers._lime import Lime
-from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.explainers._shap import Shap
-from sklearn_pear.inspection._agreement_matrix import PAPER_SIX, explain_twice, matrix_of
-from sklearn_pear.inspection._faithfulness import faithfulness_of
-from sklearn_pear.inspection._stability import compare_fits
-from sklearn_pear.metrics._agreement import pairwise_rank_agreement, resolve_k
-from sklearn_pear.report._about import constraints, describe_model
-from sklearn_pear.report._agreement import (
-    between_rows,
-    most_disputed,
-    share_of_agreed_reasons,
-    with_intervals,
-)
-from sklearn_pear.report._distortions import fades, jumps, reversals
+from sklearn_pear.nn._tasks import Classification
 from sklearn_pear.report._effects import Effects, Probe
-from sklearn_pear.report._refits import PLAIN, rivals
-from sklearn_pear.report._scores import outputs_of, task_section
-
-# SHAP's time grows with rows times columns, and the packages are slower still.
-EXPLAINED_CELLS, MIN_ROWS, PACKAGE_ROWS, PACKAGE_EXACT_COLUMNS = 3000, 30, 40, 8
-N_REFITS = 2
+from sklearn_pear.report._explained import Explained
+from sklearn_pear.report._grids import LEAST_SHARED_ROWS
+from sklearn_pear.report._request import Request
+from sklearn_pear.report._sample import Sample, sample_size
+from sklearn_pear.report._scores import Predictions, Truth
+from sklearn_pear.report._served import Served
 
 
 @dataclass(frozen=True)
 class Study:
-    estimator: Any
-    X: Any
-    y: np.ndarray
-    pool: Any  # where backgrounds come from
-    positions: np.ndarray  # of the explained rows
-    subject: Subject
-    targets: np.ndarray
-    seed: int
+    request: Request
+    names: list[str]  # of the columns
+    truth: Truth
+    threshold: float | None
+    segments: dict[str, np.ndarray]  # per segment, whether each row is in it
+    sample: Sample
+    targets: np.ndarray  # the class or output that is explained in each of its rows
+    background: Background
+    probe: Probe
 
     @classmethod
-    def of(
-        cls,
-        estimator: Any,
-        X: Any,
-        y: np.ndarray,
-        target: Any,
-        pool: Any,
-        max_samples: int,
-        seed: int,
-    ) -> "Study":
-        size = min(max_samples, max(MIN_ROWS, EXPLAINED_CELLS // as_table(X).shape[1]))
-        positions = np.random.default_rng(seed).permutation(len(y))[:size]
-        subject = _subject(estimator, take_rows(X, positions), pool, seed)
-        return cls(estimator, X, y, pool, positions, subject, subject.all_targets(target)[0], seed)
+    def of(cls, request: Request) -> "Study":
+        rows = request.rows
+        served = Served(request.estimator)
+        cut_off = served.own_cut_off(rows.X)
+        target = request.target
+        if target is None and cut_off is not None:
+            target = request.estimator.classes_[cut_off.output]
 
-    @property
-    def methods(self) -> dict[str, Any]:
-        return resolve_explainers(PAPER_SIX[-2:] if self.subject.no_gradient else PAPER_SIX)
+        background = sample_background(request, request.seed)
+        order = np.random.default_rng(request.seed).permutation(len(rows))
+        size = sample_size(request.max_samples, as_table(rows.X).shape[1])
+        subject = subject_of(served, take_rows(rows.X, order[:size]), background)
+        targets = subject.all_targets(target)[0]
+        focus = int(np.bincount(targets).argmax())
 
-    @property
-    def focus(self) -> int:
-        return int(np.bincount(self.targets).argmax())
+        threshold = request.threshold
+        if threshold is None and cut_off is not None:
+            threshold = cut_off.on(focus)
+        is_above = np.zeros(len(rows), dtype=bool)
+        if threshold is not None:
+            is_above = served.outputs(rows.X)[:, focus] >= threshold
+        segments = _segments(request)
+        sample = Sample.of(order, size, is_above, segments)
+        if len(sample.positions) > len(targets):
+            subject = subject_of(served, take_rows(rows.X, sample.positions), background)
+            targets = subject.all_targets(target)[0]
 
-    def rivals(self, train: Any) -> dict[str, Any]:
-        return rivals(self.estimator, train[1], self.seed)
+        probe = Probe.of(request.estimator, rows.X, request.include_rows, request.seed)
+        names = subject.feature_names
+        truth = _truth(request, focus)
+        return cls(request, names, truth, threshold, segments, sample, targets, background, probe)
 
-    def task(self, model: Any) -> dict[str, Any]:
-        loss = Loss.of(unwrap(self.estimator).final)
-        options = {"loss": loss.name, "quantile": loss.quantile}
-        return task_section(model, self.X, self.y, self.focus, options)
+    @cached_property
+    def model(self) -> "Contender":
+        return Contender(self, Served(self.request.estimator))
 
-    def measure(self, train: Any, include_rows: bool, bar: Any) -> dict[str, Any]:
-        subject, chain, tracer = self.subject, unwrap(self.estimator), Tracer()
-        names, task = subject.feature_names, self.task(self.estimator)
-        mark_categorical(
-            tracer, chain.final, tracer.through_all(chain.steps, sources(chain, subject.data))
+    def explained(self, served: Served, background: Background) -> Explained:
+        rows = take_rows(self.request.rows.X, self.sample.positions)
+        return Explained(subject_of(served, rows, background), self.targets, self.request.seed)
+
+    def may_show(self, n_rows: int) -> bool:
+        """Whether figures of so few rows may be shown."""
+        return n_rows >= (1 if self.request.include_rows else LEAST_SHARED_ROWS)
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A fitted model, with its answers to the study's questions. Each is found on first use."""
+
+    study: Study
+    served: Served
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        return self.study.truth.predictions_of(self.served, self.study.request.rows.X)
+
+    @cached_property
+    def explained(self) -> Explained:
+        return self.study.explained(self.served, self.study.background)
+
+    @cached_property
+    def effects(self) -> Effects:
+        return self.study.probe.ask(self.served)
+
+    def shap(self, n_rows: int) -> np.ndarray:
+        return self.explained.shap_by_name(n_rows, self.study.names)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """Each column's root mean square SHAP value."""
+        return np.sqrt(np.mean(self.shap(self.study.sample.n_random) ** 2, axis=0))
+
+    def is_above(self, threshold: float) -> np.ndarray:
+        return self.predictions.outputs[:, self.study.truth.focus] >= threshold
+
+
+def subject_of(served: Served, rows: Any, background: Background) -> Subject:
+    background = replace(background, rows=served.select(background.rows))
+    return prepare(served.model, served.select(rows), "probability", background, "input")
+
+
+def background_pool(request: Request) -> tuple[Any, np.ndarray | None]:
+    """The rows that backgrounds are sampled from, and their weights."""
+    if request.background is not None:
+        return from_records(request.background, getattr(request.rows.X, "columns", None)), None
+    rows = request.rows if request.train is None else request.train
+    return rows.X, rows.weights
+
+
+def sample_background(request: Request, seed: int) -> Background:
+    pool, weights = background_pool(request)
+    is_weighted = weights is not None and np.ptp(weights) > 0
+    return Background.sampled_from(pool, seed, weights if is_weighted else None)
+
+
+def _segments(request: Request) -> dict[str, np.ndarray]:
+    if request.segments is None:
+        return {}
+    if request.include_rows:
+        return request.segments.members()
+    return request.segments.without_small(LEAST_SHARED_ROWS).members()
+
+
+def _truth(request: Request, focus: int) -> Truth:
+    rows = request.rows
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights / rows.weights.max()
+    loss = Loss.of(unwrap(request.estimator).final)
+    if not is_classifier(request.estimator):
+        return Truth(_amounts(rows.y, focus, loss), weights, loss, focus, None)
+    classes = np.asarray(request.estimator.classes_)
+    task = Classification(classes)
+    train = request.train
+    training = None if train is None else (task.encode(train.y), train.weights)
+    return Truth(task.encode(rows.y), weights, loss, focus, classes, training)
+
+
+def _amounts(y: np.ndarray, focus: int, loss: Loss) -> np.ndarray:
+    outputs = y.reshape(len(y), -1)
+    if focus >= outputs.shape[1]:
+        raise ValueError(f"y must have a column for each output; got shape {y.shape}.")
+    amounts = outputs[:, focus].astype(np.float64)
+    is_valid = np.isfinite(amounts)
+    if loss.power is not None:
+        is_valid &= amounts > 0 if loss.power >= 2 else amounts >= 0
+    if not is_valid.all():
+        raise ValueError(
+            f"y must be finite, and possible under the loss {loss.name!r}; got "
+            f"{amounts[~is_valid][0]}. Leave such rows out, or give them weight zero."
         )
-        probe = Probe.of(self.X, tracer.categorical, self.seed)
-        effects, twice = probe.ask(self.estimator), {}
-        bar.update()
-        for label, method in self.methods.items():
-            twice[label] = explain_twice(subject, method, self.targets, self.seed)
-            bar.update()
-        shap, lime = twice["shap"][0], twice["lime"][0]
-        agreement = self._agreement(twice) if len(names) > 1 else None
-        bar.update()
-        k = resolve_k(None, len(names))
-        faithful = faithfulness_of(subject, [(self.targets, shap.values)], k, 20, self.seed)
-        bar.update()
-        refits, others = self._refits(train, probe, effects, shap, bar) if train else (None, {})
-        shown = {"effect": effects} | ({"plain_effect": others[PLAIN]} if PLAIN in others else {})
-        signs = constraints(
-            chain,
-            subject,
-            subject.task.directions[self.focus] if subject.task.n_outputs == 2 else 1,
-        )
-        importance = np.abs(shap.values).mean(axis=0)
-        columns = [
-            {
-                "name": names[j],
-                "importance": importance[j],
-                "constraint": signs[j],
-                "is_category": j in probe.codec.values,
-                "grid": probe.labels(j),
-            }
-            | {key: each.curves[j][..., self.focus].mean(axis=1) for key, each in shown.items()}
-            for j in np.argsort(-importance, kind="stable").tolist()
-        ]
-        outputs = outputs_of(self.estimator, take_rows(self.X, self.positions))[
-            np.arange(subject.n_rows), self.targets
-        ]
-        about = describe_model(self.estimator, chain) | {
-            "classifies": is_classifier(self.estimator),
-            "target": str(subject.task.labels[self.focus]),
-            "n_outputs": subject.task.n_outputs,
-            "has_one_target": not np.ptp(self.targets),
-            "n_rows": len(self.y),
-            "n_explained_rows": subject.n_rows,
-            "n_background_rows": len(subject.reference.background),
-            "seed": self.seed,
-        }
-        if train:
-            about["n_training_rows"] = count_rows(train[0])
-        return {
-            "task": task,
-            "agreement": agreement,
-            "columns": columns,
-            "disputed": most_disputed(shap, lime, self.positions, outputs)
-            if include_rows
-            else None,
-            "faithfulness": {"k": k, **faithful},
-            "refits": refits,
-            "about": about,
-        }
-
-    def _agreement(self, twice: dict[str, Any]) -> dict[str, Any]:
-        subject, seed, score = self.subject, self.seed, pairwise_rank_agreement
-        first = {label: both[0] for label, both in twice.items()}
-        few = replace(subject, data=take_rows(subject.data, slice(PACKAGE_ROWS)))
-        method = "exact" if len(subject.feature_names) <= PACKAGE_EXACT_COLUMNS else "permutation"
-        packages = Lime(backend="lime"), Shap(backend="shap", method=method)
-        pairs = {
-            "LIME and SHAP": (first["lime"], first["shap"]),
-            "the lime and shap packages": tuple(
-                few.explain(each, self.targets[:PACKAGE_ROWS], seed) for each in packages
-            ),
-        }
-        if "grad" in first:
-            pairs["Grad and IntGrad"] = first["grad"], first["intgrad"]
-        half = take_rows(
-            self.pool,
-            sample_rows(count_rows(self.pool), (count_rows(self.pool) + 1) // 2, seed + 1),
-        )
-        other = _subject(self.estimator, take_rows(self.X, self.positions), half, seed + 1)
-        matrix = matrix_of(twice, score)
-        moved = {
-            label: score(first[label], other.explain(self.methods[label], self.targets, seed))
-            for label in ("lime", "shap")
-        }
-        return {
-            "pairs": {name: with_intervals(a, b, seed) for name, (a, b) in pairs.items()},
-            "matrix": matrix.to_dict(),
-            "between_rows": between_rows(first["lime"].values, first["shap"].values),
-            "agreed_reasons": share_of_agreed_reasons(first["lime"], first["shap"]),
-            "meaning": {
-                label: {
-                    "itself": matrix.loc[label, label],
-                    "another_row": between_rows(each.values, each.values),
-                    "another_background": moved.get(label),
-                }
-                for label, each in first.items()
-            },
-        }
-
-    def _refits(
-        self, train: Any, probe: Probe, effects: Effects, shap: Any, bar: Any
-    ) -> tuple[dict[str, Any], dict[str, Effects]]:
-        scores, others, fits = {}, {}, [[shap]]
-        for name, model in self.rivals(train).items():
-            model.fit(copy_of(train[0]), train[1])
-            scores[name], others[name] = self.task(model)["scores"], probe.ask(model)
-            bar.update()
-        for number in range(N_REFITS):
-            model = fresh_twin(chosen_model(self.estimator), derive_seed(self.seed, 100 + number))
-            subject = _subject(
-                model.fit(copy_of(train[0]), train[1]),
-                take_rows(self.X, self.positions),
-                self.pool,
-                self.seed,
-            )
-            fits.append([subject.explain(Shap(), self.targets, self.seed)])
-            bar.update()
-        references = {PLAIN: [others[PLAIN]]} if PLAIN in others else {}
-        references["a linear model and boosting"] = [
-            each for name, each in others.items() if name != PLAIN
-        ]
-        names, task = self.subject.feature_names, self.subject.task
-        outputs = (
-            list(range(task.n_outputs)) if task.picks_one and task.n_outputs > 2 else [self.focus]
-        )
-        changes = [
-            {
-                "against": name,
-                "jumps": jumps(effects, each, names),
-                "reversals": reversals(effects, each, names, set(probe.codec.values), outputs),
-            }
-            for name, each in references.items()
-        ]
-        faded = fades(effects, others[PLAIN], names, self.focus) if PLAIN in others else []
-        score = pairwise_rank_agreement if len(names) > 1 else lambda a, b: 1.0
-        stability = {"n_fits": len(fits), **compare_fits(fits, score)}
-        return {
-            "scores": scores,
-            "changes": changes,
-            "faded": faded,
-            "stability": stability,
-        }, others
-
-
-def _subject(model: Any, rows: Any, pool: Any, seed: int) -> Subject:
-    return prepare(model, rows, "probability", Background.sampled_from(pool, seed), "input")
+    return amounts
