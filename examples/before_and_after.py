@@ -15,7 +15,8 @@ from sklearn_pear.inspection import AgreementMatrixDisplay
 
 X, y = make_friedman1(3000, n_features=7, noise=1, random_state=0)
 X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
-plain, pear = (PearRegressor(value, random_state=0).fit(X_train, y_train) for value in (0, 0.5))
+plain = PearRegressor(consensus_lambda=0, random_state=0).fit(X_train, y_train)
+pear = PearRegressor(consensus_lambda=0.5, random_state=0).fit(X_train, y_train)
 print(f"R2: {plain.score(X_test, y_test):.3f} before, {pear.score(X_test, y_test):.3f} after")
 
 AgreementMatrixDisplay.from_estimator(pear, X_test[:200], before=plain)

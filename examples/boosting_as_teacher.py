@@ -7,7 +7,6 @@ agree more.
 """
 
 import matplotlib.pyplot as plt
-import numpy as np
 from sklearn.datasets import make_friedman1
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
@@ -32,7 +31,8 @@ agreement = make_agreement_scorer(max_samples=50)
 for name, model in {"boosting": boosting, "network": network}.items():
     loss = log_loss(y_test, model.predict_proba(X_test))
     print(f"{name}: log loss {loss:.3f}, LIME-SHAP agreement {agreement(model, X_test):.3f}")
-print(f"same label: {np.mean(boosting.predict(X_test) == network.predict(X_test)):.1%} of the rows")
+is_same = boosting.predict(X_test) == network.predict(X_test)
+print(f"same label: {is_same.mean():.1%} of the rows")
 
 plt.scatter(boosting.predict_proba(X_test)[:, 1], network.predict_proba(X_test)[:, 1], s=4)
 plt.xlabel("probability from boosting")

@@ -20,7 +20,8 @@ COMMANDS = {
         ["-m", "pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"],
     ),
 }
-OLDEST_PYTHON, CPU_TORCH = (3, 11), "torch==2.13.0+cpu"
+OLDEST_PYTHON = (3, 11)
+CPU_TORCH = "torch==2.13.0+cpu"
 FIND_TORCH = (
     f"import sys, torch; assert sys.version_info >= {OLDEST_PYTHON};"
     "assert torch.__version__ >= (2, 5); print(torch.__path__[0])"
@@ -67,16 +68,19 @@ def main() -> int:
     if sys.version_info < OLDEST_PYTHON:
         raise SystemExit(f"Python {sys.version.split()[0]} is too old: use 3.11 or later.")
     extras, command = COMMANDS[args.command]
-    stamp, project = VENV / f"ready-for-{args.command}", (ROOT / "pyproject.toml").read_text()
+    stamp = VENV / f"ready-for-{args.command}"
+    project = (ROOT / "pyproject.toml").read_text()
     is_installed = stamp.exists() and stamp.read_text() == project
     if not is_installed or output_of(PYTHON, "-c", "") is None:
         if output_of(PYTHON, "-c", f"import pip; {FIND_TORCH}") is None:
             make_environment()
         install("--editable", f".{extras}")
         stamp.write_text(project)
-    folder, environment = None, None
+    folder = None
+    environment = None
     if args.command == "tests":  # they run in several processes, so one thread each
-        folder, environment = ROOT, {**os.environ, "OMP_NUM_THREADS": "1"}
+        folder = ROOT
+        environment = {**os.environ, "OMP_NUM_THREADS": "1"}
     line = [str(PYTHON), *command, *args.arguments]
     return subprocess.run(line, cwd=folder, env=environment).returncode
 

@@ -13,7 +13,8 @@ from sklearn.preprocessing import scale
 from sklearn_pear.nn import ConsensusLoss
 
 features, labels = load_wine(return_X_y=True)
-X, y = torch.tensor(scale(features), dtype=torch.float32), torch.tensor(labels)
+X = torch.tensor(scale(features), dtype=torch.float32)
+y = torch.tensor(labels)
 
 torch.manual_seed(0)
 net = torch.nn.Sequential(torch.nn.Linear(13, 32), torch.nn.Tanh(), torch.nn.Linear(32, 3))

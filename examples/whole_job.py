@@ -1,11 +1,16 @@
 """
-A whole job on a mixed table
-============================
+From a raw lending table to a signed-off export
+===============================================
 
-Tune lambda within an accuracy budget, confirm with the real shap and lime packages, give reason
-codes, write a report, then save and load. The loan table is simulated.
+A lender wants to refuse applications that are likely to default, and must give reasons for each
+refusal. This script splits by time and customer, constrains the model, chooses lambda, calibrates,
+sets a cut-off, gives reason codes, writes the reviewer's report and exports to ONNX.
+
+The table is simulated. The last step needs the ``onnx`` extra.
 """
 
+import importlib.util
+import io
 import tempfile
 from pathlib import Path
 
@@ -13,70 +18,182 @@ import joblib
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import shap
-from sklearn.model_selection import train_test_split
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from sklearn_pear import PearClassifier, explain, make_agreement_scorer
+from sklearn_pear import PearClassifier, make_agreement_scorer
+from sklearn_pear.export import onnx_inputs, to_onnx
 from sklearn_pear.inspection import reason_codes
 from sklearn_pear.model_selection import ConsensusSearchCV
 from sklearn_pear.report import make_report
 
-rng, n = np.random.default_rng(0), 1200
-X = pd.DataFrame(
-    {
-        "income": rng.lognormal(10.5, 0.5, n).round(),
-        "loan": rng.lognormal(9, 0.7, n).round(),
-        "years in job": rng.exponential(6, n).round(1),
-        "late payments": rng.poisson(0.8, n),
-        "home": rng.choice(["rent", "own", "mortgage"], n),
-        "guarantor": rng.random(n) < 0.3,
-    }
+
+def simulate_export(n_loans=3600, n_customers=2400):
+    """A CSV file as a loan system writes it. A customer may have several loans."""
+    rng = np.random.default_rng(0)
+    customers = pd.DataFrame(
+        {
+            "customer": [f"C{number:05}" for number in range(n_customers)],
+            "region": rng.choice(["north", "south", "west"], n_customers),
+            "home": rng.choice(["rent", "own", "mortgage"], n_customers),
+            "income": rng.lognormal(10.5, 0.5, n_customers).round(-2),
+            "years in job": rng.exponential(6, n_customers).round(1),
+            "hidden risk": rng.normal(0, 0.5, n_customers),
+        }
+    )
+    loans = customers.sample(n_loans, replace=True, random_state=0)
+    days = pd.to_timedelta(rng.integers(0, 3 * 365, n_loans), "D")
+    loans["applied"] = (pd.Timestamp("2021-01-01") + days).strftime("%d/%m/%Y")
+    loans["amount"] = rng.lognormal(9, 0.6, n_loans).round(-2)
+    loans["debt"] = rng.lognormal(8.5, 0.8, n_loans).round() * (rng.random(n_loans) < 0.6)
+    loans["late payments"] = rng.poisson(0.7, n_loans)
+
+    risk = 1.5 * np.log((loans["amount"] + loans["debt"]) / loans["income"])
+    risk += loans["late payments"] * np.where(loans["home"] == "rent", 1.2, 0.5)
+    risk += loans.pop("hidden risk") - loans["years in job"] / 10
+    has_defaulted = risk + rng.logistic(size=n_loans) > 0
+    loans["status"] = np.where(has_defaulted, "default", "repaid")
+    loans["recovered"] = (has_defaulted * loans["amount"] * rng.random(n_loans)).round()
+    loans["years in job"] = loans["years in job"].mask(rng.random(n_loans) < 0.1)
+    return io.StringIO(loans.to_csv(index=False))
+
+
+loans = pd.read_csv(simulate_export())
+loans["applied"] = pd.to_datetime(loans["applied"], format="%d/%m/%Y")
+print(loans.head(3).to_string())
+
+# %%
+# Columns and periods
+# -------------------
+# The model may see only what is known on the day of the application, so ``recovered`` stays out.
+# So does the region, which the reviewer will use to compare segments. The oldest loans train the
+# model, the next ones calibrate it, and the latest are kept for the reviewer.
+
+columns = ["income", "amount", "debt", "late payments", "years in job", "home"]
+train = loans[loans["applied"] < "2022-08-01"]
+calibration = loans[loans["applied"].between("2022-08-01", "2023-03-31")]
+test = loans[loans["applied"] >= "2023-04-01"]
+
+# %%
+# Constraints and lambda
+# ----------------------
+# More debt must never lower the risk, and more income must never raise it. The reviewer will run
+# LIME and SHAP, so that pair is trained. ``groups`` keeps a customer's loans together in the folds
+# of the search and in every split inside a fit. The budget is 0.01 of log loss.
+
+network = PearClassifier(
+    explainers=("lime", "shap"),
+    explained_output="probability",
+    monotonic_cst={"amount": 1, "debt": 1, "late payments": 1, "income": -1},
+    random_state=0,
 )
-risk = 2 * np.log(4 * X.loan / X.income) + X["late payments"] * (1 + (X.home == "rent"))
-risk -= X["years in job"] / 6 + 2 * X.guarantor
-y = np.where(risk + rng.logistic(0, 0.5, n) > 0, "default", "repaid")
-X.loc[rng.random(n) < 0.1, "years in job"] = np.nan
-X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
+search = ConsensusSearchCV(network, lambdas=[0, 0.25], scoring="neg_log_loss", tolerance=0.01, cv=2)
+search.fit(train[columns], train["status"] == "default", groups=train["customer"])
+print("chosen lambda:", search.best_lambda_)
 
 # %%
-# The frame goes straight in. The budget is two points of accuracy.
+# Calibration and a cut-off
+# -------------------------
+# A default costs twice what a repaid loan earns, so a loan is worth making below a risk of one in
+# three. That rule needs calibrated probabilities.
 
-search = ConsensusSearchCV(
-    PearClassifier(explainers=("lime", "shap"), explained_output="probability"),
-    lambdas=[0, 0.25, 0.5],
-    tolerance=0.02,
-    cv=2,
-).fit(X_train, y_train)
-model = search.best_estimator_
+CUT_OFF = 1 / 3
+calibrated = CalibratedClassifierCV(FrozenEstimator(search.best_estimator_))
+calibrated.fit(calibration[columns], calibration["status"] == "default")
+model = FixedThresholdClassifier(FrozenEstimator(calibrated), threshold=CUT_OFF)
+model.fit(calibration[columns], calibration["status"] == "default")
 
-# %%
-# Confirm on held-out rows with the real packages, beside a plain network.
-
-reviewer = make_agreement_scorer(explainers=("lime_package", "shap_package"), max_samples=50)
-for each in (PearClassifier(0, random_state=0).fit(X_train, y_train), model):
-    accuracy, agreement = each.score(X_test, y_test), reviewer(each, X_test)
-    print(f"lambda {each.consensus_lambda}: accuracy {accuracy:.3f}, agreement {agreement:.3f}")
+applicants = test[columns]
+is_refused = model.predict(applicants)
+print(f"{is_refused.mean():.0%} of {len(applicants)} applications are refused")
 
 # %%
-# Give two reasons for each refusal. Where LIME and SHAP differ, a person should look.
+# Reason codes
+# ------------
+# Each refusal is compared with applicants who were just accepted. Where LIME and SHAP name
+# different reasons, a person should look.
 
-refused = X_test[model.predict(X_test) == "default"]
-codes = reason_codes(model, refused, k=2, target="default")
-print(codes.head().to_string())
-print(f"{(~codes.agreed).sum()} of {len(codes)} refusals go to review")
+risks = model.predict_proba(applicants)[:, 1]
+just_accepted = applicants[~is_refused & (risks > CUT_OFF / 2)]
+codes = reason_codes(
+    model,
+    applicants[is_refused][:40],
+    k=2,
+    groups={"Amounts owed are too high": ["amount", "debt"], "Income is too low": "income"},
+    min_share=0.1,
+    background=just_accepted,
+)
+print(codes[["reason_1", "reason_2", "agreed"]].head().to_string())
+print(f"{(~codes['agreed']).sum()} of the first {len(codes)} refusals go to review")
 
 # %%
-# Write the reviewer's report, save and load the model, and draw with shap's own plot.
+# The review
+# ----------
+# The report is on the model as it will be served, at its own cut-off, by region, and beside the
+# scorecard that is in use. The reviewer also runs the real packages.
 
-report = make_report(model, X_test, y_test, target="default", max_samples=30, verbose=False)
-print(*(finding["text"] for finding in report.to_dict()["findings"]), sep="\n")
+scored_today = ["income", "amount", "late payments"]
+scorecard = make_pipeline(StandardScaler(), LogisticRegression())
+scorecard.fit(train[scored_today], train["status"] == "default")
 
-with tempfile.TemporaryDirectory() as folder:
-    report.to_html(Path(folder) / "report.html")
-    joblib.dump(model, Path(folder) / "model.joblib")
-    loaded = joblib.load(Path(folder) / "model.joblib")
-np.testing.assert_array_equal(loaded.predict_proba(X_test), model.predict_proba(X_test))
+report = make_report(
+    model,
+    applicants,
+    test["status"] == "default",
+    compare={"scorecard in use": scorecard},
+    segments=test["region"],
+    background=train[columns],
+    max_samples=30,
+    title="Default risk",
+    verbose=False,
+)
+print(report)
 
-shap.plots.waterfall(explain(loaded, refused[:1], target="default").to_shap()[0], show=False)
-plt.tight_layout()
+reviewer = make_agreement_scorer(explainers=("lime_package", "shap_package"), max_samples=20)
+print(f"agreement of the lime and shap packages: {reviewer(model, applicants):.2f}")
+
+# %%
+# The constraint holds after calibration too, for each applicant.
+
+debts = np.linspace(0, 30_000, 40)
+curves = [model.predict_proba(applicants[:30].assign(debt=debt))[:, 1] for debt in debts]
+plt.plot(debts, curves, color="C0", alpha=0.4)
+plt.axhline(CUT_OFF, color="black", linestyle="--", label="cut-off")
+plt.xlabel("debt")
+plt.ylabel("risk of default")
+plt.legend()
 plt.show()
+
+# %%
+# The sign-off and the export
+# ---------------------------
+# Nothing is exported while the report names a problem. The saved model and the ONNX graph must then
+# take the decisions that were reviewed.
+
+problems = [each["text"] for each in report.to_dict()["findings"] if each["level"] == "problem"]
+if problems:
+    raise RuntimeError(f"The model is not signed off: {problems}")
+
+folder = Path(tempfile.mkdtemp(prefix="pear-lending-"))
+report.to_html(folder / "report.html")
+joblib.dump(model, folder / "model.joblib")
+loaded = joblib.load(folder / "model.joblib")
+np.testing.assert_array_equal(loaded.predict(applicants), is_refused)
+
+if importlib.util.find_spec("onnx") and importlib.util.find_spec("onnxruntime"):
+    import onnxruntime
+
+    graph = to_onnx(model)
+    (folder / "model.onnx").write_bytes(graph.SerializeToString())
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    labels, probabilities = session.run(None, onnx_inputs(graph, applicants))
+    np.testing.assert_array_equal(labels, is_refused)
+    np.testing.assert_allclose(probabilities[:, 1], risks, atol=1e-6)
+else:
+    print('There is no ONNX file, since that needs the extra: pip install ".[onnx]"')
+
+print("signed off:", *sorted(folder.iterdir()), sep="\n")

@@ -3,19 +3,46 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = ("guide", "review", "serving", "extending")
+PAGES = [
+    path.name for path in (ROOT / "docs").glob("*.md") if "```python" in path.read_text("utf-8")
+]
+
+# On the pages' small tables, a search may rightly say that its choice is in doubt.
+pytestmark = pytest.mark.filterwarnings("ignore:No lambda gains|The search chose|The choice of")
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
-def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
+@pytest.fixture
+def run_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    namespace = {"__name__": "page"}
-    exec("\n".join(blocks), namespace)
-    assert namespace["model"].n_iter_ > 0
+
+    def run(page):
+        blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+        namespace = {"__name__": "page"}
+        exec("\n".join(blocks), namespace)
+        return namespace
+
+    return run
+
+
+@pytest.mark.parametrize("page", sorted(set(PAGES) - {"guide.md"}))
+def test_the_code_on_a_page_runs(page, run_page):
+    assert run_page(f"docs/{page}")["model"].n_iter_ > 0
+
+
+def test_the_guide_runs_and_centres_the_lime_package_as_the_library_does(run_page):
+    names = run_page("docs/guide.md")
+    without_gaps = ["income", "debt", "home"]
+    from_the_package = pd.Series(names["centred"])[without_gaps]
+    own = names["own"][without_gaps]
+    np.testing.assert_allclose(from_the_package, own, atol=0.035)
+    # Without the centring, the same bound would not hold.
+    weights = pd.Series(dict(names["found"].as_map()[1]))[[0, 1, 3]]
+    assert np.abs(weights.to_numpy() - own.to_numpy()).max() > 0.1
 
 
 def test_heavy_packages_are_imported_on_first_use():

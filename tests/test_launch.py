@@ -1,8 +1,10 @@
 """The README's launcher, with pip replaced by a record of what it would install."""
 
 import importlib.util
-import subprocess
+import runpy
 import sys
+import tempfile
+import warnings
 from pathlib import Path
 
 import pytest
@@ -45,9 +47,22 @@ def test_an_old_python_is_named(launch):
         launch.main()
 
 
-def test_the_quickstart_takes_text_columns_and_a_numeric_target(mixed, tmp_path):
-    X = mixed[0][["age", "city", "member"]][:60]
+def test_the_quickstart_takes_text_columns_and_a_numeric_target(
+    mixed, tmp_path, monkeypatch, capsys
+):
+    X = mixed[0][["age", "city", "member"]][:80]
     X.assign(price=X.age * 1.5).to_csv(tmp_path / "table.csv", index=False)
-    command = [sys.executable, EXAMPLES / "quickstart.py", tmp_path / "table.csv"]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "R2" in printed.stdout and "chosen lambda" in printed.stdout and "100%" in printed.stderr
+    monkeypatch.setattr(sys, "argv", ["quickstart.py", str(tmp_path / "table.csv")])
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with warnings.catch_warnings():
+        warnings.simplefilter("default")  # as a user runs it
+        runpy.run_path(str(EXAMPLES / "quickstart.py"))
+    printed = capsys.readouterr()
+    assert "R2" in printed.out and "chosen lambda" in printed.out and "100%" in printed.err
+
+    lines = printed.out.splitlines()
+    first_reason = lines[lines.index("These columns move that prediction most:") + 2]
+    assert first_reason.startswith("age")
+    plot, report = (Path(line.split(maxsplit=1)[1]) for line in lines[-2:])
+    assert plot.read_bytes().startswith(b"\x89PNG")
+    assert "city" in report.read_text(encoding="utf-8")
