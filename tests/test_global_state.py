@@ -1,9 +1,11 @@
+import os
 import subprocess
 import sys
 
 # In a new process, and from before the import. The dependencies' own imports come first.
 SCRIPT = """
 import inspect, os, pickle, random, warnings
+from concurrent.futures import ThreadPoolExecutor
 import numpy as np, pandas, skorch, sklearn.ensemble, threadpoolctl, torch, tqdm
 
 def snapshot():
@@ -34,8 +36,16 @@ for module in (None, with_dropout):
     pickle.loads(pickle.dumps(model)).predict(X)
     make_agreement_scorer(explainers=("smoothgrad", "lime", "shap"), max_samples=3)(model, X)
 report("use")
+
+with ThreadPoolExecutor(3) as pool:
+    list(pool.map(lambda _: PearClassifier(max_epochs=2).fit(X, X[:, 0] > 0), range(3)))
+before["filters"] = list(warnings.filters)  # scikit-learn's catch_warnings is not thread-safe
+report("threads")
 """
 
 
 def test_neither_import_nor_use_changes_anything():
-    assert subprocess.check_output([sys.executable, "-c", SCRIPT], text=True) == "import\nuse\n"
+    # Without thread settings, or there would be no limit to lower and restore.
+    environment = {key: value for key, value in os.environ.items() if "NUM_THREADS" not in key}
+    found = subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment, text=True)
+    assert found.splitlines() == ["import", "use", "threads"]

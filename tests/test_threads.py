@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from sklearn.linear_model import LinearRegression
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from sklearn_pear import PearRegressor, explain
@@ -164,6 +165,31 @@ def test_serving_and_explaining_take_threads_by_their_size(idle, numbers, monkey
     monkeypatch.setattr(_policy, "LARGE_PRODUCT", 1000)
     assert threads_during(model.predict, X) == {ALLOWED}
     assert counts() == {ALLOWED}
+
+
+class SpyTeacher(LinearRegression):
+    def fit(self, X, y, sample_weight=None):
+        Spy.seen.update(counts())
+        return super().fit(X, y, sample_weight)
+
+
+def test_a_small_fit_runs_on_one_thread_from_end_to_end(idle, numbers):
+    X, y, _ = numbers
+    model = PearRegressor(module=Spy, teacher=SpyTeacher(), max_epochs=2)
+    assert threads_during(model.fit, X, y) == {1}
+    assert counts() == torch_counts() == {ALLOWED}
+
+
+def test_a_large_table_gives_the_teacher_threads(idle, numbers, quick, monkeypatch):
+    monkeypatch.setattr(_policy, "LARGE_TABLE", 100)
+    model = PearRegressor(0, teacher=SpyTeacher(), **quick)
+    assert threads_during(model.fit, *numbers[:2]) == {ALLOWED}
+
+
+def test_a_large_step_gets_threads(idle, numbers, monkeypatch):
+    monkeypatch.setattr(_policy, "LARGE_PRODUCT", 100)
+    model = PearRegressor(0, module=Spy, teacher=None, max_epochs=1)
+    assert ALLOWED in threads_during(model.fit, *numbers[:2])
 
 
 @pytest.mark.parametrize("explainer", ["shap", "lime", "intgrad"])

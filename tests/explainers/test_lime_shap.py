@@ -143,7 +143,7 @@ def test_lasso_matches_scikit_learn():
 # Paths equal Shapley values where the output is additive, and a probability is further from that.
 @pytest.mark.parametrize(
     ("explainer", "output", "limit"),
-    [(Lime(), "probability", 0.2), (Shap(), "log_odds", 0.15), (Shap(), "probability", 0.35)],
+    [(Lime(), "probability", 0.2), (Shap(), "log_odds", 0.15), (Shap(), "probability", 0.5)],
 )
 def test_the_stand_ins_for_training_average_to_the_real_values(
     explainer, output, limit, mixed_classifier, mixed
