@@ -2,8 +2,8 @@
 Quickstart: from a table to a report
 ====================================
 
-The search trains LIME and SHAP to agree, scores that same pair, and picks the most agreeing model
-within 0.01 of the best accuracy, or R2. The script then explains one held-out row, and saves a plot
+The search trains LIME and SHAP to name the same first reason, and picks the most agreeing model
+within 0.02 of the best R2, or accuracy. The script then explains one held-out row, and saves a plot
 and a report.
 
 To use a CSV file of your own whose last column is the target: ``python quickstart.py FILE``.
@@ -16,37 +16,46 @@ import warnings
 from pathlib import Path
 
 import pandas as pd
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_diabetes
 from sklearn.model_selection import train_test_split
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
 from sklearn_pear.model_selection import ConsensusSearchCV, TradeoffDisplay
 from sklearn_pear.report import make_report
 
+DIABETES_NAMES = {
+    "bp": "blood pressure",
+    "s1": "cholesterol",
+    "s2": "LDL",
+    "s3": "HDL",
+    "s4": "cholesterol / HDL",
+    "s5": "log triglycerides",
+    "s6": "blood sugar",
+}
+
 if len(sys.argv) > 1:
     table = pd.read_csv(sys.argv[1])
     X = table.iloc[:, :-1]
     y = table.iloc[:, -1]
 else:
-    tumours = load_breast_cancer(as_frame=True)
-    X = tumours.data.filter(like="mean")  # ten of the thirty columns
-    y = tumours.target.map({0: "malignant", 1: "benign"})
+    X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    X = X.rename(columns=DIABETES_NAMES)
+    print("The target is how far a patient's diabetes has progressed after a year.")
 
+options = {"explainers": ("lime", "shap"), "consensus_focus": "top", "random_state": 0}
 if y.dtype.kind in "iuf" and (y.nunique() > 20 or (y % 1).any()):
     score_name = "R2"
-    model = PearRegressor(explainers=("lime", "shap"), random_state=0)
+    model = PearRegressor(**options)
 else:
     score_name = "accuracy"
-    model = PearClassifier(
-        explainers=("lime", "shap"), explained_output="probability", random_state=0
-    )
+    model = PearClassifier(explained_output="probability", **options)
 
 X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
 
 # %%
 # Choose lambda. The search warns where its choice is in doubt, as it often is on a small table.
 
-search = ConsensusSearchCV(model, lambdas=[0, 0.25, 0.5, 0.75], random_state=0, verbose=1)
+search = ConsensusSearchCV(model, lambdas=[0, 0.25, 0.5], tolerance=0.02, random_state=0, verbose=1)
 with warnings.catch_warnings(record=True) as notes:
     search.fit(X_train, y_train)
 
@@ -57,7 +66,7 @@ def describe(name, index):
     return f"{mean:.3f} ± {error:.3f}"
 
 
-print(f"lambda  {score_name:13}  LIME-SHAP agreement   (mean ± standard error over folds)")
+print(f"lambda  {score_name:13}  same first reason   (mean ± standard error over folds)")
 for index, value in enumerate(search.lambdas):
     print(f"{value:<6}  {describe('task', index)}  {describe('agreement', index)}")
 print("chosen lambda:", search.best_lambda_)
@@ -74,10 +83,12 @@ lime = explain(search, row, "lime")
 reasons = pd.DataFrame({"value": row.iloc[0], "SHAP": shap.values[0], "LIME": lime.values[0]})
 reasons = reasons.sort_values("SHAP", key=abs, ascending=False).head()
 
-print(f"\nThe first held-out row is predicted as {search.predict(row)[0]}.")
+prediction = search.predict(row)[0]
 if shap.output == "probability":
+    print(f"\nThe first held-out row is predicted as {prediction}.")
     print(f"These columns move its probability of {shap.target[0]} most:")
 else:
+    print(f"\nThe first held-out row is predicted as {prediction:.4g}.")
     print("These columns move that prediction most:")
 print(reasons.to_string(float_format="{:.3f}".format))
 
