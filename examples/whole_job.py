@@ -25,14 +25,14 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sklearn_pear import PearClassifier, make_agreement_scorer
+from sklearn_pear import PearClassifier
 from sklearn_pear.export import onnx_inputs, to_onnx
 from sklearn_pear.inspection import reason_codes
 from sklearn_pear.model_selection import ConsensusSearchCV
 from sklearn_pear.report import make_report
 
 
-def simulate_export(n_loans=3600, n_customers=2400):
+def simulate_export(n_loans=2400, n_customers=1600):
     """A CSV file as a loan system writes it. A customer may have several loans."""
     rng = np.random.default_rng(0)
     customers = pd.DataFrame(
@@ -65,6 +65,7 @@ def simulate_export(n_loans=3600, n_customers=2400):
 loans = pd.read_csv(simulate_export())
 loans["applied"] = pd.to_datetime(loans["applied"], format="%d/%m/%Y")
 print(loans.head(3).to_string())
+loans["defaulted"] = loans["status"] == "default"
 
 # %%
 # Columns and periods
@@ -82,17 +83,18 @@ test = loans[loans["applied"] >= "2023-04-01"]
 # Constraints and lambda
 # ----------------------
 # More debt must never lower the risk, and more income must never raise it. The reviewer will run
-# LIME and SHAP, so that pair is trained. ``groups`` keeps a customer's loans together in the folds
-# of the search and in every split inside a fit. The budget is 0.01 of log loss.
+# LIME and SHAP and read the first reasons, so those are trained. ``groups`` keeps a customer's loans
+# together in the search's folds and in every split inside a fit. The budget is 0.01 of log loss.
 
 network = PearClassifier(
     explainers=("lime", "shap"),
     explained_output="probability",
+    consensus_focus="top",
     monotonic_cst={"amount": 1, "debt": 1, "late payments": 1, "income": -1},
     random_state=0,
 )
 search = ConsensusSearchCV(network, lambdas=[0, 0.25], scoring="neg_log_loss", tolerance=0.01, cv=2)
-search.fit(train[columns], train["status"] == "default", groups=train["customer"])
+search.fit(train[columns], train["defaulted"], groups=train["customer"])
 print("chosen lambda:", search.best_lambda_)
 
 # %%
@@ -103,9 +105,9 @@ print("chosen lambda:", search.best_lambda_)
 
 CUT_OFF = 1 / 3
 calibrated = CalibratedClassifierCV(FrozenEstimator(search.best_estimator_))
-calibrated.fit(calibration[columns], calibration["status"] == "default")
+calibrated.fit(calibration[columns], calibration["defaulted"])
 model = FixedThresholdClassifier(FrozenEstimator(calibrated), threshold=CUT_OFF)
-model.fit(calibration[columns], calibration["status"] == "default")
+model.fit(calibration[columns], calibration["defaulted"])
 
 applicants = test[columns]
 is_refused = model.predict(applicants)
@@ -134,27 +136,25 @@ print(f"{(~codes['agreed']).sum()} of the first {len(codes)} refusals go to revi
 # The review
 # ----------
 # The report is on the model as it will be served, at its own cut-off, by region, and beside the
-# scorecard that is in use. The reviewer also runs the real packages.
+# scorecard that is in use. The training rows, with no weights and with their groups, let it refit
+# the model to check that no effect was erased or reversed. It also runs the real packages.
 
 scored_today = ["income", "amount", "late payments"]
 scorecard = make_pipeline(StandardScaler(), LogisticRegression())
-scorecard.fit(train[scored_today], train["status"] == "default")
+scorecard.fit(train[scored_today], train["defaulted"])
 
 report = make_report(
     model,
     applicants,
-    test["status"] == "default",
+    test["defaulted"],
+    train=(train[columns], train["defaulted"], None, train["customer"]),
     compare={"scorecard in use": scorecard},
     segments=test["region"],
-    background=train[columns],
-    max_samples=30,
+    max_samples=20,
     title="Default risk",
     verbose=False,
 )
 print(report)
-
-reviewer = make_agreement_scorer(explainers=("lime_package", "shap_package"), max_samples=20)
-print(f"agreement of the lime and shap packages: {reviewer(model, applicants):.2f}")
 
 # %%
 # The constraint holds after calibration too, for each applicant.
