@@ -10,7 +10,7 @@ ROWS_PER_SEGMENT = 100  # of a curve
 N_SEGMENTS = (4, 256)
 RANK_SHARE = 0.25  # of a curve's first shape; the rest is a robust scaling
 EXTRA_CURVES = 4  # of an input
-EXTRA_HEIGHT = 1.0
+EXTRA_HEIGHT = 0.4  # of an extra curve's first shape
 MOST_BENT_INPUTS = 16  # the others have no extra curves
 
 # The schedule.

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from sklearn_pear._checks import derive_seed
-from sklearn_pear._devices import resolve_device
+from sklearn_pear._devices import check_trainable, resolve_device
 from sklearn_pear._tables._containers import column_labels
 from sklearn_pear._tables._positions import column_positions
 from sklearn_pear._training._anchor import Anchor
@@ -152,7 +152,9 @@ def _run(
     plan = _plan(start)
     model = replace(start.model, module=start.model.copy_module())
     callbacks = _callbacks(plan, own, settings.verbose)
-    net = make_net(model, plan, resolve_device(settings.device), callbacks)
+    device = resolve_device(settings.device)
+    check_trainable(model.module, device, is_explained=settings.consensus_lambda > 0)
+    net = make_net(model, plan, device, callbacks)
     net.partial_fit(start.rows, epochs=n_epochs, anchor=anchor)
     return replace(model, progress=net.progress_after(model.progress)), net
 

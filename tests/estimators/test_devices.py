@@ -79,10 +79,8 @@ def test_the_steps_of_a_real_fit_never_read_from_the_device(options, mixed, monk
     seen = {}
     train = ConsensusNet.partial_fit
 
-    def spy(net, rows, **kwargs):
-        seen.update(plan=net.plan, rows=rows, anchor=None)
-        if net.make_anchor is not None:
-            seen["anchor"] = moved_to_meta(net.make_anchor(net.module_))
+    def spy(net, rows, anchor=None, **kwargs):
+        seen.update(plan=net.plan, rows=rows, anchor=anchor and moved_to_meta(anchor))
         return train(net, rows, epochs=1)
 
     monkeypatch.setattr(ConsensusNet, "partial_fit", spy)
@@ -90,12 +88,14 @@ def test_the_steps_of_a_real_fit_never_read_from_the_device(options, mixed, monk
     model = fitted.fit(*mixed)._model
     plan = replace(seen["plan"], first_epoch=seen["plan"].schedule.max_epochs - 1)
     model = replace(model, module=model.copy_module(), progress=Progress(0))
-    make_anchor = seen["anchor"] and (lambda module: seen["anchor"])
-    net = make_net(model, plan, torch.device("meta"), make_anchor=make_anchor)
+    net = make_net(model, plan, torch.device("meta"))
+    net.anchor_ = seen["anchor"]
     net.on_train_begin(net)
     batches = list(net.get_iterator(moved_to_meta(seen["rows"]), training=True))[:2]
     if "teacher" not in options:
-        assert batches[0].taught and seen["anchor"] and model.module.n_extra
+        assert batches[0].taught and model.module.n_extra
+    if "keep_effects" in options:
+        assert seen["anchor"]
     with Recorder() as recorder:
         for batch in batches:
             assert net.train_step(batch)["loss"].is_meta

@@ -111,9 +111,7 @@ def test_seeded_alike_serially_in_threads_and_in_processes(module, numbers, quic
     serial = [run(seed) for seed in range(3)]
     assert not np.allclose(serial[0], serial[1])
     np.testing.assert_array_equal(Parallel(2, "threading")(map(delayed(run), range(3))), serial)
-    # MKL rounds autograd's products for a user's module differently on each number of threads.
-    n_threads = torch.get_num_threads() if module else 1
-    with parallel_config("loky", inner_max_num_threads=n_threads):
+    with parallel_config("loky", inner_max_num_threads=2):
         np.testing.assert_array_equal(Parallel(2)(map(delayed(run), range(3))), serial)
 
 
