@@ -19,7 +19,7 @@ from sklearn_pear._tables._constraints import read_signs
 from sklearn_pear._tables._containers import as_table, column_labels, dense
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
-from sklearn_pear._tables._schema import Schema
+from sklearn_pear._tables._learning import learn_table
 from sklearn_pear._wrappers._unwrap import innermost
 
 FITTERS = {"linear": fit_linear, "gradient boosting": fit_boosting}
@@ -93,26 +93,41 @@ class _Rival(BaseEstimator):
         rows = Rows.of(as_table(X), y, sample_weight, groups).without_zero_weights()
         table = rows.X
         by_column = read_signs(self.monotonic_cst, column_labels(table))
-        schema = Schema.infer(table, self.categorical_features, rows.weights, by_column != 0)
-        self.inputs_ = Inputs.fit(schema, dense(schema.read(table)), rows.weights, "standard", 0, 0)
+        by_output = self._rows_by_output(rows)
+        schema, matrix = learn_table(
+            table,
+            self.categorical_features,
+            rows.weights,
+            by_column != 0,
+            self._as_columns(rows.y),
+            rows.group_codes,
+            self.random_state,
+        )
+        self.inputs_ = Inputs.fit(schema, matrix, rows.weights, "standard", 0, 0)
         self.is_categorical_ = self.inputs_.encoder.n_levels > 0
         self.n_features_in_ = table.shape[1]
 
         layout = self.inputs_.encoder.layout
         signs = by_column[layout.column] * (layout.role == Role.VALUE)
         self.fits_: list[Fit] = []
-        for part in self._rows_by_output(replace(rows, X=self._encode(table))):
-            if part.weights is not None:
-                part = replace(part, weights=part.weights / part.weights.mean())
-            problem = Problem(part, self.loss, signs, self.random_state)
+        encoded = self.inputs_.encoder.transform(matrix)
+        for part in by_output:
+            weights = None if part.weights is None else part.weights / part.weights.mean()
+            ready = replace(part, X=encoded, weights=weights)
+            problem = Problem(ready, self.loss, signs, self.random_state)
             self.fits_.append(FITTERS[self.kind](problem, self.tuned))
         return self
 
     def _rows_by_output(self, rows: Rows) -> list[Rows]:
         raise NotImplementedError
 
+    def _as_columns(self, y: np.ndarray) -> np.ndarray:
+        if is_classifier(self):
+            return 1.0 * (y.reshape(-1, 1) == np.unique(y))
+        return y.astype(np.float64).reshape(len(y), -1)
+
     def _encode(self, X: Any) -> np.ndarray:
-        return self.inputs_.encoder.transform(self.inputs_.schema.read(as_table(X)))
+        return self.inputs_.encoder.transform(self.inputs_.read_quietly(as_table(X)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -139,8 +154,7 @@ class RivalClassifier(ClassifierMixin, _Rival):
 
 class RivalRegressor(RegressorMixin, _Rival):
     def _rows_by_output(self, rows: Rows) -> list[Rows]:
-        outputs = rows.y.astype(np.float64).reshape(len(rows), -1)
-        return [replace(rows, y=y) for y in outputs.T]
+        return [replace(rows, y=y) for y in self._as_columns(rows.y).T]
 
     def predict(self, X: Any) -> np.ndarray:
         encoded = self._encode(X)

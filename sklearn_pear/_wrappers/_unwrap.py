@@ -139,30 +139,6 @@ def fitted_models(estimator: Any) -> list[Any]:
     return [model for member in inside for model in fitted_models(member)] or [estimator]
 
 
-def last_step(estimator: Any) -> Any:
-    return last_step(estimator.steps[-1][1]) if isinstance(estimator, Pipeline) else estimator
-
-
-def parts(estimator: Any) -> dict[str, Any]:
-    """The estimator and each one inside it, fitted or not, by the prefix of its parameters.
-
-    What a Pear estimator holds, such as its teacher, is its own affair. What is frozen is shared
-    with the user's model, and so must not be changed. Both are left out.
-    """
-    found = {"": estimator}
-    for name, part in estimator.get_params().items():
-        if hasattr(part, "fit") and hasattr(part, "get_params") and not isinstance(part, type):
-            found[f"{name}__"] = part
-    closed = [
-        prefix for prefix, part in found.items() if isinstance(part, BasePear | FrozenEstimator)
-    ]
-    return {
-        prefix: part
-        for prefix, part in found.items()
-        if not any(prefix.startswith(outer) and prefix != outer for outer in closed)
-    }
-
-
 def members(model: Any) -> list[tuple[Any, Any]]:
     """The fitted models inside a calibrator or an ensemble, each with the columns that it gets."""
     if calibrated := getattr(model, "calibrated_classifiers_", None):

@@ -65,7 +65,7 @@ def _ratios(after: np.ndarray, before: np.ndarray) -> np.ndarray:
 
 
 def fades(model: Contender, plain: Contender) -> list[dict[str, Any]]:
-    """Columns that have lost half of the size, or of the mean effect, that they have at lambda 0."""
+    """Columns that have lost half of their size at lambda 0, or of their mean effect."""
     study = model.study
     focus = study.truth.focus
     if study.sample.n_random >= LEAST_ROWS_FOR_SHAP:

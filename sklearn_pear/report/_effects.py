@@ -52,7 +52,7 @@ class Probe:
         for j, column in enumerate(matrix.T):
             if j not in codec.values:
                 grids.append(number_grid(column, include_rows))
-            elif j in getattr(codec, "ordered", ()):
+            elif j in codec.ordered:
                 grids.append(np.sort(level_grid(column)))
             else:
                 grids.append(level_grid(column))

@@ -1,25 +1,17 @@
 """The function that makes a report."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
-from sklearn_pear._checks import Seed, check_count, make_seed
+from sklearn_pear._checks import Seed, make_seed
+from sklearn_pear._tables._inputs import made_up_rows
 from sklearn_pear.report._findings import find
-from sklearn_pear.report._grids import LEAST_SHARED_ROWS
 from sklearn_pear.report._refits import N_FITS, Refits
 from sklearn_pear.report._report import Report
-from sklearn_pear.report._request import (
-    Request,
-    check_fitted,
-    read_compare,
-    read_rows,
-    read_threshold,
-    read_train,
-)
-from sklearn_pear.report._segment_labels import SegmentLabels
+from sklearn_pear.report._request import Request
+from sklearn_pear.report._served import Served
 from sklearn_pear.report._study import Study
 from sklearn_pear.report._summary import N_STEPS, summarise
 
@@ -109,44 +101,37 @@ def make_report(
     >>> report.to_dict()["task"]["scores"]["accuracy"] > 0.9
     True
     """
-    check_count("max_samples", max_samples, 2)
-    if np.ndim(target):
-        raise ValueError(f"target must be one label for all rows; got {target!r}.")
-    check_fitted(estimator)
-    rows = read_rows(estimator, X, y, sample_weight)
-    request = Request(
-        estimator=estimator,
-        rows=rows,
-        row_numbers=np.arange(len(rows)),
-        train=read_train(estimator, train),
-        compare=read_compare(estimator, compare, rows.X),
-        threshold=read_threshold(estimator, threshold, target),
-        segments=None if segments is None else SegmentLabels.of(segments, rows.X),
+    request = Request.of(
+        estimator,
+        X,
+        y,
+        sample_weight=sample_weight,
+        train=train,
+        compare=compare,
+        threshold=threshold,
+        segments=segments,
         target=target,
         background=background,
         max_samples=max_samples,
         include_rows=bool(include_rows),
         seed=make_seed(random_state),
-    ).without_zero_weights()
-    _check_enough_rows(request)
+    )
     request.warn_of_what_is_forgotten()
+    # What is odd in the user's rows is said once for each model, and not for each probe.
+    for served in (Served(estimator), *request.compare.values()):
+        served.outputs(request.rows.X)
 
-    study = Study.of(request)
     n_steps = N_STEPS + len(request.compare) + (0 if request.train is None else N_FITS)
-    with tqdm(total=n_steps, unit="step", disable=not verbose) as bar:
+    with made_up_rows(), tqdm(total=n_steps, unit="step", disable=not verbose) as bar:
+        study = Study.of(request)
         refits = None if request.train is None else Refits.fit(study, request.train, bar.update)
-        summary = summarise(study, refits, bar.update)
-    summary["about"]["title"] = str(title)
+        return report_of(study, refits, str(title), bar.update)
+
+
+def report_of(
+    study: Study, refits: Refits | None, title: str, advance: Callable[[], Any]
+) -> Report:
+    summary = summarise(study, refits, advance)
+    summary["about"]["title"] = title
     figures = Report(summary).to_dict()
     return Report({"findings": find(figures), **figures})
-
-
-def _check_enough_rows(request: Request) -> None:
-    n_rows = len(request.rows)
-    if n_rows < 2:
-        raise ValueError(f"A report needs at least 2 rows; got {n_rows}.")
-    if n_rows < LEAST_SHARED_ROWS and not request.include_rows:
-        raise ValueError(
-            f"With include_rows=False, a report needs at least {LEAST_SHARED_ROWS} rows to hide "
-            f"each among the others; got {n_rows}."
-        )

@@ -11,11 +11,12 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_pear._checks import check_number
+from sklearn_pear._checks import check_count, check_number
 from sklearn_pear._refitting._rows import Rows
 from sklearn_pear._refitting._twins import forgotten, warn_of_forgotten
 from sklearn_pear._tables._containers import from_records
 from sklearn_pear._wrappers._unwrap import unwrap
+from sklearn_pear.report._grids import LEAST_SHARED_ROWS
 from sklearn_pear.report._segment_labels import SegmentLabels
 from sklearn_pear.report._served import Served
 
@@ -34,6 +35,46 @@ class Request:
     max_samples: int
     include_rows: bool
     seed: int
+
+    @classmethod
+    def of(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        *,
+        max_samples: int,
+        seed: int,
+        sample_weight: Any = None,
+        train: Any = None,
+        compare: Any = None,
+        threshold: Any = None,
+        segments: Any = None,
+        target: Any = None,
+        background: Any = None,
+        include_rows: bool = True,
+    ) -> "Request":
+        check_count("max_samples", max_samples, 2)
+        if np.ndim(target):
+            raise ValueError(f"target must be one label for all rows; got {target!r}.")
+        check_fitted(estimator)
+        rows = read_rows(estimator, X, y, sample_weight)
+        request = cls(
+            estimator=estimator,
+            rows=rows,
+            row_numbers=np.arange(len(rows)),
+            train=read_train(estimator, train),
+            compare=read_compare(estimator, compare, rows.X),
+            threshold=read_threshold(estimator, threshold, target),
+            segments=None if segments is None else SegmentLabels.of(segments, rows.X),
+            target=target,
+            background=background,
+            max_samples=max_samples,
+            include_rows=include_rows,
+            seed=seed,
+        ).without_zero_weights()
+        _check_enough_rows(len(request.rows), include_rows)
+        return request
 
     def without_zero_weights(self) -> "Request":
         if self.rows.weights is None:
@@ -65,6 +106,16 @@ class Request:
                 UserWarning,
                 stacklevel=3,
             )
+
+
+def _check_enough_rows(n_rows: int, include_rows: bool) -> None:
+    if n_rows < 2:
+        raise ValueError(f"A report needs at least 2 rows; got {n_rows}.")
+    if n_rows < LEAST_SHARED_ROWS and not include_rows:
+        raise ValueError(
+            f"With include_rows=False, a report needs at least {LEAST_SHARED_ROWS} rows to hide "
+            f"each among the others; got {n_rows}."
+        )
 
 
 def check_fitted(estimator: Any) -> None:

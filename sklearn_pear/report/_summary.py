@@ -69,7 +69,7 @@ def summarise(study: Study, refits: Refits | None, advance: Callable[[], Any]) -
 
 
 def _task_section(study: Study, any_is_tilted: bool) -> dict[str, Any]:
-    """`blind_loss` is that of the best constant prediction, and `gain` how far the model is below."""
+    """`blind_loss` is that of the best constant prediction, and `gain` the model's lead."""
     truth = study.truth
     predictions = study.model.predictions
     constant = truth.constant()
