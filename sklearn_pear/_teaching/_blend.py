@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sklearn_pear._teaching._boosting import Boosting
+from sklearn_pear._teaching._coverage import Coverage
 from sklearn_pear._teaching._folds import Folds
 from sklearn_pear._teaching._linear import Linear
 from sklearn_pear.nn._tasks import Task
@@ -20,8 +21,9 @@ class Blend:
     boosting: Boosting | None = None
     share: float = 0.0  # of boosting
     unexplained: float = 1.0  # the held-out loss, over that of a model that reads no column
-    # For a quantile: (rows, outputs) residuals of held-out training rows, drawn by weight.
-    residuals: np.ndarray | None = None
+    # For a quantile, from the residuals of held-out training rows.
+    offset: np.ndarray | float = 0.0
+    scatter: np.ndarray | None = None  # (rows, outputs) drawn by weight; their quantile is zero
 
     @classmethod
     def fit(
@@ -46,7 +48,9 @@ class Blend:
         own = _HeldOut.of(folds, own_held_out, linear, boosting)
         residuals = own.targets - own.scores(share)
         drawn = rng.choice(residuals, N_RESIDUALS, p=own.weights / own.weights.sum())
-        return replace(blend, residuals=drawn)
+        offset = [_offset(each, own.weights, task.quantile) for each in residuals.T]
+        scatter = drawn - np.quantile(drawn, task.quantile, axis=0)
+        return replace(blend, offset=np.array(offset), scatter=scatter)
 
     def expected(self, matrix: np.ndarray) -> np.ndarray:
         scores = np.zeros((len(matrix), self.task.n_outputs))
@@ -56,12 +60,14 @@ class Blend:
             scores += self.share * self.boosting.scores(matrix)
         return self.task.expected(scores) + self.offset
 
-    @property
-    def offset(self) -> np.ndarray | float:
-        """A fitted quantile covers too few new rows. This makes it cover the held-out ones."""
-        if self.residuals is None or self.task.quantile is None:
-            return 0.0
-        return np.quantile(self.residuals, self.task.quantile, axis=0)
+
+def _offset(residuals: np.ndarray, weights: np.ndarray, quantile: float) -> float:
+    """A fitted quantile covers too few new rows. This mends as much of the miss as is not noise."""
+    coverage = Coverage.of(residuals, weights, quantile)
+    if abs(coverage.miss) <= coverage.error:
+        return 0.0
+    level = np.clip(quantile + coverage.error**2 / coverage.miss, 0, 1)
+    return float(np.quantile(residuals, level, weights=weights, method="inverted_cdf"))
 
 
 @dataclass(frozen=True)

@@ -97,10 +97,9 @@ def _ask_built_in(course: Course, rng: np.random.Generator) -> Lesson:
     shift = blend.expected(data.matrix[folds.rows]) - real_targets[folds.rows]
     real_targets[folds.rows] += (1 - _tuning.LABEL_SHARE) * shift
     mixed_targets = blend.expected(mixed)
-    if blend.residuals is not None:
+    if blend.scatter is not None:
         # Without the real rows' scatter, the loss would have a kink at every target.
-        scatter = rng.choice(blend.residuals, len(mixed)) - blend.offset
-        mixed_targets += _tuning.LABEL_SHARE * scatter
+        mixed_targets += _tuning.LABEL_SHARE * rng.choice(blend.scatter, len(mixed))
     return Lesson(Answers(real_targets, mixed, mixed_targets), linear, blend.unexplained)
 
 

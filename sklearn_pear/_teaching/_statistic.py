@@ -12,13 +12,13 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import QuantileRegressor
 
 from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._teaching._coverage import Coverage, effective_rows
 from sklearn_pear._teaching._data import Data
 from sklearn_pear._teaching._folds import hold_out_in_turn
 from sklearn_pear._teaching._own import OwnTeacher
 from sklearn_pear.nn._tasks import Regression
 
 ENOUGH_ROWS = 2000  # to judge a teacher on
-TIE = 1e-6  # of the scaled target
 # A miss counts from this many standard errors, and is told of from this size on.
 CORRECTED_ERRORS = 2
 TOLD_ERRORS = 4
@@ -44,20 +44,20 @@ def correct_to_quantile(
     assert task.quantile is not None
     rows, answers = _unseen_answers(teacher, task, data, answers, seed)
     weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
-    error = np.sqrt(task.quantile * (1 - task.quantile) / _effective_rows(weights))
     slopes = np.ones(task.n_outputs)
     intercepts = np.zeros(task.n_outputs)
-    misses = []
+    coverages = []
     for output, (said, seen) in enumerate(zip(answers.T, data.targets[rows].T, strict=True)):
-        miss = _coverage(said, seen, weights, task.quantile) - task.quantile
-        misses.append(miss)
-        if abs(miss) > CORRECTED_ERRORS * error:
+        coverage = Coverage.of(seen - said, weights, task.quantile)
+        coverages.append(coverage)
+        if abs(coverage.miss) > CORRECTED_ERRORS * coverage.error:
             line = _quantile_line(said, seen, weights, task.quantile, seed)
             slopes[output], intercepts[output] = line
-    worst = max(misses, key=abs)
-    if abs(worst) > max(TOLD_COVERAGE, TOLD_ERRORS * error):
+    worst = max(coverages, key=lambda each: abs(each.miss))
+    if abs(worst.miss) > max(TOLD_COVERAGE, TOLD_ERRORS * worst.error):
+        share = task.quantile + worst.miss
         warnings.warn(
-            f"The loss asks for the {task.quantile:g} quantile, but {task.quantile + worst:.0%} of "
+            f"The loss asks for the {task.quantile:g} quantile, but {share:.0%} of "
             "y lies below the teacher's predictions. They were shifted and scaled to that "
             "quantile, which misses a spread that depends on other columns. Use a teacher with "
             "the same quantile loss, or teacher='auto'.",
@@ -73,7 +73,7 @@ def warn_if_no_mean(task: Regression, data: Data, answers: np.ndarray) -> None:
     seen = np.average(data.targets, axis=0, weights=weights)
     said = np.average(answers, axis=0, weights=weights)
     std = np.sqrt(np.average(np.square(data.targets - seen), axis=0, weights=weights))
-    allowed = max(TOLD_BIAS, TOLD_ERRORS / np.sqrt(_effective_rows(weights)))
+    allowed = max(TOLD_BIAS, TOLD_ERRORS / np.sqrt(effective_rows(weights)))
     is_off = (np.abs(said - seen) > allowed * std) & (std > 0)
     if is_off.any():
         theirs, ours = task.decode(np.array([said, seen])).reshape(2, -1)[:, is_off.argmax()]
@@ -110,13 +110,6 @@ def _unseen_answers(
     return rows, unseen[rows]
 
 
-def _coverage(said: np.ndarray, seen: np.ndarray, weights: np.ndarray, quantile: float) -> float:
-    """The share of rows below the answer. Rows at the answer count on whichever side helps."""
-    below = np.average(seen < said - TIE, weights=weights)
-    not_above = np.average(seen <= said + TIE, weights=weights)
-    return float(np.clip(quantile, below, not_above))
-
-
 def _quantile_line(
     said: np.ndarray, seen: np.ndarray, weights: np.ndarray, quantile: float, seed: int
 ) -> tuple[float, float]:
@@ -126,7 +119,3 @@ def _quantile_line(
     slope = max(0.0, float(line.coef_[0]))
     intercept = np.quantile(seen - slope * said, quantile, weights=weights, method="inverted_cdf")
     return slope, float(intercept)
-
-
-def _effective_rows(weights: np.ndarray) -> float:
-    return float(weights.sum() ** 2 / np.square(weights).sum())

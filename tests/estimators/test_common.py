@@ -32,7 +32,7 @@ def expected_failures(estimator):
     failures = {
         f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
     }
-    if getattr(estimator, "loss", None) in ("poisson", "gamma"):
+    if getattr(estimator, "loss", None) in ("poisson", "gamma", "tweedie"):
         failures["check_regressor_multioutput"] = "It passes a negative y in spite of the tag."
     return failures
 

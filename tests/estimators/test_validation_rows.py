@@ -54,6 +54,19 @@ def test_they_are_never_trained_on(numbers, quick):
     np.testing.assert_array_equal(model.predict(X), expected)
 
 
+@pytest.mark.parametrize(
+    "options", [{"loss": "absolute_error"}, {"loss": "quantile", "quantile": 0.8}, {}]
+)
+def test_their_labels_do_not_move_the_teacher(options):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(700, 3))
+    y = X[:, 0] + rng.normal(size=700)
+    model = PearRegressor(0, max_epochs=4, random_state=0, **options)
+    model.fit(X[:500], y[:500], X_val=X[500:], y_val=y[500:] - 20)
+    covered = np.mean(y[:500] < model.predict(X[:500]))
+    assert covered == pytest.approx(options.get("quantile", 0.5), abs=0.1)
+
+
 def test_they_pass_through_a_pipeline(numbers, quick):
     X, _, y = numbers
     scaled = StandardScaler().fit(X[:300]).transform(X)

@@ -1,0 +1,74 @@
+"""The blend, of two stand-ins whose scores are known."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from sklearn_pear._teaching._blend import Blend
+from sklearn_pear._teaching._data import Data
+from sklearn_pear._teaching._folds import Folds
+from sklearn_pear.explainers._model import Link
+from sklearn_pear.nn._regression_losses import Pinball
+from sklearn_pear.nn._tasks import Regression
+
+N_ROWS = 20_000
+# The linear model answers with the first column, and boosting with the second.
+X = np.random.default_rng(0).normal(size=(N_ROWS, 2))
+NOISE = np.random.default_rng(1).normal(size=(N_ROWS, 1))
+MEAN = Regression.plain(1)
+QUANTILE = Regression(Link(np.zeros(1), np.ones(1)), Pinball(0.9))
+
+
+def rows(y, weights=None):
+    return Data(X, X, y, y, weights, matrix=X)
+
+
+def blend(task, data, validation=None):
+    rng = np.random.default_rng(0)
+    folds = Folds.split(task, data, validation, rng)
+    fold_of_bag = np.arange(2) % len(folds.held_out)
+    linear = SimpleNamespace(
+        by_fold=np.tile(folds.matrix[:, :1], (len(folds.held_out), 1, 1)),
+        scores=lambda matrix: matrix[:, :1],
+    )
+    boosting = SimpleNamespace(
+        fold_of_bag=fold_of_bag,
+        held_out_scores=lambda masks: folds.matrix[np.nonzero(masks[fold_of_bag])[1], 1:],
+        scores=lambda matrix: matrix[:, 1:],
+    )
+    return Blend.fit(task, folds, linear, boosting, rng)
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+def test_it_finds_the_best_share_and_what_is_left_unexplained(share):
+    signal = X @ [[1 - share], [share]]
+    found = blend(MEAN, rows(signal + NOISE))
+    assert found.share == pytest.approx(share)
+    np.testing.assert_allclose(found.expected(X), signal, atol=1e-12)
+    assert found.unexplained == pytest.approx(1 / (1 + signal.var()), rel=0.05)
+
+
+def test_the_share_follows_the_weights_or_else_the_validation_rows():
+    likes_boosting = np.arange(N_ROWS) % 2 == 0
+    y = np.where(likes_boosting, X[:, 1], X[:, 0])[:, None]
+    assert blend(MEAN, rows(y, np.where(likes_boosting, 4.0, 1))).share == pytest.approx(0.8)
+    assert blend(MEAN, rows(X[:, :1]), validation=rows(X[:, 1:])).share == 1
+
+
+@pytest.mark.parametrize("shift", [None, 2])
+def test_a_quantile_is_offset_by_held_out_training_rows_alone(shift):
+    y = X[:, :1] + NOISE
+    validation = None if shift is None else rows(y + shift)
+    found = blend(QUANTILE, rows(y), validation)
+    spread = np.sqrt(1 + 2 * found.share**2)
+    assert found.offset == pytest.approx(spread * norm.ppf(0.9), abs=0.06)
+    assert np.mean(y <= found.expected(X)) == pytest.approx(0.9, abs=0.01)
+    assert np.mean(found.scatter <= 0) == pytest.approx(0.9, abs=0.01)
+
+
+def test_without_boosting_it_is_the_linear_model():
+    linear = SimpleNamespace(scores=lambda matrix: matrix[:, :1])
+    found = Blend.fit(QUANTILE, None, linear, None, np.random.default_rng(0))
+    np.testing.assert_array_equal(found.expected(X), X[:, :1])

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from sklearn_pear._teaching._data import Data
+from sklearn_pear._teaching._folds import Folds
+from sklearn_pear._teaching._groups import NO_FOLD, deal
+from sklearn_pear.nn._tasks import Classification
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_groups_stay_whole_and_every_fold_can_learn_every_class(seed):
+    rng = np.random.default_rng(seed)
+    n_groups = rng.integers(2, 60)
+    groups = rng.choice(n_groups, 200, p=rng.dirichlet(np.ones(n_groups)))
+    labels = np.where(rng.random(200) < 0.03, rng.integers(2, 5, 200), groups % 2)
+    fold = deal(labels, groups, 5, rng)
+    assert len(set(zip(groups, fold, strict=True))) == len(set(groups))
+    for number in range(5):
+        assert set(labels[fold != number]) == set(labels)
+
+
+def test_groups_with_a_rare_class_are_spread_evenly():
+    groups = np.arange(100).repeat(4)
+    labels = (np.arange(400) % 40 == 0).astype(int)
+    fold = deal(labels, groups, 5, np.random.default_rng(0))
+    assert np.bincount(fold).tolist() == [80] * 5
+    assert np.bincount(fold, labels).tolist() == [2] * 5
+
+
+@pytest.mark.parametrize(
+    ("sizes", "spared"), [([50, 10, 20, 20], [0]), ([55, 45], []), ([90, 5, 5], [0])]
+)
+def test_a_large_group_is_held_out_only_for_want_of_others(sizes, spared):
+    groups = np.arange(len(sizes)).repeat(sizes)
+    fold = deal(np.zeros(100, dtype=int), groups, 5, np.random.default_rng(0))
+    assert np.unique(groups[fold == NO_FOLD]).tolist() == spared
+
+
+@pytest.mark.parametrize(("n_classes", "n_folds"), [(2, 5), (200, 1)])
+def test_many_classes_get_fewer_folds(n_classes, n_folds):
+    X = np.zeros((10_000, 1))
+    y = np.arange(10_000) % n_classes
+    task = Classification(np.arange(n_classes))
+    folds = Folds.split(task, Data(X, X, y, y, matrix=X), None, np.random.default_rng(0))
+    assert folds.held_out.sum(axis=1).tolist() == [2000] * n_folds
