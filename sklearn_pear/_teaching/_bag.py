@@ -21,6 +21,7 @@ from sklearn_pear.nn._tasks import ABSENT_SHARE, Regression, Task
 TIE_BREAK = 1e-6  # of the scaled target
 ABOVE_ZERO = 1e-12
 MIN_ROUNDS = 10
+LEAF_PENALTY = 1.0
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ def _make_models(task: Task, n_rows: int, signs: np.ndarray, rng: np.random.Gene
         "learning_rate": _tuning.BOOSTING_RATE,
         "max_leaf_nodes": int(np.clip(n_rows // _tuning.ROWS_PER_LEAF, *_tuning.N_LEAVES)),
         "min_samples_leaf": _tuning.LEAST_ROWS_IN_LEAF,
-        "l2_regularization": 1.0,
+        "l2_regularization": LEAF_PENALTY,
         "max_features": _tuning.COLUMN_SHARE,
         "monotonic_cst": signs if signs.any() else None,
         "early_stopping": False,

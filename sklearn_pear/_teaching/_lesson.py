@@ -82,25 +82,30 @@ def _draw_sources(course: Course, rng: np.random.Generator) -> np.ndarray:
     return draw_sources(matrix.shape, size, course.data.weights, rng)
 
 
-def _ask_built_in(course: Course, rng: np.random.Generator) -> Lesson:
+def fit_built_in(course: Course, rng: np.random.Generator) -> tuple[Blend, np.ndarray]:
+    """The built-in teacher, and the positions of the training rows that it has seen."""
     task = course.task
-    data = course.data
     assert course.design is not None
-    folds = Folds.split(task, data, course.validation, rng, least_folds=_tuning.N_BAGS)
+    folds = Folds.split(task, course.data, course.validation, rng, least_folds=_tuning.N_BAGS)
     linear = Linear.fit(task, course.design, folds, course.signs)
     boosting = Boosting.fit(task, folds, course.inputs.encoder.n_levels, course.signs, rng)
+    return Blend.fit(task, folds, linear, boosting, rng), folds.rows
+
+
+def _ask_built_in(course: Course, rng: np.random.Generator) -> Lesson:
+    data = course.data
+    blend, seen = fit_built_in(course, rng)
     mixed = mix(data.matrix, _draw_sources(course, rng))
-    blend = Blend.fit(task, folds, linear, boosting, rng)
 
     # A row that a large table's teacher never saw keeps its label, which tells more.
-    real_targets = task.soften(data.targets).copy()
-    shift = blend.expected(data.matrix[folds.rows]) - real_targets[folds.rows]
-    real_targets[folds.rows] += (1 - _tuning.LABEL_SHARE) * shift
+    real_targets = course.task.soften(data.targets).copy()
+    shift = blend.expected(data.matrix[seen]) - real_targets[seen]
+    real_targets[seen] += (1 - _tuning.LABEL_SHARE) * shift
     mixed_targets = blend.expected(mixed)
     if blend.scatter is not None:
         # Without the real rows' scatter, the loss would have a kink at every target.
         mixed_targets += _tuning.LABEL_SHARE * rng.choice(blend.scatter, len(mixed))
-    return Lesson(Answers(real_targets, mixed, mixed_targets), linear, blend.unexplained)
+    return Lesson(Answers(real_targets, mixed, mixed_targets), blend.linear, blend.unexplained)
 
 
 def _ask_own(course: Course, teacher: Any, sources: np.ndarray, seed: int) -> Answers:

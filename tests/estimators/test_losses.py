@@ -145,7 +145,9 @@ def test_a_log_link_is_explained_in_the_units_of_y(wrapped, amounts, quick):
     model = PearRegressor(loss="gamma", **quick)
     if wrapped:
         model = TransformedTargetRegressor(model, transformer=StandardScaler(with_mean=False))
-    assert (model.fit(X, y).predict(1e6 * X) > 0).all()
+    model.fit(X, y)
+    with pytest.warns(UserWarning, match="far outside its training range"):
+        assert (model.predict(1e6 * X) > 0).all()
     for name, tolerance in [("shap", 1e-9), ("intgrad_x_input", 0.01)]:
         found = explain(model, X[:9], name)
         np.testing.assert_allclose(

@@ -13,7 +13,7 @@ def fit_bins(matrix, soft, n_levels, weights=None, groups=None, training=None):
     training = np.ones(n_rows, dtype=bool) if training is None else training
     held_out = ~training[None]
     folds = Folds(np.arange(n_rows), matrix, soft, weights, held_out, held_out, groups)
-    return Bins.fit(folds, training, soft, np.array(n_levels), np.random.default_rng(0))
+    return Bins.fit(folds, training, soft, np.array(n_levels), np.random.default_rng(1))
 
 
 def test_numbers_keep_their_order_in_even_bins_and_a_gap_gets_a_flag():
@@ -44,7 +44,7 @@ def test_a_level_is_a_target_encoders_value_and_a_weight_counts_like_repeats():
     expected = encoder.encodings_[0] - encoder.target_mean_
     found = bins.level_values[0][2:]
     np.testing.assert_allclose(found * np.sign(found @ expected), expected)
-    assert bins.level_values[0][2 + UNSEEN] == 0
+    assert bins.level_values[0][2 + int(UNSEEN)] == 0
 
 
 def test_many_classes_order_the_levels_by_the_classes_that_differ():
