@@ -16,7 +16,7 @@ from sklearn_pear._refitting._rival_fits import Fit, Problem, fit_boosting, fit_
 from sklearn_pear._refitting._rows import Rows
 from sklearn_pear._refitting._twins import chosen_model
 from sklearn_pear._tables._constraints import read_signs
-from sklearn_pear._tables._containers import as_table, column_labels, dense
+from sklearn_pear._tables._containers import as_table, column_labels
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._tables._learning import learn_table

@@ -79,14 +79,17 @@ class Truth:
 
     def difference(self, first: np.ndarray, second: np.ndarray) -> dict[str, float]:
         """The first outputs' loss less the second's, with a 95% interval over paired rows."""
-        differences = self.losses(first) - self.losses(second)
-        means = [self.mean_loss(first), self.mean_loss(second)]
-        if self.loss.name == "squared_error":
-            # The difference of two roots is that of their squares, over the roots' sum.
-            differences = differences / (sum(means) or 1)
-        mean = means[0] - means[1]
+        differences = self._parts_of_loss(first) - self._parts_of_loss(second)
+        mean = self.mean_loss(first) - self.mean_loss(second)
         low, high = mean_interval(differences, self.weights) or (mean, mean)
         return {"mean": mean, "low": low, "high": high}
+
+    def _parts_of_loss(self, outputs: np.ndarray) -> np.ndarray:
+        """Values by row whose mean is the loss as it is shown. A root is taken by its tangent."""
+        if self.loss.name != "squared_error":
+            return self.losses(outputs)
+        root = self.mean_loss(outputs)
+        return (root + self.losses(outputs) / (root or 1)) / 2
 
     def constant(self) -> np.ndarray:
         """The outputs of the best prediction that reads no column."""

@@ -3,6 +3,7 @@ import pickle
 import re
 from collections import Counter
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -36,6 +37,14 @@ class Page(HTMLParser):
         self.text += data
 
 
+def key_paths(value, path=""):
+    if isinstance(value, list):
+        return {path}.union(*(key_paths(each, path) for each in value))
+    if isinstance(value, dict):
+        return {path}.union(*(key_paths(each, f"{path}/{key}") for key, each in value.items()))
+    return {path}
+
+
 @pytest.fixture(scope="module")
 def credit():
     rng = np.random.default_rng(0)
@@ -66,6 +75,8 @@ def test_planted_distortions_are_flagged_and_a_sound_model_is_not(kind, credit):
     assert ("problem" in levels) == (kind is Bent) and levels == sorted(
         levels, key=["problem", "caution", "fine"].index
     )
+    released = json.loads(Path(__file__).with_name("released_report.json").read_text("utf-8"))
+    assert key_paths(released) <= key_paths(found)
     assert list(found["refits"]["scores"]) == [
         "the same model at lambda 0",
         "a linear model",

@@ -1,0 +1,181 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.special import expit
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import root_mean_squared_error
+from sklearn.model_selection import FixedThresholdClassifier
+
+from sklearn_pear.report import make_report
+from sklearn_pear.report._chance import mean_interval, means_differ, share_interval
+from sklearn_pear.report._segment_labels import SegmentLabels
+
+FAST = {"max_samples": 2, "verbose": False}
+
+
+@pytest.fixture(scope="module")
+def loans():
+    """One column, so that no time goes on agreement."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"debt": rng.normal(size=600)})
+    y = np.where(rng.random(600) < expit(2 * X.debt - 1), "bad", "good")
+    return LogisticRegression().fit(X, y), X, y
+
+
+def test_the_reasons_are_those_of_the_rows_above_the_cut_off(claims):
+    is_above = claims.ours >= 15
+    reasons = claims.found["reasons"]
+    assert reasons["n_rows"] == reasons["n_explained_rows"] == is_above.sum()
+    expected = claims.our_reasons[is_above].value_counts(normalize=True)
+    assert reasons["first"] == pytest.approx(expected.to_dict())
+    assert reasons["refits"] == {"first_reason": 1, "decision": 1}
+    shown = [row["row"] for row in claims.found["disputed"]]
+    assert len(shown) == 3 and is_above[shown].all()
+
+
+def test_calibration_near_the_cut_off_and_in_the_riskiest_tenth(claims):
+    parts = {
+        "near the cut-off": np.argsort(np.abs(claims.ours - 15))[:30],
+        "riskiest tenth": np.argsort(claims.ours)[-30:],
+    }
+    for name, rows in parts.items():
+        found = claims.found["reasons"]["calibration"][name]
+        for key, values in [("predicted", claims.ours), ("observed", claims.y)]:
+            expected = np.average(values[rows], weights=claims.weights[rows])
+            assert found[key] == pytest.approx(expected)
+
+
+def test_a_compared_model_may_take_some_of_the_columns(claims):
+    found = claims.found["compare"]["in use"]
+    is_above = claims.ours >= 15
+    assert found["decisions_changed"] == np.mean(is_above != (claims.theirs >= 15))
+    is_same = claims.our_reasons == claims.their_reasons
+    assert found["same_first_reason_above"] == is_same[is_above].mean()
+    assert found["same_first_reason"] == pytest.approx(is_same.mean(), abs=0.12)
+
+
+def test_the_paired_interval_is_that_of_a_bootstrap(claims):
+    def difference(y, theirs, ours, weights, axis=-1):
+        errors = [np.average((y - each) ** 2, axis, weights) ** 0.5 for each in (theirs, ours)]
+        return errors[0] - errors[1]
+
+    rows = claims.y, claims.theirs, claims.ours, claims.weights
+    resamples = np.random.default_rng(0).integers(300, size=(4000, 300))
+    low, high = np.quantile(difference(*(each[resamples] for each in rows)), [0.025, 0.975])
+    found = claims.found["compare"]["in use"]["difference"]
+    assert found["mean"] == pytest.approx(difference(*rows))
+    assert [found["low"], found["high"]] == pytest.approx([low, high], abs=0.1 * (high - low))
+
+
+def test_each_segments_figures(claims):
+    assert list(claims.found["segments"]) == ["north", "south", "west"]
+    for name, found in claims.found["segments"].items():
+        rows = claims.region == name
+        y, said, weights = claims.y[rows], claims.ours[rows], claims.weights[rows]
+        assert found["n_rows"] == rows.sum()
+        assert found["above_threshold"] == np.mean(said >= 15)
+        assert found["observed"] == pytest.approx(np.average(y, weights=weights))
+        assert found["predicted"] == pytest.approx(np.average(said, weights=weights))
+        error = root_mean_squared_error(y, said, sample_weight=weights)
+        assert found["loss"] == pytest.approx(error)
+        assert found["miscalibrated"] == (name == "west")
+    west = claims.found["segments"]["west"]
+    expected = claims.our_reasons[claims.region == "west"].value_counts(normalize=True)
+    assert west["reasons"] == pytest.approx(expected[:3].to_dict())
+    assert {"loss", "above_threshold", "reasons"} <= set(west["differs"])
+    assert "problem: The model is miscalibrated in the segment “west”" in repr(claims.report)
+
+
+def test_quarters_keep_their_order_and_only_the_one_that_drifted_is_flagged(loans):
+    model, X, y = loans
+    quarters = pd.period_range("2023Q3", periods=4, freq="Q")[np.arange(600) % 4][::-1]
+    drifted = np.where((quarters == "2024Q2") & (X.debt > -0.5), "bad", y)
+    for labels, expected in [(y, []), (drifted, ["2024Q2"])]:
+        found = make_report(model, X, labels, segments=quarters, **FAST).to_dict()["segments"]
+        assert list(found) == ["2023Q3", "2023Q4", "2024Q1", "2024Q2"]
+        assert [name for name in found if found[name]["miscalibrated"]] == expected
+
+
+@pytest.mark.parametrize("response_method", ["predict_proba", "decision_function"])
+def test_a_threshold_wrapper_gives_the_cut_off_and_its_class(response_method, loans):
+    model, X, y = loans
+
+    def wrapped(threshold):
+        options = {"pos_label": "bad", "response_method": response_method}
+        return FixedThresholdClassifier(FrozenEstimator(model), threshold=threshold, **options)
+
+    ours, theirs = wrapped(0.3).fit(X, y), wrapped(0.6).fit(X, y)
+    found = make_report(ours, X, y, compare={"old": theirs}, **FAST).to_dict()
+    assert found["about"]["target"] == "bad"
+    assert found["reasons"]["n_rows"] == np.sum(ours.predict(X) == "bad")
+    changed = np.mean(ours.predict(X) != theirs.predict(X))
+    assert found["compare"]["old"]["decisions_changed"] == changed > 0
+
+
+def test_without_rows_no_part_shows_one_person():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"age": rng.normal(size=60), "payout": [48270.0] + [0.0] * 59})
+    y = X.age + X.payout / 1000
+    model = LinearRegression().fit(X, y)
+    segments = ["the mayor"] + ["others"] * 59
+    options = {"threshold": 10, "segments": segments, "compare": {"old": model}, **FAST}
+    report = make_report(model, X, y, include_rows=False, **options)
+    found = report.to_dict()
+    assert list(found["segments"]) == ["others"]
+    assert found["reasons"]["first"] == {} and found["disputed"] is None
+    assert found["compare"]["old"]["same_first_reason_above"] is None
+    for text in ("mayor", "48,270", "48270"):
+        assert text not in report.to_html() + str(found)
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [
+        ([2.0, np.nan, 10.0, 2.0], ["2", "10", "(missing)"]),
+        ([True, False, True, True], ["False", "True"]),
+        (pd.Series(["b", "a ", "a", ""], index=[7, 5, 3, 1]), ["(missing)", "a", "b"]),
+        (pd.Categorical(["low", "high"] * 2, ["low", "unused", "high"]), ["low", "high"]),
+        ("plan", ["basic", "plus"]),
+    ],
+)
+def test_labels_as_people_hold_them(labels, names, as_frame):
+    X = as_frame(pd.DataFrame({"plan": ["plus", "basic", "plus", "plus"]}))
+    members = SegmentLabels.of(labels, X).members()
+    assert list(members) == names
+    assert (sum(members.values()) == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"segments": "region"}, "one of the columns"),
+        ({"segments": "debt"}, "at most 120 labels; got 600"),
+        ({"segments": [1, 2]}, "each of the 600 rows; got 2"),
+        ({"threshold": 40}, "threshold must be"),
+        ({"compare": [LogisticRegression()]}, "dict of fitted models"),
+        ({"compare": {"old": LogisticRegression()}}, "must be a fitted model"),
+        ({"compare": {"old": LinearRegression().fit([[0], [1]], [0, 1])}}, "a classifier too"),
+        ({"compare": {"old": LogisticRegression().fit([[0], [1]], [0, 1])}}, "have the classes"),
+    ],
+)
+def test_a_wrong_option_is_named(options, message, loans):
+    with pytest.raises(ValueError, match=message):
+        make_report(*loans, **options, **FAST)
+
+
+def test_intervals_are_scipys():
+    values = np.random.default_rng(0).lognormal(size=30)
+    assert mean_interval(values) == pytest.approx(
+        stats.ttest_1samp(values, 0).confidence_interval()
+    )
+    wilson = stats.binomtest(3, 40).proportion_ci(method="wilson")
+    assert share_interval(3 / 40, 40) == pytest.approx(wilson)
+
+
+def test_a_small_segment_of_skewed_losses_is_seldom_flagged_by_chance():
+    losses = np.random.default_rng(0).exponential(size=(1000, 300))
+    is_inside = np.arange(300) < 20
+    p_values = np.array([means_differ(each, np.ones(300), is_inside) for each in losses])
+    assert 0.005 < np.mean(p_values < 0.05) < 0.06
