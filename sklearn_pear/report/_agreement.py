@@ -49,6 +49,7 @@ def agreement_section(study: Study, disputes: Disputes) -> dict[str, Any]:
         "pairs": {name: _with_intervals(a, b, seed) for name, (a, b) in pairs.items()},
         "matrix": matrix.to_dict(),
         "between_rows": _between_rows(first["lime"], first["shap"]),
+        "first_reason_between_rows": _between_rows(*pairs[OWN], first_reason_agreement),
         "agreed_reasons": disputes.main.agreed[:n_rows].mean(),
         "meaning": {
             label: {
@@ -136,6 +137,8 @@ def _with_intervals(a: np.ndarray, b: np.ndarray, seed: int) -> dict[str, Any]:
     return {"n_rows": len(a), "metrics": found}
 
 
-def _between_rows(a: np.ndarray, b: np.ndarray) -> float:
+def _between_rows(
+    a: np.ndarray, b: np.ndarray, metric: Callable[..., float] = pairwise_rank_agreement
+) -> float:
     """Each row against the next, which shows how much of the ranking all rows share."""
-    return pairwise_rank_agreement(a, np.roll(b, 1, axis=0))
+    return metric(a, np.roll(b, 1, axis=0))

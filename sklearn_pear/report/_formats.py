@@ -63,7 +63,7 @@ class Formats:
 
 def share(value: float) -> str:
     """A share of rows, of pairs or of an effect."""
-    if 0 < value < 0.005:
+    if 0 < value <= 0.005:
         return "<1%"
     if 0.995 <= value < 1:
         return ">99%"

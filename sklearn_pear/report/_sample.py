@@ -25,6 +25,7 @@ class Sample:
     n_decided: int  # the first rows, which hold the random sample and that above the cut-off
     above: np.ndarray  # places in `positions`
     by_segment: dict[str, np.ndarray]  # the same
+    outside: dict[str, np.ndarray]  # the same, for a random sample of each segment's other rows
 
     @classmethod
     def of(
@@ -44,7 +45,17 @@ class Sample:
             n_decided=len(np.union1d(random, above)),
             above=positions.get_indexer(above),
             by_segment={name: positions.get_indexer(rows) for name, rows in by_segment.items()},
+            outside={
+                name: _while_explained(positions, order[~is_inside[order]])
+                for name, is_inside in segments.items()
+            },
         )
+
+
+def _while_explained(positions: pd.Index, shuffled: np.ndarray) -> np.ndarray:
+    """Beyond the first row that is not explained, small segments would count too much."""
+    places = positions.get_indexer(shuffled)
+    return places[np.logical_and.accumulate(places >= 0)]
 
 
 def sample_size(max_samples: int, n_columns: int) -> int:

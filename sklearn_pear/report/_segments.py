@@ -113,7 +113,7 @@ def _p_values(study: Study, name: str, reasons: _Reasons) -> dict[str, float]:
         is_above = study.model.is_above(study.threshold)
         p_values["above_threshold"] = shares_differ(is_above[is_inside], is_above[~is_inside])
 
-    places = np.concatenate(list(study.sample.by_segment.values()))
+    places = np.concatenate([study.sample.by_segment[name], study.sample.outside[name]])
     is_own = np.isin(places, study.sample.by_segment[name])
     if min(is_own.sum(), (~is_own).sum()) < LEAST_ROWS_TO_TEST:
         return p_values

@@ -10,6 +10,7 @@ from sklearn.model_selection import FixedThresholdClassifier
 
 from sklearn_pear.report import make_report
 from sklearn_pear.report._chance import mean_interval, means_differ, share_interval
+from sklearn_pear.report._sample import Sample
 from sklearn_pear.report._segment_labels import SegmentLabels
 
 FAST = {"max_samples": 2, "verbose": False}
@@ -86,6 +87,16 @@ def test_each_segments_figures(claims):
     assert west["reasons"] == pytest.approx(expected[:3].to_dict())
     assert {"loss", "above_threshold", "reasons"} <= set(west["differs"])
     assert "problem: The model is miscalibrated in the segment “west”" in repr(claims.report)
+
+
+def test_a_segment_is_held_against_a_fair_sample_of_the_other_rows():
+    labels = np.repeat([0, 1, 2], [1000, 970, 30])
+    segments = {label: labels == label for label in range(3)}
+    order = np.random.default_rng(0).permutation(2000)
+    sample = Sample.of(order, 100, np.zeros(2000, dtype=bool), segments)
+    assert len(sample.by_segment[2]) == 30
+    others = labels[sample.positions[sample.outside[0]]]
+    assert len(others) >= 100 and set(others) <= {1, 2} and np.mean(others == 2) < 0.08
 
 
 def test_quarters_keep_their_order_and_only_the_one_that_drifted_is_flagged(loans):

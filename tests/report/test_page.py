@@ -7,7 +7,7 @@ import pytest
 
 from sklearn_pear.report import Report
 from sklearn_pear.report._charts import Axis
-from sklearn_pear.report._formats import whole_points
+from sklearn_pear.report._formats import share, whole_points
 
 # What to_dict gave in version 0.1.0, for a classifier with training rows.
 RELEASED = json.loads(Path(__file__).with_name("released_report.json").read_text("utf-8"))
@@ -63,6 +63,10 @@ def test_an_axis_spans_its_values_with_distinct_labels(values):
     axis = Axis.of(values, is_probability=False)
     assert all(0 <= round(axis.place(value), 9) <= 1 for value in values)
     assert len({axis.label(tick) for tick in axis.ticks}) == len(axis.ticks) > 1
+
+
+def test_a_few_rows_are_not_shown_as_none_or_all():
+    assert [share(rows / 200) for rows in (0, 1, 199, 200)] == ["0%", "<1%", ">99%", "100%"]
 
 
 def test_rounded_parts_add_up():

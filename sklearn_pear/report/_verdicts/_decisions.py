@@ -90,7 +90,7 @@ def segments(summary: dict[str, Any], formats: Formats) -> Findings:
         if len(names) > MOST_NAMED:
             names = [*names[: MOST_NAMED - 1], f"{len(names) - MOST_NAMED + 1} more"]
         if names:
-            differences.append(f"in {figure}, {listed(names)}")
+            differences.append(f"{listed(names)} in {figure}")
     if differences:
         yield (
             "caution",
