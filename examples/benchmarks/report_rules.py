@@ -5,6 +5,7 @@ Run it again to resume. With --time, it instead times a report with every option
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from sklearn_pear._tables._inputs import made_up_rows
 from sklearn_pear.report import make_report
+from sklearn_pear.report._distortions import fades, fades_against_rivals, jumps, reversals
 from sklearn_pear.report._make import report_of
 from sklearn_pear.report._refits import Refits
 from sklearn_pear.report._request import Request
@@ -27,6 +29,7 @@ from sklearn_pear.report._served import Served
 from sklearn_pear.report._study import Contender, Study
 
 EXPLAINED_ROWS = 30
+BACKGROUND_ROWS = 20
 N_CANDIDATES = 5  # the most important columns, of which one is erased or reversed
 N_SEGMENTS = 4
 INVENTED_SIZE = 0.4  # in standard deviations of the model's score
@@ -114,6 +117,19 @@ def by_importance(model: Any, X: pd.DataFrame, rng: np.random.Generator) -> list
     return sorted(moves, key=moves.get, reverse=True)
 
 
+def either_fades(model: Contender, references: list[Contender]) -> list[dict[str, Any]]:
+    if len(references) == 1:
+        return fades(model, references[0])
+    return fades_against_rivals(model, references)
+
+
+def with_one_curve(study: Study, column: str) -> Study:
+    """The other columns' curves take most of the time, and do not bear on this one's verdict."""
+    grids = zip(study.names, study.probe.grids, strict=True)
+    kept = [grid if name == column else grid[:0] for name, grid in grids]
+    return replace(study, probe=replace(study.probe, grids=kept))
+
+
 def planted_effects(study: Study, refits: Refits, rng: np.random.Generator) -> dict[str, bool]:
     model = study.request.estimator
     X = study.request.rows.X
@@ -128,17 +144,17 @@ def planted_effects(study: Study, refits: Refits, rng: np.random.Generator) -> d
         score = score - np.log(np.exp(own) @ (1 - in_focus))
     step = INVENTED_SIZE * score.std() * in_focus
     cases = {
-        "erased": (scaled(sound, X[strong], 0), strong, "faded"),
-        "cut to a third": (scaled(sound, X[strong], 1 / 3), strong, "faded"),
-        "reversed": (scaled(sound, X[strong], -1), strong, "reversals"),
-        "invented": (invented(sound, X[weak], step), weak, "jumps"),
+        "erased": (scaled(sound, X[strong], 0), strong, either_fades),
+        "cut to a third": (scaled(sound, X[strong], 1 / 3), strong, either_fades),
+        "reversed": (scaled(sound, X[strong], -1), strong, reversals),
+        "invented": (invented(sound, X[weak], step), weak, jumps),
     }
     kind = PlantedClassifier if is_classifier(model) else PlantedRegressor
     found = {"strong column": str(strong), "weak column": weak}
     for fault, (scores, column, rule) in cases.items():
-        planted = Contender(study, Served(kind(model, scores).fit()))
-        changes = refits.distortions(planted)["changes"]
-        found[fault] = any(each["column"] == column for change in changes for each in change[rule])
+        planted = Contender(with_one_curve(study, column), Served(kind(model, scores).fit()))
+        named = rule(planted, [refits.plain]) + rule(planted, list(refits.rivals.values()))
+        found[fault] = any(each["column"] == column for each in named)
     return found
 
 
@@ -173,6 +189,7 @@ def report_rules(_: Any, table: str, seed: int) -> dict[str, Any]:
         y_test,
         train=(X, y),
         segments=rng.permutation(len(X_test)) % N_SEGMENTS,
+        background=X[:BACKGROUND_ROWS],
         max_samples=EXPLAINED_ROWS,
         seed=seed,
         **decision(model, X_test),

@@ -11,6 +11,9 @@ from sklearn_pear.report._study import Contender
 JUMP = 3
 JUMP_SHARE = 0.05
 JUMP_IN_MEAN_SHARES = 1.5  # on a wide table, where every share is small
+# Or if it is twice as large, by this much.
+LARGE_JUMP_SHARE = 0.1
+GROWN = 1.5  # times the size of its moves
 # A change counts from this share of the output's spread: about one point of a probability.
 NOTICEABLE = 0.04
 # An effect is reversed if it is so in this many more of the rows, and by far in the worst of them.
@@ -34,6 +37,10 @@ def jumps(model: Contender, references: list[Contender]) -> list[dict[str, Any]]
     before = np.max([each.effects.importance for each in references], axis=0)
     least_gain = min(JUMP_SHARE, JUMP_IN_MEAN_SHARES / len(names))
     has_jumped = (after - before > least_gain) & (after > JUMP * before)
+    has_jumped |= (after - before > LARGE_JUMP_SHARE) & (after > 2 * before)
+    # A share also grows where another column's effect is lost.
+    size_before = np.max([each.effects.sizes.sum(axis=1) for each in references], axis=0)
+    has_jumped &= model.effects.sizes.sum(axis=1) > GROWN * size_before
     return [
         {
             "column": names[j],
@@ -110,15 +117,12 @@ def _faded(
 
 def reversals(model: Contender, references: list[Contender]) -> list[dict[str, Any]]:
     study = model.study
-    classes = study.truth.classes
-    has_many_classes = classes is not None and len(classes) > 2
-    outputs = range(len(model.effects.spread)) if has_many_classes else [study.truth.focus]
     effects = [each.effects for each in (model, *references)]
     found = []
     for j, name in enumerate(study.names):
         if len(study.probe.grids[j]) < 2:
             continue
-        for output in outputs:
+        for output in _outputs_moved(references[0], j):
             step = NOTICEABLE * references[0].effects.spread[output]
             own, *others = (each.curves[j][..., output] / step for each in effects)
             if study.probe.is_category(j):
@@ -132,11 +136,22 @@ def reversals(model: Contender, references: list[Contender]) -> list[dict[str, A
     return found
 
 
+def _outputs_moved(reference: Contender, j: int) -> list[int]:
+    """Of many classes, those that a column moves most. The others only make room for them."""
+    truth = reference.study.truth
+    if truth.classes is None or len(truth.classes) == 2:
+        return [truth.focus]
+    spans = np.array([reference.effects.span(j, output) for output in range(len(truth.classes))])
+    return np.flatnonzero(spans >= spans.max() / 2).tolist()
+
+
 def _reversal(own: np.ndarray, others: list[np.ndarray]) -> dict[str, Any] | None:
     """Curves are (grid points, rows), in units of a noticeable change."""
     changes = np.array([(each[-1] - each[0]).mean() for each in others])
     direction = np.sign(changes[0])
-    if (direction * changes).min() < FAR / 2:
+    # Other kinds of model may share a small effect out differently between related columns.
+    least_change = FAR if len(others) > 1 else FAR / 2
+    if (direction * changes).min() < least_change:
         return None
     falls = _largest_fall(direction * own)
     share = np.mean(falls > 1)

@@ -109,6 +109,12 @@ def test_quarters_keep_their_order_and_only_the_one_that_drifted_is_flagged(loan
         assert [name for name in found if found[name]["miscalibrated"]] == expected
 
 
+def test_segments_that_are_too_small_to_test_are_not_called_fine(loans):
+    model, X, y = loans
+    report = make_report(model, X[:20], y[:20], segments=np.arange(20) % 4, **FAST)
+    assert "caution: No segment has the 10 rows" in repr(report)
+
+
 @pytest.mark.parametrize("response_method", ["predict_proba", "decision_function"])
 def test_a_threshold_wrapper_gives_the_cut_off_and_its_class(response_method, loans):
     model, X, y = loans

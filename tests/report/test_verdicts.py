@@ -107,6 +107,13 @@ def test_an_erased_a_reversed_and_an_invented_effect_are_each_named(rng):
         assert f"“{name}”" in repr(report)
 
 
+def test_the_loss_of_a_large_effect_does_not_make_the_others_invented(rng):
+    X = pd.DataFrame(rng.normal(size=(400, 2)), columns=["large", "small"])
+    y = X @ [5, 1] + 0.3 * rng.normal(size=400)
+    report = make_report(Formula([0, 1]).fit(X), X, y, train=(X, y), **FAST)
+    assert "find for “large” (0% is left)" in repr(report) and "“small”" not in repr(report)
+
+
 class Shrunk(PearRegressor):
     def predict(self, X):
         slopes = [1, 0.7, 0.4] if self.consensus_lambda else [1, 1, 1]

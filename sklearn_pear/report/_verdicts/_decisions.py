@@ -4,6 +4,7 @@ from typing import Any
 
 from sklearn_pear.report._decision import NEAR, NO_REASON
 from sklearn_pear.report._formats import Formats, count, listed, quoted, share
+from sklearn_pear.report._segments import LEAST_ROWS_TO_TEST
 from sklearn_pear.report._verdicts import Findings
 from sklearn_pear.report._verdicts._predictions import predicted_and_observed
 from sklearn_pear.report._verdicts._refitted import STEADY_REASONS
@@ -58,8 +59,8 @@ def cut_off(summary: dict[str, Any], formats: Formats) -> Findings:
     else:
         text += f" Their commonest first reason is {quoted(commonest)}, in {share(its_share)}."
     text += (
-        f" LIME disputes the first reason in {share(reasons['first_disputed'])} of them, and one "
-        f"of the main reasons in {share(reasons['disputed'])}."
+        f" LIME puts another reason first in {share(reasons['first_disputed'])} of them, and names "
+        f"other main reasons in {share(reasons['disputed'])}."
     )
     is_fine = reasons["first_disputed"] <= MANY_DISPUTES
     is_fine &= reasons["disputed"] <= MANY_MAIN_DISPUTES
@@ -98,4 +99,14 @@ def segments(summary: dict[str, Any], formats: Formats) -> Findings:
             f"{'; '.join(differences)}.",
         )
     elif not miscalibrated:
-        yield "fine", "No segment is miscalibrated, or differs from the others by more than chance."
+        yield _nothing_found(found)
+
+
+def _nothing_found(found: dict[str, Any]) -> tuple[str, str]:
+    text = "No segment is miscalibrated, or differs from the others by more than chance."
+    n_small = sum(each["n_rows"] < LEAST_ROWS_TO_TEST for each in found.values())
+    if n_small == len(found):
+        return "caution", f"No segment has the {LEAST_ROWS_TO_TEST} rows that a test needs."
+    if n_small:
+        text += f" Those of fewer than {LEAST_ROWS_TO_TEST} rows are not tested."
+    return "fine", text
