@@ -58,6 +58,7 @@ def test_small_real_differences_in_a_large_number_count(table, quick):
     assert PearRegressor(**quick).fit(X, y).score(X, y) > 0.9
 
 
+@pytest.mark.filterwarnings("ignore:In X.*far outside")
 def test_a_two_valued_column_goes_flat(table, quick):
     X, y, rng = table
     X["claims"] = rng.integers(0, 2, 300)

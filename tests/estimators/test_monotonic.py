@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import torch
 
@@ -94,10 +95,47 @@ def test_a_boolean_can_be_constrained(table, quick):
     assert (model.predict(X.assign(flag=True)) >= model.predict(X.assign(flag=False))).all()
 
 
+GRADES = ["poor", "fair", "unused", "good", "rare", "best"]
+
+
+@pytest.fixture
+def graded(table):
+    """The target rises with the grade, but dips at "good"."""
+    rng = np.random.default_rng(0)
+    ranks = rng.choice([0, 1, 3, 5], 500)
+    ranks[0] = 4
+    grade = pd.Series(pd.Categorical.from_codes(ranks, GRADES, ordered=True))
+    X = table[0][["down", "free"]].assign(grade=grade.mask(grade.index > 480))
+    return X, X.down + np.array([0, 3, 0, 2, -9, 6])[ranks] * (1 + X.free / 2)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_ordered_category_is_constrained_along_its_order(sign, graded):
+    X, y = graded
+    model = PearRegressor(monotonic_cst={"grade": sign}, max_epochs=5, random_state=0)
+    model = pickle.loads(pickle.dumps(model.fit(X, sign * y)))
+    # The order is that of the fit, although these rows hold plain text.
+    by_grade = sign * np.array([model.predict(X.assign(grade=grade)) for grade in GRADES])
+    assert np.diff(by_grade, axis=0).min() >= -1e-9
+    assert (by_grade[-1] - by_grade[0]).mean() > 4
+    with pytest.warns(UserWarning, match="unseen.*superb"):
+        unknown = sign * model.predict(X.assign(grade="superb"))
+    assert by_grade[1].mean() <= unknown.mean() <= by_grade[3].mean()
+
+
+def test_a_polars_enum_is_an_ordered_category(graded, quick):
+    X, y = graded
+    grades = [None if pd.isna(grade) else grade for grade in X.grade]
+    frame = pl.DataFrame({name: X[name].to_numpy() for name in ("down", "free")})
+    frame = frame.with_columns(pl.Series("grade", grades, pl.Enum(GRADES)))
+    model = PearRegressor(monotonic_cst={"grade": 1}, **quick)
+    np.testing.assert_array_equal(model.fit(frame, y).predict(frame), model.fit(X, y).predict(X))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"monotonic_cst": {"city": 1}}, "'city', which is categorical"),
+        ({"monotonic_cst": {"city": 1}}, "'city', which is categorical.*ordered=True"),
         ({"monotonic_cst": {"Up": 1}}, r"names \['Up'\]"),
         ({"monotonic_cst": {"up": 2}}, "got 2 for 'up'"),
         ({"monotonic_cst": [1, 0]}, "each of the 5 columns"),

@@ -163,12 +163,12 @@ def test_text_in_a_numeric_column_at_predict_time(mixed_classifier, mixed):
         mixed_classifier.predict(mixed[0].assign(income="1,5"))
 
 
-def test_ids(mixed, quick):
-    X = pd.DataFrame({"id": [f"user{n}" for n in range(1001)], "x": range(1001)})
-    with pytest.raises(ValueError, match="'id' has 1,001 categories; the limit is 1,000"):
-        PearRegressor().fit(X, X.x)
+@pytest.mark.parametrize(("n_rows", "named"), [(50, "auto"), (1001, "auto"), (1001, ["id"])])
+def test_ids(n_rows, named, quick):
+    X = pd.DataFrame({"id": [f"user{n}" for n in range(n_rows)], "x": range(n_rows)})
     with pytest.warns(UserWarning, match="'id' has a different value in nearly every row"):
-        PearRegressor(0.0, **quick).fit(X[:50], X.x[:50])
+        model = PearRegressor(0.0, categorical_features=named, **quick).fit(X, X.x)
+    assert not explain(model, X[:3]).to_frame()["id"].any()
 
 
 class TestFilesAsPeopleSaveThem:

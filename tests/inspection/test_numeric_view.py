@@ -7,13 +7,15 @@ from captum.attr import IntegratedGradients
 from lime.lime_tabular import LimeTabularExplainer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
 from sklearn_pear.explainers import Shap
-from sklearn_pear.inspection import numeric_view
+from sklearn_pear.inspection import _view_module, numeric_view
 
 
 @pytest.fixture
@@ -103,3 +105,49 @@ def test_pipelines_and_other_models(numbers, mixed, quick):
     view = numeric_view(boosting, X)
     np.testing.assert_array_equal(view.predict_proba(view.data), boosting.predict_proba(X))
     assert view.module is None
+
+
+def test_the_module_takes_a_gap_that_the_table_did_not_have(view, mixed):
+    rows = view.encode(mixed[0][:4].assign(age=np.nan))
+    with pytest.warns(UserWarning, match="'age' has missing"):
+        expected = view.predict_proba(rows)
+    np.testing.assert_allclose(view.module(torch.tensor(rows)), expected, atol=1e-10)
+
+
+def test_the_module_has_no_answer_for_a_gap_that_a_step_refuses(numbers, quick):
+    X, _, y = numbers
+    model = make_pipeline(SelectKBest(k=4), PearClassifier(0, **quick)).fit(X, y)
+    view = numeric_view(model, X)
+    found = view.module(torch.tensor(view.encode([X[0], [np.nan, *X[0, 1:]]])))
+    np.testing.assert_allclose(found[:1], model.predict_proba(X[:1]))
+    assert found[1].isnan().all()
+
+
+def test_codes_follow_the_models_order_and_gaps(mixed, quick):
+    X, y = mixed
+    sizes = ["S", "M", "L"]
+    X["size"] = pd.Categorical.from_codes(np.arange(400)[::-1] % 3, sizes, ordered=True)
+    model = PearClassifier(0, **quick).fit(X, y)
+    view = numeric_view(model, X[:3].assign(size=["L", "S", "L"], city=["Oslo", " Oslo ", " "]))
+    assert view.categorical_names[6] == sizes
+    assert view.categorical_names[2] == ["Oslo", "(missing)", "Lima", "Pune"]
+
+
+def test_the_module_needs_no_float64_where_the_device_has_none(view, monkeypatch):
+    assert _view_module.widest_float(torch.device("mps")) == torch.float32
+    expected = view.predict_proba(view.data)
+    module = view.module
+    rows = torch.tensor(view.data, dtype=torch.float32)
+    dtypes = set()
+
+    class RecordDtypes(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            dtypes.add(getattr(result, "dtype", None))
+            return result
+
+    monkeypatch.setattr(_view_module, "widest_float", lambda device: torch.float32)
+    with RecordDtypes():
+        found = module(rows)
+    assert torch.float32 in dtypes and torch.float64 not in dtypes
+    np.testing.assert_allclose(found, expected, atol=1e-4)

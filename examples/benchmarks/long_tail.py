@@ -1,0 +1,102 @@
+"""A column with a long tail of codes: loss against boosting, and what the column costs.
+
+Run nothing beside it. The levels' frequencies fall as 1 / rank, and each has an effect of its own.
+"""
+
+import argparse
+import resource
+import sys
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.metrics import log_loss, mean_squared_error
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import TargetEncoder
+from threadpoolctl import threadpool_limits
+
+from sklearn_pear import PearClassifier, PearRegressor
+
+TEST_ROWS = 30_000
+BOOSTING = "boosting behind a TargetEncoder"
+WITHOUT = "Pear without the column"
+WITH = "Pear"
+
+
+def make_table(task: str, n_rows: int, n_levels: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """The first `n_rows` train, and hold every level at least once."""
+    rng = np.random.default_rng(0)
+    size = n_rows + TEST_ROWS
+    shares = 1 / np.arange(1, n_levels + 1)
+    levels = rng.choice(n_levels, size, p=shares / shares.sum())
+    levels[rng.choice(n_rows, n_levels, replace=False)] = np.arange(n_levels)
+    X = pd.DataFrame(rng.normal(size=(size, 8)), columns=list("abcdefgh"))
+    effect = rng.normal(size=n_levels)[levels]
+    signal = X.a + np.sin(2 * X.b) + X.c * X.d / 2 + effect * (1 + X.e / 4)
+    X["code"] = [f"P{level:05}" for level in levels]
+    if task == "classification":
+        return X, rng.random(size) < expit(signal.to_numpy())
+    return X, signal.to_numpy() + rng.normal(size=size)
+
+
+def make_model(task: str, name: str) -> Any:
+    is_regression = task == "regression"
+    if name != BOOSTING:
+        return (PearRegressor if is_regression else PearClassifier)(random_state=0)
+    kind = HistGradientBoostingRegressor if is_regression else HistGradientBoostingClassifier
+    encoder = make_column_transformer((TargetEncoder(), ["code"]), remainder="passthrough")
+    return make_pipeline(encoder, kind(max_iter=500, early_stopping=True, random_state=0))
+
+
+def peak_megabytes() -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def measure(task: str, name: str, n_rows: int, n_levels: int) -> tuple[float, float, float]:
+    """Test loss, CPU seconds of the fit, and its peak memory above the imports."""
+    warnings.filterwarnings("ignore", "In X")  # test rows may have new levels
+    after_imports = peak_megabytes()
+    X, y = make_table(task, n_rows, n_levels)
+    if name == WITHOUT:
+        X = X.drop(columns="code")
+    with threadpool_limits(1):
+        start = time.process_time()
+        model = make_model(task, name).fit(X[:n_rows], y[:n_rows])
+        seconds = time.process_time() - start
+        memory = peak_megabytes() - after_imports
+        if task == "regression":
+            loss = mean_squared_error(y[n_rows:], model.predict(X[n_rows:]))
+        else:
+            loss = log_loss(y[n_rows:], model.predict_proba(X[n_rows:]))
+    return loss, seconds, memory
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--levels", type=int, default=20_000)
+    parser.add_argument("--task", choices=["regression", "classification"], default="regression")
+    args = parser.parse_args()
+    print("| model | test loss | over boosting's | seconds | peak above imports, MB |")
+    print("|---|---|---|---|---|")
+    losses = {}
+    # A new process for each fit, because a peak never comes down.
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        for name in (BOOSTING, WITHOUT, WITH):
+            job = pool.submit(measure, args.task, name, args.rows, args.levels)
+            losses[name], seconds, memory = job.result()
+            ratio = losses[name] / losses[BOOSTING]
+            figures = f"{losses[name]:.3f} | {ratio:.3f} | {seconds:.0f} | {memory:.0f}"
+            print(f"| {name} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
