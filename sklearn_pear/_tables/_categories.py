@@ -1,11 +1,14 @@
 """The levels of a categorical column, and which of them a cell holds."""
 
 import math
+import re
+import unicodedata
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -23,6 +26,7 @@ MANY_LEVELS = 1000
 MOST_KEPT = 40
 JSON_DECIMALS = 10  # pandas' to_json rounds to these
 UNSEEN = -1.0
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
 
 
 def key(value: Any) -> Any:
@@ -68,7 +72,7 @@ def find_levels(
 def factorize(label: Any, column: pd.Series) -> tuple[np.ndarray, Any]:
     try:
         return pd.factorize(column)
-    except TypeError as error:
+    except (TypeError, NotImplementedError) as error:  # the second is pyarrow's
         raise TypeError(
             f"Each value of the X argument must be a string or a number; column {label!r} holds "
             f"another kind ({error})."
@@ -78,7 +82,8 @@ def factorize(label: Any, column: pd.Series) -> tuple[np.ndarray, Any]:
 class Levels:
     """Finds a cell among a column's levels, also after a file has changed its type or rounded it.
 
-    Two texts that differ are never the same level, and a spelling that fits two levels fits none.
+    Two texts that differ are the same level only if they are one date, or the same letters in
+    another Unicode form. A spelling that fits two levels fits none.
     """
 
     def __init__(self, label: Any, levels: list[Any]) -> None:
@@ -100,9 +105,10 @@ class Levels:
         if level in self._exact:
             return self._exact[level]
         parsed = _parsed(level)
+        if isinstance(parsed, str):
+            return self._by_meaning.get(_meaning(parsed), UNSEEN)
         if isinstance(level, str) and not isinstance(parsed, bool):
-            is_number = not isinstance(parsed, str)
-            return self._exact.get(parsed, UNSEEN) if is_number else UNSEEN
+            return self._exact.get(parsed, UNSEEN)
         return self._only(parsed if parsed in self._spelled else _rounded(parsed))
 
     def of_column(self, column: pd.Series) -> np.ndarray:
@@ -110,6 +116,15 @@ class Levels:
         found = [self.of_value(value) for value in values.tolist()]
         # A missing cell has position -1, which picks the NaN at the end.
         return np.array([*found, np.nan])[positions]
+
+    @cached_property
+    def _by_meaning(self) -> dict[Any, float]:
+        places: dict[Any, float] = {}
+        for level, place in self._exact.items():
+            if isinstance(level, str):
+                meaning = _meaning(level)
+                places[meaning] = UNSEEN if meaning in places else place
+        return places
 
     def _only(self, spelling: Any) -> float:
         places = self._spelled.get(spelling, ())
@@ -128,16 +143,6 @@ class Levels:
         if float(level) in self._floats:  # training saw it as a float
             return self._exact[float(level)]
         return self._only(level)
-
-
-class Codes:
-    def __init__(self, levels: list[Any], codes: list[int]) -> None:
-        self._levels = Levels(None, levels)
-        self._codes = codes
-
-    def of_value(self, value: Any) -> float:
-        place = self._levels.of_value(value)
-        return self._codes[int(place)] if self._codes and place >= 0 else place
 
 
 def _count_levels(label: Any, column: pd.Series, weights: np.ndarray | None) -> Counter[Any]:
@@ -181,6 +186,14 @@ def _spellings(level: Any) -> Iterable[Any]:
         yield _rounded(float(single))
         if float(single) == parsed:
             yield _rounded(float(str(single)))
+
+
+def _meaning(text: str) -> Any:
+    """What all ways to save a text share. macOS parts a letter from its accent."""
+    if _ISO_DATE.fullmatch(text):
+        with suppress(ValueError):
+            return pd.Timestamp(text)
+    return unicodedata.normalize("NFC", text)
 
 
 def _rounded(number: Any) -> Any:

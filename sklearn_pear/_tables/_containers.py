@@ -16,6 +16,10 @@ def is_polars(X: Any) -> bool:
     return type(X).__module__.partition(".")[0] == "polars"
 
 
+def is_arrow_table(X: Any) -> bool:
+    return type(X).__module__.partition(".")[0] == "pyarrow" and hasattr(X, "column_names")
+
+
 def is_sparse(table: Any) -> bool:
     if isinstance(table, pd.DataFrame):
         return any(isinstance(dtype, pd.SparseDtype) for dtype in table.dtypes)
@@ -23,10 +27,15 @@ def is_sparse(table: Any) -> bool:
 
 
 def from_records(X: Any, names: Any = None, required: Collection[Any] = ()) -> Any:
-    """A list of dicts as a frame. Their keys have no order, so it takes that of `names`.
+    """A list of dicts, a structured array or a pyarrow table as a frame; anything else as it is.
 
-    A key that a record lacks is a gap, but one that is `required` must be in some record.
+    The keys of dicts have no order, so the frame takes that of `names`. A key that a record lacks
+    is a gap, but one that is `required` must be in some record.
     """
+    if is_arrow_table(X):
+        return X.to_pandas(types_mapper=pd.ArrowDtype)
+    if isinstance(X, np.ndarray) and X.dtype.names:
+        return pd.DataFrame(X)
     if not (isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X)):
         return X
     frame = pd.DataFrame(list(X))
@@ -79,6 +88,8 @@ def take_rows(X: Any, rows: np.ndarray | slice) -> Any:
         return X.iloc[rows]
     if sparse.issparse(X):
         return X.tocsr()[rows]
+    if is_arrow_table(X):
+        return X.take(np.arange(len(X))[rows])
     if isinstance(X, list | tuple):
         return [X[row] for row in np.arange(len(X))[rows]]
     return X[rows] if is_polars(X) else np.asanyarray(X)[rows]
@@ -156,6 +167,8 @@ def _from_polars(column: Any) -> pd.Series:
         return pd.Series(column.to_list(), dtype="category")
     if kind == "Boolean":
         return pd.Series(column.to_list(), dtype="boolean")
+    if kind in ("Int128", "UInt128") or dtype.is_nested():  # NumPy has no such column
+        return pd.Series(column.to_list(), dtype=object)
     if kind in ("Int64", "UInt64") and column.null_count():
         whole = pd.Series(column.fill_null(0).to_numpy(), dtype=kind)
         return whole.mask(column.is_null().to_numpy())

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sklearn_pear._tables._categories import UNSEEN, Codes, Levels, find_levels, key, order_of
+from sklearn_pear._tables._categories import UNSEEN, Levels, find_levels, key, order_of
 from sklearn_pear._tables._containers import column_labels, column_of, dense
 from sklearn_pear._tables._inference import CATEGORY, EMPTY, NUMBER, infer_kind, ranking_of
 from sklearn_pear._tables._numbers import read_numbers
@@ -137,10 +137,6 @@ class Schema:
         """For each categorical column, what finds a cell among `levels(j)`."""
         columns = [j for j, levels in enumerate(self.categories) if levels is not None]
         return {j: Levels(self.labels[j], self.levels(j)) for j in columns}
-
-    @cached_property
-    def codes(self) -> dict[int, Codes]:
-        return {j: Codes(self.levels(j), self.level_codes(j).tolist()) for j in self.finders}
 
     def read(self, table: Any) -> Any:
         """Numbers as they are and categories as codes; NaN is missing, and UNSEEN a new category.

@@ -16,7 +16,8 @@ def describe(columns: Iterable[np.ndarray], weights: np.ndarray | None = None) -
 
 def moments(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, float]:
     """Mean and standard deviation, exact for a constant and safe from overflow."""
-    low, high = float(values.min()), float(values.max())
+    low = float(values.min())
+    high = float(values.max())
     if low == high:
         return low, 0.0
     size = max(abs(low), abs(high))
@@ -55,13 +56,12 @@ def _describe_column(column: np.ndarray, weights: np.ndarray | None) -> dict[str
     missing_share = np.average(np.isnan(column), weights=weights)
     values, weights = observed(column, weights)
     mean, std = moments(values, weights)
-    low, high = values.min(), values.max()
     if weights is None:
         quartiles = np.percentile(values, [25, 50, 75])
     else:
         quartiles = np.percentile(values, [25, 50, 75], weights=weights, method="inverted_cdf")
     # Equal quartiles leave empty bins, which are never drawn.
-    edges = np.concatenate([[low], quartiles, [high]])
+    edges = np.concatenate([[values.min()], quartiles, [values.max()]])
     bins = np.zeros((3, N_BINS))
     for index in range(N_BINS):
         inside = values <= edges[index + 1]

@@ -19,8 +19,8 @@ MIN_VALUES_WITH_UNIT = 10
 SAMPLE_VALUES = 300
 MAX_LOOKALIKE_CODES = 100  # a column with more values is taken for untidy amounts
 NUMBER_CURE = (
-    "Read the file with read_csv's decimal= or thousands=, or strip the symbols and call "
-    "pd.to_numeric"
+    "Read the file with read_csv's decimal= or thousands=, or strip the symbols, write each "
+    "negative number with a plain '-' in front, and call pd.to_numeric"
 )
 KEEP = "If these really are categories, name the column in categorical_features."
 
@@ -35,7 +35,7 @@ def is_measurement(texts: pd.Series) -> bool:
     numbers = as_numbers(present)
     if numbers.isna().any() or present.str.match(r"0\d").any():
         return False
-    has_fractions = bool((numbers % 1).any())
+    has_fractions = bool((numbers % 1).any() or present.str.endswith(".00").any())
     if not has_fractions and (present.str.fullmatch(r"\d{17,}")).any():
         return False  # too long for a float
     return has_fractions or len(present) < len(texts)
@@ -134,7 +134,8 @@ def why_not_numbers(label: Any, texts: pd.Series) -> str:
     values = pd.Series(others.unique()[:SAMPLE_VALUES], dtype=object)
     if not len(values):
         return "If they are amounts, call pd.to_numeric; if they are IDs, drop the column"
-    if len(wide := values[as_numbers(values.str.normalize("NFKC")).notna()]):
+    wide = values[as_numbers(values.str.normalize("NFKC")).notna()]
+    if len(wide):
         return (
             f"{wide.iloc[0]!r} has full-width or other special digits. Call "
             "pd.to_numeric(column.str.normalize('NFKC'))"
@@ -149,7 +150,7 @@ def why_not_numbers(label: Any, texts: pd.Series) -> str:
     if len(texts) > 4 and rows.tolist() == [0]:
         return (
             f"The first row holds {words[0]!r}, as a row of units or a second header does. "
-            "Read the file with skiprows=[1]"
+            "Read the file with skiprows=[1], or with na_values= if it marks a missing value"
         )
     if len(words) > MIN_VALUES_WITH_UNIT:
         return f"They stand beside codes such as {words[:3]}. If it is an ID, drop the column"

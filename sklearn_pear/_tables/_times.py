@@ -36,6 +36,10 @@ _EXAMPLES = {
     DATE: "'2024-01-31' or '2024-01-31T09:30:00'",
     DURATION: "'P2DT12H' or '2 days 12:00:00' (no months or years; fractions only of seconds)",
 }
+_CURES = {
+    DATE: "Convert it with pd.to_datetime, and pass format=, dayfirst=True or unit= as it needs",
+    DURATION: "Convert it with pd.to_timedelta, and pass unit= for plain numbers",
+}
 
 
 def time_kind(column: pd.Series) -> str | None:
@@ -73,9 +77,10 @@ def to_days(label: Any, column: pd.Series, kind: str, zone: str | None = None) -
     try:
         days = _parse(column, found, kind)
     except ValueError as error:
+        cause = str(error).splitlines()[0].removesuffix(". You might want to try:")
         raise ValueError(
             f"Column {label!r} held {kind}s in training, and must hold them now, or their ISO 8601 "
-            f"text, such as {_EXAMPLES[kind]}; {str(error).splitlines()[0]}."
+            f"text, such as {_EXAMPLES[kind]}; {cause}. {_CURES[kind]}."
         ) from error
     if zone is not None:
         _check_zone(label, zone_of(label, column), zone)
@@ -109,7 +114,7 @@ def from_days(
 def _parse(column: pd.Series, found: str, kind: str) -> np.ndarray:
     """Dates as text are taken in ISO 8601 only, as JSON holds them: 01/02 may be either month."""
     if found != "string" and _KINDS.get(found) != kind:
-        raise ValueError(f"got {column.dropna().iloc[0]!r}")
+        raise ValueError(f"got {column.dropna().tolist()[0]!r}")
     if found == "time":
         column = column.astype(object).map(str, na_action="ignore")
     if found in ("string", "time"):

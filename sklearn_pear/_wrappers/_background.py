@@ -13,7 +13,8 @@ from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._wrappers._tracing import is_affine_scaler
 from sklearn_pear._wrappers._unwrap import Chain, members, unwrap
 
-LIME_ROWS, SHAP_ROWS = 2000, 100
+LIME_ROWS = 2000
+SHAP_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,18 @@ class Background:
 
 def saved_background(chain: Chain, table: Any) -> Background | None:
     """The rows that a Pear model inside a calibrator or ensemble saved, if they can be had back."""
-    steps = chain.steps
-    if not (inner := members(chain.final)) or inner[0][1] is not None:
+    inner = members(chain.final)
+    if not inner:
         return None
-    chain = unwrap(inner[0][0])
-    model, steps = fitted_model(chain.final), [*steps, *chain.steps]
-    if not (model and len(model.inputs.background) and all(map(is_affine_scaler, steps))):
+    member, chosen_columns = inner[0]
+    if chosen_columns is not None:
+        return None
+    member_chain = unwrap(member)
+    model = fitted_model(member_chain.final)
+    if model is None or not len(model.inputs.background):
+        return None
+    steps = [*chain.steps, *member_chain.steps]
+    if not all(map(is_affine_scaler, steps)):
         return None
     rows = model.inputs.background_table()
     for step in reversed(steps):

@@ -102,7 +102,8 @@ class Codec:
         reader = self.readers.get(j)
         if j in self.values:
             codes = find_codes(self.values[j], column, reader)
-            if (is_new := codes < 0).any():
+            is_new = codes < 0
+            if is_new.any():
                 raise ValueError(
                     f"Column {column.name!r} has the value {column[is_new].iloc[0]!r}, which has "
                     "no code: the first table did not hold it."
@@ -128,7 +129,8 @@ class Codec:
         """From now on, a fraction in these columns becomes the nearest value of the background."""
         for j in columns:
             seen = np.unique(self.matrix[: self.n_background, j])
-            if len(seen := seen[~np.isnan(seen)]):
+            seen = seen[~np.isnan(seen)]
+            if len(seen):
                 self.snapped[j] = seen
 
     def decode(self, points: np.ndarray) -> Any:

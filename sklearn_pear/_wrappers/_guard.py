@@ -1,5 +1,6 @@
 """Holds the function that will be explained against the estimator's own output."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn_pear._tables._containers import copy_of, take_rows
 from sklearn_pear._wrappers._subject import Subject
 
 CHECKED_ROWS = 2000
+BATCH_ROWS = 256
 TOLERANCE = 1e-4  # a model in float32 rounds differently from batch to batch
 
 
@@ -17,14 +19,15 @@ def serves_the_same(subject: Subject, estimator: Any, X: Any) -> bool:
     predict = estimator.predict_proba if subject.task.picks_one else estimator.predict
     served = np.asarray(predict(copy_of(take_rows(X, slice(n_rows)))), dtype=np.float64)
     # The first row goes alone, which shows up a model that looks at the rest of its batch.
-    parts = [slice(1), *(slice(start, min(start + 256, n_rows)) for start in range(1, n_rows, 256))]
+    borders = [0, *range(1, n_rows, BATCH_ROWS), n_rows]
+    parts = [slice(start, stop) for start, stop in pairwise(borders)]
     with torch.no_grad():
         scores = torch.cat([subject.model(subject.encode(rows)) for rows in parts])
     ours = subject.task.serve(scores.cpu().double().numpy())
     if served.size != ours.size:
         return False
     served = served.reshape(ours.shape)
-    slack = TOLERANCE * (
-        1 if subject.task.picks_one else served.std(axis=0) + np.abs(served).max(axis=0) / 10
-    )
-    return bool(np.isclose(ours, served, 0, slack, equal_nan=True).all())
+    size = 1.0
+    if not subject.task.picks_one:
+        size = served.std(axis=0) + np.abs(served).max(axis=0) / 10
+    return bool(np.isclose(ours, served, rtol=0, atol=TOLERANCE * size, equal_nan=True).all())

@@ -32,9 +32,12 @@ def regroup(model: FittedModel, sources: list[Source]) -> tuple[Layout, np.ndarr
         is_level = (column == index) & (role == Role.LEVEL)
         if len(set(encodings[is_level])) > 1 or (~is_level & (column == index)).any():
             return None
-    centre, scale = encoder.centre[own.column], encoder.scale[own.column]
-    origin, fill = (np.array([(each.origin, each.fill) for each in behind]).T - centre) / scale
-    return Layout(column, role, origin, np.where(np.isnan(fill), own.fill, fill)), columns
+    centre = encoder.centre[own.column]
+    scale = encoder.scale[own.column]
+    origin = (np.array([each.origin for each in behind]) - centre) / scale
+    fill = (np.array([each.fill for each in behind]) - centre) / scale
+    fill = np.where(np.isnan(fill), own.fill, fill)
+    return Layout(column, role, origin, fill), columns
 
 
 def network_subject(
@@ -56,7 +59,8 @@ def network_subject(
     if background is not None:
         encoded = encoder.transform(model.inputs.read(chain.final_table(background.rows)))
         missing = reference.is_missing(reference.tensor(encoded)).cpu().numpy()
-        population = describe(np.where(missing & (layout.role == Role.VALUE), np.nan, encoded).T)
+        is_gap = missing & (layout.role == Role.VALUE)
+        population = describe(np.where(is_gap, np.nan, encoded).T)
         reference = replace(
             reference, population=population, background_rows=background.sample(encoded)
         )
@@ -83,7 +87,8 @@ def network_subject(
 
 def _without_fills(inputs: Inputs, layout: Layout, flags: np.ndarray) -> tuple[Statistics, bool]:
     """The saved quartiles without the values that an imputer filled, and whether some remain."""
-    population, remain = {key: values.copy() for key, values in inputs.statistics.items()}, False
+    population = {key: values.copy() for key, values in inputs.statistics.items()}
+    remain = False
     for flag in flags[population["std"][flags] > 0].tolist():
         is_number = (layout.column == layout.column[flag]) & (layout.role == Role.VALUE)
         for number in np.flatnonzero(is_number & (population["missing_share"] == 0)).tolist():

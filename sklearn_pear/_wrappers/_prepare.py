@@ -116,7 +116,3 @@ def _through_predictions(request: _Request, blocked: _Blocked) -> Subject:
         if serves_the_same(subject, estimator, request.X):
             return subject
     raise ValueError(_obstacles.unrepeatable(estimator))
-
-
-def mark_categorical(tracer: Any, model: Any, columns: Any) -> None:
-    Uses(tracer).follow(Chain(model), columns)

@@ -69,7 +69,7 @@ def codec_for(estimator: Any, X: Any, background: Any = None, all_levels: bool =
 
 
 def records_as_frame(chain: Chain, X: Any) -> Any:
-    """Anything but a list of dicts is returned as it is."""
+    """Anything but records is returned as it is."""
     inputs = inputs_of(chain.first)
     names = getattr(chain.first, "feature_names_in_", None)
     return from_records(X, names, inputs.required if inputs else ())

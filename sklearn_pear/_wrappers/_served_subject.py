@@ -84,7 +84,7 @@ def snap_codes(codec: Codec, predict: Callable[[np.ndarray], np.ndarray]) -> Non
     moved = rows + 1e-7 * np.isin(np.arange(rows.shape[1]), columns)
     expected = predict(rows)
     try:
-        takes_fractions = np.allclose(predict(moved), expected, 1e-5, 1e-4 * expected.std())
+        takes_fractions = np.allclose(predict(moved), expected, atol=1e-4 * expected.std())
     except _REFUSALS:
         takes_fractions = False
     if takes_fractions:
@@ -109,7 +109,8 @@ def _reference(codec: Codec, background: Background) -> Reference:
     statistics["code_share"] = np.zeros((rows.shape[1], width))
     for j in codec.values:
         layout.role[j] = Role.CODE
-        statistics["code_share"][j] = np.bincount(rows[:, j].astype(int), None, width) / len(rows)
+        counts = np.bincount(rows[:, j].astype(int), minlength=width)
+        statistics["code_share"][j] = counts / len(rows)
     return Reference(layout, statistics, statistics, background.sample(rows))
 
 

@@ -155,10 +155,7 @@ class Tracer:
                     return None
                 block = step.output_indices_[name]
                 outputs = [None] * (block.stop - block.start)
-            joined += [
-                each and replace(each, origin=each.origin * weight, fill=each.fill * weight)
-                for each in outputs
-            ]
+            joined += [_weighted(each, weight) for each in outputs]
         return joined
 
 
@@ -174,14 +171,21 @@ def selected_columns(step: Any, selection: Any) -> list[int]:
     return list(positions.loc[selection] if by_name else positions.iloc[selection])
 
 
+def _weighted(source: Source | None, weight: float) -> Source | None:
+    if source is None:
+        return None
+    return replace(source, origin=source.origin * weight, fill=source.fill * weight)
+
+
 def _scaled(step: Any, columns: list[Source | None]) -> Columns:
     marks = [(each.origin, each.fill) if each else (0, 0) for each in columns]
     rows = np.array(marks, dtype=float).T
     names = getattr(step, "feature_names_in_", None)
-    moved = np.asarray(step.transform(rows if names is None else pd.DataFrame(rows, columns=names)))
+    table = rows if names is None else pd.DataFrame(rows, columns=names)
+    origins, fills = np.asarray(step.transform(table))
     return [
-        each and replace(each, origin=origin, fill=fill)
-        for each, origin, fill in zip(columns, *moved, strict=True)
+        replace(each, origin=origin, fill=fill) if each else None
+        for each, origin, fill in zip(columns, origins, fills, strict=True)
     ]
 
 
@@ -190,14 +194,18 @@ def _imputed(step: Any, columns: list[Source | None]) -> Columns:
     for each, statistic in zip(columns, step.statistics_, strict=True):
         if pd.isna(statistic) and not step.keep_empty_features:
             continue
-        fills = each and np.isnan(each.fill) and not isinstance(statistic, str)
-        filled.append(replace(each, fill=float(statistic)) if each and fills else each)
-    return filled + (_flags(step.indicator_, columns) if step.indicator_ is not None else [])
+        if each and np.isnan(each.fill) and not isinstance(statistic, str):
+            filled.append(replace(each, fill=float(statistic)))
+        else:
+            filled.append(each)
+    if step.indicator_ is not None:
+        filled += _flags(step.indicator_, columns)
+    return filled
 
 
 def _flags(indicator: Any, columns: list[Source | None]) -> list[Source | None]:
     chosen = (columns[j] for j in indicator.features_)
-    return [each and Source(each.column, Role.MISSING) for each in chosen]
+    return [Source(each.column, Role.MISSING) if each else None for each in chosen]
 
 
 def _one_hot(step: Any, columns: list[Source | None]) -> Columns:
@@ -209,5 +217,6 @@ def _one_hot(step: Any, columns: list[Source | None]) -> Columns:
             width -= len(infrequent[j]) - 1
         if step.drop_idx_ is not None and step.drop_idx_[j] is not None:
             width -= 1
-        levels += [each and Source(each.column, Role.LEVEL, encoding=id(step) + j)] * width
+        level = Source(each.column, Role.LEVEL, encoding=id(step) + j) if each else None
+        levels += [level] * width
     return levels

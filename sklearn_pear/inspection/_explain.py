@@ -69,6 +69,7 @@ def explain(
     >>> explain(model, X[:5], "shap")
     <Explanation: contributions to the probability, 5 x 13>
     """
-    method, seed = resolve_explainer(explainer), make_seed(random_state)
+    method = resolve_explainer(explainer)
+    seed = make_seed(random_state)
     subject = prepare(estimator, X, output, background, space)
     return subject.explain(method, subject.targets(target), seed, verbose)

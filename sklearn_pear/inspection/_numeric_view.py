@@ -188,6 +188,6 @@ def _gap_value(column: np.ndarray) -> float:
     # shap takes values within 1e-5 of each other for equal, and would never swap the two.
     step = max(np.pi / 1000 * moments(seen, None)[1], np.pi / 1e5 * abs(middle), np.pi / 1e7)
     for value in (middle + step * np.arange(1, 200)).astype(np.float32):
-        if not np.isclose(seen, value, 2e-5, 2e-8).any():
+        if not np.isclose(seen, value, rtol=2e-5, atol=2e-8).any():
             return float(value)
     return float(np.float32(seen[-1] + step))

@@ -82,7 +82,10 @@ class ViewModule(nn.Module):
             tables[name] = (table.to(dtype) if table.is_floating_point() else table).to(X.device)
         encoded = _encode(X.to(dtype), tables)
         network_dtype = dtype if self.network_dtype == torch.float64 else self.network_dtype
-        scores = self.network(encoded.to(network_dtype)).reshape(len(X), -1).to(dtype)
+        # A row with a gap that a step refuses has no answer, and the network takes no NaN.
+        is_refused = encoded.isnan().any(dim=1, keepdim=True)
+        scores = self.network(encoded.masked_fill(is_refused, 0).to(network_dtype))
+        scores = scores.reshape(len(X), -1).to(dtype).masked_fill(is_refused, torch.nan)
         if not isinstance(self.task, Regression):
             return scores.softmax(dim=1).to(X.dtype)
         link = self.task.link
@@ -104,9 +107,10 @@ def _probe(estimator: Any, codec: Codec, probes: np.ndarray, takes_gap: np.ndarr
 
 def _encode(X: Tensor, tables: dict[str, Tensor]) -> Tensor:
     values = X.index_select(1, tables["column"])
-    position = (values - tables["low"]) / tables["span"]
+    is_gap = values.isnan() | (values == tables["gap"])
+    position = (values.masked_fill(is_gap, 0) - tables["low"]) / tables["span"]
     left = position.detach().floor().clamp(min=0).minimum(tables["last"])
     at_left = tables["encoded"].gather(0, left.long())
     at_right = tables["encoded"].gather(0, (left + 1).long())
     encoded = torch.lerp(at_left, at_right, position - left)
-    return encoded.where(values != tables["gap"], tables["encoded"][-1])
+    return encoded.where(~is_gap, tables["encoded"][-1])

@@ -86,6 +86,46 @@ def test_fractional_codes_survive_rounding(dtype):
     assert read(frame.x, [0.10001], named=True).tolist() == [-1]
 
 
+def test_a_level_is_found_in_another_unicode_form():
+    composed = "Z\u00fcrich"
+    parted = "Zu\u0308rich"
+    assert read(["Oslo", composed], [parted, "Zurich"]).tolist() == [1, -1]
+    assert read(["Oslo", parted], [composed]).tolist() == [1]
+
+
+def test_dates_as_categories_are_found_as_a_file_writes_them():
+    days = pd.to_datetime(["2024-01-31", "2024-02-29"])
+    later = ["2024-02-29", "2024-01-31T00:00:00.000", "2024-01-31 09:00", "2024-13-45"]
+    assert read(days, later, named=True).tolist() == [1, 0, -1, -1]
+
+
+def test_round_prices_as_text_are_numbers():
+    assert read(["85.00", "120.00"], ["99.50"]).tolist() == [99.5]
+
+
+@pytest.mark.parametrize("container", ["pyarrow", "structured"])
+def test_other_containers_with_names_keep_them(container):
+    def convert(frame):
+        if container == "structured":
+            return frame.to_records(index=False)
+        return pytest.importorskip("pyarrow").table(frame)
+
+    X = pd.DataFrame({"a": np.arange(60.0), "b": np.arange(60) % 7, "town": ["A", "B"] * 30})
+    model = fit(convert(X))
+    np.testing.assert_array_equal(model.predict(convert(X)), fit(X).predict(X))
+    assert explain(model, convert(X[:2]), background=convert(X)).feature_names == list(X)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(convert(X[["b", "a", "town"]]))
+
+
+def test_polars_types_that_numpy_lacks():
+    X = pl.DataFrame({"a": np.arange(60)})
+    model = fit(X)
+    np.testing.assert_array_equal(model.predict(X.cast(pl.Int128)), model.predict(X))
+    with pytest.raises(TypeError, match="column 'a' holds another kind"):
+        fit(X.select(pl.struct("a")))
+
+
 class TestDurations:
     trained = pd.to_timedelta([1, 2], "D")
 
@@ -134,27 +174,28 @@ class TestTimeZones:
         np.testing.assert_array_equal(found, read(self.naive, self.naive))
 
     def test_today_is_no_date(self):
-        with pytest.raises(ValueError, match="got 'today'"):
+        with pytest.raises(ValueError, match="got 'today'.*format=, dayfirst="):
             read(self.naive, ["today"])
         with pytest.raises(ValueError, match="dates or times as text.*format=.*dayfirst="):
             read(["31/01/2024", "01/02/2024"], [])
 
 
-class TestValuesFarOutside:
-    @pytest.fixture(scope="class")
-    def table(self):
-        rng = np.random.default_rng(0)
-        X = pd.DataFrame(
-            {
-                "age": rng.uniform(18, 80, 2000),
-                "income": rng.lognormal(10, 1, 2000),
-                "share": rng.random(2000),
-                "serial": np.arange(2000),
-                "day": pd.date_range("2020-01-01", periods=2000),
-            }
-        )
-        return X, fit(X[:1000])
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {
+            "age": rng.uniform(18, 80, 2000),
+            "income": rng.lognormal(10, 1, 2000),
+            "share": rng.random(2000),
+            "serial": np.arange(2000),
+            "day": pd.date_range("2020-01-01", periods=2000),
+        }
+    )
+    return X, fit(X[:1000])
 
+
+class TestValuesFarOutside:
     def test_ordinary_new_rows_pass(self, table):
         X, model = table
         assert np.isfinite(model.predict(X)).all()

@@ -56,7 +56,8 @@ def test_the_column_is_one_feature_and_survives_saving(model, tail):
     for name in ("shap", "lime", "grad"):
         found = explain(loaded, X[:60], name).to_frame()
         assert list(found) == ["a", "code"]
-        assert np.corrcoef(found.code, effect[:60])[0, 1] > 0.9
+        # The mean target of a level's five rows has a correlation of 0.89 with its effect.
+        assert np.corrcoef(found.code, effect[:60])[0, 1] > 0.8
 
 
 @pytest.mark.parametrize("gap", [0, 8])

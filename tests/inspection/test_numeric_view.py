@@ -112,6 +112,8 @@ def test_the_module_takes_a_gap_that_the_table_did_not_have(view, mixed):
     with pytest.warns(UserWarning, match="'age' has missing"):
         expected = view.predict_proba(rows)
     np.testing.assert_allclose(view.module(torch.tensor(rows)), expected, atol=1e-10)
+    rows[rows == view.gap_values] = np.nan
+    np.testing.assert_allclose(view.module(torch.tensor(rows)), expected, atol=1e-10)
 
 
 def test_the_module_has_no_answer_for_a_gap_that_a_step_refuses(numbers, quick):
