@@ -49,13 +49,13 @@ def as_rows(X: Any, y: Any, sample_weight: Any, groups: Any, params: dict[str, A
     return rows
 
 
-def make_folds(estimator: Any, rows: Rows, cv: Any, seed: int) -> Folds:
-    """A number of folds shuffles the rows, stratifies classes and keeps groups together."""
+def make_folds(estimator: Any, rows: Rows, cv: Any, seed: int, shuffle: bool = True) -> Folds:
+    """A number of folds stratifies classes. With `shuffle`, it also keeps groups together."""
     counts = _rows_that_count(estimator, rows)
     kept = rows if counts.all() else rows.take(np.flatnonzero(counts))
     kept = _with_a_numeric_target(estimator, kept)
     stratify = is_classifier(estimator)
-    if is_number_of_folds(cv):
+    if shuffle and is_number_of_folds(cv):
         n_folds = DEFAULT_FOLDS if cv is None else cv
         return Folds(kept, kept.folds(n_folds, stratify, seed))
     # A splitter or a list of folds refers to all of the user's rows.

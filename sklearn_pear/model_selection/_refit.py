@@ -51,7 +51,8 @@ class _Rule:
     agreement: str
 
     def __call__(self, results: Mapping[str, Any]) -> int:
-        task, agreement = mean_scores(results, self.task), mean_scores(results, self.agreement)
+        task = mean_scores(results, self.task)
+        agreement = mean_scores(results, self.agreement)
         scored = np.isfinite(task) & np.isfinite(agreement)
         if not scored.any():
             raise ValueError(

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
-from sklearn.model_selection import check_cv
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, make_seed
@@ -40,6 +38,7 @@ def tradeoff_curve(
     agreement: Any = "pairwise_rank_agreement",
     baselines: bool | Mapping[str, Any] = True,
     cv: Any = 5,
+    sample_weight: Any = None,
     groups: Any = None,
     n_jobs: int | None = None,
     random_state: Seed = 0,
@@ -68,6 +67,8 @@ def tradeoff_curve(
         gradient explainers leaves their agreement NaN, with a warning.
     cv : int, splitter or iterable, default=5
         As in ``cross_validate``. With `groups`, a number of folds shuffles whole groups.
+    sample_weight : array-like of shape (rows,), default=None
+        Goes to every fit and to both scorers. A row of weight zero is dropped.
     groups : array-like of shape (rows,), default=None
         Rows of one group stay together, in the folds and in each model's own splits.
     n_jobs : int, default=None
@@ -106,10 +107,8 @@ def tradeoff_curve(
         agreement = make_agreement_scorer(agreement, random_state=seed)
     task = task_scorer(estimator, scoring)
     scorers = FedScorer(task, task), FedScorer(agreement, agreement)
-    rows = as_rows(X, y, None, groups, {})
-    if groups is None:
-        cv = check_cv(cv, rows.y, classifier=is_classifier(estimator))  # which does not shuffle
-    folds = make_folds(estimator, rows, cv, seed)
+    rows = as_rows(X, y, sample_weight, groups, {})
+    folds = make_folds(estimator, rows, cv, seed, shuffle=groups is not None)
 
     if not isinstance(baselines, Mapping):
         baselines = make_rivals(estimator, seed) if baselines else {}

@@ -222,3 +222,17 @@ def test_a_curve_keeps_groups_whole_inside_wrappers_and_baselines(fits):
         PearRegressor(**TINY), X, Y, agreement=share_of_its_groups, baselines=baselines, **options
     )
     assert curve.agreement.tolist() == [1, 1, 1, 1]
+
+
+def test_a_curve_weighs_its_fits_and_scores():
+    weights = np.where(ROWS % 9 == 0, 0, WEIGHTS)
+    model = PearRegressor(0, **TINY)
+    options = {"lambdas": [0], "cv": 2, "agreement": agree, "baselines": {"ridge": Ridge()}}
+    y = np.where(weights > 0, Y, np.nan)
+    curve = tradeoff_curve(model, X, y, sample_weight=weights, **options)
+    test = ROWS < 45
+    expected = [
+        each.fit(X[~test], Y[~test], weights[~test]).score(X[test], Y[test], weights[test])
+        for each in (model, Ridge())
+    ]
+    np.testing.assert_allclose(curve.task[curve.fold == 0], expected)
