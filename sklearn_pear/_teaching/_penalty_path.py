@@ -11,9 +11,6 @@ from sklearn_pear.nn._tasks import Task
 
 PENALTIES = np.geomspace(1000, 0.01, 8)  # against the summed loss, like scikit-learn's 1 / C
 UNJUDGED_PENALTY = 1.0
-# Below this penalty a fit is slow, and the path goes on only for a gain of this share.
-WEAK_PENALTY = 10
-LEAST_GAIN = 1e-3
 SOLVER_OPTIONS = {"maxiter": 40, "ftol": 1e-5}
 
 
@@ -45,13 +42,10 @@ class PenaltyPath:
             candidate = self._solve(best, penalty, bounds)
             scores = self.scores(candidate).reshape(-1, self.task.n_outputs)
             loss = self.task.mean_loss(scores, self.targets, self.judging_weights)
-            least_gain = LEAST_GAIN if penalty < WEAK_PENALTY else 0
-            goes_on = loss < (1 - least_gain) * lowest
-            if loss < lowest:
-                best = candidate
-                lowest = loss
-            if not goes_on:
+            if not loss < lowest:
                 break
+            best = candidate
+            lowest = loss
         return best
 
     def scores(self, coefficients: np.ndarray) -> np.ndarray:

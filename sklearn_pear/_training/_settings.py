@@ -137,7 +137,8 @@ class Settings:
 
     def check_structure(self, earlier: "Settings") -> None:
         for name in STRUCTURAL:
-            before, now = (_plain(getattr(each.to_keep(), name)) for each in (earlier, self))
+            before = _plain(getattr(earlier.to_keep(), name))
+            now = _plain(getattr(self.to_keep(), name))
             if before != now:
                 raise ValueError(
                     f"Training cannot go on after {name} changed from {before!r} to {now!r}. "

@@ -165,7 +165,8 @@ class Regression(Task):
         return np.arange(len(self.link.scale))
 
     def encode(self, y: np.ndarray) -> np.ndarray:
-        shift, scale = self.link.shift, self.link.scale
+        shift = self.link.shift
+        scale = self.link.scale
         if y.shape[1] != self.n_outputs:
             raise ValueError(f"y must keep its {self.n_outputs} outputs; got {y.shape[1]}.")
         if (y[:, scale == 0] != shift[scale == 0]).any():
