@@ -29,9 +29,9 @@ def measure(n_rows: int, n_features: int) -> str:
     after_imports = peak_bytes()
     X = np.random.default_rng(0).standard_normal((n_rows, n_features))
     y = X[:, 0] + X[:, 1] * X[:, 2] > 0
-    start = time.perf_counter()
+    start = time.process_time()
     model = PearClassifier(0.5, random_state=0).fit(X, y)
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     model.predict_proba(X)
     memory = peak_bytes() - after_imports
     sizes = f"{X.nbytes / 1e6:.0f} | {memory / 1e6:.0f}"
@@ -42,7 +42,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--large", action="store_true", help="add shapes that take minutes")
     shapes = SHAPES + LARGE_SHAPES if parser.parse_args().large else SHAPES
-    print("| rows | columns | seconds | data, MB | peak, MB |")
+    print("| rows | columns | CPU seconds | data, MB | peak, MB |")
     print("|---" * 5 + "|")
     # A new process for each shape, because a peak never comes down.
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
