@@ -67,8 +67,11 @@ LEAST_UNEXPLAINED = 0.05
 UNEXPLAINED_POWER = 0.3
 
 # Keeping effects, and the focus on first reasons.
-SLOPE_SCALE = 1 / 3  # of the term, where every explainer gives slopes
-CONTRIBUTION_SCALE = 1.0
+SLOPE_SCALE = 0.6  # of the term, where every explainer gives slopes
+CONTRIBUTION_SCALE = 1.8
+LEAST_EXPLAINED = 0.05
+EXPLAINED_POWER = 0.5
+UNKNOWN_SIGNAL_SCALE = 0.55  # for a user's teacher, whose loss is not measured
 X_SLOPE_ANCHOR = 0.0
 ANCHOR = 0.3  # against the term
 TOP_ANCHOR = 0.5

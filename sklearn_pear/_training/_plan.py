@@ -28,7 +28,12 @@ class TrainingPlan:
     def consensus_scale(self) -> float:
         """Where little is unexplained, a small rise of the task loss is a large share of it."""
         unexplained = min(1, max(self.unexplained, _tuning.LEAST_UNEXPLAINED))
-        return self.term.scale * unexplained**_tuning.UNEXPLAINED_POWER
+        scale = self.term.scale * unexplained**_tuning.UNEXPLAINED_POWER
+        if self.term.spares_weak_signal:
+            # Where little is explained, the task loss hardly defends an effect.
+            explained = max(1 - unexplained, _tuning.LEAST_EXPLAINED)
+            scale *= explained**_tuning.EXPLAINED_POWER
+        return scale
 
     @property
     def steps_per_epoch(self) -> int:

@@ -45,6 +45,7 @@ class Term:
     shortcuts: bool = False
     max_rows: int | None = None
     keeps_effects: bool = False
+    spares_weak_signal: bool = False  # the less the teacher explains, the weaker the term
     named_columns: tuple[int, ...] = ()  # these keep the effect that they have without the term
     anchor: float = 0.0  # the weight of holding the other columns' effects, against the term
 

@@ -151,36 +151,45 @@ def _term(settings: Settings, situation: Situation, is_taught: bool) -> Term:
     may_end = situation.stops_early or situation.callbacks_may_stop
     is_whole_fit = not (may_end or situation.is_stream or situation.goes_on)
     comes_late = is_taught and settings.learns and is_whole_fit
-    scale = 1.0
-    if is_taught:
-        # More rows are more evidence, against which the term should weigh less.
-        n_rows = situation.n_rows + situation.n_earlier_rows
-        scale = _clip((_tuning.SCALE_ROWS / n_rows) ** 0.5, *_tuning.SCALE)
     # Past lambda 0.75 a network hides its minor columns under the floor, so the floor sinks.
     floor = _tuning.RANK_FLOOR * min(1, 4 * (1 - settings.consensus_lambda)) ** 3
     explainers = resolve_explainers(settings.explainers).values()
     are_slopes = all(each.kind == "slope" for each in explainers)
-    anchor = 0.0
-    if settings.keeps_effects and is_taught:
-        scale *= _tuning.SLOPE_SCALE if are_slopes else _tuning.CONTRIBUTION_SCALE
-    if settings.keeps_effects and comes_late:
-        # A twin costs a second run of the later epochs, which slopes can do without.
-        anchor = _tuning.X_SLOPE_ANCHOR if are_slopes else _tuning.ANCHOR
-        if settings.consensus_focus == "top":
-            anchor = _tuning.TOP_ANCHOR
     return Term(
         plain_share=_tuning.PLAIN_SHARE if comes_late else 0.0,
         ramp=_ramp(settings, situation, is_taught),
         alternates=is_taught and settings.is_built_in and settings.learns,
-        scale=scale,
+        scale=_scale(settings, situation, are_slopes) if is_taught else 1.0,
         rank_floor=max(_tuning.LOWEST_RANK_FLOOR, floor),
         rank_knee=_tuning.RANK_KNEE if is_taught else None,
         shortcuts=is_taught and settings.is_built_in,
         max_rows=min(explainer._training_rows for explainer in explainers),
         keeps_effects=settings.keeps_effects,
+        spares_weak_signal=settings.keeps_effects and is_taught and is_auto(settings.teacher),
         named_columns=situation.named_columns,
-        anchor=anchor,
+        anchor=_anchor(settings, are_slopes) if comes_late else 0.0,
     )
+
+
+def _scale(settings: Settings, situation: Situation, are_slopes: bool) -> float:
+    # More rows are more evidence, against which the term should weigh less.
+    n_rows = situation.n_rows + situation.n_earlier_rows
+    scale = _clip((_tuning.SCALE_ROWS / n_rows) ** 0.5, *_tuning.SCALE)
+    if not settings.keeps_effects:
+        return scale
+    scale *= _tuning.SLOPE_SCALE if are_slopes else _tuning.CONTRIBUTION_SCALE
+    if not is_auto(settings.teacher):
+        scale *= _tuning.UNKNOWN_SIGNAL_SCALE
+    return scale
+
+
+def _anchor(settings: Settings, are_slopes: bool) -> float:
+    if not settings.keeps_effects:
+        return 0.0
+    if settings.consensus_focus == "top":
+        return _tuning.TOP_ANCHOR
+    # A twin costs a second run of the later epochs, which slopes can do without.
+    return _tuning.X_SLOPE_ANCHOR if are_slopes else _tuning.ANCHOR
 
 
 def _ramp(settings: Settings, situation: Situation, is_taught: bool) -> float:

@@ -19,9 +19,11 @@ def large():
     return X[:2500], y[:2500], X[2500:], y[2500:]
 
 
-@pytest.fixture(scope="module")
-def watched(large):
-    steps, splits, validated = [], [], []
+def watch(model, X, y):
+    """A row for each step, the two parts of the rows, and the weight that each validation saw."""
+    steps = []
+    splits = []
+    validated = []
 
     class Watch(Callback):
         def on_epoch_begin(self, net, dataset_train, dataset_valid, **kwargs):
@@ -29,19 +31,65 @@ def watched(large):
 
         def on_batch_end(self, net, training, loss, **kwargs):
             weight = net.module_.layers[0].weight[0, 0].item()
-            if training:
-                task, consensus = map(float, net.criterion_.terms_)
-                share = np.nan_to_num((loss.item() - task) / (consensus - task))
-                steps.append((net.optimizer_.param_groups[0]["lr"], share, weight, consensus))
-            else:
+            if not training:
                 validated.append((len(steps), weight))
+                return
+            task, consensus = map(float, net.criterion_.terms_)
+            share = (loss.item() - task) / (np.nan_to_num(consensus) - task)
+            rate = net.optimizer_.param_groups[0]["lr"]
+            steps.append((len(net.history), rate, share, weight, consensus))
 
-    model = PearClassifier(0.5, early_stopping=True, max_epochs=8, lr=0.01, random_state=0)
-    model.set_params(callbacks=[Watch()]).fit(*large[:2])
-    return pd.DataFrame(steps, columns=["rate", "share", "weight", "consensus"]), splits, validated
+    model.set_params(callbacks=[Watch()], random_state=0).fit(X, y)
+    columns = ["epoch", "rate", "share", "weight", "consensus"]
+    return pd.DataFrame(steps, columns=columns), splits, validated
 
 
-def test_the_rate_warms_up_and_then_falls(watched):
+@pytest.fixture(scope="module")
+def watched(large):
+    return watch(PearClassifier(early_stopping=True, max_epochs=8, lr=0.01), *large[:2])
+
+
+@pytest.fixture(scope="module")
+def default_fit(large):
+    model = PearClassifier()
+    return model, *watch(model, *large[:2])
+
+
+def test_by_default_no_rows_are_held_out_and_the_rate_falls_to_zero(default_fit):
+    model, steps, (training, validation), _ = default_fit
+    assert len(training) == 2500
+    assert validation is None
+    assert len(steps) == pytest.approx(55 * 2500 ** (1 / 3), rel=0.02)
+    assert steps.epoch.max() == model.n_iter_
+    assert steps.rate[0] < 0.001
+    assert steps.rate.iloc[-1] < 0.0001
+    plateau = steps.rate[int(0.06 * len(steps)) : int(0.42 * len(steps))]
+    assert (plateau == 0.01).all()
+
+
+def test_by_default_the_term_sets_in_after_nearly_half_of_the_epochs(default_fit):
+    model, steps, _, _ = default_fit
+    n_plain = int(0.45 * model.n_iter_)
+    assert steps.consensus[steps.epoch <= n_plain].isna().all()
+    share = steps.share[steps.epoch > n_plain].round(3)
+    assert share.is_monotonic_increasing
+    assert (share < 0.5).mean() == pytest.approx(0.1, abs=0.01)
+    assert share.iloc[-1] == 0.5
+
+
+def test_the_history_has_nan_wherever_the_term_is_skipped(default_fit):
+    model = default_fit[0]
+    n_plain = int(0.45 * model.n_iter_)
+    by_epoch = np.array(model.history_[:, "consensus_loss"])
+    assert np.isnan(by_epoch[:n_plain]).all()
+    assert (by_epoch[n_plain:] > 0).all()
+
+
+def test_defaults_learn_an_interaction_from_thousands_of_rows(default_fit, large):
+    assert default_fit[0].score(*large[2:]) > 0.9
+
+
+def test_with_early_stopping_the_rate_warms_up_and_then_falls(watched):
     rate = watched[0].rate
     peak = rate.idxmax()
     assert rate[0] < 0.003 and rate[peak] == pytest.approx(0.01, rel=0.06)
@@ -50,7 +98,7 @@ def test_the_rate_warms_up_and_then_falls(watched):
     assert rate.iloc[-1] < 0.0015
 
 
-def test_lambda_rises_from_zero_to_its_value(watched):
+def test_with_early_stopping_lambda_rises_from_the_first_step(watched):
     share = watched[0].share.round(2)
     assert share[0] < 0.05 and share.is_monotonic_increasing
     assert share.between(0.1, 0.4).sum() > 5 and (share[-20:] == 0.5).all()
@@ -58,7 +106,8 @@ def test_lambda_rises_from_zero_to_its_value(watched):
 
 def test_the_term_comes_on_every_second_step(watched):
     epochs = watched[0].consensus.to_numpy().reshape(8, -1)
-    assert (epochs[:, ::2] > 0).all() and (epochs[:, 1::2] == 0).all()
+    assert (epochs[:, ::2] > 0).all()
+    assert np.isnan(epochs[:, 1::2]).all()
 
 
 @pytest.mark.parametrize("n_rows", [30, 34, 96, 500])
@@ -90,11 +139,6 @@ def test_each_class_gives_a_tenth_of_its_rows_to_validation(watched, large):
     training, validation = watched[1]
     assert np.bincount(validation.y).tolist() == (np.bincount(large[1]) // 10).tolist()
     assert len(torch.cat([training.X, validation.X]).unique(dim=0)) == 2500
-
-
-def test_defaults_learn_an_interaction_from_thousands_of_rows(large):
-    X, y, X_test, y_test = large
-    assert PearClassifier(random_state=0).fit(X, y).score(X_test, y_test) > 0.9
 
 
 @pytest.mark.parametrize("activation", ["logistic", "tanh"])

@@ -65,7 +65,7 @@ def test_no_training_row_is_saved_without_a_background(numbers, quick):
 
 def test_a_newer_format_is_refused(classifier):
     state = {**classifier.__getstate__(), "format_version": _state.FORMAT_VERSION + 1}
-    with pytest.raises(ValueError, match="saved in format 3.*Upgrade"):
+    with pytest.raises(ValueError, match="saved in format 4.*Upgrade"):
         PearClassifier.__new__(PearClassifier).__setstate__(state)
 
 

@@ -1,0 +1,98 @@
+"""`keep_effects` and `consensus_focus` in the loss, on attributions that are set by the test."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import softmax
+from torch import nn
+
+from sklearn_pear import _tuning
+from sklearn_pear.explainers import Explainer
+from sklearn_pear.nn import ConsensusLoss
+from sklearn_pear.nn._emphasis import top_disagreement
+
+N_ROWS = 400
+SIZES = np.array([1.6, 1.4, 1.2, 1.0, 0.8, 0.6])
+
+
+class Scaled(Explainer):
+    """Set values, times the exponential of the module's weight for each column."""
+
+    kind = "slope"
+
+    def __init__(self, values, module):
+        self.values = values
+        self.module = module
+
+    def attribute(self, function, X, reference, generator):
+        return self.values * self.module.weight.exp()
+
+
+def term_and_gradient(**options):
+    """The consensus term, and its gradient in the logarithm of each column's size."""
+    rng = np.random.default_rng(0)
+    noisy = SIZES * rng.lognormal(sigma=0.4, size=(2, N_ROWS, len(SIZES)))
+    module = nn.utils.skip_init(nn.Linear, len(SIZES), 1, bias=False).double()
+    nn.init.zeros_(module.weight)
+    X = torch.tensor(rng.normal(size=noisy.shape[1:]))
+    pair = [Scaled(torch.tensor(values), module) for values in noisy]
+    criterion = ConsensusLoss(1, explainers=pair, **options)
+    loss = criterion(module(X), X[:, :1], module=module, X=X)
+    loss.backward()
+    return loss.item(), module.weight.grad[0].numpy()
+
+
+def test_a_free_term_gains_by_pushing_the_columns_sizes_apart():
+    _, gradient = term_and_gradient()
+    assert gradient[0] < -0.02
+    assert gradient[-1] > 0.02
+
+
+def test_keeping_effects_removes_that_gain_and_leaves_the_value():
+    free, free_gradient = term_and_gradient()
+    held, held_gradient = term_and_gradient(keep_effects=True)
+    assert held == pytest.approx(free, rel=1e-12)
+    assert np.linalg.norm(held_gradient) < 0.2 * np.linalg.norm(free_gradient)
+
+
+def test_a_listed_column_gets_no_gradient():
+    _, gradient = term_and_gradient(keep_effects=[0, 5])
+    assert gradient[[0, 5]].tolist() == [0, 0]
+    assert np.abs(gradient[1:5]).min() > 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"keep_effects": [6]}, "X has 6 columns"),
+        ({"keep_effects": ["age"]}, "position in keep_effects"),
+        ({"keep_effects": "yes"}, "keep_effects"),
+        ({"consensus_focus": "first"}, "consensus_focus"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        term_and_gradient(**options)
+
+
+def test_the_top_term_equals_its_formula():
+    pair = np.random.default_rng(0).normal(size=(2, 20, 5))
+    shares = np.abs(pair) / np.abs(pair).max(axis=2, keepdims=True)
+    first, second = softmax(_tuning.TOP_SHARPNESS * np.log(shares + _tuning.TOP_FLOOR), axis=2)
+    expected = np.abs(first - second).sum(axis=1) / 2
+    np.testing.assert_allclose(top_disagreement(torch.tensor(pair)), expected)
+    assert torch.autograd.gradcheck(top_disagreement, torch.tensor(pair[:, :3], requires_grad=True))
+
+
+def test_the_top_term_sees_the_first_reason_and_not_the_order_of_the_rest():
+    row = [9.0, 1.0, 0.5, 0.1]
+    others = [[9.0, 0.1, 0.5, 1.0], [1.0, 9.0, 0.5, 0.1]]
+    same_first, other_first = top_disagreement(torch.tensor([[row, row], others]))
+    assert same_first < 0.001
+    assert other_first > 0.999
+
+
+def test_dead_rows_have_a_finite_gradient():
+    pair = torch.zeros(2, 3, 4, requires_grad=True)
+    top_disagreement(pair).sum().backward()
+    assert pair.grad.isfinite().all()
