@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from common import make_job_parser, print_frame, run_jobs
-from everyday import REGRESSIONS, boosting, linear, loss, pear, split
+from everyday import REGRESSIONS, boosting, linear, pear, split
+from measures import loss
 from sklearn.linear_model import PoissonRegressor
 from sklearn.metrics import mean_pinball_loss, mean_poisson_deviance
 from sklearn.model_selection import GridSearchCV

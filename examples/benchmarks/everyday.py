@@ -10,7 +10,6 @@ from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -126,10 +125,3 @@ def linear(table: str, model: Any = None) -> Any:
 def boosting(table: str, seed: int, **options: Any) -> Any:
     kind = HistGradientBoostingRegressor if is_regression(table) else HistGradientBoostingClassifier
     return kind(max_iter=500, early_stopping=True, random_state=seed, **options)
-
-
-def loss(model: Any, X: Any, y: Any) -> float:
-    """Log loss, or the root of the mean squared error."""
-    if hasattr(model, "predict_proba"):
-        return float(log_loss(y, model.predict_proba(X), labels=model.classes_))
-    return float(root_mean_squared_error(y, model.predict(X)))

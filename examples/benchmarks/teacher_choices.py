@@ -13,7 +13,8 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 from common import make_job_parser, print_frame, run_jobs
-from everyday import loss, pear, split
+from everyday import pear, split
+from measures import loss
 from sklearn.metrics import mean_pinball_loss
 from sklearn.model_selection import train_test_split
 

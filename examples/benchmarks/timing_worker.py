@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 from common import background_rows, load
-from everyday import LIME_AND_SHAP, loss, pear, split
+from everyday import LIME_AND_SHAP, pear, split
 from sklearn.datasets import load_breast_cancer
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 
 from sklearn_pear import PearClassifier, explain
@@ -107,7 +108,8 @@ def choice(name: str, n_rows: int) -> Result:
     model.set_params(random_state=0)
     fit = timed(lambda: model.fit(X, y))["wall"]
     explanations = timed(lambda: explain_rows(model))["wall"]
-    return {"fit": fit, "explanations": explanations, "loss": loss(model, X_test, y_test)}
+    loss = log_loss(y_test, model.predict_proba(X_test))
+    return {"fit": fit, "explanations": explanations, "loss": loss}
 
 
 JOBS = (small_fit, random_fit, suite_fit, search, shap, predict, reasons, choice)

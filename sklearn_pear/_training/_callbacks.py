@@ -24,7 +24,8 @@ class WeightAverage(Callback):
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
         self.live_ = [weight.detach() for weight in net.module_.parameters()]
         self.other_ = [weight.clone() for weight in self.live_]
-        self.step_, self.averaged_ = 0, False
+        self.step_ = 0
+        self.averaged_ = False
 
     def on_batch_begin(self, net: Any, training: bool = False, **kwargs: Any) -> None:
         if training == self.averaged_:
@@ -43,7 +44,8 @@ class WeightAverage(Callback):
                 average.lerp_(live, share)
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
-        self.live_, self.other_ = [], []
+        self.live_ = []
+        self.other_ = []
 
 
 class KeepBest(Callback):
@@ -86,10 +88,8 @@ class DivergenceCheck(Callback):
             self.first_ = max(epoch["batches"][0]["task_loss"], 1.0)
         trains_task = net.criterion_.consensus_lambda < 1
         exploded = trains_task and epoch["task_loss"] > EXPLOSION * self.first_
-        finite = math.isfinite(
-            sum(weight.detach().float().sum() for weight in net.module_.parameters())
-        )
-        if exploded or not finite or not math.isfinite(epoch["train_loss"]):
+        total = sum(weight.detach().float().sum() for weight in net.module_.parameters())
+        if exploded or not math.isfinite(total) or not math.isfinite(epoch["train_loss"]):
             raise ValueError(
                 f"Training diverged in epoch {epoch['epoch']}: the loss is "
                 f"{epoch['train_loss']:.3g} at lr={net.lr:g}. Lower lr, keep scaling='auto', or "
@@ -108,7 +108,8 @@ class ProgressBar(Callback):
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         epoch = net.history[-1]
         names = [name for name in ("task_loss", "consensus_loss", "valid_loss") if name in epoch]
-        self.bar_.set_postfix({n: epoch[n] for n in names if not math.isnan(epoch[n])}, False)
+        shown = {name: epoch[name] for name in names if not math.isnan(epoch[name])}
+        self.bar_.set_postfix(shown, refresh=False)
         self.bar_.update()
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:

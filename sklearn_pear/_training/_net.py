@@ -95,11 +95,14 @@ class ConsensusNet(NeuralNet):
         with nullcontext() if training else self.criterion_._validating():
             for batch in iterator:
                 self.notify("on_batch_begin", batch=batch, training=training)
-                with threads_for_step(len((batch.taught or batch)[0]), self.n_weights_):
+                rows = (batch.taught or batch)[0]
+                with threads_for_step(len(rows), self.n_weights_):
                     step = step_fn(batch)
                 task_loss, term = self.criterion_.terms_
                 boost = self.plan.consensus_boost(self.step_) if training else 1
-                losses = (step["loss"].detach(), task_loss, term / boost if boost > 1 else term)
+                if boost > 1:
+                    term = term / boost
+                losses = (step["loss"].detach(), task_loss, term)
                 # Left as tensors for now: reading one would wait for the device.
                 record = self.history[-1]["batches"][-1]
                 record.update(zip(names, losses, strict=True))
@@ -118,9 +121,8 @@ class ConsensusNet(NeuralNet):
             is_skipped = np.isnan(values) & name.endswith("consensus_loss")
             mean = np.nan
             if not is_skipped.all():
-                mean = float(
-                    np.average(np.compress(~is_skipped, values), weights=weights[~is_skipped])
-                )
+                counted = np.compress(~is_skipped, values)
+                mean = float(np.average(counted, weights=weights[~is_skipped]))
             self._record_epoch(name, mean)
 
     def _record_epoch(self, name: str, value: float) -> None:

@@ -189,7 +189,7 @@ def _anchor(settings: Settings, are_slopes: bool) -> float:
     if settings.consensus_focus == "top":
         return _tuning.TOP_ANCHOR
     # A twin costs a second run of the later epochs, which slopes can do without.
-    return _tuning.X_SLOPE_ANCHOR if are_slopes else _tuning.ANCHOR
+    return 0.0 if are_slopes else _tuning.ANCHOR
 
 
 def _ramp(settings: Settings, situation: Situation, is_taught: bool) -> float:

@@ -24,7 +24,8 @@ class _Served(BaseEstimator):
     """A net in training. What it does not define, such as `module_`, is the net's own."""
 
     def __init__(self, net: Any, task: Task) -> None:
-        self.net, self.task = net, task
+        self.net = net
+        self.task = task
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("_", "predict")) or name == "net":

@@ -66,10 +66,8 @@ class UserCallbacks:
             callback = _fresh(original, {})
             if isinstance(callback, ScoringBase):
                 callback.initialize()
-                callback.name, callback.scoring = (
-                    callback.name_,
-                    InUserUnits(callback.scoring_, task),
-                )
+                callback.name = callback.name_
+                callback.scoring = InUserUnits(callback.scoring_, task)
             copies.append((entry[0], callback) if isinstance(entry, tuple | list) else callback)
         return cls(copies)
 
@@ -95,12 +93,14 @@ class Resume(Callback):
     """Brings freezers and schedulers to where they would be, had training never been left."""
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        history, callbacks = net.history, unnamed(net.callbacks_)
+        history = net.history
+        callbacks = unnamed(net.callbacks_)
         freezers = [each for each in callbacks if isinstance(each, Freezer | Unfreezer)]
-        for n_epochs in range(1, len(history) + 1) if freezers else ():
-            net.history = History(list(history)[:n_epochs])
-            for freezer in freezers:
-                freezer.on_epoch_begin(net)
+        if freezers:
+            for n_epochs in range(1, len(history) + 1):
+                net.history = History(list(history)[:n_epochs])
+                for freezer in freezers:
+                    freezer.on_epoch_begin(net)
         for each in callbacks:
             if isinstance(each, LRScheduler) and history:
                 net.history = History()
@@ -118,7 +118,8 @@ class Resume(Callback):
 def _replay(callback: Any, net: Any, history: History) -> None:
     """skorch would resume from a rate that the new optimiser does not have."""
     callback.on_train_begin(net)
-    scheduler, by_batch = callback.lr_scheduler_, callback.step_every == "batch"
+    scheduler = callback.lr_scheduler_
+    by_batch = callback.step_every == "batch"
     net.optimizer_.step()  # nothing has a gradient yet, but torch warns if a scheduler steps first
     scheduled = [epoch for epoch in history if by_batch or callback.event_name in (None, *epoch)]
     n_steps = sum(epoch["train_batch_count"] if by_batch else 1 for epoch in scheduled)

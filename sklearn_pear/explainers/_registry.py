@@ -44,7 +44,8 @@ def resolve_explainers(explainers: Any, minimum: int = 2) -> dict[str, Explainer
         resolved = {label: resolve_explainer(each) for label, each in explainers.items()}
     else:
         is_many = isinstance(explainers, Iterable) and not isinstance(explainers, str)
-        resolved, seen = {}, Counter[str]()
+        resolved = {}
+        seen = Counter[str]()
         for each in map(resolve_explainer, explainers if is_many else [explainers]):
             name = name_of(each)
             seen[name] += 1

@@ -96,10 +96,12 @@ def agreement_matrix(
         )
         for name, each in metrics.items()
     }
-    subject, seed = prepare(estimator, X, output, background, space), make_seed(random_state)
+    subject = prepare(estimator, X, output, background, space)
+    seed = make_seed(random_state)
     if explainers is None:
         explainers = PAPER_SIX[-2:] if subject.no_gradient else PAPER_SIX
-    methods, all_targets = resolve_explainers(explainers, minimum=1), subject.all_targets(target)
+    methods = resolve_explainers(explainers, minimum=1)
+    all_targets = subject.all_targets(target)
     runs: list[dict[str, Any]] = [{} for _ in all_targets]
     steps = list(product(zip(runs, all_targets, strict=True), methods.items()))
     for (run, targets), (label, method) in tqdm(steps, unit="explainer", disable=not verbose):

@@ -60,7 +60,8 @@ def compare_reasons(
     Where a value is within its noise of the other explainer's, the steadier of the two decides
     whether that column is a reason. Each explainer fills the remaining places by itself.
     """
-    first_margins, second_margins = _margins(first), _margins(second)
+    first_margins = _margins(first)
+    second_margins = _margins(second)
     margins = first_margins + second_margins
     within_noise = (margins > 0) & (np.abs(first.values - second.values) <= margins)
     first_is_noisy = within_noise & (first_margins > 0)

@@ -80,7 +80,8 @@ def faithfulness(
     >>> result.top > result.others
     True
     """
-    method, seed = resolve_explainer(explainer), make_seed(random_state)
+    method = resolve_explainer(explainer)
+    seed = make_seed(random_state)
     check_count("n_repeats", n_repeats)
     subject = prepare(estimator, X, output, background, space)
     explained = (
@@ -102,7 +103,8 @@ def faithfulness_of(
     """`explained` holds targets, each with its attributions."""
     background = subject.reference.background
     background = background[subject.reference.tensor(sample_rows(len(background), n_repeats, seed))]
-    rng, changes = np.random.default_rng(derive_seed(seed, 1)), []
+    rng = np.random.default_rng(derive_seed(seed, 1))
+    changes = []
     for targets, values in explained:
         order = np.lexsort((rng.random(values.shape), -np.abs(values)), axis=1)
         is_top = order.argsort(axis=1) < k
@@ -115,7 +117,8 @@ def faithfulness_of(
 def _change(
     subject: Subject, targets: np.ndarray, swap: np.ndarray, background: torch.Tensor
 ) -> float:
-    reference, total = subject.reference, 0.0
+    reference = subject.reference
+    total = 0.0
     for index, X, function in subject.batches(targets):
         columns = reference.tensor(swap[index][:, subject.columns[reference.layout.column]])
         function = function.for_differences(X)

@@ -79,7 +79,8 @@ def linearity_error(
     corners = np.concatenate([rng.choice(count_rows(X), 3, replace=False) for _ in range(n_planes)])
     rows = take_rows(X, corners)
     subject = prepare(estimator, rows, output, Background(rows, size=0), space)
-    reference, n = subject.reference, GRID_STEPS
+    reference = subject.reference
+    n = GRID_STEPS
     grid = np.array([(i, j, n - i - j) for i in range(n + 1) for j in range(n + 1 - i)]) / n
     residual_maker = np.eye(len(grid)) - grid @ np.linalg.pinv(grid)
 
@@ -94,5 +95,6 @@ def linearity_error(
                 values = subject.function(targets[start : start + 1])(points[None])
             outputs.append(values[0].cpu().numpy())
     centred = np.array(outputs) - np.mean(outputs, axis=1, keepdims=True)
-    error, spread = np.abs(centred @ residual_maker).mean(), np.abs(centred).mean()
+    error = np.abs(centred @ residual_maker).mean()
+    spread = np.abs(centred).mean()
     return float(error / spread if relative and spread else error)

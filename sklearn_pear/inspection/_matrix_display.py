@@ -101,7 +101,8 @@ class AgreementMatrixDisplay:
         )
         if before is not None:
             earlier = agreement_matrix(before, X, **{**options, "explainers": shown})
-        model, trained = fitted_model(unwrap(estimator).final), []
+        model = fitted_model(unwrap(estimator).final)
+        trained = []
         if model and model.settings.consensus_lambda > 0:
             names = {
                 name_of(each) for each in resolve_explainers(model.settings.explainers).values()
@@ -156,7 +157,8 @@ class AgreementMatrixDisplay:
             _label_blocks(panel, [kinds[label] for label in order])
             panel.set_title(literal(title))
         self._outline(axes[-1], order)
-        self.ax_, self.figure_ = (axes if len(axes) > 1 else axes[0]), axes[0].figure
+        self.ax_ = axes if len(axes) > 1 else axes[0]
+        self.figure_ = axes[0].figure
         if colorbar:
             name = getattr(self.matrix, "attrs", {}).get("metric", "agreement").replace("_", " ")
             self.figure_.colorbar(self.im_, ax=list(axes), shrink=0.8, label=literal(name))
@@ -168,7 +170,8 @@ class AgreementMatrixDisplay:
         return {label: known.get(label, "") for label in labels}
 
     def _draw(self, ax: Any, frame: pd.DataFrame, cmap: Any, lowest: float) -> None:
-        values, labels = frame.to_numpy(dtype=float), [literal(label) for label in frame.index]
+        values = frame.to_numpy(dtype=float)
+        labels = [literal(label) for label in frame.index]
         # With a fixed aspect, the constrained layout would cut off the title.
         self.im_ = ax.imshow(values, cmap=cmap, vmin=lowest, vmax=1, aspect="auto")
         self.text_ = np.empty(values.shape, dtype=object)

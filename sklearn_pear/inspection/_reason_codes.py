@@ -104,7 +104,8 @@ def reason_codes(
         members = members + [[]] * (k - len(names))
         names = names + [None] * (k - len(names))
     targets = subject.targets(target)
-    explanations, pushes = [], []
+    explanations = []
+    pushes = []
     for method in tqdm(methods.values(), unit="explainer", disable=not verbose):
         explanation = subject.explain(method, targets, seed)
         explanations.append(explanation)
@@ -154,26 +155,28 @@ def _read_groups(groups: Any, columns: list[str]) -> tuple[list[Any], list[list[
         )
     owners: dict[int, Any] = {}
     for wording, entry in (groups or {}).items():
-        for name in (
-            entry if pd.api.types.is_list_like(entry) and str(entry) not in columns else [entry]
-        ):
+        is_list = pd.api.types.is_list_like(entry) and str(entry) not in columns
+        names = entry if is_list else [entry]
+        for name in names:
             if str(name) not in columns:
                 raise ValueError(f"groups names {name!r}, which is not a column: {columns[:20]}.")
             if owners.setdefault(columns.index(str(name)), wording) != wording:
                 raise ValueError(f"groups puts the column {name!r} under two wordings.")
-    if clashes := [
-        name for j, name in enumerate(columns) if j not in owners and name in owners.values()
-    ]:
+    ungrouped = [name for j, name in enumerate(columns) if j not in owners]
+    clashes = [name for name in ungrouped if name in owners.values()]
+    if clashes:
         raise ValueError(f"The wordings {clashes} in groups are also columns outside any group.")
     members: dict[tuple[Any, int], list[int]] = {}
     for j, name in enumerate(columns):
-        members.setdefault((owners[j], -1) if j in owners else (name, j), []).append(j)
+        reason = (owners[j], -1) if j in owners else (name, j)
+        members.setdefault(reason, []).append(j)
     return [name for name, _ in members], list(members.values())
 
 
 def _cells(explanation: Explanation, members: list[list[int]]) -> np.ndarray:
     """Per row and reason, the column's value, or a dict of the values of a group's columns."""
-    table, names = pd.DataFrame(explanation.data).to_numpy(dtype=object), explanation.feature_names
+    table = pd.DataFrame(explanation.data).to_numpy(dtype=object)
+    names = explanation.feature_names
     cells = np.empty((len(table), len(members)), dtype=object)
     for index, part in enumerate(members):
         cells[:, index] = (
@@ -191,7 +194,8 @@ def _dispute(checks: dict[str, Comparison], row: int, names: list[Any]) -> str |
 
     disputes = []
     for label, check in checks.items():
-        ours, theirs = check.first[row], check.second[row]
+        ours = check.first[row]
+        theirs = check.second[row]
         if set(ours) != set(theirs):
             disputes.append(f"{label}: {listed(theirs, ours)} instead of {listed(ours, theirs)}")
     return "; ".join(disputes) or None

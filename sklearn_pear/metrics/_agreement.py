@@ -166,7 +166,8 @@ def rank_correlation(a: Any, b: Any, *, average: bool = True) -> Any:
     a, b = read_pair(a, b)
     middle = (a.shape[1] + 1) / 2
     ranks_a, ranks_b = (rankdata(np.abs(side), axis=1) - middle for side in (a, b))
-    spread_a, spread_b = (ranks_a**2).sum(axis=1), (ranks_b**2).sum(axis=1)
+    spread_a = (ranks_a**2).sum(axis=1)
+    spread_b = (ranks_b**2).sum(axis=1)
     scale = np.sqrt(spread_a * spread_b)
     scores = (ranks_a * ranks_b).sum(axis=1) / np.where(scale > 0, scale, 1)
     scores[(spread_a == 0) & (spread_b == 0)] = 1
@@ -195,7 +196,8 @@ def pairwise_rank_agreement(a: Any, b: Any, *, average: bool = True) -> Any:
     0.5
     """
     a, b = read_pair(a, b)
-    size_a, size_b = np.abs(a), np.abs(b)
+    size_a = np.abs(a)
+    size_b = np.abs(b)
     n_features = a.shape[1]
     disputed = np.zeros(len(a))
     # One offset at a time, so that memory is linear in the features.
@@ -237,7 +239,8 @@ def _top_k_agreement(
     a, b = read_pair(a, b)
     k = resolve_k(k, a.shape[1])
     if same_rank:
-        (start_a, stop_a), (start_b, stop_b) = _positions(a), _positions(b)
+        start_a, stop_a = _positions(a)
+        start_b, stop_b = _positions(b)
         common = np.minimum(np.minimum(stop_a, stop_b), k) - np.maximum(start_a, start_b)
         shares = np.maximum(common, 0) / np.maximum(stop_a - start_a, stop_b - start_b)
     else:

@@ -8,10 +8,12 @@ import pandas as pd
 
 
 def read_pair(a: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:
-    first, second = _read("a", a), _read("b", b)
+    first = _read("a", a)
+    second = _read("b", b)
     if first.shape != second.shape:
         raise ValueError(f"a and b must have one shape; got {first.shape} and {second.shape}.")
-    names, other_names = _names(a), _names(b)
+    names = _names(a)
+    other_names = _names(b)
     if names is not None and other_names is not None and names != other_names:
         if set(names) != set(other_names) or len(set(names)) < len(names):
             raise ValueError(f"a and b must name the same features; got {names} and {other_names}.")

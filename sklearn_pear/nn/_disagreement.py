@@ -27,8 +27,10 @@ def plain_disagreement(
     a network learns to do just that. A `floor` of None ranks the raw magnitudes.
     """
     unit = pair / row_sizes(pair)
-    ranks = soft_rank(pair.abs() if floor is None else (unit.abs() + floor).log(), strength)
-    return mu * _root((1 - _pearson(ranks)) / 2, knee)[0] + (1 - mu) * (1 - _pearson(unit)) / 2
+    magnitudes = pair.abs() if floor is None else (unit.abs() + floor).log()
+    ranks = soft_rank(magnitudes, strength)
+    rank_term, _ = _root((1 - _pearson(ranks)) / 2, knee)
+    return mu * rank_term + (1 - mu) * (1 - _pearson(unit)) / 2
 
 
 def disagreement(
@@ -50,7 +52,8 @@ def _root(term: Any, knee: float | None) -> tuple[Any, Any]:
     """
     if knee is None:
         return term, 1.0
-    root, span = (term + knee) ** 0.5, (1 + knee) ** 0.5 - knee**0.5
+    root = (term + knee) ** 0.5
+    span = (1 + knee) ** 0.5 - knee**0.5
     return (root - knee**0.5) / span, 0.5 / (root * span)
 
 
@@ -86,7 +89,8 @@ def _value_and_gradient(
     pair: np.ndarray, mu: float, strength: float, floor: float | None, knee: float | None
 ) -> tuple[np.ndarray, np.ndarray]:
     d = pair.shape[2]
-    raw, sign = np.abs(pair), np.sign(pair)
+    raw = np.abs(pair)
+    sign = np.sign(pair)
     size = _row_sum(raw) / d
     size[size <= DEAD_ROW] = np.inf
     unit = pair / size
@@ -122,7 +126,8 @@ def _soft_rank(values: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], n
     gaps[::d] = d + 1  # wide enough to keep each row apart from the one before
     surplus = (gaps - 1).cumsum()
     fit = isotonic_regression(surplus)
-    starts, sizes = fit.blocks[:-1], fit.blocks[1:] - fit.blocks[:-1]
+    starts = fit.blocks[:-1]
+    sizes = fit.blocks[1:] - starts
 
     def unsort(flat: np.ndarray) -> np.ndarray:
         result = np.empty(values.size)

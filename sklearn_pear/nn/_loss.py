@@ -223,13 +223,16 @@ class ConsensusLoss(nn.Module):
     @contextmanager
     def _validating(self) -> Iterator[None]:
         """More rows, and the same noise each time, so that epochs can be compared."""
-        streams, max_rows = self._generators, self.max_rows
+        streams = self._generators
+        max_rows = self.max_rows
         self._generators = {}
-        self.max_rows = max_rows and 2 * max_rows
+        if max_rows is not None:
+            self.max_rows = 2 * max_rows
         try:
             yield
         finally:
-            self._generators, self.max_rows = streams, max_rows
+            self._generators = streams
+            self.max_rows = max_rows
 
     def _generator(self, device: torch.device) -> torch.Generator:
         device = device if device.type in ("cuda", "mps") else torch.device("cpu")
@@ -284,11 +287,8 @@ class ConsensusLoss(nn.Module):
                 held = hold_sizes(pair, weights)
             term = disagreement(held, self.consensus_mu, strength, floor, self.rank_knee)
             if self.consensus_focus == "top":
-                term = torch.lerp(
-                    term,
-                    _tuning.TOP_GAIN * top_disagreement(pair if _tuning.TOP_FREE else held),
-                    _tuning.TOP_SHARE,
-                )
+                # With sizes held, the first reasons hardly move. An anchor guards the effects.
+                term = torch.lerp(term, top_disagreement(pair), _tuning.TOP_SHARE)
             terms.append(term)
         return terms[0] if len(terms) == 1 else torch.stack(terms).mean(dim=0)
 

@@ -209,7 +209,8 @@ class _MaskedChain(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         n_layers = len(ctx.masks) + 1
-        weights, inputs = ctx.saved_tensors[:n_layers], ctx.saved_tensors[n_layers:]
+        weights = ctx.saved_tensors[:n_layers]
+        inputs = ctx.saved_tensors[n_layers:]
         upstream = upstream.contiguous()
         by_weight = [inputs[0].T @ upstream]
         for layer, mask in enumerate(ctx.masks):
