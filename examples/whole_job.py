@@ -83,8 +83,9 @@ test = loans[loans["applied"] >= "2023-04-01"]
 # Constraints and lambda
 # ----------------------
 # More debt must never lower the risk, and more income must never raise it. The reviewer will run
-# LIME and SHAP and read the first reasons, so those are trained. ``groups`` keeps a customer's loans
-# together in the search's folds and in every split inside a fit. The budget is 0.01 of log loss.
+# LIME and SHAP and read the first reasons, so those are trained. ``groups`` keeps a customer's
+# loans together in the search's folds and in every split inside a fit. The budget is 0.01 of log
+# loss.
 
 network = PearClassifier(
     explainers=("lime", "shap"),

@@ -27,7 +27,7 @@ def run_page(tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("page", sorted(set(PAGES) - {"guide.md"}))
+@pytest.mark.parametrize("page", sorted(set(PAGES) - {"guide.md", "tables.md"}))
 def test_the_code_on_a_page_runs(page, run_page):
     assert run_page(f"docs/{page}")["model"].n_iter_ > 0
 
@@ -52,6 +52,15 @@ def test_the_guide_runs_and_centres_the_lime_package_as_the_library_does(run_pag
     # Without the centring, the same bound would not hold.
     weights = pd.Series(dict(names["found"].as_map()[1]))[[0, 1, 3]]
     assert np.abs(weights.to_numpy() - own.to_numpy()).max() > 0.1
+
+
+def test_the_calendar_recipe_explains_the_weekend_in_the_one_date_column(run_page):
+    names = run_page("docs/tables.md")
+    reasons = names["reasons"]
+    assert list(reasons) == ["when", "temperature"]
+    is_weekend = names["X"].when.dt.weekday >= 5
+    expected = 20 * (is_weekend - is_weekend.mean())
+    np.testing.assert_allclose(reasons["when"], expected[15:25], atol=3)
 
 
 def test_heavy_packages_are_imported_on_first_use():

@@ -150,7 +150,7 @@ class BasePear(BaseEstimator, ABC):
         blank = self.__new__(type(self))
         for name, value in vars(self).items():
             if not name.endswith("_") and name != "_model":
-                vars(blank)[name] = value
+                setattr(blank, name, value)
         return blank
 
     def _read_validation(self, arguments: FitArguments, task: Task) -> Data:

@@ -32,7 +32,7 @@ def make_baselines(model: Any, y: Any, seed: int, tuned: bool = False) -> dict[s
     """
     kind = RivalClassifier if is_classifier(model) else RivalRegressor
     is_ours = isinstance(model, BasePear)
-    options = {
+    options: dict[str, Any] = {
         "loss": Loss.of(model),
         "class_weight": getattr(model, "class_weight", None),
         "monotonic_cst": getattr(model, "monotonic_cst", None),

@@ -43,7 +43,8 @@ class Ranges:
     def are_unlike(self, matrix: Any) -> bool:
         """Whether most columns are shifted or stretched, as by a step that these rows missed."""
         verdicts = []
-        for j in np.flatnonzero((self.edges[:, 3] > self.edges[:, 1]) & ~self.is_date):
+        has_spread = self.edges[:, 3] > self.edges[:, 1]
+        for j in np.flatnonzero(has_spread & ~self.is_date).tolist():
             values = _present(matrix, j)
             if len(values) < MIN_ROWS_FOR_SPREAD:
                 continue

@@ -112,7 +112,7 @@ class BuiltIn(Architecture):
         )
 
     def dump(self, module: Network) -> dict[str, Any]:
-        state = {
+        state: dict[str, Any] = {
             "activation": module.activation,
             "layers": [[to_array(each.weight), to_array(each.bias)] for each in module.layers],
             "signs": module.signs,

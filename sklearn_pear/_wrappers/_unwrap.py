@@ -11,7 +11,6 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
-from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._tables._containers import as_table, copy_of
 from sklearn_pear._wrappers._tracing import is_affine_scaler, is_identity, is_plain_pipeline
 

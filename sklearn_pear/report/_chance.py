@@ -59,4 +59,4 @@ def means_differ(values: np.ndarray, weights: np.ndarray, is_inside: np.ndarray)
         errors.append(max(own, standard_error(pooled, weights[part])))
     if np.isclose(means[0], means[1], rtol=1e-9, atol=0):
         return 1.0
-    return p_value(means[0] - means[1], float(np.hypot(*errors)))
+    return p_value(means[0] - means[1], float(np.hypot(errors[0], errors[1])))

@@ -26,7 +26,7 @@ class Axis:
             low -= margin
             high += margin
         ticks = MaxNLocator(n_steps, steps=[1, 2, 5, 10]).tick_values(low, high)
-        return cls(ticks.tolist(), is_probability)
+        return cls([float(tick) for tick in ticks], is_probability)
 
     def place(self, value: float) -> float:
         """From 0 at the first tick to 1 at the last."""

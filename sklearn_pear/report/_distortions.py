@@ -155,7 +155,7 @@ def _reversal(own: np.ndarray, others: list[np.ndarray]) -> dict[str, Any] | Non
         return None
     falls = _largest_fall(direction * own)
     share = np.mean(falls > 1)
-    share_before = max(np.mean(_largest_fall(direction * each) > 1) for each in others)
+    share_before = max(float(np.mean(_largest_fall(direction * each) > 1)) for each in others)
     if len(others) > 1 and np.mean(direction * (own[-1] - own[0]) < -FAR / 2) > 0.5:
         share_before = 0.0  # boosting's steps go both ways, so against it the ends decide
     was_clear = share_before <= REVERSED_ROWS

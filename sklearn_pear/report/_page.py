@@ -10,7 +10,7 @@ from sklearn_pear.report._verdicts._explanations import source_points, sources_s
 from sklearn_pear.report._verdicts._refitted import EXPLAINER_NAMES, explainer_names
 
 # A report that was saved by an earlier version lacks these parts.
-_LATER_PARTS = {"trade": None, "compare": {}, "reasons": None, "segments": None}
+_LATER_PARTS: dict[str, Any] = {"trade": None, "compare": {}, "reasons": None, "segments": None}
 
 
 def render(summary: dict[str, Any]) -> str:

@@ -60,7 +60,7 @@ class Served:
         outputs = self.outputs(X)
         predicted = self.predict(X)
         if wrapper.response_method != "decision_function":
-            value = getattr(wrapper, "best_threshold_", getattr(wrapper, "threshold", None))
+            value: Any = getattr(wrapper, "best_threshold_", getattr(wrapper, "threshold", None))
             value = 0.5 if isinstance(value, str) else float(value)
             for output in candidates:
                 if np.array_equal(outputs[:, output] >= value, predicted == classes[output]):

@@ -15,6 +15,29 @@ from sklearn_pear.explainers import IntGrad, Shap
 from sklearn_pear.metrics import rank_correlation
 from sklearn_pear.model_selection import ConsensusSearchCV, best_agreement_within
 
+
+def long_tail(rng, options):
+    """Pooled codes, a constraint on ordered grades, a named column and the focus on the top."""
+    codes = np.arange(600) % 150
+    grades = pd.Categorical.from_codes(rng.integers(3, size=600), ["C", "B", "A"], ordered=True)
+    table = pd.DataFrame(
+        {
+            "code": [f"P{code}" for code in codes],
+            "grade": grades,
+            "size": rng.normal(size=600).round(3),
+        }
+    )
+    y = rng.normal(size=150)[codes] + grades.codes + table["size"].to_numpy()
+    model = PearRegressor(
+        explainers=("lime_centered", "shap"),
+        monotonic_cst={"grade": 1},
+        keep_effects=["size"],
+        consensus_focus="top",
+        **options,
+    )
+    return model, table, y
+
+
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"format_{FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
@@ -57,11 +80,21 @@ if __name__ == "__main__":
         "constrained_counts": (counts, dated, rng.poisson(frame["count"])),
         "quantile_search": (upper, X, X[:, 0] + X[:, 1]),
     }
+    cases |= {
+        "tweedie": (PearRegressor(loss="tweedie", power=1.3, **small), X, X[:, 0].clip(0)),
+        "quantile_with_zeros": (
+            PearRegressor(loss="quantile", quantile=0.7, **small),
+            X,
+            np.where(X[:, 1] > 1.5, 1e6, X[:, 0].clip(0)),
+        ),
+        "long_tail": long_tail(rng, small),
+    }
     for name, (model, table, y) in cases.items():
         if (folder / f"{name}.pkl").exists():
             continue  # a released fixture is never rewritten
         model.fit(table, y)
-        rows, is_frame = table[:20], isinstance(table, pd.DataFrame)
+        rows = table[:20]
+        is_frame = isinstance(table, pd.DataFrame)
         target = 1 if name == "regressor" else None
         expected = {
             "rows": json.loads(rows.to_json(orient="records", date_format="iso"))

@@ -13,6 +13,7 @@ from sklearn_pear.explainers import Shap
 # By name, the first format that could hold the model.
 FIRST = dict.fromkeys(["classifier", "regressor", "mixed_frame", "own_module", "search"], 1)
 FIRST |= dict.fromkeys(["constrained_counts", "quantile_search"], 2)
+FIRST |= dict.fromkeys(["tweedie", "quantile_with_zeros", "long_tail"], 3)
 
 
 @pytest.mark.parametrize(

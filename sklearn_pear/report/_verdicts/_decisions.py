@@ -82,8 +82,8 @@ def segments(summary: dict[str, Any], formats: Formats) -> Findings:
         figures = predicted_and_observed(summary, found[name], formats)
         yield "problem", f"The model is miscalibrated in the segment {quoted(name)}: {figures}."
     if rest := miscalibrated[MOST_NAMED:]:
-        names = listed([quoted(name) for name in rest])
-        yield "problem", f"The model is miscalibrated in {names} as well."
+        others = listed([quoted(name) for name in rest])
+        yield "problem", f"The model is miscalibrated in {others} as well."
 
     differences = []
     for key, figure in FIGURE_NAMES.items():
