@@ -24,7 +24,12 @@ from sklearn_pear._training._resolve import resolve_recipe
 TABLES = ["credit_data", "loanapp", "attrition", "hpc_data", "concrete", "SaratogaHouses"]
 AS_IT_IS = "as it is"
 OTHER_SEED = "another seed"
-NO_TEACHER = "no teacher"
+# By name: how a model differs from the defaults.
+SPECIAL = {
+    "no teacher": {"teacher": None},
+    "lambda 0.9": {"consensus_lambda": 0.9},
+    "five epochs": {"max_epochs": 5},
+}
 EXPLAINED_ROWS = 60
 
 
@@ -43,7 +48,6 @@ VARIANTS: dict[str, dict[str, dict[str, Any]]] = {
         "no curves": with_recipe("network", curves=False, extra_curves=False),
         "no extra curves": with_recipe("network", extra_curves=False),
         "extra curves start at full height": {"_tuning.EXTRA_HEIGHT": 1.0},
-        "extra curves for every column": {"_tuning.MOST_BENT_INPUTS": 1000},
         "curves start without ranks": {"_tuning.RANK_SHARE": 0.0},
         "four segments": {"_tuning.N_SEGMENTS": (4, 4)},
         "no linear start": with_recipe("network", linear_start=False),
@@ -71,10 +75,18 @@ VARIANTS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "LIME-SHAP, top": {
         "no anchor": {"_tuning.TOP_ANCHOR": 0.0},
-        "half the scale": {"_tuning.CONTRIBUTION_SCALE": 0.9},
-        "a softer first reason": {"_tuning.TOP_SHARPNESS": 3},
     },
-    NO_TEACHER: {
+    "lambda 0.9": {
+        "no rise of lambda": {"_tuning.TAUGHT_RAMP": 0.0},
+        "no floor under the ranks": {"_tuning.RANK_FLOOR": 0.0},
+    },
+    "five epochs": {
+        "no linear start": with_recipe("network", linear_start=False),
+        "no warm-up": {"_tuning.WARM_UP_SHARE": 1e-9},
+    },
+    "no teacher": {
+        "no linear start": with_recipe("network", linear_start=False),
+        "no warm-up": {"_tuning.WARM_UP_SHARE": 1e-9},
         "no averaged weights": {"_tuning.AVERAGED_EPOCHS": 0.0},
         "no weight decay": {"_tuning.DECAY_ROWS": 0},
     },
@@ -84,8 +96,8 @@ VARIANTS: dict[str, dict[str, dict[str, Any]]] = {
 def without(_: Any, table: str, model: str, variant: str, seed: int) -> dict[str, Any]:
     X, _, y, _ = split(table, seed)
     X, X_val, y, y_val = train_test_split(X, y, test_size=0.2, random_state=seed)
-    if model == NO_TEACHER:
-        estimator = make_model(table, "defaults", seed, teacher=None)
+    if model in SPECIAL:
+        estimator = make_model(table, "defaults", seed).set_params(**SPECIAL[model])
     else:
         estimator = make_model(table, model, seed)
     if variant == OTHER_SEED:
@@ -114,6 +126,7 @@ def summary(found: pd.DataFrame) -> pd.DataFrame:
     """The loss and the time are over those of the defaults as they are."""
     cases = pd.MultiIndex.from_frame(found[["table", "seed"]])
     unchanged = found[found["variant"] == AS_IT_IS].set_index(["model", "table", "seed"])
+    unchanged = unchanged.sort_index()
     plain_sizes = unchanged.loc[PLAIN, "sizes"].reindex(cases)
     default = unchanged.loc["defaults"].reindex(cases)
     found = found.assign(
