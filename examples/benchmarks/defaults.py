@@ -71,7 +71,6 @@ VARIANTS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "LIME-SHAP": {
         "no anchor": {"_tuning.ANCHOR": 0.0},
-        "half the scale": {"_tuning.CONTRIBUTION_SCALE": 0.9},
     },
     "LIME-SHAP, top": {
         "no anchor": {"_tuning.TOP_ANCHOR": 0.0},
