@@ -58,7 +58,7 @@ def test_the_calendar_recipe_explains_the_weekend_in_the_one_date_column(run_pag
     names = run_page("docs/tables.md")
     reasons = names["reasons"]
     assert list(reasons) == ["when", "temperature"]
-    is_weekend = names["X"].when.dt.weekday >= 5
+    is_weekend = names["X"].when.dt.day_of_week >= 5
     expected = 20 * (is_weekend - is_weekend.mean())
     np.testing.assert_allclose(reasons["when"], expected[15:25], atol=3)
 

@@ -58,7 +58,8 @@ class Ranges:
     def describe(self, j: int, matrix: Any) -> str:
         if self.is_date[j]:
             return "has dates far outside its training range"
-        median = np.median(_present(matrix, j))
+        far = self._far_values(j, _present(matrix, j), RANGES_FOR_MANY, SHRUNK_FOR_MANY)
+        median = np.quantile(far, 0.5, method="lower")
         low, high = self.edges[j, [0, -1]]
         return (
             f"has values around {median:.4g}, far outside its training range of "

@@ -94,7 +94,7 @@ def test_the_steps_of_a_real_fit_never_read_from_the_device(options, mixed, monk
     batches = list(net.get_iterator(moved_to_meta(seen["rows"]), training=True))[:2]
     if "teacher" not in options:
         assert batches[0].taught and model.module.n_extra
-    if "keep_effects" in options:
+    if options.get("keep_effects"):
         assert seen["anchor"]
     with Recorder() as recorder:
         for batch in batches:

@@ -97,7 +97,7 @@ def test_a_search_shares_the_twin_and_gets_what_separate_fits_give(numbers, quic
     model = PearRegressor(explainers=CONTRIBUTIONS, keep_effects=[0], **quick)
     model.set_params(max_epochs=4)
     train, test = np.split(np.arange(len(X)), [380])
-    search = ConsensusSearchCV(model, lambdas=[0.25, 0.5], cv=[(train, test)], refit=False)
+    search = ConsensusSearchCV(model, lambdas=[0.25, 0.5], cv=[(train, test)])
     found = search.fit(X, signal).cv_results_["mean_test_task"]
     for value, score in zip([0.25, 0.5], found, strict=True):
         alone = clone(model).set_params(consensus_lambda=value).fit(X[train], signal[train])

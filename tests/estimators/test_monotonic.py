@@ -10,6 +10,9 @@ from sklearn_pear import PearClassifier, PearRegressor, explain
 
 SIGNS = {"up": 1, "down": -1, "flag": 1}
 
+# A constraint must hold out there too.
+pytestmark = pytest.mark.filterwarnings("ignore:In X.*far outside its training range")
+
 
 @pytest.fixture(scope="module")
 def table():
