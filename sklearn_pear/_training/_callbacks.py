@@ -49,7 +49,11 @@ class WeightAverage(Callback):
 
 
 class KeepBest(Callback):
-    """Ends with the epoch of the lowest validation loss. It runs before the user's callbacks."""
+    """Ends with the epoch of the lowest validation loss. It runs before the user's callbacks.
+
+    skorch's `EarlyStopping` restores and stops in one callback. Run first, it would hide the last
+    epoch from the user's callbacks; run last, it would show them the last weights as the final.
+    """
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
         self.weights_: dict[str, torch.Tensor] = {}

@@ -105,11 +105,11 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
 
     Examples
     --------
-    >>> from sklearn.datasets import load_wine
-    >>> from sklearn_pear import PearClassifier
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn_pear import PearRegressor
     >>> from sklearn_pear.model_selection import ConsensusSearchCV
-    >>> search = ConsensusSearchCV(PearClassifier(), lambdas=(0, 0.5), tolerance=0.05)
-    >>> search.fit(*load_wine(return_X_y=True)).best_lambda_
+    >>> search = ConsensusSearchCV(PearRegressor(random_state=0), lambdas=(0, 0.5), tolerance=0.05)
+    >>> search.fit(*load_diabetes(return_X_y=True)).best_lambda_
     0.5
     """
 

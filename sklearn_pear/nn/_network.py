@@ -159,12 +159,6 @@ class Network(nn.Module, StagedModel):
 
 
 def _relu(total: Tensor, ceiling: Tensor | None) -> Tensor:
-    if total.requires_grad and total.dtype == torch.float32:
-        return _Relu.apply(total, ceiling)
-    return plain_relu(total, ceiling)
-
-
-def plain_relu(total: Tensor, ceiling: Tensor | None) -> Tensor:
     return total.relu_() if ceiling is None else total.relu_().clamp(max=ceiling)
 
 
@@ -173,20 +167,6 @@ def _mask(hidden: Tensor, ceiling: Tensor | None, overwrite: bool = False) -> Te
     if ceiling is not None:
         return (ceiling - hidden).sign_().mul_(hidden.sign())
     return hidden.sign_() if overwrite else hidden.sign()
-
-
-class _Relu(torch.autograd.Function):
-    """`plain_relu`. On some CPUs a product with a mask is far faster than torch's own backward."""
-
-    @staticmethod
-    def forward(ctx: Any, total: Tensor, ceiling: Tensor | None) -> Tensor:
-        ctx.mark_dirty(total.relu_() if ceiling is None else total.relu_().clamp_(max=ceiling))
-        ctx.mask = _mask(total, ceiling)
-        return total
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        return upstream * ctx.mask, None
 
 
 class _MaskedChain(torch.autograd.Function):

@@ -56,6 +56,14 @@ def test_checkpoints_hold_the_final_model(teacher, numbers, tmp_path):
         torch.testing.assert_close(saved, model.net_.module_.state_dict(), rtol=0, atol=0)
 
 
+def test_callbacks_see_the_epoch_that_stops_the_fit(numbers):
+    own = [callbacks.LRScheduler("StepLR", step_size=100)]
+    model = PearClassifier(callbacks=own, early_stopping=True, lr=0.05, random_state=0)
+    model.fit(numbers[0], np.random.default_rng(0).integers(0, 2, 400))
+    assert not model.history_[-1, "valid_loss_best"]
+    assert all("event_lr" in epoch for epoch in model.history_)
+
+
 def test_a_stopper_sees_the_consensus_term_from_the_start(numbers):
     stopper = callbacks.EarlyStopping(monitor="train_loss", patience=1, threshold=0.99)
     model = PearClassifier(callbacks=[stopper], random_state=0).fit(numbers[0], numbers[2])

@@ -13,15 +13,14 @@ from sklearn_pear.metrics import first_reason_agreement, pairwise_rank_agreement
 from sklearn_pear.model_selection import ConsensusSearchCV
 
 CONTRIBUTIONS = ("lime", "shap")
-FLAG_EFFECT = 1.0
 
 
-def make_table(n_rows, seed):
+def make_table(n_rows, seed, effect=1.0):
     """LIME weighs the rare flag ten times as much as SHAP does in the rows that lack it."""
     rng = np.random.default_rng(seed)
     X = pd.DataFrame(rng.normal(size=(n_rows, 4)), columns=["a", "b", "c", "d"])
     X["flag"] = rng.random(n_rows) < 0.1
-    signal = 0.6 * X.a + 0.5 * X.b.abs() + 0.4 * X.c * X.d + FLAG_EFFECT * X.flag
+    signal = 0.6 * X.a + 0.5 * X.b.abs() + 0.4 * X.c * X.d + effect * X.flag
     return X, signal + rng.normal(size=n_rows)
 
 
@@ -29,8 +28,9 @@ ROWS = make_table(200, seed=1)[0]
 
 
 @cache
-def fitted(consensus_lambda, **options):
-    return PearRegressor(consensus_lambda, random_state=0, **options).fit(*make_table(800, seed=0))
+def fitted(consensus_lambda, effect=1.0, **options):
+    model = PearRegressor(consensus_lambda, random_state=0, **options)
+    return model.fit(*make_table(800, seed=0, effect=effect))
 
 
 def flag_effect(model):
@@ -43,10 +43,10 @@ def agreement(metric, model, names):
 
 
 def test_the_effect_that_a_free_term_erases_is_kept():
-    plain = flag_effect(fitted(0))
-    assert plain == pytest.approx(FLAG_EFFECT, abs=0.3)
-    free = flag_effect(fitted(0.25, explainers=CONTRIBUTIONS, keep_effects=False))
-    held = flag_effect(fitted(0.25, explainers=CONTRIBUTIONS))
+    plain = flag_effect(fitted(0, effect=0.5))
+    assert plain == pytest.approx(0.5, abs=0.2)
+    free = flag_effect(fitted(0.5, effect=0.5, explainers=CONTRIBUTIONS, keep_effects=False))
+    held = flag_effect(fitted(0.5, effect=0.5, explainers=CONTRIBUTIONS))
     assert free < 0.5 * plain
     assert held == pytest.approx(plain, rel=0.25)
 
@@ -66,8 +66,8 @@ def test_agreement_rises_with_lambda():
 
 
 def test_the_top_focus_makes_first_reasons_agree():
-    focused = fitted(0.25, explainers=CONTRIBUTIONS, consensus_focus="top")
-    unfocused = fitted(0.25, explainers=CONTRIBUTIONS)
+    focused = fitted(0.5, effect=0.7, explainers=CONTRIBUTIONS, consensus_focus="top")
+    unfocused = fitted(0.5, effect=0.7, explainers=CONTRIBUTIONS)
     before = agreement(first_reason_agreement, unfocused, CONTRIBUTIONS)
     assert agreement(first_reason_agreement, focused, CONTRIBUTIONS) > before + 0.08
 

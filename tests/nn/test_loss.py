@@ -10,7 +10,7 @@ from sklearn_pear.explainers import Explainer, IntGrad
 from sklearn_pear.nn import ConsensusLoss
 from sklearn_pear.nn._curves import Curves
 from sklearn_pear.nn._disagreement import disagreement, plain_disagreement
-from sklearn_pear.nn._network import Network, _relu, plain_relu
+from sklearn_pear.nn._network import Network
 
 TRAINABLE = ["grad", "smoothgrad", "intgrad", "grad_x_input", "intgrad_x_input", "shap", "lime"]
 
@@ -210,16 +210,6 @@ def test_the_root_of_the_rank_term_has_the_written_out_gradient():
     straight = plain_disagreement(pair, 1, 0.25, 0.03)
     expected = ((straight + 0.01).sqrt() - 0.1) / (1.01**0.5 - 0.1)
     torch.testing.assert_close(plain_disagreement(pair, 1, 0.25, 0.03, 0.01), expected)
-
-
-@pytest.mark.parametrize("ceiling", [None, torch.tensor([0.5, torch.inf, 1.0])])
-def test_the_fast_relu_equals_torchs(ceiling):
-    total = torch.randn(20, 3, generator=torch.Generator().manual_seed(0)).requires_grad_()
-    fast, plain = (each(total * 1, ceiling) for each in (_relu, plain_relu))
-    assert torch.equal(fast, plain)
-    assert torch.equal(
-        *(torch.autograd.grad(each.square().sum(), total)[0] for each in (fast, plain))
-    )
 
 
 def test_attention_can_be_trained_twice_over():
