@@ -42,6 +42,7 @@ def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterat
             explainer._check_width(job.data.table.shape[1])
     reading = Reading.of(settings, job)
     starts: dict[bool, Start] = {}  # a fit that ignores the labels has a start of its own
+    twin = None
     anchor = None
     for value in lambdas:
         candidate = replace(settings, consensus_lambda=_trainable_lambda(value, reading))
@@ -59,8 +60,11 @@ def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterat
             start = _after_plain_epochs(candidate, start)
         starts[candidate.learns] = start
         if is_anchored and anchor is None:
-            anchor = _anchor(candidate, situation, start)
-        yield _run(candidate, start, own, anchor=anchor if is_anchored else None)
+            anchor = _anchor(twin or _twin(candidate, situation, start), start)
+        model, net = _run(candidate, start, own, anchor=anchor if is_anchored else None)
+        if candidate.consensus_lambda == 0 and not own.entries:
+            twin = model
+        yield model, net
 
 
 def _trainable_lambda(value: float, reading: Reading) -> float:
@@ -106,11 +110,15 @@ def _with_recipe(start: Start, settings: Settings, recipe: Recipe) -> Start:
     return replace(start, model=model)
 
 
-def _anchor(settings: Settings, situation: Situation, start: Start) -> Anchor:
-    """To the network that the same fit gives at lambda 0, without the user's callbacks."""
+def _twin(settings: Settings, situation: Situation, start: Start) -> FittedModel:
+    """The network that the same fit gives at lambda 0, without the user's callbacks."""
     plain = replace(settings, consensus_lambda=0, verbose=0)
     recipe = resolve_recipe(plain, replace(situation, callbacks_set_the_rate=False))
     twin, _ = _run(plain, _with_recipe(start, plain, recipe), UserCallbacks([]))
+    return twin
+
+
+def _anchor(twin: FittedModel, start: Start) -> Anchor:
     return Anchor.to(
         twin.module,
         twin.task,

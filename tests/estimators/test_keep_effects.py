@@ -92,14 +92,16 @@ def test_an_unknown_column_is_named(mixed, quick):
         PearClassifier(keep_effects=["town"], **quick).fit(*mixed)
 
 
-def test_a_search_shares_the_twin_and_gets_what_separate_fits_give(numbers, quick):
+@pytest.mark.filterwarnings("ignore:The search chose lambda 0")
+@pytest.mark.parametrize("lambdas", [[0.25, 0.5], [0, 0.25]])
+def test_a_search_shares_the_twin_and_gets_what_separate_fits_give(lambdas, numbers, quick):
     X, signal, _ = numbers
     model = PearRegressor(explainers=CONTRIBUTIONS, keep_effects=[0], **quick)
     model.set_params(max_epochs=4)
     train, test = np.split(np.arange(len(X)), [380])
-    search = ConsensusSearchCV(model, lambdas=[0.25, 0.5], cv=[(train, test)])
+    search = ConsensusSearchCV(model, lambdas=lambdas, cv=[(train, test)])
     found = search.fit(X, signal).cv_results_["mean_test_task"]
-    for value, score in zip([0.25, 0.5], found, strict=True):
+    for value, score in zip(lambdas, found, strict=True):
         alone = clone(model).set_params(consensus_lambda=value).fit(X[train], signal[train])
         assert score == pytest.approx(alone.score(X[test], signal[test]), abs=1e-12)
 
