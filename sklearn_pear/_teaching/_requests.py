@@ -6,6 +6,7 @@ from typing import Any
 
 from sklearn import get_config
 from sklearn.metrics import get_scorer
+from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import (
     MetadataRouter,
     MethodMapping,
@@ -13,7 +14,7 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 
-from sklearn_pear._teaching._parts import parts
+from sklearn_pear._teaching._parts import last_step, parts
 
 Metadata = dict[str, Any]
 
@@ -79,6 +80,9 @@ def settle(estimator: Any, names: Collection[str], params: Collection[str]) -> N
                     setter(**{name: request is not None or hasattr(part, "predict")})
         if "sample_weight" in names:
             _settle_named_scorer(part)
+    if "sample_weight" in names:
+        for part in parts(estimator).values():
+            _settle_pipeline_score(part)
 
 
 def scorer_takes_weights(scorer: Any) -> bool:
@@ -86,6 +90,13 @@ def scorer_takes_weights(scorer: Any) -> bool:
     parameters = signature(getattr(scorer, "_score_func", scorer)).parameters
     takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in parameters.values())
     return takes_any or "sample_weight" in parameters
+
+
+def _settle_pipeline_score(part: Any) -> None:
+    """In scikit-learn 1.6 a search asks the Pipeline itself, and not its last step."""
+    if isinstance(part, Pipeline) and hasattr(part, "set_score_request"):
+        is_wanted = "sample_weight" in requested_names(last_step(part), "score")
+        part.set_score_request(sample_weight=is_wanted)
 
 
 def _settle_named_scorer(part: Any) -> None:

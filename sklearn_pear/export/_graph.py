@@ -33,7 +33,9 @@ class Graph:
         """Add a node. An input is the name of a value, or else a constant."""
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         output = output or self._new_name(operator)
-        self.nodes.append(self.onnx.helper.make_node(operator, names, [output], **attributes))
+        # onnxruntime 1.20 names a fused node after its source, and refuses a name twice.
+        node = self.onnx.helper.make_node(operator, names, [output], name=output, **attributes)
+        self.nodes.append(node)
         return output
 
     def tensor(self, values: Any, name: str = "") -> Any:

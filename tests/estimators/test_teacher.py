@@ -135,6 +135,10 @@ def test_a_teacher_is_cloned_and_fitted_on_the_users_table(as_frame, mixed):
     X, y = mixed[0], mixed[0].age + 20 * mixed[0].member
     only_member = make_column_transformer((OneHotEncoder(), ["member"]))
     teacher = make_pipeline(only_member, Ridge())
+    try:
+        clone(only_member).fit(as_frame(X))
+    except AttributeError:
+        pytest.skip("This scikit-learn cannot pick columns from this polars.")
     model = PearRegressor(teacher=teacher, random_state=0).fit(as_frame(X), y)
     assert not hasattr(teacher[-1], "coef_")
     np.testing.assert_allclose(
@@ -142,6 +146,8 @@ def test_a_teacher_is_cloned_and_fitted_on_the_users_table(as_frame, mixed):
     )
 
 
+# An old forest draws its rows without the weights, and so falls short of the weighted mean.
+@pytest.mark.filterwarnings("ignore:loss='squared_error' asks for the mean")
 @pytest.mark.parametrize("teacher", [RandomForestRegressor(5), KNeighborsRegressor()])
 def test_a_teacher_gets_the_weights_and_the_seed(teacher, numbers, quick):
     X, is_heavy = numbers[0], np.arange(400) % 2

@@ -141,10 +141,12 @@ def test_other_metadata_is_routed_through_an_outer_loop(routing):
     scorer = make_scorer(profit).set_score_request(prices=True)
     options = {"scoring": scorer, "cv": KFold(2)}
     model = PearRegressor(0, **TINY)
-    ours, theirs = (
-        cross_validate(search, X, Y, cv=2, params={"prices": WEIGHTS}, error_score="raise")
-        for search in (search_of(model, **options), GridSearchCV(model, {}, **options))
-    )
+    outer = {"cv": 2, "params": {"prices": WEIGHTS}, "error_score": "raise"}
+    try:
+        theirs = cross_validate(GridSearchCV(model, {}, **options), X, Y, **outer)
+    except TypeError:
+        pytest.skip("This scikit-learn does not route to the score of its own search.")
+    ours = cross_validate(search_of(model, **options), X, Y, **outer)
     np.testing.assert_array_equal(ours["test_score"], theirs["test_score"])
     with pytest.raises(TypeError, match=r"\['price'\], which are not routed"):
         search_of(model, **options).fit(X, Y, price=WEIGHTS)
