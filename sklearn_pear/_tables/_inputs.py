@@ -156,7 +156,8 @@ class Inputs:
         else:
             missing = np.isnan(matrix).any(axis=0)
         # A column that was empty in training is ignored, so its gaps are no news.
-        for j in np.flatnonzero(missing & ~self.encoder.flagged & ~self.encoder.empty):
+        is_news = missing & ~self.encoder.flagged & ~self.encoder.empty
+        for j in np.flatnonzero(is_news).tolist():
             notes.append(f"column {labels[j]!r} has missing values but had none in training")
         if not notes:
             return []

@@ -67,7 +67,7 @@ def _to_input(column: Column, read: np.ndarray) -> np.ndarray:
     if not column.has_levels:
         return read.astype(np.float64) * column.unit
     gap_and_unseen = [np.nan, np.inf] if column.kind == CODE else ["", _UNSEEN_TEXT]
-    keys = np.array([*column.keys, *gap_and_unseen], dtype=column.dtype)
+    keys: np.ndarray = np.array([*column.keys, *gap_and_unseen], dtype=column.dtype)
     positions = np.where(np.isnan(read), len(keys) - 2, read)
     positions[read == UNSEEN] = len(keys) - 1
     return keys[positions.astype(np.intp)]

@@ -69,8 +69,8 @@ class Curves(nn.Module):
             "sources": torch.cat([torch.arange(n_inputs), self.columns[self.parents]]),
             "order": order,
         }
-        for name, positions in derived.items():
-            self.register_buffer(name, positions, persistent=False)
+        for name, indices in derived.items():
+            self.register_buffer(name, indices, persistent=False)
 
     @classmethod
     def from_sample(
