@@ -1,5 +1,6 @@
 """scikit-learn estimators trained so that their explainers agree."""
 
+from sklearn_pear import _moved  # noqa: F401
 from sklearn_pear._estimators._classifier import PearClassifier
 from sklearn_pear._estimators._regressor import PearRegressor
 from sklearn_pear.inspection import explain

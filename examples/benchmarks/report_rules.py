@@ -22,10 +22,10 @@ from sklearn_pear.report import make_report
 from sklearn_pear.report._distortions import fades, fades_against_rivals, jumps, reversals
 from sklearn_pear.report._make import report_of
 from sklearn_pear.report._refits import Refits
-from sklearn_pear.report._request import Request
+from sklearn_pear.report._request import ReportRequest
 from sklearn_pear.report._scores import Predictions
 from sklearn_pear.report._segments import miscalibrated_segments
-from sklearn_pear.report._served import Served
+from sklearn_pear.report._served import ServedModel
 from sklearn_pear.report._study import Contender, Study
 
 EXPLAINED_ROWS = 30
@@ -108,7 +108,7 @@ def can_be_halved(column: pd.Series) -> bool:
 
 def by_importance(model: Any, X: pd.DataFrame, rng: np.random.Generator) -> list[str]:
     """The columns by how far shuffling one moves the output, the largest first."""
-    served = Served(model)
+    served = ServedModel(model)
     own = served.outputs(X)
     moves = {}
     for name in X:
@@ -152,7 +152,7 @@ def planted_effects(study: Study, refits: Refits, rng: np.random.Generator) -> d
     kind = PlantedClassifier if is_classifier(model) else PlantedRegressor
     found = {"strong column": str(strong), "weak column": weak}
     for fault, (scores, column, rule) in cases.items():
-        planted = Contender(with_one_curve(study, column), Served(kind(model, scores).fit()))
+        planted = Contender(with_one_curve(study, column), ServedModel(kind(model, scores).fit()))
         named = rule(planted, [refits.plain]) + rule(planted, list(refits.rivals.values()))
         found[fault] = any(each["column"] == column for each in named)
     return found
@@ -172,7 +172,7 @@ def planted_segment(study: Study) -> bool:
 
 def decision(model: Any, X: pd.DataFrame) -> dict[str, Any]:
     """A cut-off that a fifth of the rows reach."""
-    outputs = Served(model).outputs(X)
+    outputs = ServedModel(model).outputs(X)
     output = 1 if outputs.shape[1] == 2 else outputs.mean(axis=0).argmax()
     target = model.classes_[output] if is_classifier(model) else None
     return {"threshold": float(np.quantile(outputs[:, output], 0.8)), "target": target}
@@ -183,7 +183,7 @@ def report_rules(_: Any, table: str, seed: int) -> dict[str, Any]:
     rng = np.random.default_rng([seed, list(SUITE).index(table)])
     X, X_test, y, y_test = split(table, seed)
     model = pear(table, 0.5, seed).fit(X, y)
-    request = Request.of(
+    request = ReportRequest.of(
         model,
         X_test,
         y_test,

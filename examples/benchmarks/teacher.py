@@ -18,11 +18,11 @@ from sklearn.preprocessing import TargetEncoder
 from threadpoolctl import threadpool_limits
 
 from sklearn_pear import PearClassifier
+from sklearn_pear._rows import EncodedRows
 from sklearn_pear._teaching import _bag, _screening
 from sklearn_pear._teaching._bins import Bins
 from sklearn_pear._teaching._boosting import Boosting
-from sklearn_pear._teaching._data import Data
-from sklearn_pear._teaching._folds import Folds
+from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear.nn._tasks import Regression
 
 TABLES = ["credit_data", "mlc_churn", "hpc_data", "Chile", "ames", "SaratogaHouses"]
@@ -38,7 +38,7 @@ class LibraryBins:
     width: int
 
     @classmethod
-    def fit(cls, folds: Folds, training: Any, soft: Any, n_levels: Any, rng: Any) -> Any:
+    def fit(cls, folds: TeacherFolds, training: Any, soft: Any, n_levels: Any, rng: Any) -> Any:
         kind = {1: "continuous", 2: "binary"}.get(soft.shape[1], "multiclass")
         encoder = TargetEncoder(target_type=kind)
         is_category = n_levels > 0
@@ -59,11 +59,11 @@ class LibraryBins:
         return np.zeros(self.width, dtype=int)
 
 
-def boost(task: Any, data: Data, n_levels: Any, held_out: tuple[Any, Any], seed: int) -> Any:
+def boost(task: Any, data: EncodedRows, n_levels: Any, held_out: tuple[Any, Any], seed: int) -> Any:
     """The teacher's boosting: its loss on the held-out rows, and its CPU seconds."""
     rng = np.random.default_rng(seed)
     start = time.process_time()
-    folds = Folds.split(task, data, None, rng)
+    folds = TeacherFolds.split(task, data, None, rng)
     boosting = Boosting.fit(task, folds, n_levels, np.zeros_like(n_levels), rng)
     assert boosting is not None
     loss = task.mean_loss(boosting.scores(held_out[0]), held_out[1], None)
@@ -80,7 +80,7 @@ def library_over_ours(table: str, seed: int, is_weighted: bool = False) -> np.nd
         model.task.encode(each.to_numpy().reshape(shape)) for each in (y, y_val)
     )
     weights = np.random.default_rng(seed).uniform(0.5, 1, len(y)) if is_weighted else None
-    data = Data(X, X, targets, targets, weights, matrix=model.inputs.read(X))
+    data = EncodedRows(X, X, targets, targets, weights, matrix=model.inputs.read(X))
     held_out = model.inputs.read(X_val), targets_val
     found = []
     for bins in (LibraryBins, Bins):
@@ -94,7 +94,7 @@ def wide_table() -> pd.DataFrame:
     rng = np.random.default_rng(0)
     X = rng.normal(size=(14_000, 200))
     y = (3 * X[:, 0] + X[:, 1] * X[:, 2] + rng.normal(size=len(X)))[:, None]
-    data = Data(X, X, y[:10_000], y[:10_000], matrix=X[:10_000])
+    data = EncodedRows(X, X, y[:10_000], y[:10_000], matrix=X[:10_000])
     held_out = X[10_000:], y[10_000:]
     found = {}
     for name, limit in {"with the pilot": _screening.WIDE_COLUMNS, "on all columns": 200}.items():

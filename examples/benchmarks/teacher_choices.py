@@ -18,7 +18,7 @@ from measures import loss
 from sklearn.metrics import mean_pinball_loss
 from sklearn.model_selection import train_test_split
 
-from sklearn_pear._teaching._lesson import Lesson, fit_built_in
+from sklearn_pear._teaching._lesson import TeacherOutputs, fit_built_in
 
 TABLES = ["credit_data", "attrition", "mlc_churn", "hpc_data", "concrete", "SaratogaHouses"]
 STRAIGHT = "straight"  # a simulated table whose skewed columns have straight effects
@@ -79,7 +79,7 @@ def rows(table: str, seed: int) -> list[Any]:
 def course_of(table: str, seed: int) -> Any:
     """What a fit would ask its teacher."""
     X, _, y, _ = rows(table, seed)
-    with patch("sklearn_pear._training._start.teach", return_value=Lesson()) as teach:
+    with patch("sklearn_pear._training._start.teach", return_value=TeacherOutputs()) as teach:
         pear(table, 0, seed, max_epochs=1, batch_size=-1).fit(X, y)
     return teach.call_args.args[0]
 

@@ -11,9 +11,9 @@ import pandas as pd
 from sklearn.utils import check_consistent_length
 
 from sklearn_pear._checks import check_weights
+from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._containers import check_dense_size, is_polars, is_sparse, take_rows
 from sklearn_pear._tables._text import check_header
-from sklearn_pear._teaching._data import Data
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def read_rows(
     sample_weight: Any,
     read_target: Callable[[np.ndarray], np.ndarray],
     groups: Any = None,
-) -> Data:
+) -> EncodedRows:
     """The rows whose weight is above zero. Their targets are not yet encoded."""
     if not is_polars(X):
         X = table
@@ -70,7 +70,7 @@ def read_rows(
         check_header(list(table.columns), warn=False)  # a title above the header leaves such gaps
     _refuse_missing_targets(y, table)
     y = read_target(y)
-    return Data(
+    return EncodedRows(
         X=X,
         table=table,
         y=y,

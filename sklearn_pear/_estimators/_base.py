@@ -19,9 +19,9 @@ from skorch.history import History
 from sklearn_pear._devices import cpu_by_default, resolve_device
 from sklearn_pear._estimators import _state
 from sklearn_pear._estimators._arguments import FitArguments, naming_errors, read_rows
-from sklearn_pear._public import default_params, reduce_by_name
+from sklearn_pear._pickling import default_params, reduce_by_name
+from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._containers import as_table, copy_of
-from sklearn_pear._teaching._data import Data
 from sklearn_pear._threads import one_thread
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._training._job import Job
@@ -153,7 +153,7 @@ class BasePear(BaseEstimator, ABC):
                 setattr(blank, name, value)
         return blank
 
-    def _read_validation(self, arguments: FitArguments, task: Task) -> Data:
+    def _read_validation(self, arguments: FitArguments, task: Task) -> EncodedRows:
         X = arguments.X_val
         with naming_errors("In X_val, y_val and sample_weight_val"):
             table = _table_for(self, X)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_pear._estimators._saved_inputs import inputs_from_format_2
-from sklearn_pear._training._resolve import Situation, resolve_recipe
+from sklearn_pear._training._resolve import FitConditions, resolve_recipe
 from sklearn_pear._training._settings import Settings
 
 State = dict[str, Any]
@@ -67,7 +67,7 @@ def _from_format_2(state: State, defaults: State) -> State:
     settings = Settings(**{**fit["settings"], "keep_effects": False})
     # Only `net_` reads the recipe of a finished fit, so today's for the same settings stands in.
     teacher = state["attributes"].get("teacher")
-    situation = Situation(fit["progress"]["n_rows"])
+    situation = FitConditions(fit["progress"]["n_rows"])
     recipe = resolve_recipe(replace(settings, teacher=teacher), situation)
     recipe = replace(recipe, network=replace(recipe.network, extra_curves=False))
     task = fit["task"]

@@ -8,7 +8,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.linear_model import LogisticRegression, QuantileRegressor, Ridge, TweedieRegressor
 
 from sklearn_pear._refitting._losses import Loss
-from sklearn_pear._refitting._rows import Rows
+from sklearn_pear._rows import Rows
 from sklearn_pear._tables._statistics import sample_rows
 
 PENALTIES = np.logspace(-1, 3, 5)  # against the summed loss, like scikit-learn's 1 / C

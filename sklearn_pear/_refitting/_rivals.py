@@ -13,8 +13,8 @@ from sklearn.utils import Tags
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._refitting._losses import Loss
 from sklearn_pear._refitting._rival_fits import Fit, Problem, fit_boosting, fit_linear
-from sklearn_pear._refitting._rows import Rows
 from sklearn_pear._refitting._twins import chosen_model
+from sklearn_pear._rows import Rows
 from sklearn_pear._tables._constraints import read_signs
 from sklearn_pear._tables._containers import as_table, column_labels
 from sklearn_pear._tables._inputs import Inputs

@@ -9,8 +9,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import TunedThresholdClassifierCV
 
 from sklearn_pear._estimators._base import BasePear, fitted_model
-from sklearn_pear._refitting._rows import Rows
-from sklearn_pear._teaching._parts import parts
+from sklearn_pear._rows import Rows
+from sklearn_pear._wrappers._parts import parts
 from sklearn_pear._wrappers._unwrap import fitted_models, fitted_part, is_search
 
 # A calibrator or a threshold around a frozen model was fitted on rows of its own. Its twin has

@@ -13,7 +13,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn_pear import _tuning
 from sklearn_pear._teaching._bins import Bins
 from sklearn_pear._teaching._far_groups import FarGroups
-from sklearn_pear._teaching._folds import Folds
+from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._screening import choose_columns
 from sklearn_pear._threads import threads_for_table
 from sklearn_pear.nn._tasks import ABSENT_SHARE, Regression, Task
@@ -36,10 +36,10 @@ class Bag:
     far_groups: FarGroups | None = None  # the models learn what these leave
 
     @classmethod
-    def plant(
+    def untrained(
         cls,
         task: Task,
-        folds: Folds,
+        folds: TeacherFolds,
         training: np.ndarray,
         n_levels: np.ndarray,
         signs: np.ndarray,

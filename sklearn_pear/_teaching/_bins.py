@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_pear._teaching._folds import Folds
-from sklearn_pear._teaching._groups import count_units
+from sklearn_pear._rows._dealing import count_units
+from sklearn_pear._teaching._folds import TeacherFolds
 
 MAX_BINS = 255
 PRIOR_ROWS = 10  # a level's mean target counts this many average rows as well
@@ -32,7 +32,7 @@ class Bins:
     @classmethod
     def fit(
         cls,
-        folds: Folds,
+        folds: TeacherFolds,
         training: np.ndarray,
         soft: np.ndarray,
         n_levels: np.ndarray,
@@ -47,7 +47,7 @@ class Bins:
         most_safe_levels = max(SAFE_LEVELS, n_units / SAFE_ROWS_PER_LEVEL)
         level_values = {}
         for j in np.flatnonzero(n_levels).tolist():
-            column = _Levels(_codes(values[:, j]), n_levels[j] + N_SPECIAL_CODES)
+            column = _BinnedLevels(_codes(values[:, j]), n_levels[j] + N_SPECIAL_CODES)
             signal = column.signal(centred, weights)
             level_values[j] = column.means(signal, weights)
             values[:, j] = level_values[j][column.codes]
@@ -88,7 +88,7 @@ class Bins:
 
 
 @dataclass(frozen=True)
-class _Levels:
+class _BinnedLevels:
     """One categorical column."""
 
     codes: np.ndarray
@@ -114,7 +114,7 @@ class _Levels:
         return np.array(by_part)[parts, self.codes]
 
 
-def _draw_parts(folds: Folds, rng: np.random.Generator) -> np.ndarray:
+def _draw_parts(folds: TeacherFolds, rng: np.random.Generator) -> np.ndarray:
     parts = rng.integers(N_PARTS, size=len(folds.matrix))
     if folds.groups is not None:
         by_group = rng.permutation(folds.groups.max() + 1) % N_PARTS

@@ -6,7 +6,7 @@ import numpy as np
 
 from sklearn_pear._teaching._boosting import Boosting
 from sklearn_pear._teaching._coverage import Coverage
-from sklearn_pear._teaching._folds import Folds
+from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._linear import Linear
 from sklearn_pear.nn._tasks import Task
 
@@ -29,7 +29,7 @@ class Blend:
     def fit(
         cls,
         task: Task,
-        folds: Folds,
+        folds: TeacherFolds,
         linear: Linear,
         boosting: Boosting | None,
         rng: np.random.Generator,
@@ -80,7 +80,9 @@ class _HeldOut:
     boosted: np.ndarray
 
     @classmethod
-    def of(cls, folds: Folds, masks: np.ndarray, linear: Linear, boosting: Boosting) -> "_HeldOut":
+    def of(
+        cls, folds: TeacherFolds, masks: np.ndarray, linear: Linear, boosting: Boosting
+    ) -> "_HeldOut":
         bag, rows = np.nonzero(masks[boosting.fold_of_bag])
         straight = linear.by_fold[boosting.fold_of_bag[bag], rows]
         boosted = boosting.held_out_scores(masks)

@@ -8,7 +8,7 @@ import torch
 
 from sklearn_pear import _tuning
 from sklearn_pear._teaching._bag import Bag, most_rounds
-from sklearn_pear._teaching._folds import Folds
+from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear.nn._tasks import Task
 
 FIRST_ROUNDS = 40
@@ -27,7 +27,7 @@ class Boosting:
     def fit(
         cls,
         task: Task,
-        folds: Folds,
+        folds: TeacherFolds,
         n_levels: np.ndarray,
         signs: np.ndarray,
         rng: np.random.Generator,
@@ -37,7 +37,7 @@ class Boosting:
         training = ~folds.held_out[fold_of_bag]
         if not folds.judges.any() or not all(_varies(folds.targets[each]) for each in training):
             return None
-        bags = [Bag.plant(task, folds, each, n_levels, signs, rng) for each in training]
+        bags = [Bag.untrained(task, folds, each, n_levels, signs, rng) for each in training]
         return cls(bags, fold_of_bag, _grow(bags, folds, folds.judges[fold_of_bag]))
 
     def held_out_scores(self, masks: np.ndarray) -> np.ndarray:
@@ -57,7 +57,7 @@ def _varies(targets: np.ndarray) -> bool:
     return bool((targets != targets[:1]).any())
 
 
-def _grow(bags: list[Bag], folds: Folds, judges: np.ndarray) -> int:
+def _grow(bags: list[Bag], folds: TeacherFolds, judges: np.ndarray) -> int:
     """Gives the best number of rounds."""
     limit = most_rounds(bags[0].task)
     n_rounds = min(FIRST_ROUNDS, limit)
@@ -74,7 +74,7 @@ def _grow(bags: list[Bag], folds: Folds, judges: np.ndarray) -> int:
         n_rounds = min(limit, round(GROWTH * n_rounds) + 5)
 
 
-def _losses(bag: Bag, folds: Folds, rows: np.ndarray, first_round: int) -> list[float]:
+def _losses(bag: Bag, folds: TeacherFolds, rows: np.ndarray, first_round: int) -> list[float]:
     """The summed loss of these rows after each round."""
     targets = torch.from_numpy(folds.targets[rows])
     weights = folds.weights[rows]

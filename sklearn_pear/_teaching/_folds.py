@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sklearn_pear import _tuning
-from sklearn_pear._teaching._data import Data
-from sklearn_pear._teaching._groups import deal
+from sklearn_pear._rows import EncodedRows
+from sklearn_pear._rows._dealing import deal
 from sklearn_pear.nn._tasks import Task
 
 # A larger table is sampled down to these many rows, or cells.
@@ -18,7 +18,7 @@ MAX_SCORES = 1_000_000
 
 
 @dataclass(frozen=True)
-class Folds:
+class TeacherFolds:
     rows: np.ndarray  # positions in the training rows, of which validation rows are no part
     matrix: np.ndarray  # those rows, then any validation rows
     targets: np.ndarray
@@ -31,12 +31,12 @@ class Folds:
     def split(
         cls,
         task: Task,
-        data: Data,
-        validation: Data | None,
+        data: EncodedRows,
+        validation: EncodedRows | None,
         rng: np.random.Generator,
         soft_targets: np.ndarray | None = None,
         least_folds: int = 1,
-    ) -> "Folds":
+    ) -> "TeacherFolds":
         """`soft_targets` take the place of the data's own."""
         targets = data.targets if soft_targets is None else soft_targets
         has_labels = task.picks_one and targets.ndim == 1
@@ -57,7 +57,7 @@ class Folds:
         """False for a validation row."""
         return np.arange(len(self.matrix)) < len(self.rows)
 
-    def _judged_by(self, validation: Data, rng: np.random.Generator) -> "Folds":
+    def _judged_by(self, validation: EncodedRows, rng: np.random.Generator) -> "TeacherFolds":
         kept, weights = _sample(validation, None, rng)
         in_every_fold = np.ones((len(self.held_out), len(kept)), dtype=bool)
         return replace(
@@ -80,7 +80,7 @@ def hold_out_in_turn(
 
 
 def _sample(
-    data: Data, labels: np.ndarray | None, rng: np.random.Generator
+    data: EncodedRows, labels: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows and their weights, of mean 1. Heavy rows and rare classes are all kept."""
     n_rows, n_columns = data.matrix.shape

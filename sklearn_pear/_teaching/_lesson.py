@@ -7,15 +7,15 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from sklearn_pear import _tuning
+from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._teaching._blend import Blend
 from sklearn_pear._teaching._boosting import Boosting
-from sklearn_pear._teaching._data import Data
-from sklearn_pear._teaching._folds import Folds
+from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._linear import Design, Linear
 from sklearn_pear._teaching._mixing import draw_sources, mix
 from sklearn_pear._teaching._own import OwnTeacher
-from sklearn_pear._teaching._statistic import correct_to_quantile, warn_if_no_mean
+from sklearn_pear._teaching._own_bias import correct_to_quantile, warn_if_no_mean
 from sklearn_pear.nn._tasks import Regression, Task
 
 # A wide table gets fewer mixed rows, so that they fit in memory.
@@ -33,47 +33,47 @@ class Answers:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TeacherOutputs:
     answers: Answers | None = None  # None leaves the labels
     linear: Linear | None = None
     unexplained: float = 1.0  # the teacher's held-out loss, over that of a constant
 
 
 @dataclass(frozen=True)
-class Course:
+class TeacherInputs:
     """What is to be taught."""
 
     task: Task
     inputs: Inputs
     signs: np.ndarray  # the monotonic constraint of each column
-    data: Data
-    validation: Data | None
+    data: EncodedRows
+    validation: EncodedRows | None
     design: Design | None  # of the linear model; None where none is wanted
     n_mixed: int  # the mixed rows that training could use
 
 
-def teach(course: Course, teacher: Any, seed: int) -> Lesson:
+def teach(course: TeacherInputs, teacher: Any, seed: int) -> TeacherOutputs:
     """`teacher` is None, the user's estimator, or "auto" for the built-in one."""
     rng = np.random.default_rng(seed)
     if teacher is None:
-        return Lesson(linear=_linear_start(course, rng))
+        return TeacherOutputs(linear=_linear_start(course, rng))
     if isinstance(teacher, str):
         return _ask_built_in(course, rng)
     answers = _ask_own(course, teacher, _draw_sources(course, rng), seed)
     taught = replace(course, validation=None)
-    return Lesson(answers, _linear_start(taught, rng, answers.real_targets))
+    return TeacherOutputs(answers, _linear_start(taught, rng, answers.real_targets))
 
 
 def _linear_start(
-    course: Course, rng: np.random.Generator, targets: np.ndarray | None = None
+    course: TeacherInputs, rng: np.random.Generator, targets: np.ndarray | None = None
 ) -> Linear | None:
     if course.design is None:
         return None
-    folds = Folds.split(course.task, course.data, course.validation, rng, targets)
+    folds = TeacherFolds.split(course.task, course.data, course.validation, rng, targets)
     return Linear.fit(course.task, course.design, folds, course.signs)
 
 
-def _draw_sources(course: Course, rng: np.random.Generator) -> np.ndarray:
+def _draw_sources(course: TeacherInputs, rng: np.random.Generator) -> np.ndarray:
     matrix = course.data.matrix
     n_inputs = len(course.inputs.encoder.mean)
     affordable = max(MIN_MIXED_ROWS, MAX_MIXED_CELLS // n_inputs)
@@ -82,17 +82,19 @@ def _draw_sources(course: Course, rng: np.random.Generator) -> np.ndarray:
     return draw_sources(matrix.shape, size, course.data.weights, rng)
 
 
-def fit_built_in(course: Course, rng: np.random.Generator) -> tuple[Blend, np.ndarray]:
+def fit_built_in(course: TeacherInputs, rng: np.random.Generator) -> tuple[Blend, np.ndarray]:
     """The built-in teacher, and the positions of the training rows that it has seen."""
     task = course.task
     assert course.design is not None
-    folds = Folds.split(task, course.data, course.validation, rng, least_folds=_tuning.N_BAGS)
+    folds = TeacherFolds.split(
+        task, course.data, course.validation, rng, least_folds=_tuning.N_BAGS
+    )
     linear = Linear.fit(task, course.design, folds, course.signs)
     boosting = Boosting.fit(task, folds, course.inputs.encoder.n_levels, course.signs, rng)
     return Blend.fit(task, folds, linear, boosting, rng), folds.rows
 
 
-def _ask_built_in(course: Course, rng: np.random.Generator) -> Lesson:
+def _ask_built_in(course: TeacherInputs, rng: np.random.Generator) -> TeacherOutputs:
     data = course.data
     blend, seen = fit_built_in(course, rng)
     mixed = mix(data.matrix, _draw_sources(course, rng))
@@ -105,10 +107,12 @@ def _ask_built_in(course: Course, rng: np.random.Generator) -> Lesson:
     if blend.scatter is not None:
         # Without the real rows' scatter, the loss would have a kink at every target.
         mixed_targets += _tuning.LABEL_SHARE * rng.choice(blend.scatter, len(mixed))
-    return Lesson(Answers(real_targets, mixed, mixed_targets), blend.linear, blend.unexplained)
+    return TeacherOutputs(
+        Answers(real_targets, mixed, mixed_targets), blend.linear, blend.unexplained
+    )
 
 
-def _ask_own(course: Course, teacher: Any, sources: np.ndarray, seed: int) -> Answers:
+def _ask_own(course: TeacherInputs, teacher: Any, sources: np.ndarray, seed: int) -> Answers:
     task = course.task
     data = course.data
     seed %= 2**31

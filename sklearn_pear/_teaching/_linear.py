@@ -14,7 +14,7 @@ from scipy.optimize import Bounds
 from sklearn_pear._tables._containers import dense
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
-from sklearn_pear._teaching._folds import Folds
+from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._penalty_path import PenaltyPath
 from sklearn_pear.nn._monotone import signs_by_input, weight_bounds
 from sklearn_pear.nn._tasks import Task
@@ -69,7 +69,9 @@ class Linear:
     straight_per_curved: np.ndarray
 
     @classmethod
-    def fit(cls, task: Task, design: Design, folds: Folds, by_column: np.ndarray) -> "Linear":
+    def fit(
+        cls, task: Task, design: Design, folds: TeacherFolds, by_column: np.ndarray
+    ) -> "Linear":
         X = design(folds.matrix)
         path = PenaltyPath(task, X, folds)
         best = path.best(_bounds(task, design, by_column, path.shape))

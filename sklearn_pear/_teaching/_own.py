@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 
+from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._teaching._data import Data
-from sklearn_pear._teaching._parts import parts
-from sklearn_pear._teaching._routing import fit_with, taken_by
 from sklearn_pear._threads import threads_for_table
+from sklearn_pear._wrappers._parts import parts
+from sklearn_pear._wrappers._routing import fit_with, taken_by
 from sklearn_pear.nn._tasks import ABSENT_SHARE, Regression, Task
 
 # In a sample without repeats, the heaviest rows that hold this share of the weight are all kept.
@@ -27,7 +27,7 @@ class OwnTeacher:
     shape: tuple[int, ...]  # of its training table, which decides on the threads
 
     @classmethod
-    def fit(cls, teacher: Any, task: Task, data: Data, seed: int) -> "OwnTeacher":
+    def fit(cls, teacher: Any, task: Task, data: EncodedRows, seed: int) -> "OwnTeacher":
         _check_kind(teacher, task)
         shape = data.matrix.shape
         if isinstance(teacher, FrozenEstimator):
@@ -77,7 +77,7 @@ def _check_kind(teacher: Any, task: Task) -> None:
 
 
 def _rows_by_weight(
-    model: Any, task: Task, data: Data, weights: np.ndarray, seed: int
+    model: Any, task: Task, data: EncodedRows, weights: np.ndarray, seed: int
 ) -> np.ndarray:
     """For a teacher that takes no weights."""
     n_rows = len(weights)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy.optimize import Bounds, minimize
 
-from sklearn_pear._teaching._folds import Folds
+from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear.nn._tasks import Task
 
 PENALTIES = np.geomspace(1000, 0.01, 8)  # against the summed loss, like scikit-learn's 1 / C
@@ -17,7 +17,7 @@ SOLVER_OPTIONS = {"maxiter": 40, "ftol": 1e-5}
 class PenaltyPath:
     """Coefficients have the shape (columns + 1, folds, outputs), with the intercepts last."""
 
-    def __init__(self, task: Task, X: Any, folds: Folds) -> None:
+    def __init__(self, task: Task, X: Any, folds: TeacherFolds) -> None:
         n_folds = len(folds.held_out)
         self.task = task
         self.smooth_task = task.smoothed()

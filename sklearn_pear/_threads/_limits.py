@@ -18,7 +18,7 @@ from threadpoolctl import ThreadpoolController
 
 
 @dataclass(frozen=True)
-class _Pools:
+class _ThreadPools:
     openmp: list[Any]  # limited per Python thread
     mkl: list[Any]  # the same; each is a loaded library
     shared: list[Any]  # limited for the whole process, as most builds of OpenBLAS are
@@ -114,9 +114,9 @@ def _set_shared(pool: Any, limit: int) -> None:
 
 
 @cache
-def _pools() -> _Pools:
+def _pools() -> _ThreadPools:
     """Finding the libraries takes milliseconds, so it is done once."""
-    pools = _Pools([], [], [])
+    pools = _ThreadPools([], [], [])
     for pool in ThreadpoolController().lib_controllers:
         if pool.user_api == "openmp" and pool.prefix != "vcomp":
             pools.openmp.append(pool)

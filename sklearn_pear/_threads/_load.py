@@ -14,14 +14,14 @@ _BUSY_FIELDS = ("user", "nice", "system")
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _LoadSample:
     clock: float
     n_cores: int  # on which this process may run
     used_by_others: float  # their seconds on those cores, up to a constant
     free: int | None = None  # cores, in the window that ended here
 
 
-_last = _Reading(-float("inf"), 0, 0.0)
+_last = _LoadSample(-float("inf"), 0, 0.0)
 
 
 def free_cores(may_wait: bool) -> int:
@@ -38,21 +38,21 @@ def free_cores(may_wait: bool) -> int:
     now = _read()
     busy = (now.used_by_others - last.used_by_others) / (now.clock - last.clock)
     free = max(1, min(now.n_cores - max(0, round(busy)), _quota()))
-    _last = _Reading(now.clock, now.n_cores, now.used_by_others, free)
+    _last = _LoadSample(now.clock, now.n_cores, now.used_by_others, free)
     return free
 
 
-def _read() -> _Reading:
+def _read() -> _LoadSample:
     try:
         by_core = psutil.cpu_times(percpu=True)
         process = psutil.Process()
         allowed = process.cpu_affinity() if hasattr(process, "cpu_affinity") else None  # not macOS
     except (OSError, psutil.Error):  # a sandbox may hide the counters
-        return _Reading(time.monotonic(), _quota(), 0.0)
+        return _LoadSample(time.monotonic(), _quota(), 0.0)
     if allowed and max(allowed) < len(by_core):
         by_core = [by_core[core] for core in allowed]
     used = sum(getattr(core, field, 0.0) for core in by_core for field in _BUSY_FIELDS)
-    return _Reading(time.monotonic(), len(by_core), used - time.process_time())
+    return _LoadSample(time.monotonic(), len(by_core), used - time.process_time())
 
 
 @cache

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from sklearn_pear import _tuning
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._training._batches import Rows
+from sklearn_pear._training._batches import TensorRows
 from sklearn_pear._training._recipe import Term
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._loss import evaluation_mode
@@ -33,7 +33,7 @@ class Anchor:
         cls,
         plain: nn.Module,
         task: Task,
-        rows: Rows,
+        rows: TensorRows,
         reference: Reference,
         term: Term,
         seed: int,
@@ -84,7 +84,7 @@ def _chances(reference: Reference, named: Sequence[int]) -> np.ndarray:
     return chance / chance.sum()
 
 
-def _draw_rows(rows: Rows, shape: tuple[int, ...], rng: np.random.Generator) -> Tensor:
+def _draw_rows(rows: TensorRows, shape: tuple[int, ...], rng: np.random.Generator) -> Tensor:
     size = int(np.prod(shape))
     pool = sample_rows(len(rows), size, int(rng.integers(2**31)), rows.weights)
     positions = torch.from_numpy(rng.choice(pool, size)).to(rows.X.device)

@@ -13,7 +13,7 @@ from sklearn_pear._checks import derive_seed
 from sklearn_pear._tables._statistics import sample_rows
 
 
-class Rows(Dataset):
+class TensorRows(Dataset):
     """Encoded rows with their targets and loss weights, and what a teacher adds to them."""
 
     def __init__(
@@ -23,7 +23,7 @@ class Rows(Dataset):
         weights: np.ndarray | None = None,
         taught: Tensor | None = None,
         mixed: tuple[Tensor, Tensor] | None = None,
-        validation: "Rows | None" = None,
+        validation: "TensorRows | None" = None,
     ) -> None:
         super().__init__(X, y)
         self.weights = weights

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
-from sklearn_pear._teaching._data import Data
+from sklearn_pear._rows import EncodedRows
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear.nn._tasks import Task
 
@@ -21,8 +21,8 @@ class Stream(IntEnum):
 @dataclass(frozen=True)
 class Job:
     task: Task
-    data: Data
-    validation: Data | None = None  # the user's own
+    data: EncodedRows
+    validation: EncodedRows | None = None  # the user's own
     earlier: FittedModel | None = None  # the model to go on from; it is not changed
     is_stream: bool = False
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from sklearn_pear import _tuning
 from sklearn_pear._checks import derive_seed, make_seed
+from sklearn_pear._rows import EncodedRows
+from sklearn_pear._rows._dealing import hold_out_groups
 from sklearn_pear._tables._constraints import read_signs
 from sklearn_pear._tables._containers import column_labels, dense
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._learning import learn_table, read_again
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._teaching._data import Data
-from sklearn_pear._teaching._groups import hold_out_groups
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._training._job import Job, Stream
 from sklearn_pear._training._resolve import resolve_scaling
@@ -40,7 +40,7 @@ class Reading:
         return replace(reading, job=replace(reading.job, validation=validation))
 
     @cached_property
-    def split(self) -> tuple[Data, Data | None]:
+    def split(self) -> tuple[EncodedRows, EncodedRows | None]:
         """Training and validation rows, for a fit that wants both. There may be too few."""
         data = self.job.data
         if self.job.validation:
@@ -102,7 +102,7 @@ def _go_on(earlier: FittedModel, settings: Settings, job: Job) -> Reading:
     return Reading(replace(job, data=data), inputs, earlier.signs, seed)
 
 
-def _choose_held_out(data: Data, stratified: bool, seed: int) -> np.ndarray:
+def _choose_held_out(data: EncodedRows, stratified: bool, seed: int) -> np.ndarray:
     """Each class gives its share, rounded down, so a rare class keeps all of its rows."""
     n_rows = len(data.targets)
     weights = data.loss_weights

@@ -12,7 +12,7 @@ from sklearn_pear.explainers._registry import resolve_explainers
 
 
 @dataclass(frozen=True)
-class Situation:
+class FitConditions:
     """All that a recipe depends on, apart from the settings."""
 
     n_rows: int
@@ -53,7 +53,7 @@ def wants_early_stopping(settings: Settings, is_stream: bool, has_validation: bo
     return not settings.is_paper and resolve_teacher(settings, is_stream) is None
 
 
-def resolve_recipe(settings: Settings, situation: Situation) -> Recipe:
+def resolve_recipe(settings: Settings, situation: FitConditions) -> Recipe:
     is_taught = resolve_teacher(settings, situation.is_stream) is not None
     if settings.is_paper:
         return _paper(settings, situation, is_taught)
@@ -80,7 +80,7 @@ def _network(settings: Settings, n_rows: int, is_taught: bool) -> NetworkRecipe:
     )
 
 
-def _schedule(settings: Settings, situation: Situation, is_taught: bool) -> Schedule:
+def _schedule(settings: Settings, situation: FitConditions, is_taught: bool) -> Schedule:
     n_rows = situation.n_rows
     batch_size = _batch_size(settings, n_rows, _default_batch_size(n_rows, is_taught))
     n_epochs = round(_n_steps(n_rows, is_taught) / math.ceil(n_rows / batch_size))
@@ -146,7 +146,7 @@ def _weight_decay(settings: Settings, n_rows: int, is_taught: bool) -> float:
     return min(decay, _tuning.MOST_SHRINKAGE / _rate(settings, n_rows, is_taught))
 
 
-def _term(settings: Settings, situation: Situation, is_taught: bool) -> Term:
+def _term(settings: Settings, situation: FitConditions, is_taught: bool) -> Term:
     # Training that may end at any epoch cannot leave the term until late.
     may_end = situation.stops_early or situation.callbacks_may_stop
     is_whole_fit = not (may_end or situation.is_stream or situation.goes_on)
@@ -171,7 +171,7 @@ def _term(settings: Settings, situation: Situation, is_taught: bool) -> Term:
     )
 
 
-def _scale(settings: Settings, situation: Situation, are_slopes: bool) -> float:
+def _scale(settings: Settings, situation: FitConditions, are_slopes: bool) -> float:
     # More rows are more evidence, against which the term should weigh less.
     n_rows = situation.n_rows + situation.n_earlier_rows
     scale = _clip((_tuning.SCALE_ROWS / n_rows) ** 0.5, *_tuning.SCALE)
@@ -192,7 +192,7 @@ def _anchor(settings: Settings, are_slopes: bool) -> float:
     return 0.0 if are_slopes else _tuning.ANCHOR
 
 
-def _ramp(settings: Settings, situation: Situation, is_taught: bool) -> float:
+def _ramp(settings: Settings, situation: FitConditions, is_taught: bool) -> float:
     if situation.is_stream or not settings.consensus_lambda:
         return 0.0
     if not settings.is_built_in:
@@ -201,7 +201,7 @@ def _ramp(settings: Settings, situation: Situation, is_taught: bool) -> float:
     return _tuning.TAUGHT_RAMP if is_taught else _tuning.LABEL_RAMP
 
 
-def _paper(settings: Settings, situation: Situation, is_taught: bool) -> Recipe:
+def _paper(settings: Settings, situation: FitConditions, is_taught: bool) -> Recipe:
     """The values of Schwarzschild et al."""
     max_epochs = _or(settings.max_epochs, 30 if settings.consensus_lambda <= 0.25 else 50)
     batch_size = _batch_size(settings, situation.n_rows, 64)

@@ -20,7 +20,7 @@ class InUserUnits:
         return check_scoring(served, self.scoring)(served, X, self.task.decode(np.asarray(y)))
 
 
-class _Served(BaseEstimator):
+class _NetAsEstimator(BaseEstimator):
     """A net in training. What it does not define, such as `module_`, is the net's own."""
 
     def __init__(self, net: Any, task: Task) -> None:
@@ -37,7 +37,7 @@ class _Served(BaseEstimator):
         return self.task.serve(scores.reshape(len(scores), -1))
 
 
-class _Classifier(ClassifierMixin, _Served):
+class _Classifier(ClassifierMixin, _NetAsEstimator):
     @property
     def classes_(self) -> np.ndarray:
         return self.task.labels
@@ -49,7 +49,7 @@ class _Classifier(ClassifierMixin, _Served):
         return self.classes_[self._serve(X).argmax(axis=1)]
 
 
-class _Regressor(RegressorMixin, _Served):
+class _Regressor(RegressorMixin, _NetAsEstimator):
     def predict(self, X: Any) -> np.ndarray:
         values = self._serve(X)
         return values[:, 0] if values.shape[1] == 1 else values

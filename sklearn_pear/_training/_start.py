@@ -9,12 +9,12 @@ from torch import Tensor
 
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import resolve_device
+from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._teaching._data import Data
-from sklearn_pear._teaching._lesson import Answers, Course, Lesson, teach
+from sklearn_pear._teaching._lesson import Answers, TeacherInputs, TeacherOutputs, teach
 from sklearn_pear._training._architectures import Shape, training_dtype
-from sklearn_pear._training._batches import Rows, count_batches
+from sklearn_pear._training._batches import TensorRows, count_batches
 from sklearn_pear._training._fitted import ARCHITECTURES, FittedModel, Progress
 from sklearn_pear._training._job import Job, Stream
 from sklearn_pear._training._reading import Reading
@@ -29,18 +29,20 @@ SAMPLE_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)
-class Start:
+class TrainingStart:
     """Nothing here depends on lambda, so a search uses it for every candidate."""
 
     model: FittedModel
-    rows: Rows
+    rows: TensorRows
     seed: int  # of the steps
     loss_scale: float = 1.0
     unexplained: float = 1.0
     epochs_done: int = 0
 
 
-def make_start(settings: Settings, recipe: Recipe, reading: Reading, holds_out: bool) -> Start:
+def make_start(
+    settings: Settings, recipe: Recipe, reading: Reading, holds_out: bool
+) -> TrainingStart:
     job = reading.job
     model = _first_model(settings, recipe, reading)
     data, validation = reading.split if holds_out else (job.data, job.validation)
@@ -48,7 +50,7 @@ def make_start(settings: Settings, recipe: Recipe, reading: Reading, holds_out: 
     lesson = _learn_lesson(model, resolve_teacher(settings, job.is_stream), job, data)
     rows = tensors.rows(data, validation, lesson.answers)
     loss_scale = job.data.mean_loss_weight / model.progress.mean_weight
-    return Start(model, rows, steps_seed(model), loss_scale, lesson.unexplained)
+    return TrainingStart(model, rows, steps_seed(model), loss_scale, lesson.unexplained)
 
 
 def steps_seed(model: FittedModel) -> int:
@@ -104,7 +106,7 @@ def _count_rows(progress: Progress, job: Job) -> Progress:
     )
 
 
-def _learn_lesson(model: FittedModel, teacher: Any, job: Job, data: Data) -> Lesson:
+def _learn_lesson(model: FittedModel, teacher: Any, job: Job, data: EncodedRows) -> TeacherOutputs:
     """Ask the teacher, and let a new network start as the linear model."""
     schedule = model.recipe.schedule
     n_steps = schedule.max_epochs * count_batches(len(data.targets), schedule.batch_size)
@@ -115,7 +117,7 @@ def _learn_lesson(model: FittedModel, teacher: Any, job: Job, data: Data) -> Les
     design = None
     if starts_linear or is_auto(teacher):
         design = model.architecture.design(model.module, model.inputs)
-    course = Course(
+    course = TeacherInputs(
         task=job.task,
         inputs=model.inputs,
         signs=model.signs,
@@ -139,8 +141,11 @@ class _Tensors:
     device: torch.device
 
     def rows(
-        self, data: Data, validation: Data | None = None, answers: Answers | None = None
-    ) -> Rows:
+        self,
+        data: EncodedRows,
+        validation: EncodedRows | None = None,
+        answers: Answers | None = None,
+    ) -> TensorRows:
         taught = None
         mixed = None
         X = self._encode(data.matrix)
@@ -148,7 +153,9 @@ class _Tensors:
             taught = self._targets(answers.real_targets)
             mixed = self._encode(answers.mixed), self._targets(answers.mixed_targets)
         held_out = self.rows(validation) if validation else None
-        return Rows(X, self._targets(data.targets), data.loss_weights, taught, mixed, held_out)
+        return TensorRows(
+            X, self._targets(data.targets), data.loss_weights, taught, mixed, held_out
+        )
 
     def _targets(self, values: np.ndarray) -> Tensor:
         dtype = self.dtype if values.dtype.kind == "f" else torch.long

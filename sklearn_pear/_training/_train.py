@@ -22,9 +22,9 @@ from sklearn_pear._training._net import ConsensusNet, make_net
 from sklearn_pear._training._plan import TrainingPlan
 from sklearn_pear._training._reading import Reading
 from sklearn_pear._training._recipe import Recipe
-from sklearn_pear._training._resolve import Situation, resolve_recipe, wants_early_stopping
+from sklearn_pear._training._resolve import FitConditions, resolve_recipe, wants_early_stopping
 from sklearn_pear._training._settings import Settings, is_auto
-from sklearn_pear._training._start import Start, make_start
+from sklearn_pear._training._start import TrainingStart, make_start
 from sklearn_pear._training._torch_imports import load_torch_compiler
 from sklearn_pear._training._user_callbacks import Resume, UserCallbacks
 from sklearn_pear.explainers._reference import Reference
@@ -41,7 +41,7 @@ def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterat
         for explainer in resolve_explainers(settings.explainers).values():
             explainer._check_width(job.data.table.shape[1])
     reading = Reading.of(settings, job)
-    starts: dict[bool, Start] = {}  # a fit that ignores the labels has a start of its own
+    starts: dict[bool, TrainingStart] = {}  # a fit that ignores the labels has a start of its own
     twin = None
     anchor = None
     for value in lambdas:
@@ -75,7 +75,7 @@ def _trainable_lambda(value: float, reading: Reading) -> float:
     return value
 
 
-def _situation(settings: Settings, reading: Reading, own: UserCallbacks) -> Situation:
+def _situation(settings: Settings, reading: Reading, own: UserCallbacks) -> FitConditions:
     job = reading.job
     n_rows = len(job.data.targets)
     stops_early = wants_early_stopping(settings, job.is_stream, job.validation is not None)
@@ -86,7 +86,7 @@ def _situation(settings: Settings, reading: Reading, own: UserCallbacks) -> Situ
                 "X_val, or set early_stopping=False and let callbacks monitor the training rows."
             )
         stops_early = False
-    return Situation(
+    return FitConditions(
         n_rows=n_rows,
         n_earlier_rows=job.n_earlier_rows,
         is_stream=job.is_stream,
@@ -105,12 +105,12 @@ def _named_columns(settings: Settings, reading: Reading) -> tuple[int, ...]:
     return tuple(sorted(column_positions("keep_effects", settings.keep_effects, labels)))
 
 
-def _with_recipe(start: Start, settings: Settings, recipe: Recipe) -> Start:
+def _with_recipe(start: TrainingStart, settings: Settings, recipe: Recipe) -> TrainingStart:
     model = replace(start.model, settings=settings.to_keep(), recipe=recipe)
     return replace(start, model=model)
 
 
-def _twin(settings: Settings, situation: Situation, start: Start) -> FittedModel:
+def _twin(settings: Settings, situation: FitConditions, start: TrainingStart) -> FittedModel:
     """The network that the same fit gives at lambda 0, without the user's callbacks."""
     plain = replace(settings, consensus_lambda=0, verbose=0)
     recipe = resolve_recipe(plain, replace(situation, callbacks_set_the_rate=False))
@@ -118,7 +118,7 @@ def _twin(settings: Settings, situation: Situation, start: Start) -> FittedModel
     return twin
 
 
-def _anchor(twin: FittedModel, start: Start) -> Anchor:
+def _anchor(twin: FittedModel, start: TrainingStart) -> Anchor:
     return Anchor.to(
         twin.module,
         twin.task,
@@ -129,7 +129,7 @@ def _anchor(twin: FittedModel, start: Start) -> Anchor:
     )
 
 
-def _plan(start: Start) -> TrainingPlan:
+def _plan(start: TrainingStart) -> TrainingPlan:
     recipe = start.model.recipe
     return TrainingPlan(
         schedule=recipe.schedule,
@@ -142,7 +142,7 @@ def _plan(start: Start) -> TrainingPlan:
     )
 
 
-def _after_plain_epochs(settings: Settings, start: Start) -> Start:
+def _after_plain_epochs(settings: Settings, start: TrainingStart) -> TrainingStart:
     n_epochs = _plan(start).plain_epochs
     if n_epochs <= start.epochs_done:
         return start
@@ -152,7 +152,7 @@ def _after_plain_epochs(settings: Settings, start: Start) -> Start:
 
 def _run(
     settings: Settings,
-    start: Start,
+    start: TrainingStart,
     own: UserCallbacks,
     n_epochs: int | None = None,
     anchor: Anchor | None = None,

@@ -1,1 +1,1 @@
-"""Reaches the model inside a wrapper, in the form that the explainers take."""
+"""Finds the model inside a scikit-learn wrapper, and fits a wrapper with weights and groups."""

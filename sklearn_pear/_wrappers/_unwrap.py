@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
 from sklearn_pear._tables._containers import as_table, copy_of
-from sklearn_pear._wrappers._tracing import is_affine_scaler, is_identity, is_plain_pipeline
+from sklearn_pear._wrappers._steps import is_affine_scaler, is_identity, is_plain_pipeline
 
 THRESHOLD_WRAPPERS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 

@@ -8,7 +8,7 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import Tensor
 
-from sklearn_pear._public import default_params, reduce_by_name
+from sklearn_pear._pickling import default_params, reduce_by_name
 from sklearn_pear._threads import one_thread
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._reference import Reference

@@ -9,7 +9,7 @@ from sklearn.model_selection import TunedThresholdClassifierCV
 
 from sklearn_pear.export._curves import interpolate
 from sklearn_pear.export._graph import Graph, integers
-from sklearn_pear.export._parts import Calibrated, Network, Part, Thresholded
+from sklearn_pear.export._parts import Calibrated, NetworkPart, Part, Thresholded
 
 # Two runtimes' scores for one row differ by less than this share.
 ROUNDING = 1e-12
@@ -28,7 +28,7 @@ class Response:
     has_steps: bool = False  # whether many rows share one probability
 
 
-def respond(graph: Graph, part: Part, scores_of: Callable[[Network], str]) -> Response:
+def respond(graph: Graph, part: Part, scores_of: Callable[[NetworkPart], str]) -> Response:
     if isinstance(part, Thresholded):
         return _cut_off(graph, part.wrapper, respond(graph, part.inner, scores_of))
     if isinstance(part, Calibrated):

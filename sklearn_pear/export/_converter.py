@@ -12,7 +12,7 @@ from sklearn_pear._tables._inference import EMPTY, NUMBER
 from sklearn_pear.export._columns import CODE, Column, describe_columns
 from sklearn_pear.export._graph import OPSETS, Graph
 from sklearn_pear.export._outputs import classify, plain_labels, predict
-from sklearn_pear.export._parts import Network, networks_of, take_apart
+from sklearn_pear.export._parts import NetworkPart, networks_of, take_apart
 from sklearn_pear.nn._tasks import Regression
 
 
@@ -87,12 +87,12 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
         )
 
 
-def _network(operator: Any) -> Network:
+def _network(operator: Any) -> NetworkPart:
     with cpu_by_default():
         return networks_of(take_apart(operator.raw_operator))[0]
 
 
-def _split(graph: Graph, inputs: list[str], network: Network) -> list[Column]:
+def _split(graph: Graph, inputs: list[str], network: NetworkPart) -> list[Column]:
     """The model's columns, each named after its part of skl2onnx's numeric inputs."""
     columns = describe_columns([network.model.inputs], [])
     for column in columns:

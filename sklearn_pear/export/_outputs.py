@@ -10,7 +10,7 @@ from sklearn_pear.export._classes import Response, respond
 from sklearn_pear.export._columns import Column
 from sklearn_pear.export._graph import Graph
 from sklearn_pear.export._network import network_scores
-from sklearn_pear.export._parts import Network, Part
+from sklearn_pear.export._parts import NetworkPart, Part
 
 _LABEL_TYPES: dict[str, Any] = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64}
 
@@ -26,7 +26,7 @@ def plain_labels(classes: np.ndarray) -> np.ndarray:
     return classes.astype(str).astype(object)
 
 
-def predict(graph: Graph, network: Network, link: Link, columns: list[Column]) -> str:
+def predict(graph: Graph, network: NetworkPart, link: Link, columns: list[Column]) -> str:
     """A regressor's predictions, (rows, outputs)."""
     scores = _scores(graph, columns, network)
     limit = np.float64(LARGEST_EXPONENT)
@@ -42,5 +42,5 @@ def predict(graph: Graph, network: Network, link: Link, columns: list[Column]) -
     return graph("Add", graph("Mul", scores, link.scale), link.shift)
 
 
-def _scores(graph: Graph, columns: list[Column], network: Network) -> str:
+def _scores(graph: Graph, columns: list[Column], network: NetworkPart) -> str:
     return network_scores(graph, network.model.inputs, network.form, columns)

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._training._architectures import PlainForm
 from sklearn_pear._training._fitted import FittedModel
-from sklearn_pear._wrappers._tracing import is_identity
+from sklearn_pear._wrappers._steps import is_identity
 from sklearn_pear._wrappers._unwrap import (
     THRESHOLD_WRAPPERS,
     is_fitted_search,
@@ -27,7 +27,7 @@ _KNOWN_PACKAGES = ("sklearn", "sklearn_pear", "imblearn")
 
 
 @dataclass(frozen=True)
-class Network:
+class NetworkPart:
     model: FittedModel
     form: PlainForm
 
@@ -44,7 +44,7 @@ class Thresholded:
     inner: "Part"
 
 
-Part = Network | Calibrated | Thresholded
+Part = NetworkPart | Calibrated | Thresholded
 
 
 def take_apart(estimator: Any) -> Part:
@@ -61,7 +61,7 @@ def take_apart(estimator: Any) -> Part:
     return Thresholded(cut_offs[0], part) if cut_offs else part
 
 
-def networks_of(part: Part) -> list[Network]:
+def networks_of(part: Part) -> list[NetworkPart]:
     if isinstance(part, Thresholded):
         return networks_of(part.inner)
     if isinstance(part, Calibrated):
@@ -83,7 +83,7 @@ def _final_part(estimator: Any) -> Part:
             f"Cannot export your own module ({type(model.module).__name__}), only the built-in "
             "network."
         )
-    return Network(model, form)
+    return NetworkPart(model, form)
 
 
 def _check_wrapper(wrapper: Any) -> None:

@@ -10,8 +10,8 @@ import pandas as pd
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, derive_seed, make_seed
-from sklearn_pear._wrappers._prepare import prepare
-from sklearn_pear._wrappers._subject import Subject
+from sklearn_pear._explaining._prepare import prepare
+from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear.explainers._gradients import Grad, GradXInput, IntGrad
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.metrics._registry import Metric, resolve_metric, takes_k
@@ -116,7 +116,9 @@ def agreement_matrix(
     return matrices if is_many else matrices.popitem()[1]
 
 
-def explain_twice(subject: Subject, method: Any, targets: np.ndarray, seed: int) -> tuple[Any, Any]:
+def explain_twice(
+    subject: ExplanationSubject, method: Any, targets: np.ndarray, seed: int
+) -> tuple[Any, Any]:
     """Under two seeds."""
     first = subject.explain(method, targets, seed)
     if type(method) in _NO_SAMPLING:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._explanation import Explanation
-from sklearn_pear._wrappers._subject import Subject
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.inspection._lime_noise import noise_margins
 from sklearn_pear.metrics._reasons import count_reasons, is_reason, same_reasons, top_reasons
@@ -21,7 +21,7 @@ class Pushes:
     @classmethod
     def of(
         cls,
-        subject: Subject,
+        subject: ExplanationSubject,
         explainer: Explainer,
         explanation: Explanation,
         targets: np.ndarray,
@@ -39,7 +39,7 @@ class Pushes:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ReasonComparison:
     """The reasons of two explainers, as (rows, k) positions padded with -1, and their noise."""
 
     first: np.ndarray
@@ -54,7 +54,7 @@ class Comparison:
 
 def compare_reasons(
     first: Pushes, second: Pushes, k: int | None = None, min_share: float = 0.0
-) -> Comparison:
+) -> ReasonComparison:
     """Compare the top reasons. The verdict does not depend on which explainer comes first.
 
     Where a value is within its noise of the other explainer's, the steadier of the two decides
@@ -79,7 +79,7 @@ def compare_reasons(
     for own, other, is_noisy in [(first, second, first_is_noisy), (second, first, second_is_noisy)]:
         values = np.where(is_noisy, other.values, own.values)
         tops.append(_top_with(settled, values, within_noise, k, min_share))
-    return Comparison(tops[0], tops[1], within_noise, excused)
+    return ReasonComparison(tops[0], tops[1], within_noise, excused)
 
 
 def _margins(pushes: Pushes) -> np.ndarray:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from sklearn_pear._checks import Seed, make_seed
+from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explanation import Explanation
-from sklearn_pear._wrappers._prepare import prepare
 from sklearn_pear.explainers._registry import resolve_explainer
 
 

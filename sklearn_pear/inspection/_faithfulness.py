@@ -8,9 +8,9 @@ import torch
 from sklearn.utils import Bunch
 
 from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
+from sklearn_pear._explaining._prepare import prepare
+from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._wrappers._prepare import prepare
-from sklearn_pear._wrappers._subject import Subject
 from sklearn_pear.explainers._registry import resolve_explainer
 from sklearn_pear.metrics._agreement import resolve_k
 
@@ -94,7 +94,7 @@ def faithfulness(
 
 
 def faithfulness_of(
-    subject: Subject,
+    subject: ExplanationSubject,
     explained: Iterable[tuple[np.ndarray, np.ndarray]],
     k: int,
     n_repeats: int,
@@ -115,7 +115,7 @@ def faithfulness_of(
 
 @torch.no_grad()
 def _change(
-    subject: Subject, targets: np.ndarray, swap: np.ndarray, background: torch.Tensor
+    subject: ExplanationSubject, targets: np.ndarray, swap: np.ndarray, background: torch.Tensor
 ) -> float:
     reference = subject.reference
     total = 0.0

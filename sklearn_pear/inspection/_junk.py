@@ -9,12 +9,12 @@ from sklearn.compose import ColumnTransformer
 from sklearn.utils import Bunch
 
 from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
-from sklearn_pear._refitting._rows import Rows
+from sklearn_pear._explaining._background import Background
+from sklearn_pear._explaining._prepare import prepare
+from sklearn_pear._explaining._tracing import selected_columns
 from sklearn_pear._refitting._twins import fresh_twin, warn_of_forgotten
+from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import as_table, dense, take_rows
-from sklearn_pear._wrappers._background import Background
-from sklearn_pear._wrappers._prepare import prepare
-from sklearn_pear._wrappers._tracing import selected_columns
 from sklearn_pear._wrappers._unwrap import innermost, unwrap
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers

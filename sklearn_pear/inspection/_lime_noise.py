@@ -6,7 +6,7 @@ from torch import Tensor
 
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import cpu_by_default
-from sklearn_pear._wrappers._subject import Subject
+from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._cells import Cells
 from sklearn_pear.explainers._function import ExplainedFunction
@@ -21,7 +21,7 @@ SPREAD_SAMPLES = 500
 
 
 def noise_margins(
-    subject: Subject, explainer: Explainer, targets: np.ndarray, seed: int
+    subject: ExplanationSubject, explainer: Explainer, targets: np.ndarray, seed: int
 ) -> np.ndarray | None:
     """Per row and column, the error that too few samples can explain; 0 where there are enough.
 

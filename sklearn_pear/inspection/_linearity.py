@@ -7,10 +7,10 @@ import torch
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_count, check_option, make_seed
+from sklearn_pear._explaining._background import Background
+from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._tables._containers import count_rows, take_rows
 from sklearn_pear._tables._layout import Role
-from sklearn_pear._wrappers._background import Background
-from sklearn_pear._wrappers._prepare import prepare
 
 GRID_STEPS = 10
 

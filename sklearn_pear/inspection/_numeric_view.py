@@ -8,10 +8,10 @@ import pandas as pd
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_pear._explaining._reading import codec_for
+from sklearn_pear._explaining._served_subject import snap_codes
+from sklearn_pear._explaining._subject import feature_names
 from sklearn_pear._tables._statistics import moments
-from sklearn_pear._wrappers._reading import codec_for
-from sklearn_pear._wrappers._served_subject import snap_codes
-from sklearn_pear._wrappers._subject import feature_names
 from sklearn_pear.inspection._view_module import ViewModule
 
 

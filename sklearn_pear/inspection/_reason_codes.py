@@ -9,11 +9,11 @@ import pandas as pd
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_number, make_seed
+from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explanation import Explanation
-from sklearn_pear._wrappers._prepare import prepare
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.inspection._disputes import Comparison, Pushes, compare_reasons
+from sklearn_pear.inspection._disputes import Pushes, ReasonComparison, compare_reasons
 from sklearn_pear.metrics._reasons import top_reasons
 
 
@@ -187,7 +187,7 @@ def _cells(explanation: Explanation, members: list[list[int]]) -> np.ndarray:
     return cells
 
 
-def _dispute(checks: dict[str, Comparison], row: int, names: list[Any]) -> str | None:
+def _dispute(checks: dict[str, ReasonComparison], row: int, names: list[Any]) -> str | None:
     def listed(reasons: np.ndarray, absent_from: np.ndarray) -> str:
         places = [i for i, each in enumerate(reasons) if each >= 0 and each not in absent_from]
         return ", ".join(f"{names[reasons[i]]} (#{i + 1})" for i in places) or "nothing"
@@ -201,7 +201,7 @@ def _dispute(checks: dict[str, Comparison], row: int, names: list[Any]) -> str |
     return "; ".join(disputes) or None
 
 
-def _noise_note(checks: dict[str, Comparison], row: int, names: list[Any]) -> str | None:
+def _noise_note(checks: dict[str, ReasonComparison], row: int, names: list[Any]) -> str | None:
     excused = np.any([check.excused[row] for check in checks.values()], axis=0)
     if not excused.any():
         return None

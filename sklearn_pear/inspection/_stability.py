@@ -10,12 +10,12 @@ from sklearn.utils import Bunch
 from tqdm import trange
 
 from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
+from sklearn_pear._explaining._background import Background
+from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explanation import Explanation
-from sklearn_pear._refitting._rows import Rows
 from sklearn_pear._refitting._twins import fresh_twin, warn_of_forgotten
+from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import take_rows
-from sklearn_pear._wrappers._background import Background
-from sklearn_pear._wrappers._prepare import prepare
 from sklearn_pear.explainers._registry import resolve_explainer
 from sklearn_pear.metrics._reasons import top_reasons
 from sklearn_pear.metrics._registry import Metric, resolve_metric

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from sklearn_pear._estimators._base import fitted_model
+from sklearn_pear._explaining._background import Background
+from sklearn_pear._explaining._codec import Codec
+from sklearn_pear._explaining._prepare import prepare
+from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._inputs import made_up_rows
-from sklearn_pear._wrappers._background import Background
-from sklearn_pear._wrappers._codec import Codec
-from sklearn_pear._wrappers._prepare import prepare
-from sklearn_pear._wrappers._subject import Subject
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.nn._tasks import Regression
 
@@ -27,7 +27,7 @@ class ViewModule(nn.Module):
 
     def __init__(
         self,
-        subject: Subject,
+        subject: ExplanationSubject,
         network: nn.Module,
         tables: dict[str, np.ndarray],
         dtype: torch.dtype,
@@ -97,7 +97,9 @@ def widest_float(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
 
 
-def _probe(estimator: Any, codec: Codec, probes: np.ndarray, takes_gap: np.ndarray) -> Subject:
+def _probe(
+    estimator: Any, codec: Codec, probes: np.ndarray, takes_gap: np.ndarray
+) -> ExplanationSubject:
     """The probes, and then a row of gaps, as the estimator encodes them."""
     gaps = np.where(takes_gap, np.nan, probes[0])
     rows = codec.decode(np.vstack([probes, gaps]))

@@ -11,9 +11,9 @@ from sklearn.pipeline import Pipeline
 
 from sklearn_pear._checks import check_number
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._refitting._rows import Rows
+from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import copy_of
-from sklearn_pear._teaching._routing import direct_arguments, needs_routing
+from sklearn_pear._wrappers._routing import direct_arguments, needs_routing
 
 
 def check_lambdas(lambdas: Any) -> list[float]:

@@ -13,7 +13,7 @@ GAIN_ERRORS = 2
 
 
 @dataclass(frozen=True)
-class Gap:
+class ScoreGap:
     """How far one candidate's score lies above another's, compared fold by fold."""
 
     mean: float
@@ -117,16 +117,16 @@ class Choice:
     def _scored(self, name: str) -> list[int]:
         return np.flatnonzero(np.isfinite(self.results[f"mean_test_{name}"])).tolist()
 
-    def _cost(self, index: int) -> Gap:
+    def _cost(self, index: int) -> ScoreGap:
         best = max(self._candidates, key=lambda other: self.results["mean_test_task"][other])
         return self._gap("task", best, index)
 
-    def _gap(self, name: str, first: int, second: int) -> Gap:
+    def _gap(self, name: str, first: int, second: int) -> ScoreGap:
         folds = [self.results[f"split{fold}_test_{name}"] for fold in range(self.n_folds)]
         gaps = np.array([scores[first] - scores[second] for scores in folds])
         gaps = gaps[~np.isnan(gaps)]
         error = gaps.std(ddof=1) / len(gaps) ** 0.5 if len(gaps) > 1 else np.nan
-        return Gap(gaps.mean(), error)
+        return ScoreGap(gaps.mean(), error)
 
     def _smallest(self, indices: list[int]) -> int:
         return min(indices, key=lambda index: self.lambdas[index])

@@ -5,18 +5,18 @@ from itertools import combinations
 
 import numpy as np
 
+from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._explanation import Explanation
-from sklearn_pear._wrappers._subject import Subject
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.inspection._disputes import Pushes, compare_reasons
 from sklearn_pear.metrics._registry import Metric
 
 
 @dataclass(frozen=True)
-class Explained:
+class ScoredExplanations:
     """One set of explanations, from which every metric is computed."""
 
-    subject: Subject
+    subject: ExplanationSubject
     explainers: list[Explainer]
     targets: list[np.ndarray]  # one entry, or one for each output of a regressor
     explanations: list[list[Explanation]]  # by entry of `targets`, then by explainer

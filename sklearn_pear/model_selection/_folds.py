@@ -11,17 +11,17 @@ from sklearn.utils import check_consistent_length, indexable
 
 from sklearn_pear._estimators._arguments import read_rows
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._refitting._rows import Rows
+from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import as_table, count_rows
-from sklearn_pear._teaching._requests import declines, requested, routing_is_on
-from sklearn_pear._teaching._routing import DEFAULT_FOLDS, is_number_of_folds
+from sklearn_pear._wrappers._requests import declines, requested, routing_is_on
+from sklearn_pear._wrappers._routing import DEFAULT_FOLDS, is_number_of_folds
 from sklearn_pear.model_selection._candidates import find_pear
 
 Fold = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Folds:
+class SearchFolds:
     rows: Rows  # those that count
     positions: list[Fold]  # of the training and the test rows among them
 
@@ -49,7 +49,7 @@ def as_rows(X: Any, y: Any, sample_weight: Any, groups: Any, params: dict[str, A
     return rows
 
 
-def make_folds(estimator: Any, rows: Rows, cv: Any, seed: int, shuffle: bool = True) -> Folds:
+def make_folds(estimator: Any, rows: Rows, cv: Any, seed: int, shuffle: bool = True) -> SearchFolds:
     """A number of folds stratifies classes. With `shuffle`, it also keeps groups together."""
     counts = _rows_that_count(estimator, rows)
     kept = rows if counts.all() else rows.take(np.flatnonzero(counts))
@@ -57,7 +57,7 @@ def make_folds(estimator: Any, rows: Rows, cv: Any, seed: int, shuffle: bool = T
     stratify = is_classifier(estimator)
     if shuffle and is_number_of_folds(cv):
         n_folds = DEFAULT_FOLDS if cv is None else cv
-        return Folds(kept, kept.folds(n_folds, stratify, seed))
+        return SearchFolds(kept, kept.folds(n_folds, stratify, seed))
     # A splitter or a list of folds refers to all of the user's rows.
     numbers = np.cumsum(counts) - 1
     positions = []
@@ -66,7 +66,7 @@ def make_folds(estimator: Any, rows: Rows, cv: Any, seed: int, shuffle: bool = T
         positions.append((numbers[train[counts[train]]], numbers[test[counts[test]]]))
     if not positions:
         raise ValueError(f"cv gave no folds; got {cv!r}. A generator can be used only once.")
-    return Folds(kept, positions)
+    return SearchFolds(kept, positions)
 
 
 def _rows_that_count(estimator: Any, rows: Rows) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_pear._checks import check_number
-from sklearn_pear._public import PublicName
+from sklearn_pear._pickling import PublicName
 
 
 def best_agreement_within(

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
-from sklearn_pear.model_selection._once import Notice
+from sklearn_pear.model_selection._held_warnings import Notice
 from sklearn_pear.model_selection._sweep import SCORES, Trials
 
 

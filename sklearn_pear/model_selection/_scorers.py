@@ -11,16 +11,16 @@ from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from sklearn_pear._checks import Seed, check_count, check_option, check_weights, make_seed
-from sklearn_pear._public import PublicName, public_name
+from sklearn_pear._explaining._background import Background
+from sklearn_pear._explaining._prepare import OUTPUTS, SPACES, prepare
+from sklearn_pear._pickling import PublicName, public_name
 from sklearn_pear._tables._containers import copy_of, count_rows, take_rows
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._wrappers._background import Background
-from sklearn_pear._wrappers._prepare import OUTPUTS, SPACES, prepare
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.inspection._reason_codes import check_contributions
 from sklearn_pear.metrics._registry import METRICS, resolve_metric, takes_k
-from sklearn_pear.model_selection._explained import Explained
-from sklearn_pear.model_selection._fed_scorer import weights_for
+from sklearn_pear.model_selection._explained import ScoredExplanations
+from sklearn_pear.model_selection._row_scorer import weights_for
 
 
 class _Scorer:
@@ -43,7 +43,7 @@ class _Scorer:
         self._options = options
         self._weight_request: bool | str | None = None
 
-    def _explain(self, estimator: Any, X: Any, sample_weight: Any) -> Explained:
+    def _explain(self, estimator: Any, X: Any, sample_weight: Any) -> ScoredExplanations:
         options = self._options
         seed = options["random_state"]
         weights = check_weights(sample_weight, count_rows(X))
@@ -61,7 +61,7 @@ class _Scorer:
         targets = subject.all_targets(options["target"])
         found = [[subject.explain(method, each, seed) for method in explainers] for each in targets]
         row_weights = None if weights is None else weights[chosen]
-        return Explained(subject, explainers, targets, found, row_weights, seed)
+        return ScoredExplanations(subject, explainers, targets, found, row_weights, seed)
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """Ask for `sample_weight` under metadata routing, as scikit-learn's scorers do."""

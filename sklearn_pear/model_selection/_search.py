@@ -17,11 +17,11 @@ from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_number, make_seed
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._public import default_params, reduce_by_name
+from sklearn_pear._pickling import default_params, reduce_by_name
 from sklearn_pear._teaching._own import seeded
-from sklearn_pear._teaching._parts import last_step, parts
-from sklearn_pear._teaching._requests import requested_names, routing_is_on
 from sklearn_pear._training._settings import Settings
+from sklearn_pear._wrappers._parts import last_step, parts
+from sklearn_pear._wrappers._requests import requested_names, routing_is_on
 from sklearn_pear.model_selection._candidates import (
     check_lambdas,
     find_pear,
@@ -30,10 +30,10 @@ from sklearn_pear.model_selection._candidates import (
     with_lambda,
 )
 from sklearn_pear.model_selection._choice import Choice
-from sklearn_pear.model_selection._fed_scorer import FedScorer
 from sklearn_pear.model_selection._folds import as_rows, check_input, make_folds
-from sklearn_pear.model_selection._once import Notice, holding_warnings, warn_once
+from sklearn_pear.model_selection._held_warnings import Notice, holding_warnings, warn_once
 from sklearn_pear.model_selection._results import as_cv_results, failure_notices
+from sklearn_pear.model_selection._row_scorer import RowScorer
 from sklearn_pear.model_selection._sweep import Sweep
 from sklearn_pear.model_selection._task_score import LossScore, task_scorer
 from sklearn_pear.model_selection._trained_pair import TrainedPair, is_metric
@@ -175,9 +175,9 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         estimator = seeded(quiet_clone(self.estimator), seed)
         prefix, pear = find_pear(estimator)
         task = self._feed(task_scorer(estimator, self.scoring))
-        agreement = FedScorer(self.agreement, self.agreement)
+        agreement = RowScorer(self.agreement, self.agreement)
         if is_metric(self.agreement):
-            agreement = FedScorer(TrainedPair.of(pear, self.agreement, seed), task.requester)
+            agreement = RowScorer(TrainedPair.of(pear, self.agreement, seed), task.requester)
         sweep = Sweep(lambdas, partial(fit_lambdas, estimator), task, agreement, self.error_score)
 
         with holding_warnings() as from_reading:
@@ -232,10 +232,10 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
                 "routed to any object. Ask for them with set_fit_request or set_score_request."
             )
 
-    def _feed(self, scorer: Any) -> FedScorer:
+    def _feed(self, scorer: Any) -> RowScorer:
         """As in ``GridSearchCV``, the estimator's `score` makes the default scorer's requests."""
         is_default = isinstance(scorer, LossScore)
-        return FedScorer(scorer, last_step(self.estimator) if is_default else scorer)
+        return RowScorer(scorer, last_step(self.estimator) if is_default else scorer)
 
     def get_metadata_routing(self) -> MetadataRequest:
         """Get the metadata that the search asks for under scikit-learn's routing.

@@ -11,10 +11,10 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 
-from sklearn_pear._refitting._rows import Rows
-from sklearn_pear.model_selection._fed_scorer import FedScorer
-from sklearn_pear.model_selection._folds import Fold, Folds
-from sklearn_pear.model_selection._once import Notice, holding_warnings
+from sklearn_pear._rows import Rows
+from sklearn_pear.model_selection._folds import Fold, SearchFolds
+from sklearn_pear.model_selection._held_warnings import Notice, holding_warnings
+from sklearn_pear.model_selection._row_scorer import RowScorer
 
 SCORES = ("task", "agreement")
 
@@ -48,15 +48,15 @@ class Trials:
 class Sweep:
     candidates: Sequence[Any]
     fit: Callable[[Sequence[Any], Rows], Iterator[Any]]  # yields one model per candidate
-    task: FedScorer
-    agreement: FedScorer
+    task: RowScorer
+    agreement: RowScorer
     error_score: Any = math.nan
 
     def __post_init__(self) -> None:
         if not isinstance(self.error_score, Real) and self.error_score != "raise":
             raise ValueError(f"error_score must be 'raise' or a number; got {self.error_score!r}.")
 
-    def run(self, folds: Folds, n_jobs: int | None, bar: Any) -> Trials:
+    def run(self, folds: SearchFolds, n_jobs: int | None, bar: Any) -> Trials:
         is_serial = effective_n_jobs(n_jobs) == 1
         jobs = (
             delayed(self._run_fold)(folds.rows, fold, bar if is_serial else None)

@@ -16,10 +16,10 @@ from sklearn_pear.model_selection._candidates import (
     fit_models,
     quiet_clone,
 )
-from sklearn_pear.model_selection._fed_scorer import FedScorer
 from sklearn_pear.model_selection._folds import as_rows, make_folds
-from sklearn_pear.model_selection._once import warn_once
+from sklearn_pear.model_selection._held_warnings import warn_once
 from sklearn_pear.model_selection._results import failure_notices
+from sklearn_pear.model_selection._row_scorer import RowScorer
 from sklearn_pear.model_selection._scorers import make_agreement_scorer
 from sklearn_pear.model_selection._sweep import Sweep, Trials
 from sklearn_pear.model_selection._task_score import task_scorer
@@ -106,7 +106,7 @@ def tradeoff_curve(
     if is_metric(agreement):
         agreement = make_agreement_scorer(agreement, random_state=seed)
     task = task_scorer(estimator, scoring)
-    scorers = FedScorer(task, task), FedScorer(agreement, agreement)
+    scorers = RowScorer(task, task), RowScorer(agreement, agreement)
     rows = as_rows(X, y, sample_weight, groups, {})
     folds = make_folds(estimator, rows, cv, seed, shuffle=groups is not None)
 

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import clone, is_classifier
 
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._teaching._parts import last_step
+from sklearn_pear._wrappers._parts import last_step
 from sklearn_pear.model_selection._search import ConsensusSearchCV
 from sklearn_pear.model_selection._sweep import SCORES
 from sklearn_pear.model_selection._tradeoff import PEAR

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from sklearn_pear._wrappers._subject import NoGradient
+from sklearn_pear._explaining._subject import NoGradient
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.metrics._registry import METRICS
 from sklearn_pear.model_selection._scorers import make_agreement_scorer

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from sklearn_pear._estimators._base import fitted_model
+from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._layout import Role
-from sklearn_pear._wrappers._subject import Subject
 from sklearn_pear._wrappers._unwrap import Chain, unwrap
-from sklearn_pear.report._request import Request
+from sklearn_pear.report._request import ReportRequest
 from sklearn_pear.report._study import Study
 
 PACKAGES = ("sklearn-pear", "scikit-learn", "torch", "skorch", "numpy", "pandas", "shap", "lime")
@@ -41,7 +41,7 @@ def about_section(study: Study) -> dict[str, Any]:
     return about
 
 
-def _source_of_background(request: Request) -> str:
+def _source_of_background(request: ReportRequest) -> str:
     if request.background is not None:
         return "given"
     return "scored" if request.train is None else "training"
@@ -67,7 +67,7 @@ def _describe_model(estimator: Any) -> dict[str, Any]:
     }
 
 
-def constraints(chain: Chain, subject: Subject) -> np.ndarray:
+def constraints(chain: Chain, subject: ExplanationSubject) -> np.ndarray:
     """Per column of the user's, the way in which the model's score is bound to move."""
     names = subject.feature_names
     model = fitted_model(chain.final)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from sklearn_pear._checks import derive_seed
+from sklearn_pear._explaining._background import Background
 from sklearn_pear._tables._containers import count_rows, take_rows
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._wrappers._background import Background
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.explainers._registry import resolve_explainers

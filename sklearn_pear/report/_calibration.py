@@ -30,7 +30,7 @@ LEVEL = 0.001
 
 
 @dataclass(frozen=True)
-class Gap:
+class CalibrationGap:
     """Predicted against observed, in some rows."""
 
     n_rows: int
@@ -70,7 +70,7 @@ class Calibration:
     def of_predicted_class(cls, truth: Truth, outputs: np.ndarray) -> "Calibration":
         return cls(truth, outputs.max(axis=1), 1.0 * (truth.y == outputs.argmax(axis=1)))
 
-    def gap(self, rows: Any = slice(None)) -> Gap:
+    def gap(self, rows: Any = slice(None)) -> CalibrationGap:
         if self.truth.loss.quantile is not None:
             return self._quantile_gap(rows, self.truth.loss.quantile)
         weights = self.truth.weights[rows]
@@ -87,7 +87,7 @@ class Calibration:
         else:
             interval = share_interval(observed, effective_rows(weights))
         matters = abs(size) > self._least_gap(predicted)
-        return Gap(len(said), predicted, observed, interval, size, error, matters)
+        return CalibrationGap(len(said), predicted, observed, interval, size, error, matters)
 
     def curve(self) -> dict[str, Any]:
         """Groups of rows with like predictions. `noise` is the error that chance would give."""
@@ -129,7 +129,7 @@ class Calibration:
             return float(min(least, AMOUNT_GAP * abs(predicted)))
         return float(least)
 
-    def _quantile_gap(self, rows: Any, level: float) -> Gap:
+    def _quantile_gap(self, rows: Any, level: float) -> CalibrationGap:
         weights = self.truth.weights[rows]
         errors = self.seen - self.said
         tie = TIE_WIDTH * np.average(np.abs(errors), weights=self.truth.weights)
@@ -141,7 +141,7 @@ class Calibration:
         error = float(np.sqrt(level * (1 - level) / n_rows))
         matters = abs(size) > _least_share_gap(level)
         interval = share_interval(covered, n_rows)
-        return Gap(len(weights), level, covered, interval, size, error, matters)
+        return CalibrationGap(len(weights), level, covered, interval, size, error, matters)
 
 
 def _least_share_gap(predicted: float) -> float:

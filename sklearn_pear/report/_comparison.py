@@ -18,7 +18,7 @@ from sklearn_pear.report._study import Contender
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ModelComparison:
     model: Contender
     plain: Contender | None
     any_is_tilted: bool  # by class weights

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sklearn_pear._tables._containers import dense
-from sklearn_pear.inspection._disputes import Comparison, Pushes, compare_reasons
+from sklearn_pear.inspection._disputes import Pushes, ReasonComparison, compare_reasons
 from sklearn_pear.report._formats import as_text
 from sklearn_pear.report._study import Study
 
@@ -21,8 +21,8 @@ class Disputes:
 
     shap: np.ndarray
     lime: np.ndarray
-    main: Comparison  # of the reasons that reason_codes gives by default
-    first: Comparison
+    main: ReasonComparison  # of the reasons that reason_codes gives by default
+    first: ReasonComparison
 
     @classmethod
     def of(cls, study: Study) -> "Disputes":

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_pear._explaining._codec import Codec
+from sklearn_pear._explaining._reading import codec_for
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._tables._times import from_days
-from sklearn_pear._wrappers._codec import Codec
-from sklearn_pear._wrappers._reading import codec_for
 from sklearn_pear.report._formats import as_text
 from sklearn_pear.report._grids import level_grid, number_grid
-from sklearn_pear.report._served import Served
+from sklearn_pear.report._served import ServedModel
 
 N_ROWS = 300
 LEAST_DIGITS = 4
@@ -58,7 +58,7 @@ class Probe:
                 grids.append(level_grid(column))
         return cls(codec, rows, np.random.default_rng(seed).permutation(rows), grids)
 
-    def ask(self, served: Served) -> Effects:
+    def ask(self, served: ServedModel) -> Effects:
         own = served.outputs(self.codec.decode(self.rows))
         curves = []
         moves = []

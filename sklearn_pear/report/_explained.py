@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._containers import take_rows
-from sklearn_pear._wrappers._subject import Subject
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.explainers._shap import Shap
@@ -15,15 +15,15 @@ from sklearn_pear.metrics._reasons import top_reasons
 
 
 @dataclass(frozen=True)
-class Explained:
+class ExplanationCache:
     """A row's values do not depend on its batch, so a shorter request is cut from a longer one."""
 
-    subject: Subject
+    subject: ExplanationSubject
     targets: np.ndarray
     seed: int
     _found: dict[tuple[str, int], np.ndarray] = field(default_factory=dict)
 
-    def first(self, n_rows: int) -> Subject:
+    def first(self, n_rows: int) -> ExplanationSubject:
         return replace(self.subject, data=take_rows(self.subject.data, slice(n_rows)))
 
     def values(self, method: Explainer, n_rows: int, seed: int | None = None) -> np.ndarray:

@@ -10,8 +10,8 @@ from sklearn_pear._tables._inputs import made_up_rows
 from sklearn_pear.report._findings import find
 from sklearn_pear.report._refits import N_FITS, Refits
 from sklearn_pear.report._report import Report
-from sklearn_pear.report._request import Request
-from sklearn_pear.report._served import Served
+from sklearn_pear.report._request import ReportRequest
+from sklearn_pear.report._served import ServedModel
 from sklearn_pear.report._study import Study
 from sklearn_pear.report._summary import N_STEPS, summarise
 
@@ -101,7 +101,7 @@ def make_report(
     >>> report.to_dict()["task"]["scores"]["accuracy"] > 0.9
     True
     """
-    request = Request.of(
+    request = ReportRequest.of(
         estimator,
         X,
         y,
@@ -118,7 +118,7 @@ def make_report(
     )
     request.warn_of_what_is_forgotten()
     # What is odd in the user's rows is said once for each model, and not for each probe.
-    for served in (Served(estimator), *request.compare.values()):
+    for served in (ServedModel(estimator), *request.compare.values()):
         served.outputs(request.rows.X)
 
     n_steps = N_STEPS + len(request.compare) + (0 if request.train is None else N_FITS)

@@ -9,13 +9,13 @@ import numpy as np
 
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._refitting._rivals import make_rivals
-from sklearn_pear._refitting._rows import Rows
 from sklearn_pear._refitting._twins import chosen_model, fresh_twin, plain_twin
+from sklearn_pear._rows import Rows
 from sklearn_pear._teaching._own import seeded
 from sklearn_pear.metrics._agreement import pairwise_rank_agreement
 from sklearn_pear.report._distortions import fades, fades_against_rivals, jumps, reversals
 from sklearn_pear.report._explained import first_reasons
-from sklearn_pear.report._served import Served
+from sklearn_pear.report._served import ServedModel
 from sklearn_pear.report._study import Contender, Study
 
 PLAIN = "the same model at lambda 0"
@@ -37,7 +37,7 @@ class Refits:
         seed = study.request.seed
 
         def fitted(model: Any) -> Contender:
-            contender = Contender(study, Served(train.fit(seeded(model, seed))))
+            contender = Contender(study, ServedModel(train.fit(seeded(model, seed))))
             advance()
             return contender
 

@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from sklearn_pear._public import PublicName
+from sklearn_pear._pickling import PublicName
 from sklearn_pear.report._page import render
 
 

@@ -12,22 +12,22 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_pear._checks import check_count, check_number
-from sklearn_pear._refitting._rows import Rows
 from sklearn_pear._refitting._twins import forgotten, warn_of_forgotten
+from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import from_records
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.report._grids import LEAST_SHARED_ROWS
 from sklearn_pear.report._segment_labels import SegmentLabels
-from sklearn_pear.report._served import Served
+from sklearn_pear.report._served import ServedModel
 
 
 @dataclass(frozen=True)
-class Request:
+class ReportRequest:
     estimator: Any
     rows: Rows  # to score
     row_numbers: np.ndarray  # their positions in the user's X, which may have rows of weight zero
     train: Rows | None
-    compare: dict[str, Served]
+    compare: dict[str, ServedModel]
     threshold: float | None
     segments: SegmentLabels | None
     target: Any
@@ -53,7 +53,7 @@ class Request:
         target: Any = None,
         background: Any = None,
         include_rows: bool = True,
-    ) -> "Request":
+    ) -> "ReportRequest":
         check_count("max_samples", max_samples, 2)
         if np.ndim(target):
             raise ValueError(f"target must be one label for all rows; got {target!r}.")
@@ -76,7 +76,7 @@ class Request:
         _check_enough_rows(len(request.rows), include_rows)
         return request
 
-    def without_zero_weights(self) -> "Request":
+    def without_zero_weights(self) -> "ReportRequest":
         if self.rows.weights is None:
             return self
         kept = np.flatnonzero(self.rows.weights)
@@ -165,7 +165,7 @@ def read_threshold(estimator: Any, threshold: Any, target: Any) -> float | None:
     return float(threshold)
 
 
-def read_compare(estimator: Any, compare: Any, X: Any) -> dict[str, Served]:
+def read_compare(estimator: Any, compare: Any, X: Any) -> dict[str, ServedModel]:
     if compare is None:
         return {}
     if not isinstance(compare, Mapping):
@@ -176,7 +176,7 @@ def read_compare(estimator: Any, compare: Any, X: Any) -> dict[str, Served]:
     models = {}
     for name, model in compare.items():
         _check_comparable(estimator, model, f"compare[{name!r}]")
-        models[str(name)] = Served.on_its_columns(model, X)
+        models[str(name)] = ServedModel.on_its_columns(model, X)
     return models
 
 

@@ -10,7 +10,7 @@ from sklearn_pear._refitting._losses import Loss
 from sklearn_pear._refitting._rivals import weights_by_class
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.report._chance import mean_interval
-from sklearn_pear.report._served import Served
+from sklearn_pear.report._served import ServedModel
 
 WITHOUT_CLASS_WEIGHTS = "log loss without class weights"
 _LOSS_NAMES = {
@@ -45,7 +45,7 @@ class Truth:
     # The training rows' classes and weights, which "balanced" class weights came from.
     training: tuple[np.ndarray, np.ndarray | None] | None = None
 
-    def predictions_of(self, served: Served, X: Any) -> Predictions:
+    def predictions_of(self, served: ServedModel, X: Any) -> Predictions:
         outputs = served.outputs(X)
         if self.classes is None:
             return Predictions(outputs, outputs)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sklearn_pear._explaining._subject import feature_names
 from sklearn_pear._tables._containers import as_table, column_labels, dense, is_polars
-from sklearn_pear._wrappers._subject import feature_names
 from sklearn_pear.report._formats import MISSING, as_text
 
 MOST_SEGMENTS = 120  # ten years of months

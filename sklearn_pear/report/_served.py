@@ -24,12 +24,12 @@ class CutOff:
 
 
 @dataclass(frozen=True)
-class Served:
+class ServedModel:
     model: Any
     columns: list[str] | None = None  # where it takes only some of the table's, or reorders them
 
     @classmethod
-    def on_its_columns(cls, model: Any, X: Any) -> "Served":
+    def on_its_columns(cls, model: Any, X: Any) -> "ServedModel":
         names = getattr(unwrap(model).first, "feature_names_in_", None)
         if names is None or not (isinstance(X, pd.DataFrame) or is_polars(X)):
             return cls(model)

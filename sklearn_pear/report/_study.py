@@ -7,25 +7,25 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from sklearn_pear._explaining._background import Background
+from sklearn_pear._explaining._prepare import prepare
+from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._refitting._losses import Loss
 from sklearn_pear._tables._containers import as_table, from_records, take_rows
-from sklearn_pear._wrappers._background import Background
-from sklearn_pear._wrappers._prepare import prepare
-from sklearn_pear._wrappers._subject import Subject
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.nn._tasks import Classification
 from sklearn_pear.report._effects import Effects, Probe
-from sklearn_pear.report._explained import Explained
+from sklearn_pear.report._explained import ExplanationCache
 from sklearn_pear.report._grids import LEAST_SHARED_ROWS
-from sklearn_pear.report._request import Request
+from sklearn_pear.report._request import ReportRequest
 from sklearn_pear.report._sample import Sample, sample_size
 from sklearn_pear.report._scores import Predictions, Truth
-from sklearn_pear.report._served import Served
+from sklearn_pear.report._served import ServedModel
 
 
 @dataclass(frozen=True)
 class Study:
-    request: Request
+    request: ReportRequest
     names: list[str]  # of the columns
     truth: Truth
     threshold: float | None
@@ -36,9 +36,9 @@ class Study:
     probe: Probe
 
     @classmethod
-    def of(cls, request: Request) -> "Study":
+    def of(cls, request: ReportRequest) -> "Study":
         rows = request.rows
-        served = Served(request.estimator)
+        served = ServedModel(request.estimator)
         cut_off = served.own_cut_off(rows.X)
         target = request.target
         if target is None and cut_off is not None:
@@ -70,11 +70,13 @@ class Study:
 
     @cached_property
     def model(self) -> "Contender":
-        return Contender(self, Served(self.request.estimator))
+        return Contender(self, ServedModel(self.request.estimator))
 
-    def explained(self, served: Served, background: Background) -> Explained:
+    def explained(self, served: ServedModel, background: Background) -> ExplanationCache:
         rows = take_rows(self.request.rows.X, self.sample.positions)
-        return Explained(subject_of(served, rows, background), self.targets, self.request.seed)
+        return ExplanationCache(
+            subject_of(served, rows, background), self.targets, self.request.seed
+        )
 
     def may_show(self, n_rows: int) -> bool:
         """Whether figures of so few rows may be shown."""
@@ -86,14 +88,14 @@ class Contender:
     """A fitted model, with its answers to the study's questions. Each is found on first use."""
 
     study: Study
-    served: Served
+    served: ServedModel
 
     @cached_property
     def predictions(self) -> Predictions:
         return self.study.truth.predictions_of(self.served, self.study.request.rows.X)
 
     @cached_property
-    def explained(self) -> Explained:
+    def explained(self) -> ExplanationCache:
         return self.study.explained(self.served, self.study.background)
 
     @cached_property
@@ -112,12 +114,12 @@ class Contender:
         return self.predictions.outputs[:, self.study.truth.focus] >= threshold
 
 
-def subject_of(served: Served, rows: Any, background: Background) -> Subject:
+def subject_of(served: ServedModel, rows: Any, background: Background) -> ExplanationSubject:
     background = replace(background, rows=served.select(background.rows))
     return prepare(served.model, served.select(rows), "probability", background, "input")
 
 
-def background_pool(request: Request) -> tuple[Any, np.ndarray | None]:
+def background_pool(request: ReportRequest) -> tuple[Any, np.ndarray | None]:
     """The rows that backgrounds are sampled from, and their weights."""
     if request.background is not None:
         return from_records(request.background, getattr(request.rows.X, "columns", None)), None
@@ -125,13 +127,13 @@ def background_pool(request: Request) -> tuple[Any, np.ndarray | None]:
     return rows.X, rows.weights
 
 
-def sample_background(request: Request, seed: int) -> Background:
+def sample_background(request: ReportRequest, seed: int) -> Background:
     pool, weights = background_pool(request)
     is_weighted = weights is not None and np.ptp(weights) > 0
     return Background.sampled_from(pool, seed, weights if is_weighted else None)
 
 
-def _segments(request: Request) -> dict[str, np.ndarray]:
+def _segments(request: ReportRequest) -> dict[str, np.ndarray]:
     if request.segments is None:
         return {}
     if request.include_rows:
@@ -139,7 +141,7 @@ def _segments(request: Request) -> dict[str, np.ndarray]:
     return request.segments.without_small(LEAST_SHARED_ROWS).members()
 
 
-def _truth(request: Request, focus: int) -> Truth:
+def _truth(request: ReportRequest, focus: int) -> Truth:
     rows = request.rows
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights / rows.weights.max()
     loss = Loss.of(unwrap(request.estimator).final)

@@ -11,7 +11,7 @@ from sklearn_pear.metrics._agreement import resolve_k
 from sklearn_pear.report._about import about_section, constraints
 from sklearn_pear.report._agreement import agreement_section
 from sklearn_pear.report._calibration import Calibration
-from sklearn_pear.report._comparison import Comparison
+from sklearn_pear.report._comparison import ModelComparison
 from sklearn_pear.report._decision import reasons_section
 from sklearn_pear.report._disputed import Disputes, most_disputed
 from sklearn_pear.report._refits import Refits
@@ -39,7 +39,7 @@ def summarise(study: Study, refits: Refits | None, advance: Callable[[], Any]) -
     others = {name: Contender(study, served) for name, served in study.request.compare.items()}
     everyone = [study.model, *alternatives.values(), *others.values()]
     any_is_tilted = any(each.predictions.is_tilted for each in everyone)
-    comparison = Comparison(study.model, plain, any_is_tilted)
+    comparison = ModelComparison(study.model, plain, any_is_tilted)
     figures = {name: comparison.figures(each) for name, each in alternatives.items()}
     advance()
     compare = {}

@@ -18,12 +18,12 @@ from sklearn.svm import LinearSVC
 from skorch.callbacks import Callback
 
 from sklearn_pear import PearClassifier, PearRegressor, explain, paper
+from sklearn_pear._rows import EncodedRows
 from sklearn_pear._teaching import _folds
-from sklearn_pear._teaching._data import Data
-from sklearn_pear._teaching._folds import Folds
+from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._mixing import draw_sources, mix
 from sklearn_pear._teaching._penalty_path import PenaltyPath
-from sklearn_pear._training._resolve import Situation, resolve_recipe
+from sklearn_pear._training._resolve import FitConditions, resolve_recipe
 from sklearn_pear._training._settings import Settings
 from sklearn_pear.nn._tasks import Classification
 
@@ -63,7 +63,7 @@ def test_the_linear_solver_equals_scikit_learn(numbers):
     X, y = (numbers[0] - numbers[0].mean(0)) / numbers[0].std(0), numbers[2]
     weights, task = 1 + (X[:, 4] > 0), Classification(np.arange(2))
     nobody = np.zeros((1, 400), dtype=bool)
-    folds = Folds(np.arange(400), X, y, weights * 1.0, nobody, nobody)
+    folds = TeacherFolds(np.arange(400), X, y, weights * 1.0, nobody, nobody)
     found = PenaltyPath(task, X, folds).best(None)[:, 0]
     # Two logits share a slope, which halves the penalty.
     expected = LogisticRegression(C=2, tol=1e-8).fit(X, y, weights)
@@ -75,7 +75,7 @@ def test_the_linear_solver_equals_scikit_learn(numbers):
 @pytest.mark.parametrize("teacher", ["auto", None])
 def test_no_setting_jumps_with_the_number_of_rows(teacher):
     def settings(n):
-        recipe = resolve_recipe(Settings.of(PearClassifier(teacher=teacher)), Situation(n))
+        recipe = resolve_recipe(Settings.of(PearClassifier(teacher=teacher)), FitConditions(n))
         n_steps = recipe.schedule.max_epochs * -(-n // recipe.schedule.batch_size)
         return [
             n_steps,
@@ -187,7 +187,9 @@ def test_a_large_table_is_sampled_with_its_rare_rows(monkeypatch):
     monkeypatch.setattr(_folds, "MAX_ROWS", 500)
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(20_000, 3)), (np.arange(20_000) < 8).astype(int)
-    folds = Folds.split(Classification(np.arange(2)), Data(X, X, y, y, matrix=X), None, rng)
+    folds = TeacherFolds.split(
+        Classification(np.arange(2)), EncodedRows(X, X, y, y, matrix=X), None, rng
+    )
     assert len(folds.rows) < 600 and folds.targets.sum() == 8
     assert np.average(folds.targets, weights=folds.weights) == pytest.approx(y.mean(), rel=0.2)
     signal = X[:, 0] * X[:, 1]

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
-from sklearn_pear._wrappers._prepare import prepare
+from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
 from sklearn_pear.explainers._registry import resolve_explainers
 

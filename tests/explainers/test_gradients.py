@@ -101,7 +101,7 @@ def test_slopes_of_categories_and_gaps_are_identified(mixed):
 def test_a_row_does_not_depend_on_its_batch(explainer, mixed_classifier, mixed, monkeypatch):
     X = mixed[0][:12]
     together = explain(mixed_classifier, X, explainer).to_frame()
-    monkeypatch.setattr("sklearn_pear._wrappers._subject.ROWS_PER_CHUNK", 5)
+    monkeypatch.setattr("sklearn_pear._explaining._subject.ROWS_PER_CHUNK", 5)
     for rows in (X[3:4], X.sample(frac=1, random_state=0)):
         apart = explain(mixed_classifier, rows, explainer).values
         np.testing.assert_allclose(apart, together.loc[rows.index], atol=1e-12)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from sklearn_pear._wrappers._prepare import prepare
+from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._model import PlainModel

@@ -10,7 +10,7 @@ from lime.lime_tabular import LimeTabularExplainer
 from sklearn.linear_model import Lasso, LinearRegression
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
-from sklearn_pear._wrappers._prepare import prepare
+from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime, Shap
 from sklearn_pear.explainers._lime import LASSO_PENALTY, _lasso, _normal_equations
 from sklearn_pear.metrics import pairwise_rank_agreement

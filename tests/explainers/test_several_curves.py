@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from sklearn_pear import PearClassifier, explain
-from sklearn_pear._wrappers._prepare import prepare
+from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Grad, IntGrad, Shap, SmoothGrad
 from sklearn_pear.explainers._model import PlainModel
 from sklearn_pear.explainers._shap import _ridge_inverse

@@ -4,7 +4,7 @@ import pytest
 from sklearn.base import BaseEstimator, RegressorMixin
 
 from sklearn_pear import PearClassifier, explain, make_agreement_scorer
-from sklearn_pear._wrappers._prepare import prepare
+from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
 from sklearn_pear.inspection import reason_codes
 from sklearn_pear.inspection._disputes import Pushes, compare_reasons

@@ -22,8 +22,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn_pear import PearClassifier, PearRegressor
 from sklearn_pear._refitting._losses import Loss
 from sklearn_pear._refitting._rivals import make_rivals
-from sklearn_pear._refitting._rows import Rows
 from sklearn_pear._refitting._twins import fresh_twin, plain_twin
+from sklearn_pear._rows import Rows
 from sklearn_pear._wrappers._unwrap import innermost
 from sklearn_pear.inspection import junk_feature_rate, stability
 

@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_pear import PearClassifier, PearRegressor
-from sklearn_pear._wrappers._subject import Subject
+from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear.report import make_report
 
 FAST = {"max_samples": 6, "verbose": False}
@@ -96,13 +96,13 @@ def test_figures_page_and_text(mixed, quick, tmp_path, monkeypatch, capsys):
     X = mixed[0].rename(columns={"age": MARKUP}).replace({"city": {"Lima": "<b>Lima"}})
     y = mixed[1].replace("yes", "<i>yes").replace("no", "0")
     model = PearClassifier(monotonic_cst={MARKUP: 1}, **quick).fit(X, y)
-    calls, explain = Counter(), Subject.explain
+    calls, explain = Counter(), ExplanationSubject.explain
 
     def counted(subject, method, targets, seed):
         calls[repr(method), seed, subject.reference.background_rows.sum()] += 1
         return explain(subject, method, targets, seed)
 
-    monkeypatch.setattr(Subject, "explain", counted)
+    monkeypatch.setattr(ExplanationSubject, "explain", counted)
     report = make_report(model, X, y, max_samples=6, title=MARKUP)
     assert "100%" in capsys.readouterr().err
     source = pickle.loads(pickle.dumps(report)).to_html(tmp_path / "report.html")

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from sklearn_pear._rows import EncodedRows
 from sklearn_pear._teaching._bag import Bag
-from sklearn_pear._teaching._data import Data
 from sklearn_pear._teaching._far_groups import FarGroups
-from sklearn_pear._teaching._folds import Folds
+from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear.nn._tasks import Regression
 
 
@@ -15,9 +15,9 @@ def test_a_wide_table_keeps_the_columns_that_matter_with_their_constraints():
     signs = np.zeros(120, dtype=int)
     signs[117] = 1
     task = Regression.plain(1)
-    folds = Folds.split(task, Data(X, X, y, y, matrix=X), None, rng)
+    folds = TeacherFolds.split(task, EncodedRows(X, X, y, y, matrix=X), None, rng)
     held_out = folds.held_out[0]
-    bag = Bag.plant(task, folds, ~held_out, np.zeros(120, dtype=int), signs, rng)
+    bag = Bag.untrained(task, folds, ~held_out, np.zeros(120, dtype=int), signs, rng)
     assert bag.table.shape[1] <= 60
     bag.grow(40)
     assert np.std(bag.scores(bag.bins(X[held_out]), 40) - y[held_out]) < 0.3 * y.std()

@@ -4,7 +4,7 @@ from sklearn.preprocessing import TargetEncoder
 
 from sklearn_pear._tables._categories import UNSEEN
 from sklearn_pear._teaching._bins import MAX_BINS, PRIOR_ROWS, Bins
-from sklearn_pear._teaching._folds import Folds
+from sklearn_pear._teaching._folds import TeacherFolds
 
 
 def fit_bins(matrix, soft, n_levels, weights=None, groups=None, training=None):
@@ -12,7 +12,7 @@ def fit_bins(matrix, soft, n_levels, weights=None, groups=None, training=None):
     weights = np.ones(n_rows) if weights is None else weights
     training = np.ones(n_rows, dtype=bool) if training is None else training
     held_out = ~training[None]
-    folds = Folds(np.arange(n_rows), matrix, soft, weights, held_out, held_out, groups)
+    folds = TeacherFolds(np.arange(n_rows), matrix, soft, weights, held_out, held_out, groups)
     return Bins.fit(folds, training, soft, np.array(n_levels), np.random.default_rng(1))
 
 

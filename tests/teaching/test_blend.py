@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
+from sklearn_pear._rows import EncodedRows
 from sklearn_pear._teaching._blend import Blend
-from sklearn_pear._teaching._data import Data
-from sklearn_pear._teaching._folds import Folds
+from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear.explainers._model import Link
 from sklearn_pear.nn._regression_losses import Pinball
 from sklearn_pear.nn._tasks import Regression
@@ -22,12 +22,12 @@ QUANTILE = Regression(Link(np.zeros(1), np.ones(1)), Pinball(0.9))
 
 
 def rows(y, weights=None):
-    return Data(X, X, y, y, weights, matrix=X)
+    return EncodedRows(X, X, y, y, weights, matrix=X)
 
 
 def blend(task, data, validation=None):
     rng = np.random.default_rng(0)
-    folds = Folds.split(task, data, validation, rng)
+    folds = TeacherFolds.split(task, data, validation, rng)
     fold_of_bag = np.arange(2) % len(folds.held_out)
     linear = SimpleNamespace(
         by_fold=np.tile(folds.matrix[:, :1], (len(folds.held_out), 1, 1)),

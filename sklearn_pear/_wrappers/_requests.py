@@ -14,7 +14,7 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 
-from sklearn_pear._teaching._parts import last_step, parts
+from sklearn_pear._wrappers._parts import last_step, parts
 
 Metadata = dict[str, Any]
 
@@ -68,7 +68,7 @@ def declines(consumer: Any, method: str, name: str, params: Collection[str]) -> 
     return request is False or request in params
 
 
-def settle(estimator: Any, names: Collection[str], params: Collection[str]) -> None:
+def close_open_requests(estimator: Any, names: Collection[str], params: Collection[str]) -> None:
     """Close each open request: models take the metadata, and other steps do not."""
     for part in parts(estimator).values():
         for method in ("fit", "score"):

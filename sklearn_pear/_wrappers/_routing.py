@@ -16,14 +16,14 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 from sklearn.pipeline import Pipeline
 
-from sklearn_pear._teaching._parts import innermost_models, is_pear, last_step, parts
-from sklearn_pear._teaching._requests import (
+from sklearn_pear._wrappers._parts import innermost_models, is_pear, last_step, parts
+from sklearn_pear._wrappers._requests import (
     Metadata,
+    close_open_requests,
     declines,
     requested,
     routes_of,
     routing_is_on,
-    settle,
 )
 
 DEFAULT_FOLDS = 5  # what scikit-learn takes cv=None for
@@ -36,7 +36,7 @@ def fit_with(estimator: Any, X: Any, y: Any, metadata: Metadata, params: Metadat
     # Where the user has routing off, no request stands for `params`.
     unrouted = {} if routing_is_on() else params
     with config_context(enable_metadata_routing=True), _folds_by_group(estimator, metadata):
-        settle(estimator, metadata, params)
+        close_open_requests(estimator, metadata, params)
         arguments = requested(estimator, "fit", {**metadata, **params})
         return estimator.fit(X, y, **{**arguments, **unrouted})
 

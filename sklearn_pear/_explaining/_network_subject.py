@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from sklearn_pear._explaining._background import Background
+from sklearn_pear._explaining._subject import ExplanationSubject, feature_names
+from sklearn_pear._explaining._tracing import Source
 from sklearn_pear._tables._containers import as_table
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Layout, Role
 from sklearn_pear._tables._statistics import Statistics, describe
 from sklearn_pear._training._fitted import FittedModel
-from sklearn_pear._wrappers._background import Background
-from sklearn_pear._wrappers._subject import Subject, feature_names
-from sklearn_pear._wrappers._tracing import Source
 from sklearn_pear._wrappers._unwrap import Chain
 from sklearn_pear.explainers._model import as_staged
 from sklearn_pear.explainers._reference import Reference
@@ -47,7 +47,7 @@ def network_subject(
     grouping: tuple[Layout, np.ndarray],
     output: str,
     background: Background | None,
-) -> Subject:
+) -> ExplanationSubject:
     layout, columns = grouping
     dtype, device = model.serving_format()
     encoder = model.inputs.encoder
@@ -71,7 +71,7 @@ def network_subject(
         shift, moved = chain.to_served_units(np.array([link.shift, link.shift + link.scale]))
         task = Regression(replace(link, shift=shift, scale=moved - shift))
     table = as_table(X)
-    return Subject(
+    return ExplanationSubject(
         data=table,
         feature_names=feature_names(table),
         encode=lambda rows: torch.from_numpy(encoder.transform(matrix[rows])).to(device, dtype),

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_pear import PearRegressor
-from sklearn_pear._teaching._routing import fit_with, taken_by
+from sklearn_pear._wrappers._routing import fit_with, taken_by
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 2))

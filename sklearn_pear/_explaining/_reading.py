@@ -6,16 +6,16 @@ from typing import Any
 from sklearn.utils.validation import validate_data
 
 from sklearn_pear._estimators._base import BasePear, fitted_model
+from sklearn_pear._explaining._codec import Codec
+from sklearn_pear._explaining._tracing import Columns, Source, Tracer, inputs_of
 from sklearn_pear._tables._column_reader import ColumnReader
 from sklearn_pear._tables._containers import as_table, from_records
 from sklearn_pear._tables._inference import EMPTY
-from sklearn_pear._wrappers._codec import Codec
-from sklearn_pear._wrappers._tracing import Columns, Source, Tracer, inputs_of
 from sklearn_pear._wrappers._unwrap import Chain, members, unwrap
 
 
 @dataclass
-class Uses:
+class ColumnUses:
     """What an estimator does with each of the user's columns."""
 
     tracer: Tracer = field(default_factory=Tracer)
@@ -61,7 +61,7 @@ def codec_for(estimator: Any, X: Any, background: Any = None, all_levels: bool =
     """X as one number per cell, read as the estimator reads it. X is the default background."""
     chain = unwrap(estimator)
     X = records_as_frame(chain, X)
-    uses = Uses()
+    uses = ColumnUses()
     uses.follow(chain, sources(chain, as_table(X)))
     if background is None:
         background = X

@@ -9,12 +9,12 @@ from sklearn.base import is_classifier
 from torch import Tensor
 
 from sklearn_pear._estimators._base import fitted_model
+from sklearn_pear._explaining._background import Background
+from sklearn_pear._explaining._codec import Codec
+from sklearn_pear._explaining._subject import ExplanationSubject, NoGradient, feature_names
 from sklearn_pear._tables._inputs import made_up_rows
 from sklearn_pear._tables._layout import Layout, Role
 from sklearn_pear._tables._statistics import describe
-from sklearn_pear._wrappers._background import Background
-from sklearn_pear._wrappers._codec import Codec
-from sklearn_pear._wrappers._subject import NoGradient, Subject, feature_names
 from sklearn_pear._wrappers._unwrap import Chain
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS
 from sklearn_pear.explainers._model import PlainModel
@@ -34,7 +34,7 @@ def served_subject(
     output: str,
     background: Background,
     no_gradient: str,
-) -> Subject:
+) -> ExplanationSubject:
     """A Pear classifier at the end of `inside` is asked for its logits, which lose nothing."""
     classes = np.asarray(estimator.classes_) if is_classifier(estimator) else None
     network = fitted_model(inside.final) if inside and classes is not None else None
@@ -60,7 +60,7 @@ def served_subject(
     # These rows are real, so the model may warn of them.
     n_outputs = predict(_some_background(codec)).shape[1]
     snap_codes(codec, predict)
-    return Subject(
+    return ExplanationSubject(
         data=codec.table,
         feature_names=feature_names(codec.table),
         encode=lambda rows: encoded[rows],

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sklearn_pear._tables._column_reader import ColumnReader
-from sklearn_pear._tables._containers import as_table, column_labels, column_of, dense, is_polars
-from sklearn_pear._tables._inference import CATEGORY, NUMBER
-from sklearn_pear._tables._numbers import holds_numbers
-from sklearn_pear._tables._times import from_days, time_kind, to_days
-from sklearn_pear._wrappers._code_lists import (
+from sklearn_pear._explaining._code_lists import (
     add_known_values,
     find_codes,
     list_values,
     put_in_order,
 )
+from sklearn_pear._tables._column_reader import ColumnReader
+from sklearn_pear._tables._containers import as_table, column_labels, column_of, dense, is_polars
+from sklearn_pear._tables._inference import CATEGORY, NUMBER
+from sklearn_pear._tables._numbers import holds_numbers
+from sklearn_pear._tables._times import from_days, time_kind, to_days
 
 
 class Codec:

@@ -4,9 +4,9 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from sklearn_pear._refitting._rows import Rows
+from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import copy_of
-from sklearn_pear._teaching._requests import (
+from sklearn_pear._wrappers._requests import (
     declines,
     requested,
     routing_is_on,
@@ -15,7 +15,7 @@ from sklearn_pear._teaching._requests import (
 
 
 @dataclass(frozen=True)
-class FedScorer:
+class RowScorer:
     scorer: Any
     # Whose requests count under routing. A scorer that the user never saw has none of its own.
     requester: Any

@@ -1,6 +1,5 @@
 """Follows each of the user's columns through a Pipeline's steps."""
 
-import inspect
 from collections import UserList
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,18 +11,18 @@ from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import MissingIndicator, SimpleImputer
-from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.pipeline import FeatureUnion
 
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
-
-_SCALERS = (
-    preprocessing.StandardScaler,
-    preprocessing.MinMaxScaler,
-    preprocessing.MaxAbsScaler,
-    preprocessing.RobustScaler,
+from sklearn_pear._wrappers._steps import (
+    is_affine_scaler,
+    is_identity,
+    is_plain_pipeline,
+    is_unchanged,
 )
+
 _CATEGORY_ENCODERS = (
     preprocessing.OneHotEncoder,
     preprocessing.OrdinalEncoder,
@@ -52,28 +51,6 @@ def inputs_of(model: Any) -> Inputs | None:
         return network.inputs
     inputs = getattr(model, "inputs_", None)
     return inputs if isinstance(inputs, Inputs) else None
-
-
-def is_affine_scaler(step: Any) -> bool:
-    return type(step) in _SCALERS and not getattr(step, "clip", False)
-
-
-def is_plain_pipeline(step: Any) -> bool:
-    return isinstance(step, Pipeline) and _is_unchanged(step, Pipeline, "transform")
-
-
-def _is_unchanged(step: Any, parent: type, *methods: str) -> bool:
-    """A subclass may compute anything, so it is traced as its parent only if it inherits these."""
-    return all(
-        inspect.getattr_static(step, name) is inspect.getattr_static(parent, name)
-        for name in methods
-    )
-
-
-def is_identity(step: Any) -> bool:
-    if type(step) is preprocessing.FunctionTransformer:
-        return step.func is None
-    return step is None or (isinstance(step, str) and step == "passthrough")
 
 
 @dataclass
@@ -112,7 +89,7 @@ class Tracer:
             return self.through_all([each for _, each in step.steps], columns)
         if type(step) in (ColumnTransformer, FeatureUnion):
             return self._side_by_side(step, columns)
-        if isinstance(step, SelectorMixin) and _is_unchanged(
+        if isinstance(step, SelectorMixin) and is_unchanged(
             step, SelectorMixin, "transform", "_transform"
         ):
             return [columns[j] for j in step.get_support(indices=True)]

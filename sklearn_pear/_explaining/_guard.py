@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._containers import copy_of, take_rows
-from sklearn_pear._wrappers._subject import Subject
 
 CHECKED_ROWS = 2000
 BATCH_ROWS = 256
 TOLERANCE = 1e-4  # a model in float32 rounds differently from batch to batch
 
 
-def serves_the_same(subject: Subject, estimator: Any, X: Any) -> bool:
+def serves_the_same(subject: ExplanationSubject, estimator: Any, X: Any) -> bool:
     n_rows = min(subject.n_rows, CHECKED_ROWS)
     predict = estimator.predict_proba if subject.task.picks_one else estimator.predict
     served = np.asarray(predict(copy_of(take_rows(X, slice(n_rows)))), dtype=np.float64)

@@ -9,7 +9,7 @@ from sklearn_pear._tables._containers import take_rows
 
 
 @dataclass(frozen=True)
-class Data:
+class EncodedRows:
     X: Any  # in the user's own container
     table: Any
     y: np.ndarray
@@ -37,7 +37,7 @@ class Data:
         by_row = self.class_weights[self.targets]
         return self.mean_weight * float(np.average(by_row, weights=self.weights))
 
-    def part(self, rows: np.ndarray) -> "Data":
+    def part(self, rows: np.ndarray) -> "EncodedRows":
         return replace(
             self,
             X=take_rows(self.X, rows),

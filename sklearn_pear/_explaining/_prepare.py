@@ -15,14 +15,14 @@ from sklearn_pear._checks import check_option
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._estimators._classifier import PearClassifier
 from sklearn_pear._estimators._regressor import PearRegressor
+from sklearn_pear._explaining import _obstacles
+from sklearn_pear._explaining._background import Background, saved_background
+from sklearn_pear._explaining._guard import serves_the_same
+from sklearn_pear._explaining._network_subject import network_subject, regroup
+from sklearn_pear._explaining._reading import ColumnUses, codec_for, records_as_frame, sources
+from sklearn_pear._explaining._served_subject import served_subject
+from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._containers import as_table, check_dense_size
-from sklearn_pear._wrappers import _obstacles
-from sklearn_pear._wrappers._background import Background, saved_background
-from sklearn_pear._wrappers._guard import serves_the_same
-from sklearn_pear._wrappers._network_subject import network_subject, regroup
-from sklearn_pear._wrappers._reading import Uses, codec_for, records_as_frame, sources
-from sklearn_pear._wrappers._served_subject import served_subject
-from sklearn_pear._wrappers._subject import Subject
 from sklearn_pear._wrappers._unwrap import Chain, unwrap
 from sklearn_pear.explainers._function import CLASS_OUTPUTS
 
@@ -32,7 +32,7 @@ _OURS = (PearClassifier, PearRegressor)
 
 
 @dataclass(frozen=True)
-class _Request:
+class _ExplainRequest:
     estimator: Any
     chain: Chain
     X: Any
@@ -49,15 +49,17 @@ class _Blocked:
     has_scores: bool  # whether a network's scores may still be what is served
 
 
-def prepare(estimator: Any, X: Any, output: str, background: Any, space: str) -> Subject:
+def prepare(estimator: Any, X: Any, output: str, background: Any, space: str) -> ExplanationSubject:
     request = _read_request(estimator, X, output, background, space)
     found = _through_the_network(request)
-    if isinstance(found, Subject):
+    if isinstance(found, ExplanationSubject):
         return found
     return _through_predictions(request, found)
 
 
-def _read_request(estimator: Any, X: Any, output: str, background: Any, space: str) -> _Request:
+def _read_request(
+    estimator: Any, X: Any, output: str, background: Any, space: str
+) -> _ExplainRequest:
     check_option("output", output, CLASS_OUTPUTS if is_classifier(estimator) else OUTPUTS)
     check_option("space", space, SPACES)
     if not hasattr(estimator, "cv_results_"):
@@ -79,17 +81,17 @@ def _read_request(estimator: Any, X: Any, output: str, background: Any, space: s
     table = as_table(X)
     if sparse.issparse(table):
         check_dense_size(table.shape)
-    return _Request(estimator, chain, X, table, output, background)
+    return _ExplainRequest(estimator, chain, X, table, output, background)
 
 
-def _through_the_network(request: _Request) -> Subject | _Blocked:
+def _through_the_network(request: _ExplainRequest) -> ExplanationSubject | _Blocked:
     estimator = request.estimator
     chain = request.chain
     given = sources(chain, request.table)
     model = fitted_model(chain.final)
     if model is None:
         return _Blocked(_obstacles.no_network(chain.final), has_scores=False)
-    uses = Uses()
+    uses = ColumnUses()
     columns = uses.follow(chain, given)
     if obstacle := uses.tracer.obstacle or chain.obstacle:
         return _Blocked(obstacle, has_scores=True)
@@ -102,7 +104,7 @@ def _through_the_network(request: _Request) -> Subject | _Blocked:
     return _Blocked(_obstacles.changed_output(estimator), has_scores=False)
 
 
-def _through_predictions(request: _Request, blocked: _Blocked) -> Subject:
+def _through_predictions(request: _ExplainRequest, blocked: _Blocked) -> ExplanationSubject:
     estimator = request.estimator
     chain = request.chain
     message = _obstacles.no_gradient(blocked.obstacle, chain.final)

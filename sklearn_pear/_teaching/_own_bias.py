@@ -11,9 +11,9 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import QuantileRegressor
 
+from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._teaching._coverage import Coverage, effective_rows
-from sklearn_pear._teaching._data import Data
 from sklearn_pear._teaching._folds import hold_out_in_turn
 from sklearn_pear._teaching._own import OwnTeacher
 from sklearn_pear.nn._tasks import Regression
@@ -38,7 +38,7 @@ class Correction:
 
 
 def correct_to_quantile(
-    teacher: Any, task: Regression, data: Data, answers: np.ndarray, seed: int
+    teacher: Any, task: Regression, data: EncodedRows, answers: np.ndarray, seed: int
 ) -> Correction:
     """`answers` are those of the fitted `teacher` on its own rows."""
     assert task.quantile is not None
@@ -67,7 +67,7 @@ def correct_to_quantile(
     return Correction(slopes, intercepts)
 
 
-def warn_if_no_mean(task: Regression, data: Data, answers: np.ndarray) -> None:
+def warn_if_no_mean(task: Regression, data: EncodedRows, answers: np.ndarray) -> None:
     """A teacher of medians, or of log(y), falls short of the mean of a skewed target."""
     weights = np.ones(len(answers)) if data.weights is None else data.weights
     seen = np.average(data.targets, axis=0, weights=weights)
@@ -87,7 +87,7 @@ def warn_if_no_mean(task: Regression, data: Data, answers: np.ndarray) -> None:
 
 
 def _unseen_answers(
-    teacher: Any, task: Regression, data: Data, answers: np.ndarray, seed: int
+    teacher: Any, task: Regression, data: EncodedRows, answers: np.ndarray, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows, with the answers of copies that were not fitted on them, where that can be had."""
     all_rows = np.arange(len(answers))

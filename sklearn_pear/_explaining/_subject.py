@@ -33,7 +33,7 @@ class NoGradient(ValueError):
 
 
 @dataclass(frozen=True)
-class Subject:
+class ExplanationSubject:
     data: Any  # the user's rows
     feature_names: list[str]
     encode: Callable[[slice], Tensor]  # some of those rows, as the model reads them

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from sklearn_pear._teaching._data import Data
-from sklearn_pear._teaching._folds import Folds
-from sklearn_pear._teaching._groups import NO_FOLD, deal
+from sklearn_pear._rows import EncodedRows
+from sklearn_pear._rows._dealing import NO_FOLD, deal
+from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear.nn._tasks import Classification
 
 
@@ -41,5 +41,7 @@ def test_many_classes_get_fewer_folds(n_classes, n_folds):
     X = np.zeros((10_000, 1))
     y = np.arange(10_000) % n_classes
     task = Classification(np.arange(n_classes))
-    folds = Folds.split(task, Data(X, X, y, y, matrix=X), None, np.random.default_rng(0))
+    folds = TeacherFolds.split(
+        task, EncodedRows(X, X, y, y, matrix=X), None, np.random.default_rng(0)
+    )
     assert folds.held_out.sum(axis=1).tolist() == [2000] * n_folds

@@ -1,0 +1,1 @@
+"""Brings any fitted model and its rows into the form that the explainers take."""
