@@ -1,10 +1,9 @@
+import inspect
 import os
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,33 +12,21 @@ from sklearn.linear_model import LinearRegression
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from sklearn_pear import PearRegressor, explain
-from sklearn_pear._threads import (
-    _load,
-    _policy,
-    one_thread,
-    threads_for_rows,
-    threads_for_step,
-    threads_for_table,
-)
+from sklearn_pear._threads import LARGE_EXPLANATION, one_thread
+from sklearn_pear._training import _train
 
 ALLOWED = 3
-HUGE = 10**6
 
 
-def counts(api=None):
-    return {pool["num_threads"] for pool in threadpool_info() if api in (None, pool["user_api"])}
-
-
-def torch_counts():
-    """Those of OpenMP and, where torch has it, of MKL."""
+def counts():
+    """Of every pool that threadpoolctl sees, and of the OpenMP and the MKL inside torch."""
     lines = torch.__config__.parallel_info().splitlines()
-    return {int(line.split(":")[-1]) for line in lines if "get_max_threads" in line}
+    in_torch = {int(line.split(":")[-1]) for line in lines if "get_max_threads" in line}
+    return in_torch | {pool["num_threads"] for pool in threadpool_info()}
 
 
-@pytest.fixture
-def idle(monkeypatch):
-    """A user who allows three threads, whatever the environment says, on a large idle machine."""
-    monkeypatch.setattr(_policy, "free_cores", lambda may_wait: 64)
+@pytest.fixture(autouse=True)
+def three_threads():
     before = torch.get_num_threads()
     with threadpool_limits(ALLOWED):
         torch.set_num_threads(ALLOWED)
@@ -48,34 +35,13 @@ def idle(monkeypatch):
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
-def test_the_limit_is_undone_after_an_error(idle, error):
+def test_the_limit_is_undone_after_an_error(error):
+    before = counts()
     with pytest.raises(error), one_thread():
-        assert counts() == torch_counts() == {1}
-        with threads_for_table(HUGE, 100):
-            raise error
-    assert counts() == torch_counts() == {ALLOWED}
-
-
-@pytest.mark.parametrize("scope", [threads_for_table, threads_for_step, threads_for_rows])
-def test_only_large_work_gets_threads_and_no_more_than_allowed(idle, scope):
-    with one_thread():
-        with scope(500, 20):
-            assert counts() == torch_counts() == {1}
-        with scope(HUGE, HUGE):
-            assert counts("openmp") == torch_counts() == {ALLOWED}
-        assert counts() == torch_counts() == {1}
-    torch.set_num_threads(1)
-    with threadpool_limits(1), one_thread(), scope(HUGE, HUGE):
-        assert counts() == torch_counts() == {1}
-
-
-def test_a_busy_machine_lowers_the_threads_unless_results_must_repeat(idle, monkeypatch):
-    monkeypatch.setattr(_policy, "free_cores", lambda may_wait: 2)
-    with threads_for_step(HUGE, HUGE):
-        assert torch_counts() == {2}
-    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
-    with threads_for_step(HUGE, HUGE):
-        assert torch_counts() == {ALLOWED}
+        assert counts() == {1}
+        raise error
+    assert counts() == before
+    assert torch.get_num_threads() == ALLOWED
 
 
 def test_blocks_that_overlap_in_two_threads():
@@ -90,56 +56,14 @@ def test_blocks_that_overlap_in_two_threads():
             inside = counts()
         return before, inside, torch.get_num_threads()
 
+    before = counts()
     with ThreadPoolExecutor(1) as pool:
-        in_new_thread = pool.submit(torch.get_num_threads).result()
-    with ThreadPoolExecutor(1) as pool:
-        # Set by a thread that has ended, so that threadpoolctl reserves the pools for nobody.
-        limits = pool.submit(threadpool_limits, ALLOWED, "blas").result()
-    try:
-        with ThreadPoolExecutor(1) as pool:
-            with one_thread():
-                result = pool.submit(second)
-                entered.wait(30)
-            first_left.set()
-            assert result.result() == (in_new_thread, {1}, in_new_thread)
-        assert counts("blas") == {ALLOWED}
-    finally:
-        limits.restore_original_limits()
-
-
-@pytest.mark.parametrize(("others", "free"), [(0.1, 8), (1.0, 7), (5.2, 3), (8.0, 1)])
-def test_free_cores_leave_out_other_processes_but_not_ours(others, free, monkeypatch):
-    now = SimpleNamespace(seconds=100.0)
-
-    def sleep(seconds):
-        now.seconds += seconds
-
-    def cpu_times(percpu):
-        return [SimpleNamespace(user=(others + 2) * now.seconds / 8, idle=1e9)] * 8
-
-    clock = SimpleNamespace(
-        monotonic=lambda: now.seconds, process_time=lambda: 2 * now.seconds, sleep=sleep
-    )
-    monkeypatch.setattr(_load, "time", clock)
-    monkeypatch.setattr(_load, "psutil", SimpleNamespace(cpu_times=cpu_times, Process=object))
-    monkeypatch.setattr(_load, "_quota", lambda: 16)
-    monkeypatch.setattr(_load, "_last", _load._Reading(0.0, 8, 0.0, 5))
-    assert _load.free_cores(may_wait=False) == 1  # the last reading is too old
-    assert _load.free_cores(may_wait=True) == free
-    assert _load.free_cores(may_wait=False) == free
-    assert now.seconds == pytest.approx(100 + _load.SHORTEST_WINDOW)
-
-
-def test_a_real_busy_process_is_seen():
-    command = [sys.executable, "-c", "print(flush=True)\nwhile True: pass"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as busy:
-        try:
-            busy.stdout.readline()
-            _load.free_cores(may_wait=True)
-            time.sleep(0.4)
-            assert _load.free_cores(may_wait=True) < max(2, os.cpu_count())
-        finally:
-            busy.kill()
+        with one_thread():
+            result = pool.submit(second)
+            entered.wait(30)
+        first_left.set()
+        assert result.result() == (ALLOWED, {1}, ALLOWED)
+    assert counts() == before
 
 
 class Spy(torch.nn.Linear):
@@ -150,51 +74,62 @@ class Spy(torch.nn.Linear):
         return super().forward(X)
 
 
+class SpyTeacher(LinearRegression):
+    def fit(self, X, y, sample_weight=None):
+        Spy.seen.add(max(counts()))
+        return super().fit(X, y, sample_weight)
+
+
 def threads_during(function, *args):
     Spy.seen.clear()
     function(*args)
     return set(Spy.seen)
 
 
-def test_serving_and_explaining_take_threads_by_their_size(idle, numbers, monkeypatch):
+def test_predict_takes_one_thread_and_explanations_go_by_their_size(numbers):
     X, y, _ = numbers
     model = PearRegressor(0, module=Spy, max_epochs=1).fit(X, y)
-    assert threads_during(model.predict, X) == {1}
-    assert threads_during(explain, model, X[:2], "grad") == {1}
-    assert ALLOWED in threads_during(explain, model, X[:20], "shap")
-    monkeypatch.setattr(_policy, "LARGE_PRODUCT", 1000)
-    assert threads_during(model.predict, X) == {ALLOWED}
-    assert counts() == {ALLOWED}
+    assert threads_during(model.predict, np.tile(X, (100, 1))) == {1}
+    assert threads_during(explain, model, X[:20], "grad") == {1}
+    assert threads_during(explain, model, X[:LARGE_EXPLANATION], "grad") == {ALLOWED}
 
 
-class SpyTeacher(LinearRegression):
-    def fit(self, X, y, sample_weight=None):
-        Spy.seen.update(counts())
-        return super().fit(X, y, sample_weight)
+def test_a_small_fit_runs_on_one_thread_from_end_to_end(numbers):
+    model = PearRegressor(module=Spy, teacher=SpyTeacher(), keep_effects=[0], max_epochs=2)
+    before = counts()
+    assert threads_during(model.fit, *numbers[:2]) == {1}
+    assert counts() == before
 
 
-def test_a_small_fit_runs_on_one_thread_from_end_to_end(idle, numbers):
-    X, y, _ = numbers
-    model = PearRegressor(module=Spy, teacher=SpyTeacher(), max_epochs=2)
-    assert threads_during(model.fit, X, y) == {1}
-    assert counts() == torch_counts() == {ALLOWED}
-
-
-def test_a_large_table_gives_the_teacher_threads(idle, numbers, quick, monkeypatch):
-    monkeypatch.setattr(_policy, "LARGE_TABLE", 100)
+def test_a_large_table_gives_the_teacher_threads(numbers, quick, monkeypatch):
+    monkeypatch.setattr(_train, "LARGE_TABLE", 100)
     model = PearRegressor(0, teacher=SpyTeacher(), **quick)
     assert threads_during(model.fit, *numbers[:2]) == {ALLOWED}
 
 
-def test_a_large_step_gets_threads(idle, numbers, monkeypatch):
-    monkeypatch.setattr(_policy, "LARGE_PRODUCT", 100)
+def test_a_large_step_gets_threads(numbers, monkeypatch):
+    monkeypatch.setattr(_train, "LARGE_STEP", 100)
     model = PearRegressor(0, module=Spy, teacher=None, max_epochs=1)
     assert ALLOWED in threads_during(model.fit, *numbers[:2])
 
 
-@pytest.mark.parametrize("explainer", ["shap", "lime", "intgrad"])
-def test_explanations_do_not_depend_on_the_load(explainer, idle, classifier, numbers, monkeypatch):
-    rows = numbers[0][:12]
-    on_several = explain(classifier, rows, explainer).values
-    monkeypatch.setattr(_policy, "free_cores", lambda may_wait: 1)
-    np.testing.assert_array_equal(explain(classifier, rows, explainer).values, on_several)
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is forking safe at all")
+def test_predict_works_in_a_forked_child():
+    program = """
+        import os, signal, numpy as np, torch
+        from sklearn_pear import PearRegressor
+        X = np.random.default_rng(0).normal(size=(20_000, 3))
+        model = PearRegressor(0, teacher=None, max_epochs=1).fit(X[:200], X[:200, 0])
+        expected = model.predict(X)
+        for prepare in (torch.get_num_threads, lambda: torch.set_num_threads(2)):
+            prepare()
+            torch.ones(500, 500) @ torch.ones(500, 500)  # starts the threads that a child lacks
+            if not (pid := os.fork()):
+                signal.alarm(30)
+                os._exit(int((model.predict(X) != expected).any()))
+            print(os.waitpid(pid, 0)[1])
+    """
+    environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
+    command = [sys.executable, "-W", "ignore", "-c", inspect.cleandoc(program)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["0", "0"]

@@ -22,7 +22,6 @@ from sklearn_pear._estimators._arguments import FitArguments, naming_errors, rea
 from sklearn_pear._pickling import default_params, reduce_by_name
 from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._containers import as_table, copy_of
-from sklearn_pear._threads import one_thread
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._training._job import Job
 from sklearn_pear._training._net import ConsensusNet, make_net
@@ -172,7 +171,7 @@ class BasePear(BaseEstimator, ABC):
                     stacklevel=4,
                 )
             # Entered anew for each model, so that the caller's code in between is not affected.
-            with torch.inference_mode(False), torch.enable_grad(), cpu_by_default(), one_thread():
+            with torch.inference_mode(False), torch.enable_grad(), cpu_by_default():
                 trained = next(path)
             yield trained
 

@@ -1,7 +1,6 @@
 """Histogram boosting on one fold, which grows a few rounds at a time."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -15,7 +14,6 @@ from sklearn_pear._teaching._bins import Bins
 from sklearn_pear._teaching._far_groups import FarGroups
 from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._screening import choose_columns
-from sklearn_pear._threads import threads_for_table
 from sklearn_pear.nn._tasks import ABSENT_SHARE, Regression, Task
 
 TIE_BREAK = 1e-6  # of the scaled target
@@ -67,12 +65,7 @@ class Bag:
         """Add trees until there are this many rounds."""
         X = self.table[self.training]
         for model, y in zip(self.models, self.targets.T, strict=True):
-            with self.threads():
-                model.set_params(max_iter=n_rounds).fit(X, y, self.weights)
-
-    def threads(self) -> AbstractContextManager[Any]:
-        """A small table's trees stay on one thread, however many rows they are asked about."""
-        return threads_for_table(*self.table.shape)
+            model.set_params(max_iter=n_rounds).fit(X, y, self.weights)
 
     def staged_scores(self, binned: np.ndarray) -> Iterator[np.ndarray]:
         """The scores after each round."""
@@ -84,10 +77,6 @@ class Bag:
         return (self._as_scores(stage) + offsets for stage in zip(*by_model, strict=True))
 
     def scores(self, binned: np.ndarray, n_rounds: int) -> np.ndarray:
-        with self.threads():
-            return self._scores(binned, n_rounds)
-
-    def _scores(self, binned: np.ndarray, n_rounds: int) -> np.ndarray:
         if n_rounds < self.models[0].n_iter_:
             return next(islice(self.staged_scores(binned), n_rounds - 1, None))
         if self.task.picks_one:

@@ -79,8 +79,7 @@ def _losses(bag: Bag, folds: TeacherFolds, rows: np.ndarray, first_round: int) -
     targets = torch.from_numpy(folds.targets[rows])
     weights = folds.weights[rows]
     losses = []
-    with bag.threads():
-        for scores in islice(bag.staged_scores(bag.table[rows]), first_round, None):
-            by_row = bag.task.losses(torch.from_numpy(scores), targets)
-            losses.append(by_row.numpy() @ weights)
+    for scores in islice(bag.staged_scores(bag.table[rows]), first_round, None):
+        by_row = bag.task.losses(torch.from_numpy(scores), targets)
+        losses.append(by_row.numpy() @ weights)
     return losses

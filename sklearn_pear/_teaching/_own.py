@@ -10,7 +10,6 @@ from sklearn.frozen import FrozenEstimator
 
 from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._threads import threads_for_table
 from sklearn_pear._wrappers._parts import parts
 from sklearn_pear._wrappers._routing import fit_with, taken_by
 from sklearn_pear.nn._tasks import ABSENT_SHARE, Regression, Task
@@ -24,14 +23,12 @@ LEAST_ROWS = 10  # of each class in such a sample, so that the teacher's folds c
 class OwnTeacher:
     task: Task
     model: Any  # fitted
-    shape: tuple[int, ...]  # of its training table, which decides on the threads
 
     @classmethod
     def fit(cls, teacher: Any, task: Task, data: EncodedRows, seed: int) -> "OwnTeacher":
         _check_kind(teacher, task)
-        shape = data.matrix.shape
         if isinstance(teacher, FrozenEstimator):
-            return cls(task, teacher, shape)
+            return cls(task, teacher)
         model = seeded(clone(teacher), seed)
         weights = data.loss_weights
         metadata = {}
@@ -42,15 +39,13 @@ class OwnTeacher:
         if data.groups is not None and taken_by(model, ["groups"]):
             metadata["groups"] = data.groups
         y = data.y[:, 0] if data.y.shape[1:] == (1,) else data.y
-        with threads_for_table(*shape):
-            fit_with(model, data.X, y, metadata, {})
-        return cls(task, model, shape)
+        fit_with(model, data.X, y, metadata, {})
+        return cls(task, model)
 
     def ask(self, X: Any) -> np.ndarray:
         """Its soft targets."""
         predict = self.model.predict_proba if self.task.picks_one else self.model.predict
-        with threads_for_table(*self.shape):
-            found = np.asarray(predict(X), dtype=np.float64)
+        found = np.asarray(predict(X), dtype=np.float64)
         if not np.isfinite(found).all():
             raise ValueError(f"The teacher {self.model!r} predicted NaN or infinity.")
         if isinstance(self.task, Regression):

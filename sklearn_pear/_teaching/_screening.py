@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from sklearn_pear._threads import threads_for_table
 
 WIDE_COLUMNS = 100  # on fewer, the pilot costs as much as it saves
 PILOT_BINS = 32
@@ -32,8 +31,7 @@ def choose_columns(
         pilot = clone(model).set_params(
             max_iter=int(PILOT_SHARE * most_rounds), max_bins=PILOT_BINS
         )
-        with threads_for_table(*X.shape):
-            pilot.fit(coarse, y, weights)
+        pilot.fit(coarse, y, weights)
         gains = _gains(pilot)
         order = np.argsort(-gains, kind="stable")
         n_needed = 1 + np.searchsorted(np.cumsum(gains[order]), NEEDED_GAIN * gains.sum())

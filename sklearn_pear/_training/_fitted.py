@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from sklearn_pear._tables._inputs import Inputs
-from sklearn_pear._threads import threads_for_rows
+from sklearn_pear._threads import one_torch_thread
 from sklearn_pear._training._architectures import Architecture, training_dtype
 from sklearn_pear._training._built_in import BuiltIn
 from sklearn_pear._training._own_module import OwnModule
@@ -72,14 +72,13 @@ class FittedModel:
         encoder = self.inputs.encoder
         dtype, device = self.serving_format()
         scores = np.empty((matrix.shape[0], self.task.n_outputs))
-        with torch.no_grad():
+        with torch.no_grad(), one_torch_thread():
             for rows in encoder.chunks(len(scores)):
                 encoded = encoder.transform(matrix[rows])
                 for start in range(0, len(encoded), SERVING_ROWS):
                     piece = slice(start, start + SERVING_ROWS)
-                    with threads_for_rows(len(scores), self.n_weights):
-                        outputs = self.module(torch.from_numpy(encoded[piece]).to(device, dtype))
-                        outputs = outputs.reshape(len(encoded[piece]), -1).cpu().double()
+                    outputs = self.module(torch.from_numpy(encoded[piece]).to(device, dtype))
+                    outputs = outputs.reshape(len(encoded[piece]), -1).cpu().double()
                     scores[rows][piece] = outputs.numpy()
         if not np.isfinite(scores).all():
             row = int(np.isfinite(scores).all(axis=1).argmin())

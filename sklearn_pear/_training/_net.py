@@ -14,7 +14,6 @@ from skorch.utils import TeeGenerator, to_tensor
 from torch import Tensor
 
 from sklearn_pear._checks import derive_seed
-from sklearn_pear._threads import threads_for_step
 from sklearn_pear._training._anchor import Anchor
 from sklearn_pear._training._architectures import Architecture, to_array, training_dtype
 from sklearn_pear._training._batches import Batch, Batches, split_rows
@@ -49,7 +48,6 @@ class ConsensusNet(NeuralNet):
             (self.module_.get_parameter(name).detach(), low.to(self.device), high.to(self.device))
             for name, (low, high) in bounds.items()
         ]
-        self.n_weights_ = sum(weight.numel() for weight in self.module_.parameters())
         self.n_anchored_ = 0
         self.randomness_ = None
         if self.architecture.may_be_random:
@@ -95,9 +93,7 @@ class ConsensusNet(NeuralNet):
         with nullcontext() if training else self.criterion_._validating():
             for batch in iterator:
                 self.notify("on_batch_begin", batch=batch, training=training)
-                rows = (batch.taught or batch)[0]
-                with threads_for_step(len(rows), self.n_weights_):
-                    step = step_fn(batch)
+                step = step_fn(batch)
                 task_loss, term = self.criterion_.terms_
                 boost = self.plan.consensus_boost(self.step_) if training else 1
                 if boost > 1:

@@ -1,5 +1,6 @@
 """Training, from the user's rows to a fitted model for each of several lambdas."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,6 +9,7 @@ from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import check_trainable, resolve_device
 from sklearn_pear._tables._containers import column_labels
 from sklearn_pear._tables._positions import column_positions
+from sklearn_pear._threads import LARGE_STEP, LARGE_TABLE, one_thread, threads_for
 from sklearn_pear._training._anchor import Anchor
 from sklearn_pear._training._callbacks import (
     DivergenceCheck,
@@ -40,7 +42,9 @@ def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterat
     if any(lambdas):
         for explainer in resolve_explainers(settings.explainers).values():
             explainer._check_width(job.data.table.shape[1])
-    reading = Reading.of(settings, job)
+    n_cells = math.prod(job.data.table.shape)
+    with threads_for(n_cells, LARGE_TABLE):
+        reading = Reading.of(settings, job)
     starts: dict[bool, TrainingStart] = {}  # a fit that ignores the labels has a start of its own
     twin = None
     anchor = None
@@ -52,7 +56,8 @@ def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterat
         start = starts.get(candidate.learns)
         if start is None:
             holds_out = situation.stops_early or own.need_validation
-            start = make_start(candidate, recipe, reading, holds_out)
+            with threads_for(n_cells, LARGE_TABLE):
+                start = make_start(candidate, recipe, reading, holds_out)
         start = _with_recipe(start, candidate, recipe)
         is_anchored = recipe.term.is_anchored and candidate.consensus_lambda > 0
         # The user's callbacks must see every epoch of every fit.
@@ -118,6 +123,7 @@ def _twin(settings: Settings, situation: FitConditions, start: TrainingStart) ->
     return twin
 
 
+@one_thread()
 def _anchor(twin: FittedModel, start: TrainingStart) -> Anchor:
     return Anchor.to(
         twin.module,
@@ -163,7 +169,9 @@ def _run(
     device = resolve_device(settings.device)
     check_trainable(model.module, device, is_explained=settings.consensus_lambda > 0)
     net = make_net(model, plan, device, callbacks)
-    net.partial_fit(start.rows, epochs=n_epochs, anchor=anchor)
+    n_rows = min(plan.schedule.batch_size, len(start.rows)) + plan.schedule.mixed_rows
+    with threads_for(n_rows * model.n_weights, LARGE_STEP):
+        net.partial_fit(start.rows, epochs=n_epochs, anchor=anchor)
     return replace(model, progress=net.progress_after(model.progress)), net
 
 

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from torch import Tensor
 
 from sklearn_pear._pickling import default_params, reduce_by_name
-from sklearn_pear._threads import one_thread
+from sklearn_pear._threads import LARGE_EXPLANATION, threads_for
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._reference import Reference
 
@@ -105,8 +105,8 @@ def run_explainer(
     generator: torch.Generator,
 ) -> Tensor:
     """Call `attribute`, check what it returns, and give that one value per column."""
-    # In training, the step has chosen its threads.
-    with nullcontext() if function.training else one_thread():
+    # In training, the fit has chosen its threads.
+    with nullcontext() if function.training else threads_for(len(X), LARGE_EXPLANATION):
         if is_built_in(explainer):
             return explainer.attribute(function, X, reference, generator)
         return _run_own(explainer, function, X, reference, generator)

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -11,15 +11,12 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import logsigmoid
 
-from sklearn_pear._threads import threads_for_rows
 from sklearn_pear.explainers._model import Link, OutputGradient, StagedModel
 
 CLASS_OUTPUTS = ("log_odds", "probability", "logit")
 
 # The most elements in one block of points. It bounds memory at any number of columns.
 BLOCK_ELEMENTS = 2**21
-# A model may be any function, so its cost per point is taken to be that of the default network.
-TYPICAL_WEIGHTS = 40_000
 _ATTENTION_LOCK = threading.RLock()
 
 
@@ -62,8 +59,7 @@ class ExplainedFunction:
         else:
             size = self.points_per_call
             pieces = zip(flat.split(size), target.split(size), strict=True)
-            with self._threads(len(flat)):
-                gradient = torch.cat([self._flat_gradient(*piece) for piece in pieces])
+            gradient = torch.cat([self._flat_gradient(*piece) for piece in pieces])
         scale = self.link.scale
         return (gradient if scale == 1 else gradient * scale).reshape(points.shape)
 
@@ -75,8 +71,7 @@ class ExplainedFunction:
         keep = self.model.to_units(keep)
         outputs = []
         for rows, part in self.blocks(keep.numel()):
-            with self._threads(len(part.target) * len(keep)):
-                points = torch.where(keep, X[rows, None], background)
+            points = torch.where(keep, X[rows, None], background)
             scores = self._in_pieces(self.model.head, points.flatten(0, 1))
             outputs.append(part._select(scores.unflatten(0, points.shape[:2])))
         return torch.cat(outputs)
@@ -97,14 +92,9 @@ class ExplainedFunction:
             return replace(self, near_one=self(X) > 0.5)
 
     def _in_pieces(self, model: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
-        with self._threads(len(points)):
-            if self.training or len(points) <= self.points_per_call:
-                return model(points)
-            return torch.cat([model(piece) for piece in points.split(self.points_per_call)])
-
-    def _threads(self, n_points: int) -> AbstractContextManager[None]:
-        """Only for work that is done point by point, since a long sum rounds by its threads."""
-        return nullcontext() if self.training else threads_for_rows(n_points, TYPICAL_WEIGHTS)
+        if self.training or len(points) <= self.points_per_call:
+            return model(points)
+        return torch.cat([model(piece) for piece in points.split(self.points_per_call)])
 
     def _select(self, scores: Tensor) -> Tensor:
         """From scores (rows or 1, points, n_outputs) to outputs (rows, points)."""
