@@ -19,6 +19,7 @@ from skorch.history import History
 from sklearn_pear._devices import cpu_by_default, resolve_device
 from sklearn_pear._estimators import _state
 from sklearn_pear._estimators._arguments import FitArguments, naming_errors, read_rows
+from sklearn_pear._estimators._migrations import FORMAT_VERSION, migrate_model
 from sklearn_pear._pickling import default_params, reduce_by_name
 from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._containers import as_table, copy_of
@@ -249,15 +250,15 @@ class BasePear(BaseEstimator, ABC):
     def __getstate__(self) -> dict[str, Any]:
         derived = ("_model", "net_", "history_", "n_iter_", "classes_")
         return {
-            "format_version": _state.FORMAT_VERSION,
+            "format_version": FORMAT_VERSION,
             "attributes": {key: value for key, value in vars(self).items() if key not in derived},
             "fit": _state.dump_model(self._model) if self.__sklearn_is_fitted__() else None,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        defaults = default_params(type(self))
-        state = _state.migrate(state, defaults)
-        self.__dict__.update(defaults, **state["attributes"])
+        state = migrate_model(state)
+        # The defaults serve a subclass that has gained a parameter of its own.
+        self.__dict__.update(default_params(type(self)), **state["attributes"])
         if state["fit"] is not None:
             with cpu_by_default():
                 self.__dict__.update(_attributes_of(_state.load_model(state["fit"])))

@@ -1,99 +1,208 @@
-"""Each step takes a saved state of its format, and returns one of the next."""
+"""Brings the saved state of a model or a search up to the current format.
+
+A step maps plain data to plain data. It imports nothing from this package and spells out its own
+values, so that no later change of the code or of a default can lock away or alter an old model.
+A released step is never edited.
+"""
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, replace
-from types import SimpleNamespace
+from numbers import Real
 from typing import Any
 
 import numpy as np
-
-from sklearn_pear._estimators._saved_inputs import inputs_from_format_2
-from sklearn_pear._training._resolve import FitConditions, resolve_recipe
-from sklearn_pear._training._settings import Settings
+from sklearn.base import is_classifier
 
 State = dict[str, Any]
 
+FORMAT_VERSION = 3
 
-def _from_format_1(state: State, defaults: State) -> State:
-    """Format 1 kept no settings of the fit, so the estimator's parameters stand in."""
-    attributes = dict(state["attributes"])
-    fit = state["fit"]
-    if fit is None:
+
+def migrate_model(state: State) -> State:
+    version = state.get("format_version")
+    if not isinstance(version, int) or not 1 <= version <= FORMAT_VERSION:
+        raise ValueError(
+            f"This model was saved in format {version!r}, but this sklearn_pear reads formats up "
+            f"to {FORMAT_VERSION}. Upgrade sklearn_pear to open a newer format."
+        )
+    for step in range(version, FORMAT_VERSION):
+        state = _STEPS[step](state)
+    return state
+
+
+def migrate_search(state: State) -> State:
+    """A search from before format 3 kept no scorer. Its default one was accuracy or R2."""
+    state = {"error_score": math.nan, **state}
+    if "cv_results_" not in state or "scorer_" in state:
         return state
+    default = {"loss": "cross_entropy" if is_classifier(state["estimator"]) else "squared_error"}
+    return {
+        **state,
+        "scorer_": default if state["scoring"] is None else state["scoring"],
+        "best_score_": float(state["cv_results_"]["mean_test_task"][state["best_index_"]]),
+        "refit_time_": math.nan,
+    }
+
+
+def _with_parameters(state: State, shared: State, of_regressor: State) -> State:
+    """Give new parameters the values under which the estimator does what it did without them."""
+    is_regressor = "class_weight" not in state["attributes"]
+    attributes = {**shared, **(of_regressor if is_regressor else {}), **state["attributes"]}
+    fit = state["fit"]
+    if fit is not None:
+        fit = {**fit, "settings": {**shared, **of_regressor, **fit["settings"]}}
+    return {"attributes": attributes, "fit": fit}
+
+
+# Format 1
+
+_SETTINGS_OF_FORMAT_1 = {
+    "consensus_lambda": 0.5,
+    "consensus_mu": 0.5,
+    "explainers": ("grad", "intgrad"),
+    "explained_output": "logit",
+    "background_size": 100,
+    "max_epochs": "auto",
+    "batch_size": "auto",
+    "lr": "auto",
+    "weight_decay": "auto",
+    "early_stopping": "auto",
+    "class_weight": None,
+    "device": "cpu",
+    "warm_start": False,
+    "verbose": 0,
+}
+
+
+def _from_format_1(state: State) -> State:
+    """It had no teacher, no constraints and one regression loss."""
+    attributes = {key: value for key, value in state["attributes"].items() if key != "classes_"}
+    fit = state["fit"] and _fit_from_format_1(state["fit"], state["attributes"])
+    return _with_parameters(
+        {"attributes": attributes, "fit": fit},
+        shared={"teacher": None, "monotonic_cst": None},
+        of_regressor={"loss": "squared_error", "quantile": None},
+    )
+
+
+def _fit_from_format_1(fit: State, attributes: State) -> State:
     facts = fit["facts"]
-    settings = Settings.of(SimpleNamespace(**{**defaults, **attributes}))
-    try:
-        settings.check()
-    except ValueError:
-        # Parameters spoilt by set_params after the fit must not lock the model away.
-        settings = Settings.of(SimpleNamespace(**defaults))
     if "classes_" in attributes:
-        task = {"classes": attributes.pop("classes_")}
+        task = {"classes": attributes["classes_"]}
     else:
         task = {"shift": facts["y_mean"], "scale": facts["y_scale"], "growth": 0.0}
         task |= {"loss": "squared_error", "quantile": None, "unit": 1.0}
     labels = fit["inputs"]["labels"]
     is_empty = fit["inputs"]["encoder"]["empty"]
-    empty = {j: "empty" for j in range(len(labels)) if is_empty[j]}
-    model = {
+    # Only the settings that shape the network were kept. The parameters stand in for the others.
+    settings = {name: attributes.get(name, value) for name, value in _SETTINGS_OF_FORMAT_1.items()}
+    return {
         "inputs": {
             **fit["inputs"],
             "rare": {},
             "unfilled": {},
-            "kinds": empty,
+            "kinds": {j: "empty" for j in range(len(labels)) if is_empty[j]},
             "from_frame": labels != list(range(len(labels))),
         },
         "task": task,
         "architecture": "own" if "own" in fit["module"] else "built-in",
         # Inputs without a curve never went flat.
         "module": {"signs": None, "reach": math.inf, **fit["module"]},
-        "settings": {**vars(settings.to_keep()), **facts["structure"]},
+        "settings": {**settings, **facts["structure"], "callbacks": None, "random_state": None},
         "progress": {
             "seed": facts["seed"],
             "n_rows": facts["n_rows"],
-            "mean_weight": math.nan,
+            "mean_weight": 1.0,
             **fit["progress"],
         },
     }
-    return {"attributes": attributes, "fit": model}
 
 
-def _from_format_2(state: State, defaults: State) -> State:
-    """Format 2 had one curve per input, a term that could erase effects, and no saved recipe."""
-    fit = state["fit"]
-    if fit is None:
-        return state
-    settings = Settings(**{**fit["settings"], "keep_effects": False})
-    # Only `net_` reads the recipe of a finished fit, so today's for the same settings stands in.
-    teacher = state["attributes"].get("teacher")
-    situation = FitConditions(fit["progress"]["n_rows"])
-    recipe = resolve_recipe(replace(settings, teacher=teacher), situation)
-    recipe = replace(recipe, network=replace(recipe.network, extra_curves=False))
+# Format 2
+
+
+def _from_format_2(state: State) -> State:
+    """It had one curve per input, one pool of rare levels, and a term that could erase effects."""
+    state = _with_parameters(
+        state,
+        shared={"keep_effects": False, "consensus_focus": "all"},
+        of_regressor={"power": 1.5},
+    )
+    return {**state, "fit": state["fit"] and _fit_from_format_2(state["fit"])}
+
+
+def _fit_from_format_2(fit: State) -> State:
     task = fit["task"]
     if "classes" not in task:
         task = {**task, "power": None, "knee": 0.0}
     module = dict(fit["module"])
     if module.get("curves") is not None:
         module["curves"] = {**module["curves"], "parents": np.zeros(0, dtype=int)}
-    model = {
+    # The only trace of sample weights is their mean, which class weights also change. It is NaN
+    # in a model that was first saved in format 1.
+    mean_weight = float(np.nan_to_num(fit["progress"]["mean_weight"], nan=1.0))
+    had_weights = not math.isclose(mean_weight, 1) and fit["settings"]["class_weight"] is None
+    progress = {"mean_weight": mean_weight, "had_weights": had_weights, "had_groups": False}
+    return {
         **fit,
-        "inputs": inputs_from_format_2(fit["inputs"]),
+        "inputs": {**fit["inputs"], "pools": {}, "orders": {}, "ranked": [], "zones": {}},
         "task": task,
-        "progress": _progress_from_format_2(fit["progress"], settings),
         "module": module,
-        "settings": dict(vars(settings)),
-        "recipe": asdict(recipe),
+        "recipe": _recipe_of_format_2(fit),
+        "progress": {**fit["progress"], **progress},
     }
-    return {**state, "fit": model}
 
 
-def _progress_from_format_2(progress: State, settings: Settings) -> State:
-    """The only trace of sample weights is their mean, which class weights also change."""
-    mean_weight = progress["mean_weight"]
-    shows_weights = not math.isnan(mean_weight) and not math.isclose(mean_weight, 1)
-    had_weights = shows_weights and settings.class_weight is None
-    return {**progress, "had_weights": had_weights, "had_groups": False}
+def _recipe_of_format_2(fit: State) -> State:
+    """None was saved. Only `net_` reads that of a finished fit, so typical values fill the gaps."""
+    settings = fit["settings"]
+    module = fit["module"]
+    is_paper = settings["recipe"] == "paper"
+
+    def setting(name: str, in_paper: float, by_default: float) -> Any:
+        if isinstance(settings[name], Real) and settings[name] >= 0:
+            return settings[name]
+        return in_paper if is_paper else by_default
+
+    network = {
+        "hidden_layer_sizes": tuple(len(bias) for _, bias in module.get("layers", [])[:-1]),
+        "activation": settings["activation"],
+        "curves": module.get("curves") is not None,
+        "extra_curves": False,
+        "linear_path": module.get("linear_path") is not None,
+        "linear_start": module.get("linear_path") is not None,
+    }
+    schedule = {
+        "max_epochs": max(1, len(fit["progress"]["history"])),
+        "batch_size": setting("batch_size", 64, 128),
+        "lr": setting("lr", 5e-4, 5e-3),
+        "weight_decay": setting("weight_decay", 2e-4, 0.3),
+        "curve_decay": 0.0 if is_paper else 0.3,
+        "beta2": 0.999 if is_paper else 0.95,
+        "mixed_rows": 0,
+        "final_rate": None if is_paper else 0.0,
+        "early_stopping": False,
+        "averaged_epochs": 0.0,
+    }
+    term = {
+        "plain_share": 0.0,
+        "ramp": 0.0,
+        "alternates": False,
+        "scale": 1.0,
+        "explained_class": "true" if is_paper else "predicted",
+        "rank_strength": 0.2 if is_paper else None,
+        "normalize": not is_paper,
+        "rank_floor": 0.03,
+        "rank_knee": None,
+        "shortcuts": False,
+        "max_rows": None if is_paper else 64,
+        "keeps_effects": False,
+        "spares_weak_signal": False,
+        "named_columns": (),
+        "anchor": 0.0,
+    }
+    return {"network": network, "schedule": schedule, "term": term}
 
 
-MIGRATIONS: dict[int, Callable[[State, State], State]] = {1: _from_format_1, 2: _from_format_2}
+# By the format that each step reads.
+_STEPS: dict[int, Callable[[State], State]] = {1: _from_format_1, 2: _from_format_2}

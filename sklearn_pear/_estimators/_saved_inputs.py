@@ -42,8 +42,3 @@ def load_inputs(saved: dict[str, Any]) -> Inputs:
         np.array(saved["background"]),
         deepcopy(saved["unfilled"]),
     )
-
-
-def inputs_from_format_2(saved: dict[str, Any]) -> dict[str, Any]:
-    """Format 2 had one pool of rare levels, and kept neither orders nor time zones."""
-    return {**saved, "pools": {}, "orders": {}, "ranked": [], "zones": {}}

@@ -1,37 +1,23 @@
-"""The saved form of a fitted estimator: a format version and plain CPU data.
+"""The saved form of a fitted estimator: plain CPU data, so that files and classes may move.
 
-No private class is pickled, so files and classes may move. The fields of the settings and of the
-recipe are part of the format. To change it, raise FORMAT_VERSION and add a step to MIGRATIONS.
+A change of this form needs a step in `_migrations.py`. The settings and the recipe are more
+lenient: a saved field that no longer exists is dropped, and one that was not saved takes its
+class's default, which must therefore mean "as before".
 """
 
 from copy import deepcopy
-from dataclasses import asdict, fields
-from typing import Any
+from dataclasses import asdict, fields, is_dataclass
+from typing import Any, get_type_hints
 
 import numpy as np
 
-from sklearn_pear._estimators._migrations import MIGRATIONS
 from sklearn_pear._estimators._saved_inputs import dump_inputs, load_inputs
 from sklearn_pear._training._fitted import ARCHITECTURES, FittedModel, Progress
-from sklearn_pear._training._recipe import NetworkRecipe, Recipe, Schedule, Term
+from sklearn_pear._training._recipe import Recipe
 from sklearn_pear._training._settings import Settings
 from sklearn_pear.explainers._model import Link
 from sklearn_pear.nn._regression_losses import make_regression_loss
 from sklearn_pear.nn._tasks import Classification, Regression, Task
-
-FORMAT_VERSION = 3
-
-
-def migrate(state: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    version = state.get("format_version")
-    if not isinstance(version, int) or not 1 <= version <= FORMAT_VERSION:
-        raise ValueError(
-            f"This model was saved in format {version!r}, but this sklearn_pear reads formats up "
-            f"to {FORMAT_VERSION}. Upgrade sklearn_pear to open a newer format."
-        )
-    for step in range(version, FORMAT_VERSION):
-        state = MIGRATIONS[step](state, defaults)
-    return state
 
 
 def dump_model(model: FittedModel) -> dict[str, Any]:
@@ -53,15 +39,18 @@ def load_model(state: dict[str, Any]) -> FittedModel:
         task=_load_task(state["task"]),
         architecture=architecture,
         module=architecture.load(state["module"]).eval(),
-        settings=Settings(**state["settings"]),
-        recipe=_load_recipe(state["recipe"]),
+        settings=_load_fields(Settings, state["settings"]),
+        recipe=_load_fields(Recipe, state["recipe"]),
         progress=Progress(**deepcopy(state["progress"])),
     )
 
 
-def _load_recipe(state: dict[str, Any]) -> Recipe:
-    network = NetworkRecipe(**state["network"])
-    return Recipe(network, Schedule(**state["schedule"]), Term(**state["term"]))
+def _load_fields(kind: Any, saved: dict[str, Any]) -> Any:
+    values = {}
+    for name, hint in get_type_hints(kind).items():
+        if name in saved:
+            values[name] = _load_fields(hint, saved[name]) if is_dataclass(hint) else saved[name]
+    return kind(**values)
 
 
 def _dump_task(task: Task) -> dict[str, Any]:

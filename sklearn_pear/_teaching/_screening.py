@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-
 WIDE_COLUMNS = 100  # on fewer, the pilot costs as much as it saves
 PILOT_BINS = 32
 PILOT_SHARE = 0.2  # of the most rounds

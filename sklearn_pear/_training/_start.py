@@ -95,8 +95,7 @@ def _shape(reading: Reading) -> Shape:
 def _count_rows(progress: Progress, job: Job) -> Progress:
     n_rows = job.n_earlier_rows + len(job.data.targets)
     weight = job.data.mean_loss_weight
-    before = np.nan_to_num(progress.mean_weight, nan=weight)  # format 1 did not keep it
-    mean_weight = float(weight + (before - weight) * job.n_earlier_rows / n_rows)
+    mean_weight = float(weight + (progress.mean_weight - weight) * job.n_earlier_rows / n_rows)
     return replace(
         progress,
         n_rows=n_rows,

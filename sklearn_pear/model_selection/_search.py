@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.metaestimators import available_if
@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_number, make_seed
 from sklearn_pear._estimators._base import BasePear
+from sklearn_pear._estimators._migrations import migrate_search
 from sklearn_pear._pickling import default_params, reduce_by_name
 from sklearn_pear._teaching._own import seeded
 from sklearn_pear._training._settings import Settings
@@ -379,19 +380,9 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(default_params(type(self)), **state)
-        if isinstance(state.get("scorer_"), dict):
-            self.scorer_ = LossScore(**state["scorer_"])
-        elif "cv_results_" in state and "scorer_" not in state:
-            self._complete_an_older_search()
-
-    def _complete_an_older_search(self) -> None:
-        """Its default score was accuracy or R2 for every loss, and its results are in those."""
-        if self.scoring is not None:
-            self.scorer_ = task_scorer(self.estimator, self.scoring)
-        elif is_classifier(self.estimator):
-            self.scorer_ = LossScore("cross_entropy")
-        else:
-            self.scorer_ = LossScore("squared_error")
-        self.best_score_ = float(self.cv_results_["mean_test_task"][self.best_index_])
-        self.refit_time_ = np.nan
+        self.__dict__.update(default_params(type(self)), **migrate_search(state))
+        saved = vars(self).get("scorer_")
+        if isinstance(saved, dict):
+            self.scorer_ = LossScore(**saved)
+        elif isinstance(saved, str):
+            self.scorer_ = task_scorer(self.estimator, saved)

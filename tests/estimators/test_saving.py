@@ -8,7 +8,7 @@ from sklearn.model_selection import GridSearchCV
 from torch import nn
 
 from sklearn_pear import PearClassifier, PearRegressor, explain, make_agreement_scorer
-from sklearn_pear._estimators import _state
+from sklearn_pear._estimators._migrations import FORMAT_VERSION
 from sklearn_pear.explainers import IntGrad
 from sklearn_pear.metrics import rank_agreement
 from sklearn_pear.model_selection import best_agreement_within
@@ -64,8 +64,8 @@ def test_no_training_row_is_saved_without_a_background(numbers, quick):
 
 
 def test_a_newer_format_is_refused(classifier):
-    state = {**classifier.__getstate__(), "format_version": _state.FORMAT_VERSION + 1}
-    with pytest.raises(ValueError, match="saved in format 4.*Upgrade"):
+    state = {**classifier.__getstate__(), "format_version": FORMAT_VERSION + 1}
+    with pytest.raises(ValueError, match=f"saved in format {FORMAT_VERSION + 1}.*Upgrade"):
         PearClassifier.__new__(PearClassifier).__setstate__(state)
 
 
@@ -79,6 +79,18 @@ def test_opens_whatever_its_parameters_have_become(change, classifier, numbers):
     X = numbers[0]
     np.testing.assert_array_equal(copy.predict_proba(X), classifier.predict_proba(X))
     assert copy.get_params() == {**classifier.get_params(), **change}
+
+
+def test_the_recipe_may_lose_and_gain_fields(classifier, numbers):
+    state = classifier.__getstate__()
+    term = state["fit"]["recipe"]["term"]
+    term.clear()
+    term["since_removed"] = state["fit"]["settings"]["since_removed"] = 1
+    copy = PearClassifier.__new__(PearClassifier)
+    copy.__setstate__(state)
+    X = numbers[0]
+    np.testing.assert_array_equal(copy.predict_proba(X), classifier.predict_proba(X))
+    assert copy.net_.criterion_.consensus_lambda == classifier.consensus_lambda
 
 
 class Subclass(PearRegressor):

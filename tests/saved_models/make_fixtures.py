@@ -10,7 +10,7 @@ from own_module import Residual
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_pear import PearClassifier, PearRegressor, explain, make_agreement_scorer
-from sklearn_pear._estimators._state import FORMAT_VERSION
+from sklearn_pear._estimators._migrations import FORMAT_VERSION
 from sklearn_pear.explainers import IntGrad, Shap
 from sklearn_pear.metrics import rank_correlation
 from sklearn_pear.model_selection import ConsensusSearchCV, best_agreement_within

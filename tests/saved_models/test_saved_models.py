@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from sklearn_pear import explain
-from sklearn_pear._estimators._state import FORMAT_VERSION
+from sklearn_pear._estimators import _base
+from sklearn_pear._estimators._migrations import FORMAT_VERSION
 from sklearn_pear.explainers import Shap
 
 # By name, the first format that could hold the model.
@@ -16,13 +17,17 @@ FIRST |= dict.fromkeys(["constrained_counts", "quantile_search"], 2)
 FIRST |= dict.fromkeys(["tweedie", "quantile_with_zeros", "long_tail"], 3)
 
 
+def load(version, name):
+    return pickle.loads((Path(__file__).parent / f"format_{version}" / f"{name}.pkl").read_bytes())
+
+
 @pytest.mark.parametrize(
     ("version", "name"),
     [(each, name) for name in FIRST for each in range(FIRST[name], FORMAT_VERSION + 1)],
 )
 def test_every_released_format_opens_whole(version, name):
     path = Path(__file__).parent / f"format_{version}" / name
-    model = pickle.loads(path.with_suffix(".pkl").read_bytes())
+    model = load(version, name)
     expected = json.loads(path.with_suffix(".json").read_text())
     rows = (pd.DataFrame if isinstance(expected["rows"][0], dict) else np.array)(expected["rows"])
     if name == "constrained_counts":
@@ -46,4 +51,22 @@ def test_every_released_format_opens_whole(version, name):
         assert model.scoring["agreement"](model, rows) == pytest.approx(expected["agreement"])
         assert model.refit(model.cv_results_) == model.best_index_
     model = getattr(model, "best_estimator_", model)
+    assert model.net_.criterion_.consensus_lambda == model.consensus_lambda
     assert model.partial_fit(rows, expected["y"]).n_iter_ == 4
+
+
+@pytest.mark.parametrize("name", ["classifier", "regressor"])
+def test_a_new_parameter_gets_the_old_behaviour_and_not_todays_default(name, monkeypatch):
+    monkeypatch.setattr(_base, "default_params", lambda kind: {})
+    model = load(1, name)
+    parameters = model.get_params()  # fails for a parameter that no step has set
+    old = {"teacher": None, "keep_effects": False, "consensus_focus": "all"}
+    assert {key: parameters[key] for key in old} == old
+    assert {key for key in vars(model) if "_" not in (key[0], key[-1])} == set(parameters)
+
+
+def test_a_search_without_a_saved_scorer_keeps_the_one_that_it_used():
+    search = load(2, "quantile_search")
+    X = np.random.default_rng(0).normal(size=(20, 4))
+    assert search.score(X, X[:, 0]) == search.best_estimator_.score(X, X[:, 0])
+    assert search.best_score_ == search.cv_results_["mean_test_task"][search.best_index_]
