@@ -10,7 +10,7 @@ from sklearn_pear._checks import Seed
 from sklearn_pear._estimators._arguments import FitArguments
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._tables._text import stripped, why_not_numbers
-from sklearn_pear.nn._regression_losses import make_regression_loss
+from sklearn_pear.nn._regression_losses import LOSSES, make_regression_loss
 from sklearn_pear.nn._tasks import Regression, Task
 
 
@@ -246,5 +246,7 @@ default="squared_error"
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
-        tags.target_tags.positive_only = self.loss in ("poisson", "gamma", "tweedie")
+        tags.target_tags.positive_only = any(
+            kind.has_log_link for name, kind in LOSSES.items() if name == self.loss
+        )
         return tags

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.linear_model import LogisticRegression, QuantileRegressor, Ridge, TweedieRegressor
 
 from sklearn_pear._refitting._losses import Loss
 from sklearn_pear._rows import Rows
@@ -84,7 +83,8 @@ def _linear_within_signs(problem: Problem, penalty: float) -> Fit:
     unit = _unit_of(problem)
     y = rows.y if problem.classifies else rows.y / unit
     while True:
-        model = _linear_model(problem, penalty).fit(rows.X * inputs, y, rows.weights)
+        model = problem.loss.linear_model(penalty, len(rows))
+        model.fit(rows.X * inputs, y, rows.weights)
         agreement = np.atleast_2d(model.coef_)[0] * problem.signs * inputs
         if agreement.min() >= 0:
             return Fit(model, inputs, unit)
@@ -97,20 +97,6 @@ def _unit_of(problem: Problem) -> float:
     if problem.loss.power is None and problem.loss.quantile is None:
         return 1.0
     return float(np.average(np.abs(rows.y), weights=rows.weights)) or 1.0
-
-
-def _linear_model(problem: Problem, penalty: float) -> Any:
-    loss = problem.loss
-    per_row = penalty / len(problem.rows)
-    if problem.classifies:
-        return LogisticRegression(C=1 / penalty, max_iter=1000)
-    if loss.quantile is not None:
-        # The penalty is on the slopes' sizes, and must not outweigh a tail's few rows.
-        smaller_side = min(loss.quantile, 1 - loss.quantile)
-        return QuantileRegressor(quantile=loss.quantile, alpha=per_row * smaller_side)
-    if loss.power is not None:
-        return TweedieRegressor(power=loss.power, alpha=per_row, max_iter=1000)
-    return Ridge(penalty)
 
 
 def fit_boosting(problem: Problem, tuned: bool) -> Fit:
@@ -149,6 +135,4 @@ def _boosting_model(problem: Problem) -> Any:
     options = {"monotonic_cst": signs, "random_state": problem.seed}
     if problem.classifies:
         return HistGradientBoostingClassifier(**options)
-    # Boosting has no Tweedie loss, and its Poisson loss estimates the same mean.
-    name = "poisson" if loss.name == "tweedie" else loss.name
-    return HistGradientBoostingRegressor(name, quantile=loss.quantile, **options)
+    return HistGradientBoostingRegressor(loss.boosting_name, quantile=loss.quantile, **options)

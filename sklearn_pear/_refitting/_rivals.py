@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_clas
 from sklearn.utils import Tags
 
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._refitting._losses import Loss
+from sklearn_pear._refitting._losses import Loss, loss_of
 from sklearn_pear._refitting._rival_fits import Fit, Problem, fit_boosting, fit_linear
 from sklearn_pear._refitting._twins import chosen_model
 from sklearn_pear._rows import Rows
@@ -33,7 +33,7 @@ def make_baselines(model: Any, y: Any, seed: int, tuned: bool = False) -> dict[s
     kind = RivalClassifier if is_classifier(model) else RivalRegressor
     is_ours = isinstance(model, BasePear)
     options: dict[str, Any] = {
-        "loss": Loss.of(model),
+        "loss": loss_of(model),
         "class_weight": getattr(model, "class_weight", None),
         "monotonic_cst": getattr(model, "monotonic_cst", None),
         "categorical_features": model.categorical_features if is_ours else "auto",

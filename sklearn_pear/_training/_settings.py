@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from skorch.callbacks import Callback
 from sklearn_pear._checks import check_count, check_number, check_option
 from sklearn_pear.nn._loss import ConsensusLoss
 from sklearn_pear.nn._network import ACTIVATIONS
-from sklearn_pear.nn._regression_losses import DEFAULT_POWER, LOSSES
+from sklearn_pear.nn._regression_losses import DEFAULT_POWER, check_loss_options
 
 AUTO = ["auto"]
 # These shape the network or its inputs, so training cannot go on after they change.
@@ -98,26 +97,11 @@ class Settings:
         self.make_loss()  # the loss checks its own arguments
         for name, check in _CHECKS.items():
             check(name, getattr(self, name))
-        self._check_loss_options()
+        check_loss_options(self.loss, self.quantile, self.power)
         if self.monotonic_cst is not None and self.module is not None:
             raise ValueError(
                 "monotonic_cst needs the built-in network, and cannot constrain your own module."
             )
-
-    def _check_loss_options(self) -> None:
-        if self.loss == "quantile" and not _is_between(self.quantile, 0, 1):
-            raise ValueError(f"loss='quantile' needs a quantile in (0, 1); got {self.quantile!r}.")
-        if self.loss != "quantile" and self.quantile is not None:
-            raise ValueError(
-                f"quantile={self.quantile!r} needs loss='quantile'; got loss={self.loss!r}."
-            )
-        if not _is_between(self.power, 1, 2):
-            raise ValueError(
-                f"power must be a number in (1, 2); got {self.power!r}. For a power of 1 use "
-                "loss='poisson', and for 2 loss='gamma'."
-            )
-        if self.loss != "tweedie" and self.power != DEFAULT_POWER:
-            raise ValueError(f"power={self.power!r} needs loss='tweedie'; got loss={self.loss!r}.")
 
     def make_loss(self, **options: Any) -> ConsensusLoss:
         return ConsensusLoss(
@@ -148,10 +132,6 @@ class Settings:
 
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
-
-
-def _is_between(value: Any, low: float, high: float) -> bool:
-    return isinstance(value, Real) and low < float(value) < high
 
 
 def _plain(value: Any) -> Any:
@@ -209,6 +189,5 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
         lambda value: is_auto(value) or (hasattr(value, "fit") and not isinstance(value, type)),
         "'auto', None or a scikit-learn estimator",
     ),
-    "loss": partial(check_option, options=LOSSES),
     "callbacks": _requires(_are_callbacks, "a list of skorch callbacks"),
 }

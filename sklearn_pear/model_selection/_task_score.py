@@ -6,17 +6,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
-from sklearn.metrics import (
-    accuracy_score,
-    check_scoring,
-    d2_pinball_score,
-    d2_tweedie_score,
-    r2_score,
-)
+from sklearn.metrics import accuracy_score, check_scoring
 
 from sklearn_pear.model_selection._candidates import find_pear
-
-TWEEDIE_POWERS = {"poisson": 1.0, "gamma": 2.0}
+from sklearn_pear.nn._regression_losses import RegressionLoss, make_regression_loss
 
 
 @dataclass(frozen=True)
@@ -31,15 +24,17 @@ class LossScore:
     def of(cls, pear: Any) -> Self:
         if is_classifier(pear):
             return cls("cross_entropy", class_weight=pear.class_weight)
-        levels = {"absolute_error": 0.5, "quantile": pear.quantile, "tweedie": pear.power}
-        return cls(pear.loss, (levels | TWEEDIE_POWERS).get(pear.loss))
+        loss = make_regression_loss(pear.loss, pear.quantile, pear.power)
+        return cls(loss.name, loss.quantile or loss.power)
+
+    @property
+    def _regression_loss(self) -> RegressionLoss:
+        return make_regression_loss(self.loss, quantile=self.level, power=self.level)
 
     @property
     def metric_name(self) -> str:
-        if self.loss == "squared_error":
-            return "R2"
         if self.loss != "cross_entropy":
-            return f"D2 of the {self.loss.replace('_', ' ')} loss"
+            return self._regression_loss.score_name
         return "accuracy" if self.class_weight is None else "class-weighted accuracy"
 
     def __call__(self, model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -47,21 +42,7 @@ class LossScore:
         if self.loss == "cross_entropy":
             weights = self._with_class_weights(np.ravel(y), sample_weight)
             return float(accuracy_score(y, predicted, sample_weight=weights))
-        if self.loss == "squared_error":
-            return float(r2_score(y, predicted, sample_weight=sample_weight))
-        if self.loss in ("absolute_error", "quantile"):
-            score = d2_pinball_score(y, predicted, sample_weight=sample_weight, alpha=self.level)
-            return float(score)
-        by_output = [
-            self._tweedie_score(*pair, sample_weight)
-            for pair in zip(_by_output(y), _by_output(predicted), strict=True)
-        ]
-        return float(np.mean(by_output))
-
-    def _tweedie_score(self, y: np.ndarray, predicted: np.ndarray, weights: Any) -> float:
-        if np.ptp(y) == 0:
-            raise ValueError(f"D2 needs a y that varies; got only {y[0]:g}.")
-        return d2_tweedie_score(y, predicted, sample_weight=weights, power=self.level)
+        return self._regression_loss.score(y, predicted, sample_weight)
 
     def _with_class_weights(self, y: np.ndarray, weights: Any) -> Any:
         if self.class_weight is None:
@@ -83,7 +64,3 @@ def task_scorer(estimator: Any, scoring: Any) -> Any:
         return check_scoring(estimator, scoring)
     _, pear = find_pear(estimator)
     return LossScore.of(pear)
-
-
-def _by_output(values: Any) -> np.ndarray:
-    return np.asarray(values, dtype=np.float64).reshape(len(values), -1).T

@@ -1,18 +1,27 @@
-"""The losses of a regression. Each is scaled so that a model that reads no column scores near 1."""
+"""The losses of a regression. One class says all that the library needs to know of each.
+
+For training, a loss is scaled so that a model that reads no column scores near 1.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from numbers import Real
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import xlogy
+from sklearn.linear_model import QuantileRegressor, Ridge, TweedieRegressor
+from sklearn.metrics import d2_pinball_score, d2_tweedie_score, r2_score
 from torch import Tensor
 
+from sklearn_pear._checks import check_option
 from sklearn_pear._tables._statistics import moments
 from sklearn_pear.explainers._model import LARGEST_EXPONENT, Link
 
 DEFAULT_POWER = 1.5
+SMALLEST_MEAN = 1e-12
 
 # For a quantile, in spreads of the target. With some rows that are FAR, all past KNEE are drawn in.
 KNEE = 5.0
@@ -26,9 +35,15 @@ WIDEST_SPREAD = 5  # in median distances from the median, so that a far group ca
 
 @dataclass(frozen=True)
 class RegressionLoss(ABC):
-    quantile: float | None = None
-    power: float | None = None
+    quantile: float | None = None  # None where the best prediction is a mean
+    power: float | None = None  # of a deviance
     name = ""
+    title = ""  # of its mean over rows, as a report shows it
+    has_log_link = False
+
+    @property
+    def score_name(self) -> str:
+        return f"D2 of the {self.name.replace('_', ' ')} loss"
 
     @property
     def boosting_name(self) -> str:
@@ -36,7 +51,20 @@ class RegressionLoss(ABC):
         return self.name
 
     @abstractmethod
-    def __call__(self, scores: Tensor, target: Tensor, growth: float) -> Tensor: ...
+    def __call__(self, scores: Tensor, target: Tensor, growth: float) -> Tensor:
+        """For training, on the scaled target."""
+
+    @abstractmethod
+    def by_row(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """In the units of y."""
+
+    @abstractmethod
+    def score(self, y: Any, predicted: Any, weights: Any) -> float:
+        """The share of the loss that is explained: 1 at best, whatever the units of y."""
+
+    @abstractmethod
+    def linear_model(self, penalty: float, n_rows: int) -> Any:
+        """scikit-learn's, with a penalty that stands against the loss summed over rows."""
 
     @abstractmethod
     def scale(self, y: np.ndarray, weights: Any) -> tuple[Link, float]:
@@ -52,9 +80,20 @@ class RegressionLoss(ABC):
 
 class SquaredError(RegressionLoss):
     name = "squared_error"
+    title = "root mean squared error"
+    score_name = "R2"
 
     def __call__(self, scores: Tensor, target: Tensor, growth: float) -> Tensor:
         return (scores - target).square()
+
+    def by_row(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return (y - predicted) ** 2
+
+    def score(self, y: Any, predicted: Any, weights: Any) -> float:
+        return float(r2_score(y, predicted, sample_weight=weights))
+
+    def linear_model(self, penalty: float, n_rows: int) -> Any:
+        return Ridge(penalty)
 
     def scale(self, y: np.ndarray, weights: Any) -> tuple[Link, float]:
         return Link(*_moments(y, weights)), 1.0
@@ -65,11 +104,25 @@ class Pinball(RegressionLoss):
     quantile: float = 0.5
     rounding: float = 0.0  # of the kink, in spreads
     name = "quantile"
+    title = "pinball loss"
+    boosting_name = "quantile"
 
     def __call__(self, scores: Tensor, target: Tensor, growth: float) -> Tensor:
         errors = target.clamp(-FARTHEST_TARGET, FARTHEST_TARGET) - scores
         sizes = (errors.square() + self.rounding**2).sqrt() if self.rounding else errors.abs()
         return (sizes + (2 * self.quantile - 1) * errors) / 2
+
+    def by_row(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        errors = y - predicted
+        return np.maximum(self.quantile * errors, (self.quantile - 1) * errors)
+
+    def score(self, y: Any, predicted: Any, weights: Any) -> float:
+        return float(d2_pinball_score(y, predicted, sample_weight=weights, alpha=self.quantile))
+
+    def linear_model(self, penalty: float, n_rows: int) -> Any:
+        # The penalty is on the slopes' sizes, and must not outweigh a tail's few rows.
+        smaller_side = min(self.quantile, 1 - self.quantile)
+        return QuantileRegressor(quantile=self.quantile, alpha=penalty / n_rows * smaller_side)
 
     def smoothed(self) -> RegressionLoss:
         return replace(self, rounding=KINK_ROUNDING)
@@ -98,8 +151,39 @@ class Pinball(RegressionLoss):
         return wanted if is_near else median, spread
 
 
+class AbsoluteError(Pinball):
+    name = "absolute_error"
+    title = "mean absolute error"
+
+    def by_row(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return np.abs(y - predicted)
+
+
 class _Deviance(RegressionLoss):
     """Predicts the exponential of the score, in units of the target's mean."""
+
+    power: float
+    has_log_link = True
+
+    def by_row(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        return 2 * self._half_deviances(y, predicted.clip(SMALLEST_MEAN))
+
+    @abstractmethod
+    def _half_deviances(self, y: np.ndarray, mean: np.ndarray) -> np.ndarray: ...
+
+    def score(self, y: Any, predicted: Any, weights: Any) -> float:
+        scores = []
+        for actual, mean in zip(_by_output(y), _by_output(predicted), strict=True):
+            if np.ptp(actual) == 0:
+                raise ValueError(f"D2 needs a y that varies; got only {actual[0]:g}.")
+            scores.append(d2_tweedie_score(actual, mean, sample_weight=weights, power=self.power))
+        return float(np.mean(scores))
+
+    def linear_model(self, penalty: float, n_rows: int) -> Any:
+        return TweedieRegressor(power=self.power, alpha=penalty / n_rows, max_iter=1000)
+
+    def check(self, y: np.ndarray) -> None:
+        self._refuse(y, y < 0, "to be zero or positive, never negative")
 
     def scale(self, y: np.ndarray, weights: Any) -> tuple[Link, float]:
         mean, std = _moments(y, weights)
@@ -116,23 +200,32 @@ class _Deviance(RegressionLoss):
             raise ValueError(f"loss={self.name!r} needs y {domain}; got {y[outside][0]:g}.")
 
 
+@dataclass(frozen=True)
 class Poisson(_Deviance):
+    power: float = 1.0
     name = "poisson"
+    title = "poisson deviance"
 
     def __call__(self, scores: Tensor, target: Tensor, growth: float) -> Tensor:
         log_mean = (growth * scores).clamp(max=LARGEST_EXPONENT)
         return 2 * (target.xlogy(target) - target * log_mean - target + log_mean.exp())
 
-    def check(self, y: np.ndarray) -> None:
-        self._refuse(y, y < 0, "to be zero or positive, never negative")
+    def _half_deviances(self, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        return xlogy(y, y / mean) - y + mean
 
 
+@dataclass(frozen=True)
 class Gamma(_Deviance):
+    power: float = 2.0
     name = "gamma"
+    title = "gamma deviance"
 
     def __call__(self, scores: Tensor, target: Tensor, growth: float) -> Tensor:
         log_ratio = (target.clamp(min=1e-30).log() - growth * scores).clamp(max=LARGEST_EXPONENT)
         return 2 * (log_ratio.expm1() - log_ratio)
+
+    def _half_deviances(self, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        return np.log(mean / y) + y / mean - 1
 
     def check(self, y: np.ndarray) -> None:
         self._refuse(y, y <= 0, "to be strictly positive")
@@ -142,10 +235,8 @@ class Gamma(_Deviance):
 class Tweedie(_Deviance):
     power: float = DEFAULT_POWER
     name = "tweedie"
-
-    @property
-    def boosting_name(self) -> str:
-        return "poisson"
+    title = "tweedie deviance"
+    boosting_name = "poisson"  # boosting has no Tweedie loss
 
     def __call__(self, scores: Tensor, target: Tensor, growth: float) -> Tensor:
         log_mean = (growth * scores).clamp(-LARGEST_EXPONENT, LARGEST_EXPONENT)
@@ -157,28 +248,51 @@ class Tweedie(_Deviance):
         own_size = torch.where(target > 0, _box_cox(log_target, above), -1 / above)
         return 2 * (for_missing + _box_cox(log_mean, above) - own_size)
 
-    def check(self, y: np.ndarray) -> None:
-        self._refuse(y, y < 0, "to be zero or positive, never negative")
+    def _half_deviances(self, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        first = 1 - self.power
+        second = 2 - self.power
+        return y**second / (first * second) - y * mean**first / first + mean**second / second
 
 
 LOSSES: dict[str, type[RegressionLoss]] = {
-    "squared_error": SquaredError,
-    "absolute_error": Pinball,
-    "poisson": Poisson,
-    "gamma": Gamma,
-    "tweedie": Tweedie,
-    "quantile": Pinball,
+    kind.name: kind for kind in (SquaredError, AbsoluteError, Poisson, Gamma, Tweedie, Pinball)
 }
 
 
 def make_regression_loss(
     name: str, quantile: float | None, power: float | None = DEFAULT_POWER
 ) -> RegressionLoss:
+    """Each loss takes only the option that is its own."""
+    check_option("loss", name, LOSSES)
     if name == "quantile":
         return LOSSES[name](quantile=quantile)
     if name == "tweedie":
         return LOSSES[name](power=power)
     return LOSSES[name]()
+
+
+def check_loss_options(name: Any, quantile: Any, power: Any) -> None:
+    """The regressor's three parameters."""
+    check_option("loss", name, LOSSES)
+    if name == "quantile" and not _is_between(quantile, 0, 1):
+        raise ValueError(f"loss='quantile' needs a quantile in (0, 1); got {quantile!r}.")
+    if name != "quantile" and quantile is not None:
+        raise ValueError(f"quantile={quantile!r} needs loss='quantile'; got loss={name!r}.")
+    if not _is_between(power, 1, 2):
+        raise ValueError(
+            f"power must be a number in (1, 2); got {power!r}. For a power of 1 use "
+            "loss='poisson', and for 2 loss='gamma'."
+        )
+    if name != "tweedie" and power != DEFAULT_POWER:
+        raise ValueError(f"power={power!r} needs loss='tweedie'; got loss={name!r}.")
+
+
+def _is_between(value: Any, low: float, high: float) -> bool:
+    return isinstance(value, Real) and low < float(value) < high
+
+
+def _by_output(values: Any) -> np.ndarray:
+    return np.asarray(values, dtype=np.float64).reshape(len(values), -1).T
 
 
 def _box_cox(log_value: Tensor, exponent: float) -> Tensor:

@@ -13,12 +13,6 @@ from sklearn_pear.report._chance import mean_interval
 from sklearn_pear.report._served import ServedModel
 
 WITHOUT_CLASS_WEIGHTS = "log loss without class weights"
-_LOSS_NAMES = {
-    "log_loss": "log loss",
-    "squared_error": "root mean squared error",
-    "absolute_error": "mean absolute error",
-    "quantile": "pinball loss",
-}
 
 
 @dataclass(frozen=True)
@@ -108,8 +102,7 @@ class Truth:
         scores = {}
         if any_is_tilted:
             scores[WITHOUT_CLASS_WEIGHTS] = self.mean_loss(predictions.untilted)
-        name = _LOSS_NAMES.get(self.loss.name, f"{self.loss.name} deviance")
-        scores[name] = self.mean_loss(predictions.outputs)
+        scores[self.loss.title] = self.mean_loss(predictions.outputs)
         if self.classes is None:
             return scores | self._regression_scores(predictions.outputs[:, self.focus])
         scores["accuracy"] = np.average(predictions.labels == self.y, weights=self.weights)

@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from sklearn_pear._explaining._background import Background
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._subject import ExplanationSubject
-from sklearn_pear._refitting._losses import Loss
+from sklearn_pear._refitting._losses import Loss, loss_of
 from sklearn_pear._tables._containers import as_table, from_records, take_rows
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.nn._tasks import Classification
@@ -144,7 +144,7 @@ def _segments(request: ReportRequest) -> dict[str, np.ndarray]:
 def _truth(request: ReportRequest, focus: int) -> Truth:
     rows = request.rows
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights / rows.weights.max()
-    loss = Loss.of(unwrap(request.estimator).final)
+    loss = loss_of(unwrap(request.estimator).final)
     if not is_classifier(request.estimator):
         return Truth(_amounts(rows.y, focus, loss), weights, loss, focus, None)
     classes = np.asarray(request.estimator.classes_)

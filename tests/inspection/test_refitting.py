@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_pear import PearClassifier, PearRegressor
-from sklearn_pear._refitting._losses import Loss
+from sklearn_pear._refitting._losses import loss_of
 from sklearn_pear._refitting._rivals import make_rivals
 from sklearn_pear._refitting._twins import fresh_twin, plain_twin
 from sklearn_pear._rows import Rows
@@ -54,7 +54,7 @@ def fitted_rivals(model, *rows, tuned=True):
 )
 def test_a_models_loss_is_scikit_learns(model, metric, options, rng):
     y, found = rng.lognormal(size=(2, 50))
-    assert Loss.of(model).by_row(y, found).mean() == pytest.approx(metric(y, found, **options))
+    assert loss_of(model).by_row(y, found).mean() == pytest.approx(metric(y, found, **options))
 
 
 def test_rivals_fit_the_quantile(rng):
