@@ -24,7 +24,7 @@ from sklearn_pear._training._random import PrivateRandomness
 from sklearn_pear._training._torch_imports import load_torch_compiler
 from sklearn_pear._training._user_callbacks import unnamed
 from sklearn_pear.explainers._reference import Reference
-from sklearn_pear.nn._loss import evaluation_mode
+from sklearn_pear.nn._loss import LossOptions, evaluation_mode
 
 
 class ConsensusNet(NeuralNet):
@@ -43,7 +43,7 @@ class ConsensusNet(NeuralNet):
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
         self.step_ = self.plan.first_epoch * self.plan.steps_per_epoch
         self.first_epoch_ = len(self.history) - self.plan.first_epoch
-        bounds = self.architecture.bounds(self.module_, self.criterion_.task)
+        bounds = self.architecture.bounds(self.module_, self.criterion_._options.task)
         self.bounds_ = [
             (self.module_.get_parameter(name).detach(), low.to(self.device), high.to(self.device))
             for name, (low, high) in bounds.items()
@@ -169,14 +169,8 @@ class ConsensusNet(NeuralNet):
         X, y = batch.taught or batch
         with self.randomness_ or nullcontext():
             output, extra_scores = self._scores(X, extra)
-            loss = self.criterion_(
-                output,
-                y,
-                module=self.module_,
-                X=X,
-                sample_weight=batch.weights,
-                lambda_share=lambda_share,
-                consensus_scale=scale,
+            loss = self.criterion_._scheduled(
+                output, y, self.module_, X, batch.weights, lambda_share, scale
             )
         if self.randomness_ and not self.randomness_.was_needed and self.module_.training:
             self.randomness_ = None  # it costs time on every operation
@@ -245,19 +239,21 @@ def make_net(
     schedule = plan.schedule
     term = plan.term
     task = model.task
-    criterion = model.settings.make_loss(
-        keep_effects=list(term.named_columns) or term.keeps_effects,
+    options = LossOptions(
+        task=task,
         explained_class=term.explained_class,
-        reference=Reference.of(model.inputs),
         rank_strength=term.rank_strength,
         normalize=term.normalize,
         rank_floor=term.rank_floor,
         rank_knee=term.rank_knee,
         shortcuts=term.shortcuts,
-        max_rows=term.max_rows,
-        task=task,
-        random_state=derive_seed(plan.seed, 0),
     )
+    criterion = model.settings.make_loss(
+        keep_effects=list(term.named_columns) or term.keeps_effects,
+        reference=Reference.of(model.inputs),
+        max_rows=term.max_rows,
+        random_state=derive_seed(plan.seed, 0),
+    )._with_options(options)
     kind: type[ConsensusNet] = RegressorNet
     as_classifier = {}
     if task.picks_one:

@@ -3,9 +3,9 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -27,13 +27,31 @@ from sklearn_pear.nn._tasks import Classification, Regression, Task
 MIN_COLUMNS = 3
 
 
+@dataclass(frozen=True)
+class LossOptions:
+    """What the estimators' recipe sets in a `ConsensusLoss`, beyond its public arguments."""
+
+    task: Task | None = None  # None goes by the target's dtype
+    explained_class: str = "predicted"  # or "true"
+    rank_strength: float | None = None  # of the soft rank; None goes by the number of columns
+    # Rank the logarithms of each row's magnitudes relative to their mean, and not the raw ones.
+    normalize: bool = True
+    rank_floor: float = _tuning.RANK_FLOOR  # magnitudes far below this share of that mean tie
+    # Take the root of the Spearman term, straightened below this value. It then follows the share
+    # of pairs out of order.
+    rank_knee: float | None = None
+    shortcuts: bool = False  # LIME and SHAP train on cheaper and steadier stand-ins
+
+
 class ConsensusLoss(nn.Module):
     """``(1 - lambda) * task loss + lambda * consensus``, for any torch module.
 
     For two explainers that give a row the attributions a and b, the consensus term is
     ``mu * (1 - spearman(|a|, |b|)) / 2 + (1 - mu) * (1 - pearson(a, b)) / 2``, averaged over rows
     and over pairs of explainers. A slope paired with a contribution is compared by magnitude in
-    both terms. The task loss is cross-entropy for integer targets, else squared error.
+    both terms. The ranks are soft ones, of the logarithms of a row's magnitudes over their mean, so
+    the output's units do not matter, and magnitudes far below 3% of that mean count as tied. The
+    task loss is cross-entropy for integer targets, else squared error.
 
     Parameters
     ----------
@@ -50,30 +68,12 @@ class ConsensusLoss(nn.Module):
     consensus_focus : {"all", "top"}, default="all"
         "top" spends half of the term on whether the two name the same largest columns.
     explained_output : {"log_odds", "probability", "logit"}, default="log_odds"
-        What is explained for a classifier. A regression output is explained as it is.
-    explained_class : {"predicted", "true"}, default="predicted"
-        Whose output is explained.
+        What is explained of a classifier's predicted class. A regression output is taken as it is.
     reference : array-like of shape (rows, inputs), default=None
         Training rows, in the module's units, which give the explainers their mean, spread and
         background. None takes them from each batch, which is slower and noisier.
-    rank_strength : float, default=None
-        The strength of :func:`soft_rank`. None is 1.25 over the number of columns.
-    normalize : bool, default=True
-        Rank the logarithms of each row's magnitudes relative to their mean, so that neither the
-        units of the output nor one huge attribution matters. False ranks raw magnitudes.
-    rank_floor : float, default=0.03
-        With `normalize`, magnitudes far below this share of their row's mean count as tied.
-        Lower it for a lambda above 0.75, where a network shrinks its minor columns that far.
-    rank_knee : float, default=None
-        Take the square root of the Spearman term, straightened below this value. The term then
-        follows the share of pairs out of order. None leaves it as in the formula above.
-    shortcuts : bool, default=False
-        Let the default LIME and SHAP train on cheaper and steadier stand-ins for their values. See
-        :class:`~sklearn_pear.explainers.Lime` and :class:`~sklearn_pear.explainers.Shap`.
     max_rows : int, default=None
         Explain only this many random rows of each batch. None explains all.
-    task : object, default=None
-        The estimators pass their own loss here. None goes by the target's dtype.
     random_state : int, default=None
         Seeds the explainers' sampling. torch's global generator is never used.
 
@@ -102,15 +102,8 @@ class ConsensusLoss(nn.Module):
         keep_effects: Any = False,
         consensus_focus: str = "all",
         explained_output: str = "log_odds",
-        explained_class: str = "predicted",
         reference: Any = None,
-        rank_strength: float | None = None,
-        normalize: bool = True,
-        rank_floor: float = _tuning.RANK_FLOOR,
-        rank_knee: float | None = None,
-        shortcuts: bool = False,
         max_rows: int | None = None,
-        task: Task | None = None,
         random_state: Seed = None,
     ) -> None:
         super().__init__()
@@ -119,12 +112,6 @@ class ConsensusLoss(nn.Module):
         _check_keep_effects(keep_effects)
         check_option("consensus_focus", consensus_focus, ("all", "top"))
         check_option("explained_output", explained_output, CLASS_OUTPUTS)
-        check_option("explained_class", explained_class, ("predicted", "true"))
-        check_number("rank_strength", rank_strength, positive=True, also=[None])
-        check_option("normalize", normalize, (True, False))
-        check_number("rank_floor", rank_floor, positive=True)
-        check_number("rank_knee", rank_knee, positive=True, also=[None])
-        check_option("shortcuts", shortcuts, (True, False))
         check_count("max_rows", max_rows, also=[None])
         self.consensus_lambda = float(consensus_lambda)
         self.consensus_mu = float(consensus_mu)
@@ -132,14 +119,7 @@ class ConsensusLoss(nn.Module):
         self.keep_effects = keep_effects
         self.consensus_focus = consensus_focus
         self.explained_output = explained_output
-        self.explained_class = explained_class
-        self.rank_strength = rank_strength
-        self.normalize = normalize
-        self.rank_floor = rank_floor
-        self.rank_knee = rank_knee
-        self.shortcuts = shortcuts
         self.max_rows = max_rows
-        self.task = task
         for label, explainer in self.explainers.items():
             if not explainer.differentiable:
                 raise _untrainable(label)
@@ -149,6 +129,11 @@ class ConsensusLoss(nn.Module):
         self._seed = make_seed(random_state)
         self._generators: dict[torch.device, torch.Generator] = {}
         self._verified = False
+        self._options = LossOptions()
+
+    def _with_options(self, options: LossOptions) -> Self:
+        self._options = options
+        return self
 
     def forward(
         self,
@@ -158,8 +143,6 @@ class ConsensusLoss(nn.Module):
         module: nn.Module,
         X: Tensor,
         sample_weight: Tensor | None = None,
-        lambda_share: float = 1.0,
-        consensus_scale: float = 1.0,
     ) -> Tensor:
         """Compute the loss of a batch.
 
@@ -175,22 +158,31 @@ class ConsensusLoss(nn.Module):
             The batch.
         sample_weight : Tensor of shape (rows,), default=None
             Makes both terms weighted means.
-        lambda_share : float, default=1.0
-            The share of `consensus_lambda` that this batch uses, for a schedule.
-        consensus_scale : float, default=1.0
-            Multiplies the consensus term. At 0 nothing is explained.
 
         Returns
         -------
         Tensor
             The scalar loss.
         """
+        return self._scheduled(output, target, module, X, sample_weight)
+
+    def _scheduled(
+        self,
+        output: Tensor,
+        target: Tensor,
+        module: nn.Module,
+        X: Tensor,
+        sample_weight: Tensor | None,
+        lambda_share: float = 1.0,
+        consensus_scale: float = 1.0,
+    ) -> Tensor:
+        """The loss with a share of lambda, and a multiple of the term. Either may be 0."""
         weights = None if sample_weight is None else torch.as_tensor(sample_weight).to(output)
         if weights is not None and weights.shape != (len(X),):
             raise ValueError(
                 f"sample_weight must have shape ({len(X)},); got {tuple(weights.shape)}."
             )
-        task = self.task or _task_of(output, target)
+        task = self._options.task or _task_of(output, target)
         weight = self.consensus_lambda * lambda_share
         loss = _mean(task.losses(output, target), weights)
         self.terms_ = loss.detach(), loss.new_full((), torch.nan)
@@ -208,7 +200,7 @@ class ConsensusLoss(nn.Module):
             explained,
             self.explained_output,
             training=True,
-            shortcuts=self.shortcuts,
+            shortcuts=self._options.shortcuts,
         )
         if weights is not None:
             weights = weights[rows]
@@ -262,7 +254,7 @@ class ConsensusLoss(nn.Module):
         picks = picks.to(output.device)
         if not task.picks_one:
             return picks // per_row, picks % per_row
-        favoured = target if self.explained_class == "true" else output
+        favoured = target if self._options.explained_class == "true" else output
         labels = favoured.argmax(dim=1) if favoured.ndim == 2 else favoured.long()
         return picks, labels[picks]
 
@@ -270,8 +262,8 @@ class ConsensusLoss(nn.Module):
         self, values: dict[str, Tensor], reference: Reference, weights: Tensor | None
     ) -> Tensor:
         """The term of each row."""
-        strength = self.rank_strength or _tuning.RANK_SOFTNESS / len(reference.varying)
-        floor = self.rank_floor if self.normalize else None
+        strength = self._options.rank_strength or _tuning.RANK_SOFTNESS / len(reference.varying)
+        floor = self._options.rank_floor if self._options.normalize else None
         has_list = np.ndim(self.keep_effects) == 1
         terms = []
         for a, b in combinations(self.explainers, 2):
@@ -285,7 +277,7 @@ class ConsensusLoss(nn.Module):
             held = pair
             if has_list or self.keep_effects:
                 held = hold_sizes(pair, weights)
-            term = disagreement(held, self.consensus_mu, strength, floor, self.rank_knee)
+            term = disagreement(held, self.consensus_mu, strength, floor, self._options.rank_knee)
             if self.consensus_focus == "top":
                 # With sizes held, the first reasons hardly move. An anchor guards the effects.
                 term = torch.lerp(term, top_disagreement(pair), _tuning.TOP_SHARE)

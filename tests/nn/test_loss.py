@@ -10,6 +10,7 @@ from sklearn_pear.explainers import Explainer, IntGrad
 from sklearn_pear.nn import ConsensusLoss
 from sklearn_pear.nn._curves import Curves
 from sklearn_pear.nn._disagreement import disagreement, plain_disagreement
+from sklearn_pear.nn._loss import LossOptions
 from sklearn_pear.nn._network import Network
 
 TRAINABLE = ["grad", "smoothgrad", "intgrad", "grad_x_input", "intgrad_x_input", "shap", "lime"]
@@ -25,8 +26,9 @@ def make(d=5, n_outputs=3, activation="relu"):
     return network, torch.tensor(X), torch.tensor(rng.integers(0, n_outputs, 24))
 
 
-def evaluate(module, X, y, consensus_lambda=1, sample_weight=None, **options):
+def evaluate(module, X, y, consensus_lambda=1, sample_weight=None, private=None, **options):
     criterion = ConsensusLoss(consensus_lambda, **{"reference": X, "random_state": 0, **options})
+    criterion._with_options(private or LossOptions())
     loss = criterion(module(X), y, module=module, X=X, sample_weight=sample_weight)
     gradients = torch.autograd.grad(loss, list(module.parameters()), materialize_grads=True)
     return loss.detach(), torch.cat([gradient.flatten() for gradient in gradients])
@@ -47,7 +49,8 @@ def test_equals_the_formula(mixed_pair):
     module, X, y = make()
     a, b = torch.tensor(np.random.default_rng(1).normal(size=(2, 24, 5)))
     pair = Fixed(a), Fixed(b, "contribution" if mixed_pair else "slope")
-    loss, _ = evaluate(module, X, y, 0.3, consensus_mu=0.8, explainers=pair, rank_strength=1e-9)
+    hard = LossOptions(rank_strength=1e-9)
+    loss, _ = evaluate(module, X, y, 0.3, consensus_mu=0.8, explainers=pair, private=hard)
     spearman = np.mean([spearmanr(abs(p), abs(q))[0] for p, q in zip(a, b, strict=True)])
     compared = (abs(a), abs(b)) if mixed_pair else (a, b)
     pearson = np.mean([pearsonr(p.numpy(), q.numpy())[0] for p, q in zip(*compared, strict=True)])
@@ -62,7 +65,7 @@ def test_a_lower_floor_sees_the_order_of_minor_features():
     b = a[:, [0, 4, 3, 2, 1]]
     options = {"consensus_mu": 1, "explainers": (Fixed(a), Fixed(b))}
     assert evaluate(module, X, y, 1, **options)[0] < 0.01
-    sharp = evaluate(module, X, y, 1, rank_floor=1e-12, **options)[0]
+    sharp = evaluate(module, X, y, 1, private=LossOptions(rank_floor=1e-12), **options)[0]
     assert sharp.item() == pytest.approx((1 - spearmanr(a[0], b[0])[0]) / 2)
 
 
