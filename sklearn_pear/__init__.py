@@ -6,5 +6,5 @@ from sklearn_pear._estimators._regressor import PearRegressor
 from sklearn_pear.inspection import explain
 from sklearn_pear.model_selection import make_agreement_scorer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["PearClassifier", "PearRegressor", "explain", "make_agreement_scorer"]

@@ -25,15 +25,7 @@ def resolve_device(device: Any) -> torch.device:
 
 def check_trainable(module: torch.nn.Module, device: torch.device, is_explained: bool) -> None:
     """Refuse before the first step what would crash, or ignore the seed, on this device."""
-    if device.type != "cuda":
-        return
-    is_strict = not torch.is_deterministic_algorithms_warn_only_enabled()
-    if torch.are_deterministic_algorithms_enabled() and is_strict and torch.__version__ < "2.6":
-        raise ValueError(
-            f"torch {torch.__version__} has no deterministic cumulative sum on CUDA, which "
-            "training needs. Install torch 2.6 or later, or use device='cpu'."
-        )
-    if not torch.backends.cudnn.enabled:
+    if device.type != "cuda" or not torch.backends.cudnn.enabled:
         return
     for layer in module.modules():
         if isinstance(layer, torch.nn.RNNBase) and (is_explained or layer.dropout):

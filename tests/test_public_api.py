@@ -1,6 +1,6 @@
-"""The public names and their arguments are permanent. public_api.txt may only gain.
+"""public_api.txt pins the names and arguments that the docs show.
 
-Run this file to write it anew.
+Run this file to write it anew. Whatever it loses needs an upgrade step in the changelog.
 """
 
 import importlib
@@ -22,6 +22,8 @@ PACKAGES = [
     ".report",
     ".export",
 ]
+# Users get these from a function, and never call their constructors.
+RESULTS = ("Explanation", "NumericView", "Report")
 
 
 def public_objects():
@@ -30,13 +32,21 @@ def public_objects():
         for name in module.__all__:
             member = getattr(module, name)
             yield f"{module.__name__}.{name}", member
-            for method, function in inspect.getmembers(member, inspect.isroutine):
-                is_ours = str(getattr(function, "__module__", "")).startswith("sklearn_pear")
-                if inspect.isclass(member) and is_ours and not method.startswith("_"):
+            for method, function in inspect.getmembers(member, callable):
+                if inspect.isclass(member) and is_shown(name, method, function):
                     yield f"{module.__name__}.{name}.{method}", function
 
 
+def is_shown(owner, method, function):
+    is_ours = str(getattr(function, "__module__", "")).startswith("sklearn_pear")
+    is_override = method == "attribute" and owner != "Explainer"
+    is_hook = method == "get_metadata_routing"
+    return is_ours and not (method.startswith("_") or is_override or is_hook)
+
+
 def describe(name, member):
+    if name.rpartition(".")[2] in RESULTS:
+        return name
     signature = inspect.signature(member)
     plain = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
     return f"{name}{inspect.Signature(plain)}"
@@ -58,8 +68,7 @@ def test_docstrings_list_the_real_parameters():
     for name, member in public_objects():
         sections = NumpyDocString(inspect.getdoc(member) or "")
         is_ready_scorer = not hasattr(member, "__qualname__")
-        is_override = name.endswith(".attribute") and ".Explainer." not in name
-        if is_ready_scorer or is_override:
+        if is_ready_scorer:
             continue
         entries = sections["Attributes" if name.endswith(".Explanation") else "Parameters"]
         documented = [each.strip(" *") for entry in entries for each in entry.name.split(",")]

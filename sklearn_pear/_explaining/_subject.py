@@ -170,7 +170,7 @@ class ExplanationSubject:
     def _can_matter(self, X: Tensor) -> Tensor:
         """False where a column is constant in the reference and the row has that value."""
         varies = np.isin(np.arange(self.reference.n_columns), self.reference.varying)
-        departs = self.reference.sum_by_column((self.reference.mean != X).to(X.dtype)) > 0
+        departs = self.reference.sum_by_feature((self.reference.mean != X).to(X.dtype)) > 0
         return self.reference.tensor(varies) | departs
 
     def _predicted(self) -> np.ndarray:

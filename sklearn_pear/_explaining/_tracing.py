@@ -1,6 +1,5 @@
 """Follows each of the user's columns through a Pipeline's steps."""
 
-from collections import UserList
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -138,8 +137,6 @@ class Tracer:
 
 def selected_columns(step: Any, selection: Any) -> list[int]:
     positions = pd.Series(range(step.n_features_in_), getattr(step, "feature_names_in_", None))
-    if isinstance(selection, UserList):  # scikit-learn 1.6's remainder warns when it is read
-        selection = selection.data
     if isinstance(selection, slice):
         by_name = isinstance(selection.start, str) or isinstance(selection.stop, str)
     else:

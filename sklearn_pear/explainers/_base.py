@@ -131,7 +131,7 @@ def _run_own(
             f"got {received}."
         )
     values = (values if keep_graph else values.detach()).to(X)
-    return values if values.shape == expected else reference.sum_by_column(values)
+    return values if values.shape == expected else reference.sum_by_feature(values)
 
 
 def is_built_in(explainer: Explainer) -> bool:

@@ -77,7 +77,7 @@ def attribute_together(
     values = []
     for explainer, (_, weights), share in zip(explainers, probes, shares, strict=True):
         mean = share.mean(dim=1) if weights is None else (share * weights[:, None]).sum(dim=1)
-        values.append(reference.sum_by_column(mean * explainer._multiplier(X, reference)))
+        values.append(reference.sum_by_feature(mean * explainer._multiplier(X, reference)))
     return values
 
 
@@ -194,7 +194,7 @@ class IntGrad(GradientExplainer):
         if function.training or not function.model.is_curved:
             return super()._attribute_block(function, X, reference, generator)
         mean = mean_gradient_through_curves(function, reference.mean, X, self.n_steps)
-        return reference.sum_by_column(mean * self._multiplier(X, reference))
+        return reference.sum_by_feature(mean * self._multiplier(X, reference))
 
     def _probes(
         self, X: Tensor, reference: Reference, generator: torch.Generator, training: bool

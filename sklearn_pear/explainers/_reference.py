@@ -104,18 +104,11 @@ class Reference:
         """Tables that an explainer derives from this reference once and reuses at each step."""
         return {}
 
-    def sum_by_column(self, values: Tensor) -> Tensor:
+    def sum_by_feature(self, values: Tensor) -> Tensor:
         """From (rows, inputs) to (rows, columns)."""
         if self.is_plain:
             return values
         return values.new_zeros(len(values), self.n_columns).index_add(1, self.column, values)
-
-    # The names under which a user's explainer knows these two.
-    sum_by_feature = sum_by_column
-
-    @property
-    def n_features(self) -> int:
-        return self.n_columns
 
     def is_on(self, X: Tensor) -> Tensor:
         """Which two-valued inputs are at their upper value. An unseen category is at neither."""
@@ -124,7 +117,7 @@ class Reference:
     def is_missing(self, X: Tensor) -> Tensor:
         """Per input, whether a flag marks its column as missing."""
         flags = (self.is_on(X) & self._roles[Role.MISSING]).to(X.dtype)
-        return self.sum_by_column(flags).index_select(1, self.column) > 0
+        return self.sum_by_feature(flags).index_select(1, self.column) > 0
 
     def slope_steps(self, X: Tensor, unit: Tensor) -> Tensor:
         """What each gradient is multiplied by to make a slope."""

@@ -271,4 +271,4 @@ def _along_paths(
     other_slopes = (slopes.sum(dim=1, keepdim=True) - slopes) / (TRAINING_PATHS - 1)
     correction = other_slopes * (starts - others.mean(dim=0))
     by_unit = (slopes * runs + correction).mean(dim=1)
-    return reference.sum_by_column(function.model.to_inputs(by_unit))
+    return reference.sum_by_feature(function.model.to_inputs(by_unit))

@@ -127,9 +127,7 @@ class _AgreementScoring(_Scorer):
         usable = [
             each is None or callable(each) or isinstance(each, str) for each in self._tasks.values()
         ]
-        # A task may be named after the one metric that its score then replaces.
-        reserved = set(METRICS) - {"first_reason_agreement"}
-        if not usable or not all(usable) or set(self._tasks) & reserved:
+        if not usable or not all(usable) or set(self._tasks) & set(METRICS):
             raise ValueError(
                 "task_scoring must be a scorer, its name, or a list or dict of them under names "
                 f"other than those of the agreement metrics; got {task_scoring!r}."
@@ -139,7 +137,6 @@ class _AgreementScoring(_Scorer):
         self._metrics = {
             name: resolve_metric(name, options["k"] if takes_k(metric) else None)
             for name, metric in METRICS.items()
-            if name not in self._tasks
         }
 
     def __call__(

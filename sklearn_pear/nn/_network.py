@@ -15,7 +15,7 @@ from sklearn_pear.nn._curves import Curves
 from sklearn_pear.nn._monotone import ceilings
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": lambda hidden: _relu(hidden, None),
+    "relu": torch.relu_,
     "tanh": torch.tanh,
     "logistic": torch.sigmoid,
     "identity": lambda hidden: hidden,
@@ -141,10 +141,8 @@ class Network(nn.Module, StagedModel):
     def _activations(self, embedded: Tensor, inner: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
         hidden = [embedded]
         for (weight, bias), ceiling in zip(inner, self._ceilings(embedded.dtype), strict=True):
-            total = linear(hidden[-1], weight, bias)
-            hidden.append(
-                ACTIVATIONS[self.activation](total) if ceiling is None else _relu(total, ceiling)
-            )
+            active = ACTIVATIONS[self.activation](linear(hidden[-1], weight, bias))
+            hidden.append(active if ceiling is None else active.clamp(max=ceiling))
         return hidden
 
     def _ceilings(self, dtype: torch.dtype) -> list[Tensor | None]:
@@ -156,10 +154,6 @@ class Network(nn.Module, StagedModel):
         scores = linear(hidden, *last)
         path = self.path_by_unit(embedded.dtype)
         return scores if path is None else torch.addmm(scores, embedded, path.T)
-
-
-def _relu(total: Tensor, ceiling: Tensor | None) -> Tensor:
-    return total.relu_() if ceiling is None else total.relu_().clamp(max=ceiling)
 
 
 def _mask(hidden: Tensor, ceiling: Tensor | None, overwrite: bool = False) -> Tensor:

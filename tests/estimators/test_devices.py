@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from torch.torch_version import TorchVersion
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sklearn_pear import PearClassifier, explain
@@ -139,7 +138,7 @@ def test_a_gpu_has_the_gradient_of_the_cpu(device, pair, classifier, numbers, mo
     assert (gradients[1] - gradients[0]).norm() < 0.02 * gradients[0].norm()
 
 
-def test_what_cuda_cannot_train_is_refused(monkeypatch):
+def test_what_cuda_cannot_train_is_refused():
     cuda = torch.device("cuda")
     with torch.device("meta"):
         plain = torch.nn.Sequential(torch.nn.GRU(2, 2))
@@ -149,13 +148,6 @@ def test_what_cuda_cannot_train_is_refused(monkeypatch):
     for module, is_explained in [(plain, True), (with_dropout, False)]:
         with pytest.raises(ValueError, match="cudnn.enabled = False"):
             check_trainable(module, cuda, is_explained)
-
-    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
-    monkeypatch.setattr(torch, "__version__", TorchVersion("2.10.0+cu128"))
-    check_trainable(plain, cuda, is_explained=False)
-    monkeypatch.setattr(torch, "__version__", TorchVersion("2.5.1+cu124"))
-    with pytest.raises(ValueError, match="2.5.1.*torch 2.6 or later"):
-        check_trainable(plain, cuda, is_explained=False)
 
 
 def test_an_operation_without_a_generator_still_follows_the_seed(monkeypatch):

@@ -15,7 +15,7 @@ def test_frames_go_straight_in(as_frame, mixed, mixed_classifier):
         model.predict_proba(as_frame(X)), mixed_classifier.predict_proba(X)
     )
     assert explain(model, as_frame(X[:3]), "lime").feature_names == list(X)
-    assert model.net_.criterion_._reference.n_features == 6
+    assert model.net_.criterion_._reference.n_columns == 6
 
 
 def memory_map(X, folder):

@@ -26,7 +26,7 @@ class ByPosition(Explainer):
     """Ignores the model: the later the column, the larger its attribution."""
 
     def attribute(self, function, X, reference, generator):
-        return X.new_ones(len(X), reference.n_features).cumsum(dim=1)
+        return X.new_ones(len(X), reference.n_columns).cumsum(dim=1)
 
 
 class Square(RegressorMixin, BaseEstimator):

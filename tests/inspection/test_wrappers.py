@@ -3,7 +3,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import shap
-import sklearn
 from sklearn import preprocessing as pre
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import (
@@ -169,8 +168,6 @@ def test_any_model_with_text_and_gaps(name, as_frame, mixed):
     X = as_frame(
         X[["age", "income", "city"]].astype({"city": "category"}).assign(n=X.visits.astype(float))
     )
-    if sklearn.__version__.startswith("1.6.") and not isinstance(X, pd.DataFrame):
-        pytest.skip("this scikit-learn cannot fit on the categories of polars 2")
     model = HistGradientBoostingClassifier(max_iter=15).fit(X, y)
     result = explain(model, X[:8], name, background=X[:60])
     if name.startswith("shap"):

@@ -137,9 +137,8 @@ def test_weights_reach_scorers_with_and_without_routing(in_a_dict, numbers, quic
             model, X, y, scoring=scoring, cv=split, params={"sample_weight": weights}
         )
     assert routed[f"test_{name}"][0] == expected
-    if not sklearn.__version__.startswith("1.6."):  # which passes no weights to scorers
-        search = GridSearchCV(model, {}, scoring=scoring, cv=split, refit=False)
-        assert search.fit(X, y, sample_weight=weights).cv_results_[f"mean_test_{name}"] == expected
+    search = GridSearchCV(model, {}, scoring=scoring, cv=split, refit=False)
+    assert search.fit(X, y, sample_weight=weights).cv_results_[f"mean_test_{name}"] == expected
 
 
 def test_scoring_survives_a_candidate_that_cannot_be_explained(numbers):
