@@ -80,7 +80,7 @@ def library_over_ours(table: str, seed: int, is_weighted: bool = False) -> np.nd
         model.task.encode(each.to_numpy().reshape(shape)) for each in (y, y_val)
     )
     weights = np.random.default_rng(seed).uniform(0.5, 1, len(y)) if is_weighted else None
-    data = EncodedRows(X, X, targets, targets, weights, matrix=model.inputs.read(X))
+    data = EncodedRows(model.inputs.read(X), targets, weights)
     held_out = model.inputs.read(X_val), targets_val
     found = []
     for bins in (LibraryBins, Bins):
@@ -94,7 +94,7 @@ def wide_table() -> pd.DataFrame:
     rng = np.random.default_rng(0)
     X = rng.normal(size=(14_000, 200))
     y = (3 * X[:, 0] + X[:, 1] * X[:, 2] + rng.normal(size=len(X)))[:, None]
-    data = EncodedRows(X, X, y[:10_000], y[:10_000], matrix=X[:10_000])
+    data = EncodedRows(X[:10_000], y[:10_000])
     held_out = X[10_000:], y[10_000:]
     found = {}
     for name, limit in {"with the pilot": _screening.WIDE_COLUMNS, "on all columns": 200}.items():

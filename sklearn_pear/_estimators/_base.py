@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from inspect import signature
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,18 +19,19 @@ from skorch.history import History
 
 from sklearn_pear._devices import cpu_by_default, resolve_device
 from sklearn_pear._estimators import _state
-from sklearn_pear._estimators._arguments import FitArguments, naming_errors, read_rows
+from sklearn_pear._estimators._arguments import has_validation, naming_errors, read_rows
 from sklearn_pear._estimators._migrations import FORMAT_VERSION, migrate_model
 from sklearn_pear._pickling import default_params, reduce_by_name
-from sklearn_pear._rows import EncodedRows
+from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import as_table, copy_of
+from sklearn_pear._threads import LARGE_TABLE, threads_for
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._training._job import Job
 from sklearn_pear._training._net import ConsensusNet, make_net
 from sklearn_pear._training._plan import TrainingPlan
 from sklearn_pear._training._settings import Settings
 from sklearn_pear._training._start import steps_seed
-from sklearn_pear._training._train import Trained, train_path
+from sklearn_pear._training._train import Trained, check_trainable_width, train_path
 from sklearn_pear._training._user_callbacks import with_params
 from sklearn_pear.nn._tasks import Task
 
@@ -51,9 +53,6 @@ class BasePear(BaseEstimator, ABC):
 
     @abstractmethod
     def _new_task(self, y: np.ndarray, weights: np.ndarray | None, classes: Any) -> Task: ...
-
-    def _class_weights(self, task: Task, targets: np.ndarray, weights: Any) -> np.ndarray | None:
-        return None
 
     def fit(
         self,
@@ -93,11 +92,11 @@ class BasePear(BaseEstimator, ABC):
         self
             The fitted estimator.
         """
-        arguments = FitArguments(X, y, sample_weight, X_val, y_val, sample_weight_val, groups)
-        return self._fit(arguments)
+        validation = {"X_val": X_val, "y_val": y_val, "sample_weight_val": sample_weight_val}
+        return self._fit(X, y, sample_weight=sample_weight, groups=groups, **validation)
 
-    def _fit(self, arguments: FitArguments) -> Self:
-        job, columns = self._read_job(arguments)
+    def _fit(self, X: Any, y: Any, **arguments: Any) -> Self:
+        job, columns = self._read_job([self.consensus_lambda], X, y, **arguments)
         (trained,) = self._train([self.consensus_lambda], job)
         return self._adopt(trained, columns)
 
@@ -105,46 +104,55 @@ class BasePear(BaseEstimator, ABC):
         self, lambdas: Sequence[float], X: Any, y: Any, **fit_params: Any
     ) -> Iterator[Self]:
         """Yield a fitted clone for each lambda, and do the work that they share only once."""
+        signature(self.fit).bind(X, y, **fit_params)  # refuses what fit would refuse
         clones = [clone(self).set_params(consensus_lambda=value) for value in lambdas]
         if type(self).fit is not BasePear.fit:
             # A subclass may do anything before or after.
             for each in clones:
                 yield each.fit(copy_of(X), y, **fit_params)
             return
-        job, columns = clones[0]._read_job(FitArguments(X, y, **fit_params))
+        job, columns = clones[0]._read_job(lambdas, X, y, **fit_params)
         for each, trained in zip(clones, clones[0]._train(lambdas, job), strict=True):
             yield each._adopt(trained, columns)
 
-    def _read_job(self, arguments: FitArguments) -> tuple[Job, dict[str, Any]]:
+    def _read_job(
+        self,
+        lambdas: Sequence[float],
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        is_stream: bool = False,
+        classes: Any = None,
+    ) -> tuple[Job, dict[str, Any]]:
         """Also gives the attributes that scikit-learn's validation sets."""
         settings = Settings.of(self)
         settings.check()
-        goes_on = self.__sklearn_is_fitted__() and (arguments.is_stream or settings.warm_start)
+        goes_on = self.__sklearn_is_fitted__() and (is_stream or settings.warm_start)
         earlier = self._model if goes_on else None
         # The columns are noted on a blank estimator, so that a failed fit changes nothing here.
         seen = self if earlier else self._blank()
-        table = _table_for(seen, arguments.X)
-        validate_data(seen, table, arguments.y, reset=earlier is None, skip_check_array=True)
+        table = _table_for(seen, X)
+        validate_data(seen, table, y, reset=earlier is None, skip_check_array=True)
         if earlier:
             settings.check_structure(earlier.settings)
-        data = read_rows(
-            arguments.X,
-            table,
-            arguments.y,
-            arguments.sample_weight,
-            self._read_target,
-            arguments.groups,
-        )
-        task = earlier.task if earlier else self._new_task(data.y, data.weights, arguments.classes)
-        targets = task.encode(data.y)
-        class_weights = self._class_weights(task, targets, data.weights)
-        data = replace(data, targets=targets, class_weights=class_weights)
+        rows = read_rows(X, table, y, sample_weight, self._read_target, groups)
+        if any(lambdas):
+            check_trainable_width(settings, table.shape[1])
+        weights = rows.relative_weights
+        task = earlier.task if earlier else self._new_task(rows.y, weights, classes)
         validation = None
-        if arguments.X_val is not None:
-            validation = seen._read_validation(arguments, task)
-            validation = replace(validation, class_weights=class_weights)
+        if has_validation(X_val, y_val, sample_weight_val):
+            validation = seen._read_validation(task, X_val, y_val, sample_weight_val)
+        with threads_for(len(rows) * table.shape[1], LARGE_TABLE):
+            job = Job.read(settings, task, rows, validation, earlier)
+        had_weights = weights is not None or len(rows) < table.shape[0]
         columns = {key: value for key, value in vars(seen).items() if key in _COLUMN_ATTRIBUTES}
-        return Job(task, data, validation, earlier, arguments.is_stream), columns
+        return replace(job, is_stream=is_stream, had_weights=had_weights), columns
 
     def _blank(self) -> Self:
         blank = self.__new__(type(self))
@@ -153,14 +161,13 @@ class BasePear(BaseEstimator, ABC):
                 setattr(blank, name, value)
         return blank
 
-    def _read_validation(self, arguments: FitArguments, task: Task) -> EncodedRows:
-        X = arguments.X_val
+    def _read_validation(self, task: Task, X: Any, y: Any, sample_weight: Any) -> Rows:
         with naming_errors("In X_val, y_val and sample_weight_val"):
             table = _table_for(self, X)
             validate_data(self, table, reset=False, skip_check_array=True)
-            weights = arguments.sample_weight_val
-            data = read_rows(X, table, arguments.y_val, weights, self._read_target)
-            return replace(data, targets=task.encode(data.y))
+            rows = read_rows(X, table, y, sample_weight, self._read_target)
+            task.encode(rows.y)  # refuses a target that the task cannot have
+            return rows
 
     def _train(self, lambdas: Sequence[float], job: Job) -> Iterator[Trained]:
         path = train_path(Settings.of(self), lambdas, job)

@@ -9,8 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from sklearn_pear._checks import Seed, check_number
-from sklearn_pear._estimators._arguments import FitArguments
+from sklearn_pear._checks import Seed
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._tables._text import NUMBER_CURE, are_amounts, stripped, warn_of_near_duplicates
 from sklearn_pear.nn._tasks import Classification, Task
@@ -220,7 +219,7 @@ class PearClassifier(ClassifierMixin, BasePear):
             known = self.classes_.tolist()
             if given != known:
                 raise ValueError(f"classes must stay {known}; got {given}.")
-        return self._fit(FitArguments(X, y, sample_weight, is_stream=True, classes=classes))
+        return self._fit(X, y, sample_weight=sample_weight, is_stream=True, classes=classes)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the most probable label.
@@ -286,9 +285,6 @@ class PearClassifier(ClassifierMixin, BasePear):
 
     def _read_target(self, y: np.ndarray) -> np.ndarray:
         y = column_or_1d(y, warn=True)
-        if y.dtype == object:
-            # A nullable column arrives as objects.
-            y = pd.Series(y, dtype=object).infer_objects().to_numpy()
         if y.dtype == object and not all(isinstance(label, str) for label in pd.unique(y)):
             kinds = sorted({type(label).__name__ for label in y})
             raise ValueError(
@@ -304,32 +300,6 @@ class PearClassifier(ClassifierMixin, BasePear):
         classes = np.unique(y if classes is None else np.asarray(classes))
         _check_classes(classes)
         return Classification(classes)
-
-    def _class_weights(self, task: Task, targets: np.ndarray, weights: Any) -> np.ndarray | None:
-        if self.class_weight is None:
-            return None
-        by_class = self._read_class_weight(task.labels.tolist(), targets, weights)
-        if not by_class[targets].any():
-            raise ValueError(f"class_weight gives every row zero weight; got {self.class_weight}.")
-        return by_class
-
-    def _read_class_weight(
-        self, labels: list[Any], indices: np.ndarray, weights: Any
-    ) -> np.ndarray:
-        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
-            totals = np.bincount(indices, weights, minlength=len(labels))
-            return 1 / np.where(totals > 0, totals, np.inf)
-        if not isinstance(self.class_weight, dict):
-            raise ValueError(
-                f"class_weight must be None, 'balanced' or a dict; got {self.class_weight!r}."
-            )
-        unknown = [label for label in self.class_weight if label not in labels]
-        # A fold may lack a class; a key is only a mistake if a class also goes without one.
-        if unknown and any(label not in self.class_weight for label in labels):
-            raise ValueError(f"class_weight has {unknown}, but the classes are {labels}.")
-        for label, weight in self.class_weight.items():
-            check_number(f"class_weight[{label!r}]", weight)
-        return np.array([self.class_weight.get(label, 1) for label in labels], dtype=np.float64)
 
 
 def _check_classes(classes: np.ndarray) -> None:

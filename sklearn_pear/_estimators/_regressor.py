@@ -7,7 +7,6 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from sklearn_pear._checks import Seed
-from sklearn_pear._estimators._arguments import FitArguments
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._tables._text import stripped, why_not_numbers
 from sklearn_pear.nn._regression_losses import LOSSES, make_regression_loss
@@ -203,7 +202,7 @@ default="squared_error"
         self
             The fitted estimator.
         """
-        return self._fit(FitArguments(X, y, sample_weight, is_stream=True))
+        return self._fit(X, y, sample_weight=sample_weight, is_stream=True)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the target.

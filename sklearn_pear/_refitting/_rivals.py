@@ -15,6 +15,7 @@ from sklearn_pear._refitting._losses import Loss, loss_of
 from sklearn_pear._refitting._rival_fits import Fit, Problem, fit_boosting, fit_linear
 from sklearn_pear._refitting._twins import chosen_model
 from sklearn_pear._rows import Rows
+from sklearn_pear._rows._class_weights import weights_by_class
 from sklearn_pear._tables._constraints import read_signs
 from sklearn_pear._tables._containers import as_table, column_labels
 from sklearn_pear._tables._inputs import Inputs
@@ -54,17 +55,6 @@ def make_rivals(estimator: Any, seed: int, tuned: bool = False) -> dict[str, Any
         name: chosen_model(estimator).set_params(**{place: baseline})
         for name, baseline in baselines.items()
     }
-
-
-def weights_by_class(
-    class_weight: Any, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
-) -> np.ndarray:
-    """What a `class_weight` gives each class. `labels` are positions in `classes`."""
-    if isinstance(class_weight, str):
-        totals = np.bincount(labels, weights, minlength=len(classes))
-        return totals.mean() / np.where(totals > 0, totals, totals.mean())
-    given = class_weight or {}
-    return np.array([given.get(label, 1) for label in classes.tolist()], dtype=np.float64)
 
 
 class _Rival(BaseEstimator):

@@ -3,14 +3,14 @@
 import warnings
 from typing import Any
 
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import TunedThresholdClassifierCV
 
 from sklearn_pear._estimators._base import BasePear, fitted_model
 from sklearn_pear._rows import Rows
-from sklearn_pear._wrappers._parts import parts
+from sklearn_pear._wrappers._parts import is_model, parts
 from sklearn_pear._wrappers._unwrap import fitted_models, fitted_part, is_search
 
 # A calibrator or a threshold around a frozen model was fitted on rows of its own. Its twin has
@@ -88,16 +88,11 @@ def _unfitted(estimator: Any, repeats_searches: bool) -> Any:
     if isinstance(estimator, BasePear):  # its teacher may stay frozen
         return twin
     for name, part in estimator.get_params().items():
-        if "__" not in name and _predicts(part):
+        if "__" not in name and is_model(part):
             source = part if repeats_searches else fitted_part(estimator, name)
             twin.set_params(**{name: _unfitted(source, repeats_searches)})
     _hold_rows_out(twin, estimator)
     return twin
-
-
-def _predicts(part: Any) -> bool:
-    is_estimator = hasattr(part, "__sklearn_tags__") and not isinstance(part, type)
-    return is_estimator and (is_classifier(part) or is_regressor(part))
 
 
 def _hold_rows_out(twin: Any, original: Any) -> None:

@@ -8,6 +8,8 @@ LARGE_SHARE = 1 / 3
 # Where the other groups hold less than this share of the rows, only a huge one is spared.
 LEAST_HELD_SHARE = 0.2
 HUGE_SHARE = 2 / 3
+# A row that carries this share of all the weight is too precious to hold out.
+PRECIOUS_SHARE = 0.05
 
 
 def deal(
@@ -26,6 +28,21 @@ def deal(
     by_group[dealt] = _deal_in_order(order, n_folds)
     by_group[groups[_is_in_one_fold(strata, by_group[groups])]] = NO_FOLD
     return by_group[groups]
+
+
+def hold_out_rows(
+    strata: np.ndarray, weights: np.ndarray | None, share: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Each class gives its share, rounded down, so a rare class keeps all of its rows."""
+    order = rng.permutation(len(strata))
+    if weights is not None:
+        is_usable = (weights > 0) & (weights < PRECIOUS_SHARE * weights.sum())
+        order = order[is_usable[order]]
+    held_out = np.zeros(len(strata), dtype=bool)
+    for stratum, count in enumerate(np.bincount(strata[order])):
+        members = order[strata[order] == stratum]
+        held_out[members[: int(share * count)]] = True
+    return held_out
 
 
 def hold_out_groups(

@@ -1,25 +1,22 @@
-"""The rows of a fit, as the user gave them and as numbers."""
+"""The rows of a fit as numbers."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from sklearn_pear._tables._containers import take_rows
+from sklearn_pear import _tuning
+from sklearn_pear._rows._dealing import hold_out_groups, hold_out_rows
+from sklearn_pear._rows._given import Rows
 
 
 @dataclass(frozen=True)
 class EncodedRows:
-    X: Any  # in the user's own container
-    table: Any
-    y: np.ndarray
+    matrix: np.ndarray  # the table as the schema reads it
     targets: np.ndarray  # encoded by the task
-    weights: np.ndarray | None = None
-    class_weights: np.ndarray | None = None
-    mean_weight: float = 1.0  # of the sample weights before they were scaled
-    matrix: Any = None  # the table as the schema reads it
+    weights: np.ndarray | None = None  # at most 1, and None where all are equal
     groups: np.ndarray | None = None  # numbered from 0
-    had_weights: bool = False  # that differ, if only by dropping rows
+    class_weights: np.ndarray | None = None
+    given: Rows | None = None  # the same rows in the user's container, for the user's own teacher
 
     @property
     def loss_weights(self) -> np.ndarray | None:
@@ -32,19 +29,33 @@ class EncodedRows:
 
     @property
     def mean_loss_weight(self) -> float:
+        """On the user's scale, which tells a light chunk of a stream from a heavy one."""
+        given = None if self.given is None else self.given.weights
+        mean = 1.0 if given is None else float(given.mean())
         if self.class_weights is None:
-            return self.mean_weight
-        by_row = self.class_weights[self.targets]
-        return self.mean_weight * float(np.average(by_row, weights=self.weights))
+            return mean
+        return mean * float(np.average(self.class_weights[self.targets], weights=self.weights))
 
-    def part(self, rows: np.ndarray) -> "EncodedRows":
+    def take(self, positions: np.ndarray) -> "EncodedRows":
         return replace(
             self,
-            X=take_rows(self.X, rows),
-            table=None,
-            y=self.y[rows],
-            targets=self.targets[rows],
-            weights=None if self.weights is None else self.weights[rows],
-            matrix=self.matrix[rows],
-            groups=None if self.groups is None else self.groups[rows],
+            matrix=self.matrix[positions],
+            targets=self.targets[positions],
+            weights=None if self.weights is None else self.weights[positions],
+            groups=None if self.groups is None else self.groups[positions],
+            given=None if self.given is None else self.given.take(positions),
         )
+
+    def split(self, stratify: bool, seed: int) -> tuple["EncodedRows", "EncodedRows | None"]:
+        """Rows to train on, and validation rows if any can be spared."""
+        n_rows = len(self.targets)
+        rng = np.random.default_rng(seed)
+        share = min(_tuning.VALIDATION_SHARE, _tuning.MAX_VALIDATION_ROWS / n_rows)
+        strata = self.targets if stratify else np.zeros(n_rows, dtype=int)
+        if self.groups is None:
+            held_out = hold_out_rows(strata, self.loss_weights, share, rng)
+        else:
+            held_out = hold_out_groups(strata, self.groups, self.loss_weights, share, rng)
+        if not held_out.any():
+            return self, None
+        return self.take(np.flatnonzero(~held_out)), self.take(np.flatnonzero(held_out))

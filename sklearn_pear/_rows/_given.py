@@ -1,4 +1,4 @@
-"""Rows with all that belongs to them, so that no fit forgets a part."""
+"""The user's rows with all that belongs to them, so that no fit forgets a part."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +9,8 @@ from sklearn.model_selection import GroupShuffleSplit, train_test_split
 
 from sklearn_pear._checks import check_weights
 from sklearn_pear._tables._containers import copy_of, count_rows, take_rows
-from sklearn_pear._wrappers._routing import fit_with, make_splitter
+from sklearn_pear._wrappers._fitting import fit_with
+from sklearn_pear._wrappers._group_folds import make_splitter
 
 # These are rows of their own, even where there happen to be as many.
 VALIDATION_ARGUMENTS = ("X_val", "y_val", "sample_weight_val")
@@ -27,9 +28,7 @@ class Rows:
     def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "Rows":
         """Check what a user gave."""
         n_rows = count_rows(X)
-        if np.asarray(y).ndim == 0:
-            raise ValueError(f"y must have one entry per row; got {y!r}.")
-        y = _without_objects(np.asarray(y))
+        y = _read_target(y)
         if len(y) != n_rows:
             raise ValueError(
                 f"X and y have inconsistent numbers of rows: X has {n_rows}, and y has {len(y)}."
@@ -40,24 +39,32 @@ class Rows:
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def counts(self) -> np.ndarray:
+        """A row of weight zero counts for nothing, and may lack its target and its group."""
+        return _counts(self.weights, len(self))
+
+    @property
+    def relative_weights(self) -> np.ndarray | None:
+        """At most 1, and None where they make no difference."""
+        return check_weights(self.weights, len(self))
+
     def take(self, positions: Any) -> "Rows":
         positions = np.asarray(positions)
         return Rows(
             take_rows(self.X, positions),
             _without_objects(take_rows(self.y, positions)),
             None if self.weights is None else self.weights[positions],
-            None if self.groups is None else self.groups[positions],
+            None if self.groups is None else _without_objects(self.groups[positions]),
             {name: self._take_param(name, positions) for name in self.params},
         )
 
     def without_zero_weights(self) -> "Rows":
-        """A row of weight zero counts for nothing, and may lack its target."""
-        if self.weights is None or self.weights.all():
-            return self
-        return self.take(np.flatnonzero(self.weights))
+        counts = self.counts
+        return self if counts.all() else self.take(np.flatnonzero(counts))
 
     def fit(self, estimator: Any, **params: Any) -> Any:
-        """Fit a clone or a twin, whose metadata requests and folds may be changed to that end."""
+        """Fit a clone or a twin, whose metadata requests may be changed to that end."""
         return fit_with(estimator, copy_of(self.X), self.y, self.metadata, self.params | params)
 
     def split(self, stratify: bool, seed: int, share: float = 0.25) -> tuple["Rows", "Rows"]:
@@ -116,7 +123,30 @@ def _without_objects(y: Any) -> Any:
     """scikit-learn refuses numbers and booleans that are held as objects."""
     if not isinstance(y, np.ndarray) or y.dtype != object or y.ndim > 2:
         return y
+    if pd.isna(y).any():  # whole numbers would become floats, and long ones lose digits
+        return y
     return pd.DataFrame(y, dtype=object).infer_objects().to_numpy().reshape(y.shape)
+
+
+def _read_target(y: Any) -> np.ndarray:
+    if hasattr(y, "toarray"):
+        raise ValueError("y must be dense; got a sparse matrix. Call y.toarray().")
+    if np.ma.is_masked(y):
+        y = np.ma.filled(y.astype(object), np.nan)
+    array = np.asarray(y)
+    if array.ndim == 0:
+        raise ValueError(f"y must have one entry per row; got {y!r}.")
+    # NumPy would turn a NaN in a list of text into the label "nan".
+    if isinstance(y, list | tuple) and array.dtype.kind == "U" and pd.isna(list(y)).any():
+        return np.asarray(y, dtype=object)
+    return _without_objects(array)
+
+
+def _counts(weights: np.ndarray | None, n_rows: int) -> np.ndarray:
+    if weights is None:
+        return np.ones(n_rows, dtype=bool)
+    # The ratio is what training sees, and it may underflow.
+    return weights / (weights.max() or 1) > 0
 
 
 def _read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
@@ -130,16 +160,18 @@ def _read_groups(groups: Any, weights: np.ndarray | None, n_rows: int) -> np.nda
     if groups is None:
         return None
     # As objects, 1 and "1" stay apart, and a NaN among text stays missing.
-    labels = _without_objects(np.asarray(groups, dtype=object))
+    labels = np.asarray(groups, dtype=object)
     if labels.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(f"groups must have shape ({n_rows},); got {labels.shape}.")
-    labels = labels.ravel()
-    missing = pd.isna(labels)
-    if weights is not None:
-        missing &= weights > 0
-    if missing.any():
+        got = f"shape {labels.shape}" if labels.ndim else repr(groups)
         raise ValueError(
-            f"groups has a missing value in row {missing.argmax()}. Give each such row a group of "
-            "its own."
+            f"groups must have one label per row, shape ({n_rows},); got {got}. Pass a column "
+            "such as frame['customer'], or frame.groupby(columns).ngroup() for several."
         )
-    return labels
+    labels = labels.ravel()
+    missing = np.flatnonzero(pd.isna(labels) & _counts(weights, n_rows))
+    if len(missing):
+        raise ValueError(
+            f"groups has a missing value in {len(missing)} rows; the first is row {missing[0]}. "
+            "Give each such row a group of its own."
+        )
+    return _without_objects(labels)

@@ -115,10 +115,11 @@ def _ask_built_in(course: TeacherInputs, rng: np.random.Generator) -> TeacherOut
 def _ask_own(course: TeacherInputs, teacher: Any, sources: np.ndarray, seed: int) -> Answers:
     task = course.task
     data = course.data
+    assert data.given is not None
     seed %= 2**31
     own = OwnTeacher.fit(teacher, task, data, seed)
-    real_targets = own.ask(data.X)
-    mixed_targets = own.ask(mix(data.X, sources))
+    real_targets = own.ask(data.given.X)
+    mixed_targets = own.ask(mix(data.given.X, sources))
     if isinstance(task, Regression) and task.quantile is not None:
         correct = correct_to_quantile(teacher, task, data, real_targets, seed)
         real_targets = correct(real_targets)

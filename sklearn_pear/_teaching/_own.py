@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 
-from sklearn_pear._rows import EncodedRows
+from sklearn_pear._rows import EncodedRows, Rows
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._wrappers._parts import parts
-from sklearn_pear._wrappers._routing import fit_with, taken_by
+from sklearn_pear._wrappers._fitting import taken_by
+from sklearn_pear._wrappers._parts import parts, seeded
 from sklearn_pear.nn._tasks import ABSENT_SHARE, Regression, Task
 
 # In a sample without repeats, the heaviest rows that hold this share of the weight are all kept.
@@ -27,19 +27,12 @@ class OwnTeacher:
     @classmethod
     def fit(cls, teacher: Any, task: Task, data: EncodedRows, seed: int) -> "OwnTeacher":
         _check_kind(teacher, task)
-        if isinstance(teacher, FrozenEstimator):
-            return cls(task, teacher)
-        model = seeded(clone(teacher), seed)
-        weights = data.loss_weights
-        metadata = {}
-        if weights is not None and taken_by(model, ["sample_weight"]):
-            metadata["sample_weight"] = weights / weights.mean()
-        elif weights is not None:
-            data = data.part(_rows_by_weight(model, task, data, weights, seed))
-        if data.groups is not None and taken_by(model, ["groups"]):
-            metadata["groups"] = data.groups
-        y = data.y[:, 0] if data.y.shape[1:] == (1,) else data.y
-        fit_with(model, data.X, y, metadata, {})
+        model = teacher
+        if not isinstance(teacher, FrozenEstimator):
+            model = _fit(seeded(clone(teacher), seed), task, data, seed)
+        # A stack shows this method only once it is fitted.
+        if task.picks_one and not hasattr(model, "predict_proba"):
+            raise _no_probabilities(teacher)
         return cls(task, model)
 
     def ask(self, X: Any) -> np.ndarray:
@@ -53,20 +46,28 @@ class OwnTeacher:
         return _soft_classes(self.task, found, np.asarray(self.model.classes_).tolist())
 
 
-def seeded(estimator: Any, seed: int) -> Any:
-    """Give each unseeded part the seed. It would otherwise draw from NumPy's global generator."""
-    parameters = estimator.get_params().items()
-    names = [
-        name
-        for name, value in parameters
-        if name.split("__")[-1] == "random_state" and value is None
-    ]
-    return estimator.set_params(**dict.fromkeys(names, seed))
+def _fit(model: Any, task: Task, data: EncodedRows, seed: int) -> Any:
+    weights = data.loss_weights
+    if weights is not None and not taken_by(model, ["sample_weight"]):
+        data = data.take(_rows_by_weight(model, task, data, weights, seed))
+        weights = None
+    assert data.given is not None
+    y = data.given.y
+    return Rows(
+        X=data.given.X,
+        y=y[:, 0] if y.shape[1:] == (1,) else y,
+        weights=None if weights is None else weights / weights.mean(),
+        groups=data.groups,
+    ).fit(model)
+
+
+def _no_probabilities(teacher: Any) -> ValueError:
+    return ValueError(f"teacher must be a classifier with predict_proba; got {teacher!r}.")
 
 
 def _check_kind(teacher: Any, task: Task) -> None:
-    if task.picks_one and not (is_classifier(teacher) and hasattr(teacher, "predict_proba")):
-        raise ValueError(f"teacher must be a classifier with predict_proba; got {teacher!r}.")
+    if task.picks_one and not is_classifier(teacher):
+        raise _no_probabilities(teacher)
     if not task.picks_one and is_classifier(teacher):
         raise ValueError(f"teacher must be a regressor; got {teacher!r}.")
 

@@ -94,12 +94,13 @@ def _unseen_answers(
     masks = hold_out_in_turn(np.zeros_like(all_rows), data.groups, np.random.default_rng(seed))
     if isinstance(teacher, FrozenEstimator) or not masks.any():
         return all_rows, answers
+    assert data.given is not None
     unseen = answers.copy()
     is_done = np.zeros(len(answers), dtype=bool)
     for held_out in masks:
         try:
-            copy = OwnTeacher.fit(teacher, task, data.part(all_rows[~held_out]), seed)
-            unseen[held_out] = copy.ask(data.part(all_rows[held_out]).X)
+            copy = OwnTeacher.fit(teacher, task, data.take(all_rows[~held_out]), seed)
+            unseen[held_out] = copy.ask(data.given.take(all_rows[held_out]).X)
         except ValueError:
             # It did work on all rows. An encoder, say, may refuse a level that this fold lacks.
             continue

@@ -17,7 +17,6 @@ from sklearn_pear._training._architectures import Shape, training_dtype
 from sklearn_pear._training._batches import TensorRows, count_batches
 from sklearn_pear._training._fitted import ARCHITECTURES, FittedModel, Progress
 from sklearn_pear._training._job import Job, Stream
-from sklearn_pear._training._reading import Reading
 from sklearn_pear._training._recipe import Recipe
 from sklearn_pear._training._resolve import resolve_teacher
 from sklearn_pear._training._settings import Settings, is_auto
@@ -40,12 +39,9 @@ class TrainingStart:
     epochs_done: int = 0
 
 
-def make_start(
-    settings: Settings, recipe: Recipe, reading: Reading, holds_out: bool
-) -> TrainingStart:
-    job = reading.job
-    model = _first_model(settings, recipe, reading)
-    data, validation = reading.split if holds_out else (job.data, job.validation)
+def make_start(settings: Settings, recipe: Recipe, job: Job, holds_out: bool) -> TrainingStart:
+    model = _first_model(settings, recipe, job)
+    data, validation = job.split if holds_out else (job.data, job.validation)
     tensors = _Tensors(model.inputs, training_dtype(model.module), resolve_device(settings.device))
     lesson = _learn_lesson(model, resolve_teacher(settings, job.is_stream), job, data)
     rows = tensors.rows(data, validation, lesson.answers)
@@ -59,36 +55,33 @@ def steps_seed(model: FittedModel) -> int:
     return derive_seed(seed, len(model.progress.history))
 
 
-def _first_model(settings: Settings, recipe: Recipe, reading: Reading) -> FittedModel:
-    job = reading.job
+def _first_model(settings: Settings, recipe: Recipe, job: Job) -> FittedModel:
     if job.earlier:
         architecture = job.earlier.architecture
         module = job.earlier.copy_module()
         progress = job.earlier.progress
     else:
         architecture = ARCHITECTURES["built-in" if settings.is_built_in else "own"]
-        seed = derive_seed(reading.seed, Stream.WEIGHTS)
-        module = architecture.build(
-            settings.module, recipe.network, _shape(reading), job.task, seed
-        )
-        progress = Progress(reading.seed)
+        seed = derive_seed(job.seed, Stream.WEIGHTS)
+        module = architecture.build(settings.module, recipe.network, _shape(job), job.task, seed)
+        progress = Progress(job.seed)
     progress = _count_rows(progress, job)
     kept = settings.to_keep()
-    return FittedModel(reading.inputs, job.task, architecture, module, kept, recipe, progress)
+    return FittedModel(job.inputs, job.task, architecture, module, kept, recipe, progress)
 
 
-def _shape(reading: Reading) -> Shape:
-    data = reading.job.data
-    encoder = reading.inputs.encoder
+def _shape(job: Job) -> Shape:
+    data = job.data
+    encoder = job.inputs.encoder
     n_rows = len(data.matrix)
     size = min(SAMPLE_ROWS, max(1000, SAMPLE_CELLS // len(encoder.mean)))
-    chosen = sample_rows(n_rows, size, derive_seed(reading.seed, Stream.KNOTS), data.weights)
+    chosen = sample_rows(n_rows, size, derive_seed(job.seed, Stream.KNOTS), data.weights)
     return Shape(
         sample=encoder.transform(data.matrix[chosen]),
-        targets=reading.job.task.soften(data.targets[chosen]),
+        targets=job.task.soften(data.targets[chosen]),
         n_rows=n_rows,
-        statistics=reading.inputs.statistics,
-        signs=signs_by_input(reading.signs, encoder.layout),
+        statistics=job.inputs.statistics,
+        signs=signs_by_input(job.signs, encoder.layout),
     )
 
 
@@ -100,7 +93,7 @@ def _count_rows(progress: Progress, job: Job) -> Progress:
         progress,
         n_rows=n_rows,
         mean_weight=mean_weight,
-        had_weights=progress.had_weights or job.data.had_weights,
+        had_weights=progress.had_weights or job.had_weights,
         had_groups=progress.had_groups or job.data.groups is not None,
     )
 

@@ -1,13 +1,11 @@
 """Training, from the user's rows to a fitted model for each of several lambdas."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import check_trainable, resolve_device
-from sklearn_pear._tables._containers import column_labels
 from sklearn_pear._tables._positions import column_positions
 from sklearn_pear._threads import LARGE_STEP, LARGE_TABLE, one_thread, threads_for
 from sklearn_pear._training._anchor import Anchor
@@ -22,7 +20,6 @@ from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._training._job import Job
 from sklearn_pear._training._net import ConsensusNet, make_net
 from sklearn_pear._training._plan import TrainingPlan
-from sklearn_pear._training._reading import Reading
 from sklearn_pear._training._recipe import Recipe
 from sklearn_pear._training._resolve import FitConditions, resolve_recipe, wants_early_stopping
 from sklearn_pear._training._settings import Settings, is_auto
@@ -36,28 +33,27 @@ from sklearn_pear.nn._loss import MIN_COLUMNS, warn_too_few_columns
 Trained = tuple[FittedModel, ConsensusNet]
 
 
+def check_trainable_width(settings: Settings, n_columns: int) -> None:
+    for explainer in resolve_explainers(settings.explainers).values():
+        explainer._check_width(n_columns)
+
+
 def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterator[Trained]:
     """Each result is what a fit by itself gives, but the work that they share runs once."""
     load_torch_compiler()
-    if any(lambdas):
-        for explainer in resolve_explainers(settings.explainers).values():
-            explainer._check_width(job.data.table.shape[1])
-    n_cells = math.prod(job.data.table.shape)
-    with threads_for(n_cells, LARGE_TABLE):
-        reading = Reading.of(settings, job)
     starts: dict[bool, TrainingStart] = {}  # a fit that ignores the labels has a start of its own
     twin = None
     anchor = None
     for value in lambdas:
-        candidate = replace(settings, consensus_lambda=_trainable_lambda(value, reading))
+        candidate = replace(settings, consensus_lambda=_trainable_lambda(value, job))
         own = UserCallbacks.copy_of(settings.callbacks, job.task)
-        situation = _situation(candidate, reading, own)
+        situation = _situation(candidate, job, own)
         recipe = resolve_recipe(candidate, situation)
         start = starts.get(candidate.learns)
         if start is None:
             holds_out = situation.stops_early or own.need_validation
-            with threads_for(n_cells, LARGE_TABLE):
-                start = make_start(candidate, recipe, reading, holds_out)
+            with threads_for(job.data.matrix.size, LARGE_TABLE):
+                start = make_start(candidate, recipe, job, holds_out)
         start = _with_recipe(start, candidate, recipe)
         is_anchored = recipe.term.is_anchored and candidate.consensus_lambda > 0
         # The user's callbacks must see every epoch of every fit.
@@ -72,19 +68,18 @@ def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterat
         yield model, net
 
 
-def _trainable_lambda(value: float, reading: Reading) -> float:
-    n_varying = len(Reference.of(reading.inputs).varying)
+def _trainable_lambda(value: float, job: Job) -> float:
+    n_varying = len(Reference.of(job.inputs).varying)
     if value > 0 and n_varying < MIN_COLUMNS:
         warn_too_few_columns(n_varying)
         return 0
     return value
 
 
-def _situation(settings: Settings, reading: Reading, own: UserCallbacks) -> FitConditions:
-    job = reading.job
+def _situation(settings: Settings, job: Job, own: UserCallbacks) -> FitConditions:
     n_rows = len(job.data.targets)
     stops_early = wants_early_stopping(settings, job.is_stream, job.validation is not None)
-    if (stops_early or own.need_validation) and reading.split[1] is None:
+    if (stops_early or own.need_validation) and job.split[1] is None:
         if own.need_validation or not is_auto(settings.early_stopping):
             raise ValueError(
                 f"Got {n_rows} rows, too few to hold out a tenth for validation. Pass "
@@ -99,14 +94,14 @@ def _situation(settings: Settings, reading: Reading, own: UserCallbacks) -> FitC
         stops_early=stops_early,
         callbacks_may_stop=own.may_stop,
         callbacks_set_the_rate=own.set_the_rate,
-        named_columns=_named_columns(settings, reading),
+        named_columns=_named_columns(settings, job),
     )
 
 
-def _named_columns(settings: Settings, reading: Reading) -> tuple[int, ...]:
+def _named_columns(settings: Settings, job: Job) -> tuple[int, ...]:
     if not settings.names_columns:
         return ()
-    labels = column_labels(reading.job.data.table)
+    labels = job.labels
     return tuple(sorted(column_positions("keep_effects", settings.keep_effects, labels)))
 
 

@@ -1,12 +1,12 @@
-"""Reads and settles the requests of scikit-learn's metadata routing."""
+"""Reads and closes the requests of scikit-learn's metadata routing."""
 
 from collections.abc import Collection
 from inspect import Parameter, signature
 from typing import Any
 
 from sklearn import get_config
-from sklearn.metrics import get_scorer
-from sklearn.pipeline import Pipeline
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import (
     MetadataRouter,
     MethodMapping,
@@ -14,7 +14,7 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 
-from sklearn_pear._wrappers._parts import last_step, parts
+from sklearn_pear._wrappers._parts import is_model, parts
 
 Metadata = dict[str, Any]
 
@@ -77,12 +77,9 @@ def close_open_requests(estimator: Any, names: Collection[str], params: Collecti
                 continue
             for name, request in own_requests(part, method).items():
                 if name in names and not declines(part, method, name, params):
-                    setter(**{name: request is not None or hasattr(part, "predict")})
+                    setter(**{name: request is not None or is_model(part)})
         if "sample_weight" in names:
-            _settle_named_scorer(part)
-    if "sample_weight" in names:
-        for part in parts(estimator).values():
-            _settle_pipeline_score(part)
+            _weigh_scorers(part)
 
 
 def scorer_takes_weights(scorer: Any) -> bool:
@@ -92,18 +89,27 @@ def scorer_takes_weights(scorer: Any) -> bool:
     return takes_any or "sample_weight" in parameters
 
 
-def _settle_pipeline_score(part: Any) -> None:
-    """In scikit-learn 1.6 a search asks the Pipeline itself, and not its last step."""
-    if isinstance(part, Pipeline) and hasattr(part, "set_score_request"):
-        is_wanted = "sample_weight" in requested_names(last_step(part), "score")
-        part.set_score_request(sample_weight=is_wanted)
-
-
-def _settle_named_scorer(part: Any) -> None:
-    """A scorer that is given by name has no request, and routing would refuse it the weights."""
-    scoring = getattr(part, "scoring", None)
-    if not isinstance(scoring, str) or "scorer" not in routes_of(part):
+def _weigh_scorers(part: Any) -> None:
+    """Each scorer needs a request of its own, and one that is given by name has none."""
+    if not hasattr(part, "scoring") or "scorer" not in routes_of(part):
         return
+    scoring = part.scoring
+    is_default = not callable(scoring) and scoring not in get_scorer_names()
+    if isinstance(part, LogisticRegressionCV) and is_default:
+        scoring = "accuracy"
+    if isinstance(scoring, list | tuple | set):
+        scoring = {name: name for name in scoring}
+    if isinstance(scoring, dict):
+        part.set_params(scoring={name: _weighed(each) for name, each in scoring.items()})
+    elif scoring is not None:
+        part.set_params(scoring=_weighed(scoring))
+
+
+def _weighed(scoring: Any) -> Any:
     scorer = get_scorer(scoring)
-    if scorer_takes_weights(scorer):
-        part.set_params(scoring=scorer.set_score_request(sample_weight=True))
+    if not hasattr(scorer, "set_score_request") or not scorer_takes_weights(scorer):
+        return scoring
+    requests = own_requests(scorer, "score")
+    if requests.get("sample_weight") is not None:
+        return scoring
+    return scorer.set_score_request(**requests | {"sample_weight": True})

@@ -13,9 +13,9 @@ from sklearn_pear._estimators._arguments import read_rows
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import as_table, count_rows
+from sklearn_pear._wrappers._group_folds import DEFAULT_FOLDS, is_number_of_folds
+from sklearn_pear._wrappers._parts import find_pear
 from sklearn_pear._wrappers._requests import declines, requested, routing_is_on
-from sklearn_pear._wrappers._routing import DEFAULT_FOLDS, is_number_of_folds
-from sklearn_pear.model_selection._candidates import find_pear
 
 Fold = tuple[np.ndarray, np.ndarray]
 
@@ -73,9 +73,7 @@ def _rows_that_count(estimator: Any, rows: Rows) -> np.ndarray:
     """A row of weight zero is dropped, unless the weights are meant for the scorers alone."""
     _, pear = find_pear(estimator)
     has_declined = routing_is_on() and declines(pear, "fit", "sample_weight", rows.params)
-    if rows.weights is None or has_declined:
-        return np.ones(len(rows), dtype=bool)
-    return rows.weights > 0
+    return np.ones(len(rows), dtype=bool) if has_declined else rows.counts
 
 
 def _with_a_numeric_target(estimator: Any, rows: Rows) -> Rows:

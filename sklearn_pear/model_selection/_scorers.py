@@ -10,10 +10,11 @@ from sklearn import get_config
 from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sklearn_pear._checks import Seed, check_count, check_option, check_weights, make_seed
+from sklearn_pear._checks import Seed, check_count, check_option, make_seed
 from sklearn_pear._explaining._background import Background
 from sklearn_pear._explaining._prepare import OUTPUTS, SPACES, prepare
 from sklearn_pear._pickling import PublicName, public_name
+from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import copy_of, count_rows, take_rows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear.explainers._registry import resolve_explainers
@@ -46,11 +47,9 @@ class _Scorer:
     def _explain(self, estimator: Any, X: Any, sample_weight: Any) -> ScoredExplanations:
         options = self._options
         seed = options["random_state"]
-        weights = check_weights(sample_weight, count_rows(X))
-        if weights is not None:
-            kept = np.flatnonzero(weights)
-            X = take_rows(X, kept)
-            weights = check_weights(weights[kept], len(kept))
+        given = Rows.of(X, np.arange(count_rows(X)), sample_weight).without_zero_weights()
+        X = given.X
+        weights = given.relative_weights
         chosen = sample_rows(count_rows(X), options["max_samples"] or count_rows(X), seed)
         background = options["background"]
         if background is None:

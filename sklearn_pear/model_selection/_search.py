@@ -19,13 +19,11 @@ from sklearn_pear._checks import Seed, check_number, make_seed
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._estimators._migrations import migrate_search
 from sklearn_pear._pickling import default_params, reduce_by_name
-from sklearn_pear._teaching._own import seeded
 from sklearn_pear._training._settings import Settings
-from sklearn_pear._wrappers._parts import last_step, parts
+from sklearn_pear._wrappers._parts import find_pear, last_step, parts, seeded
 from sklearn_pear._wrappers._requests import requested_names, routing_is_on
 from sklearn_pear.model_selection._candidates import (
     check_lambdas,
-    find_pear,
     fit_lambdas,
     quiet_clone,
     with_lambda,
@@ -33,9 +31,8 @@ from sklearn_pear.model_selection._candidates import (
 from sklearn_pear.model_selection._choice import Choice
 from sklearn_pear.model_selection._folds import as_rows, check_input, make_folds
 from sklearn_pear.model_selection._held_warnings import Notice, holding_warnings, warn_once
-from sklearn_pear.model_selection._results import as_cv_results, failure_notices
 from sklearn_pear.model_selection._row_scorer import RowScorer
-from sklearn_pear.model_selection._sweep import Sweep
+from sklearn_pear.model_selection._sweep import Sweep, as_cv_results, failure_notices
 from sklearn_pear.model_selection._task_score import LossScore, task_scorer
 from sklearn_pear.model_selection._trained_pair import TrainedPair, is_metric
 

@@ -8,7 +8,8 @@ import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, check_scoring
 
-from sklearn_pear.model_selection._candidates import find_pear
+from sklearn_pear._rows._class_weights import weights_by_class
+from sklearn_pear._wrappers._parts import find_pear
 from sklearn_pear.nn._regression_losses import RegressionLoss, make_regression_loss
 
 
@@ -49,11 +50,7 @@ class LossScore:
             return weights
         weights = np.ones(len(y)) if weights is None else np.asarray(weights)
         codes, labels = pd.factorize(y)
-        if self.class_weight == "balanced":
-            totals = np.bincount(codes, weights)
-            by_class = 1 / np.where(totals > 0, totals, np.inf)
-        else:
-            by_class = np.array([self.class_weight.get(label, 1) for label in labels])
+        by_class = weights_by_class(self.class_weight, labels, codes, weights)
         return weights * by_class[codes]
 
 

@@ -18,10 +18,9 @@ from sklearn_pear.model_selection._candidates import (
 )
 from sklearn_pear.model_selection._folds import as_rows, make_folds
 from sklearn_pear.model_selection._held_warnings import warn_once
-from sklearn_pear.model_selection._results import failure_notices
 from sklearn_pear.model_selection._row_scorer import RowScorer
 from sklearn_pear.model_selection._scorers import make_agreement_scorer
-from sklearn_pear.model_selection._sweep import Sweep, Trials
+from sklearn_pear.model_selection._sweep import Sweep, Trials, failure_notices
 from sklearn_pear.model_selection._task_score import task_scorer
 from sklearn_pear.model_selection._trained_pair import is_metric
 

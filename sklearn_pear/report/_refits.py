@@ -11,7 +11,7 @@ from sklearn_pear._checks import derive_seed
 from sklearn_pear._refitting._rivals import make_rivals
 from sklearn_pear._refitting._twins import chosen_model, fresh_twin, plain_twin
 from sklearn_pear._rows import Rows
-from sklearn_pear._teaching._own import seeded
+from sklearn_pear._wrappers._parts import seeded
 from sklearn_pear.metrics._agreement import pairwise_rank_agreement
 from sklearn_pear.report._distortions import fades, fades_against_rivals, jumps, reversals
 from sklearn_pear.report._explained import first_reasons

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn import metrics
 
 from sklearn_pear._refitting._losses import Loss
-from sklearn_pear._refitting._rivals import weights_by_class
+from sklearn_pear._rows._class_weights import weights_by_class
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.report._chance import mean_interval
 from sklearn_pear.report._served import ServedModel

@@ -187,9 +187,7 @@ def test_a_large_table_is_sampled_with_its_rare_rows(monkeypatch):
     monkeypatch.setattr(_folds, "MAX_ROWS", 500)
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(20_000, 3)), (np.arange(20_000) < 8).astype(int)
-    folds = TeacherFolds.split(
-        Classification(np.arange(2)), EncodedRows(X, X, y, y, matrix=X), None, rng
-    )
+    folds = TeacherFolds.split(Classification(np.arange(2)), EncodedRows(X, y), None, rng)
     assert len(folds.rows) < 600 and folds.targets.sum() == 8
     assert np.average(folds.targets, weights=folds.weights) == pytest.approx(y.mean(), rel=0.2)
     signal = X[:, 0] * X[:, 1]

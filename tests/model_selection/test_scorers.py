@@ -65,8 +65,8 @@ def test_the_keys_of_a_scoring_keep_their_places_and_meanings(classifier, number
         "pairwise_rank_agreement",
         "first_reason_agreement",
     ]
-    own = make_agreement_scoring({"first_reason_agreement": lambda *_: 7}, explainers=SLOPES)
-    assert own(classifier, X, y)["first_reason_agreement"] == 7
+    with pytest.raises(ValueError, match="other than those of the agreement metrics"):
+        make_agreement_scoring({"first_reason_agreement": "accuracy"})
 
 
 def test_parallel_search_equals_serial(numbers, quick):

@@ -17,6 +17,7 @@ from sklearn.model_selection import (
 )
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
+from sklearn.utils import Bunch
 
 from sklearn_pear import PearClassifier, PearRegressor, make_agreement_scorer
 from sklearn_pear._estimators._base import BasePear
@@ -49,9 +50,9 @@ def fits(monkeypatch):
     seen = []
     read_job = BasePear._read_job
 
-    def record(model, arguments):
-        seen.append(arguments)
-        return read_job(model, arguments)
+    def record(model, lambdas, X, y, **arguments):
+        seen.append(Bunch(y=y, **arguments))
+        return read_job(model, lambdas, X, y, **arguments)
 
     monkeypatch.setattr(BasePear, "_read_job", record)
     return seen

@@ -41,7 +41,5 @@ def test_many_classes_get_fewer_folds(n_classes, n_folds):
     X = np.zeros((10_000, 1))
     y = np.arange(10_000) % n_classes
     task = Classification(np.arange(n_classes))
-    folds = TeacherFolds.split(
-        task, EncodedRows(X, X, y, y, matrix=X), None, np.random.default_rng(0)
-    )
+    folds = TeacherFolds.split(task, EncodedRows(X, y), None, np.random.default_rng(0))
     assert folds.held_out.sum(axis=1).tolist() == [2000] * n_folds

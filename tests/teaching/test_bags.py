@@ -15,7 +15,7 @@ def test_a_wide_table_keeps_the_columns_that_matter_with_their_constraints():
     signs = np.zeros(120, dtype=int)
     signs[117] = 1
     task = Regression.plain(1)
-    folds = TeacherFolds.split(task, EncodedRows(X, X, y, y, matrix=X), None, rng)
+    folds = TeacherFolds.split(task, EncodedRows(X, y), None, rng)
     held_out = folds.held_out[0]
     bag = Bag.untrained(task, folds, ~held_out, np.zeros(120, dtype=int), signs, rng)
     assert bag.table.shape[1] <= 60

@@ -22,7 +22,7 @@ QUANTILE = Regression(Link(np.zeros(1), np.ones(1)), Pinball(0.9))
 
 
 def rows(y, weights=None):
-    return EncodedRows(X, X, y, y, weights, matrix=X)
+    return EncodedRows(X, y, weights)
 
 
 def blend(task, data, validation=None):

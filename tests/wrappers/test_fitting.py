@@ -1,0 +1,141 @@
+"""Weights and groups reach the model inside any wrapper, or the user is told."""
+
+import numpy as np
+import pytest
+from sklearn import config_context, get_config
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import AdaBoostRegressor, StackingRegressor, VotingRegressor
+from sklearn.linear_model import LassoCV, LogisticRegression, LogisticRegressionCV, Ridge, RidgeCV
+from sklearn.metrics import make_scorer, r2_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, TunedThresholdClassifierCV
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_pear import PearRegressor
+from sklearn_pear._wrappers._fitting import fit_with, taken_by
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(60, 2))
+Y = RNG.normal(size=(60, 1))
+METADATA = {"sample_weight": RNG.uniform(0, 9, 60), "groups": np.arange(60) % 12}
+WRAPPERS = [
+    lambda model: make_pipeline(StandardScaler(with_std=False), model),
+    lambda model: GridSearchCV(model, {}, scoring="r2"),
+    lambda model: GridSearchCV(make_pipeline(StandardScaler(with_std=False), model), {}),
+    MultiOutputRegressor,
+    TransformedTargetRegressor,
+]
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_weights_reach_the_model_or_are_said_to_be_lost(wrap):
+    expected = Ridge().fit(X, Y, METADATA["sample_weight"]).predict(X)
+    fitted = fit_with(wrap(Ridge()), X, Y, METADATA, {})
+    np.testing.assert_allclose(fitted.predict(X).ravel(), expected.ravel())
+    assert taken_by(fitted, ["sample_weight"]) == ["sample_weight"]
+    clone(fitted).fit(X, Y)  # needs no groups
+
+    without = wrap(KNeighborsRegressor())
+    assert taken_by(without, ["sample_weight"]) == []
+    with pytest.warns(UserWarning, match="KNeighborsRegressor takes no sample_weight"):
+        fit_with(without, X, Y, METADATA, {})
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (Ridge(), ["sample_weight"]),
+        (AdaBoostRegressor(KNeighborsRegressor()), ["sample_weight"]),
+        (LassoCV(), ["sample_weight", "groups"]),
+        (GridSearchCV(KNeighborsRegressor(), {}), ["groups"]),
+        (make_pipeline(StandardScaler(), PearRegressor()), ["sample_weight", "groups"]),
+    ],
+)
+def test_what_a_model_takes(model, expected):
+    assert taken_by(model, list(METADATA)) == expected
+
+
+def test_ridge_cv_takes_weights_though_its_routing_may_call_itself():
+    assert "sample_weight" in taken_by(RidgeCV(), list(METADATA))
+
+
+@pytest.mark.parametrize("is_routed", [False, True])
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline])
+@pytest.mark.parametrize(
+    "scoring", [["r2", "neg_mean_squared_error"], {"r2": make_scorer(r2_score), "other": "r2"}]
+)
+def test_each_of_several_scorers_is_weighted(scoring, wrap, is_routed):
+    weights = METADATA["sample_weight"]
+    train, test = np.arange(40), np.arange(40, 60)
+    model = Ridge().fit(X[train], Y[train], weights[train])
+    search = GridSearchCV(wrap(Ridge()), {}, scoring=scoring, refit="r2", cv=[(train, test)])
+    with config_context(enable_metadata_routing=is_routed):
+        fitted = fit_with(clone(search), X, Y, {"sample_weight": weights}, {})
+    assert fitted.best_score_ == pytest.approx(model.score(X[test], Y[test], weights[test]))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")  # its defaults are about to change
+@pytest.mark.parametrize("is_routed", [False, True])
+@pytest.mark.parametrize("wrap", [lambda model: model, OneVsRestClassifier])
+def test_a_model_with_a_default_scorer_takes_weights(wrap, is_routed):
+    labels = Y[:, 0] > 0
+    weights = np.where(labels, 9.0, 1.0)
+    expected = LogisticRegressionCV(Cs=2, cv=2).fit(X, labels, weights).predict_proba(X)
+    with config_context(enable_metadata_routing=is_routed):
+        model = wrap(LogisticRegressionCV(Cs=2, cv=2))
+        fit_with(model, X, labels, {"sample_weight": weights}, {})
+    np.testing.assert_allclose(model.predict_proba(X), expected)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        TransformedTargetRegressor,
+        lambda model: GridSearchCV(model, {}),
+        lambda model: VotingRegressor([("one", model)]),
+        lambda model: make_pipeline(StandardScaler(), StackingRegressor([("one", model)])),
+    ],
+)
+def test_routing_stays_off_where_plain_arguments_arrive(wrap):
+    seen = set()
+
+    class Watched(Ridge):
+        def fit(self, X, y, sample_weight=None):
+            seen.add((get_config()["enable_metadata_routing"], sample_weight is not None))
+            return super().fit(X, y, sample_weight)
+
+    fit_with(wrap(Watched()), X, Y[:, 0], METADATA, {})
+    assert seen == {(False, True)}
+
+
+@pytest.mark.parametrize("is_routed", [False, True])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: CalibratedClassifierCV(model, cv=2, ensemble=False),
+        lambda model: CalibratedClassifierCV(model, cv=GroupKFold(2), ensemble=False),
+        lambda model: make_pipeline("passthrough", CalibratedClassifierCV(model, cv=2)),
+        lambda model: TunedThresholdClassifierCV(model, cv=0.25),
+        lambda model: GridSearchCV(CalibratedClassifierCV(model, cv=2), {}, cv=2),
+    ],
+)
+def test_groups_stay_whole_in_the_folds_of_any_wrapper(wrap, is_routed):
+    groups = METADATA["groups"]
+    sizes = set()
+
+    class Watched(LogisticRegression):
+        def fit(self, X, y, sample_weight=None):
+            sizes.update(np.unique(X[:, 0], return_counts=True)[1])
+            return super().fit(X, y, sample_weight)
+
+    model = wrap(Watched())
+    before = repr(model)
+    with config_context(enable_metadata_routing=is_routed):
+        fit_with(model, np.column_stack([groups, X]), Y[:, 0] > 0, {"groups": groups}, {})
+    assert sizes == {5}
+    assert repr(model) == before
