@@ -1,0 +1,85 @@
+"""The outcome that must be explained, and the rows that come nearest to it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+RISKIEST_SHARE = 1 / 3
+SIDES = {"high": 1, "low": -1}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A class, each row's predicted class, or one end of a regressor's outputs."""
+
+    position: int | None = None  # in the classes; None for the predicted class, or a regressor
+    sign: int = 1  # a contribution times this is a push; -1 only for "low"
+
+    def targets(self, probabilities: np.ndarray) -> np.ndarray:
+        """For a classifier, the position of the class that each row's reasons are for."""
+        if self.position is None:
+            return probabilities.argmax(axis=1)
+        return np.full(len(probabilities), self.position)
+
+    def nearness(self, outputs: np.ndarray) -> np.ndarray:
+        """From probabilities (rows, classes), or from one output of a regressor (rows, 1)."""
+        if self.position is None:
+            return self.sign * outputs.max(axis=1)
+        return outputs[:, self.position]
+
+
+def is_side(value: Any) -> bool:
+    return isinstance(value, str) and value in SIDES
+
+
+def check_reasons_for(reasons_for: Any, classifies: bool) -> None:
+    """All that can be said without the classes."""
+    if not classifies and not (is_side(reasons_for) or _is_auto(reasons_for)):
+        raise ValueError(f"reasons_for must be 'auto', 'high' or 'low'; got {reasons_for!r}.")
+    if reasons_for is None or np.ndim(reasons_for) or isinstance(reasons_for, set | dict):
+        raise ValueError(f"reasons_for must be 'auto' or one class; got {reasons_for!r}.")
+
+
+def resolve_outcome(
+    reasons_for: Any,
+    classes: np.ndarray | None = None,
+    labels: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
+) -> Outcome:
+    """A regressor has no `classes`. `labels` are positions in them, and `weights` the rows' own.
+
+    Class weights must stay out of `weights`: they are there to make a rare class count as common.
+    """
+    check_reasons_for(reasons_for, classes is not None)
+    if classes is None:
+        return Outcome(sign=SIDES.get(reasons_for, 1))
+    if not _is_auto(reasons_for):
+        known = np.asarray(classes).tolist()
+        if reasons_for not in known:
+            raise ValueError(f"reasons_for must be 'auto' or one of {known}; got {reasons_for!r}.")
+        return Outcome(known.index(reasons_for))
+    if len(classes) > 2:
+        return Outcome()
+    assert labels is not None
+    first, second = np.bincount(labels, weights, minlength=2)
+    # A tie goes to the second class, which `explain` takes by default.
+    return Outcome(0 if first < second and not np.isclose(first / second, 1) else 1)
+
+
+def riskiest_rows(
+    nearness: np.ndarray, share: float = RISKIEST_SHARE, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """The ascending positions of the nearest rows that hold this share of the weight.
+
+    There is at least one. Rows that tie with the last are all in, so their order never matters.
+    """
+    order = np.argsort(-nearness, kind="stable")
+    total = np.arange(1, len(order) + 1) if weights is None else np.cumsum(weights[order])
+    # The slack keeps a third of 300 rows at 100, despite rounding.
+    last = np.searchsorted(total, share * total[-1] * (1 - 1e-12))
+    return np.flatnonzero(nearness >= nearness[order[last]])
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
