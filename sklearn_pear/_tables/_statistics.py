@@ -63,10 +63,11 @@ def _describe_column(column: np.ndarray, weights: np.ndarray | None) -> dict[str
     # Equal quartiles leave empty bins, which are never drawn.
     edges = np.concatenate([[values.min()], quartiles, [values.max()]])
     bins = np.zeros((3, N_BINS))
+    bin_of = (values > quartiles[:, None]).sum(axis=0, dtype=np.int8)
+    if edges[0] < edges[1] == edges[-1]:  # else a mostly maximal column would be one bin
+        bin_of[values == edges[-1]] = N_BINS - 1
     for index in range(N_BINS):
-        inside = values <= edges[index + 1]
-        if index:
-            inside &= values > edges[index]
+        inside = bin_of == index
         if inside.any():
             share = np.average(inside, weights=weights) * (1 - missing_share)
             part = None if weights is None else weights[inside]

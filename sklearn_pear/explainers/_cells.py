@@ -8,42 +8,46 @@ from torch import Tensor
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._tables._statistics import N_BINS
 from sklearn_pear.explainers._draws import draw_uniform
+from sklearn_pear.explainers._number_bins import NumberBins, number_bins
 from sklearn_pear.explainers._reference import Reference
 
-# A number's cells are its quartile bins and then "missing". One-hot levels count from 1, and
-# cell 0 stands for none of them, such as the level that an encoder dropped.
-MISSING_CELL = N_BINS
 POOL_ELEMENTS = 2**18  # samples are built this many inputs at a time
 
 
 class Cells:
-    """Finds the cells of rows, and draws rows the way the lime package does."""
+    """Finds the cells of rows, and draws rows the way the lime package does.
+
+    A number's cells are its bins and then `missing_cell`. One-hot levels count from 1, and cell 0
+    stands for none of them, such as the level that an encoder dropped.
+    """
 
     def __init__(self, reference: Reference, zero_tied_minimum: bool) -> None:
         self.reference = reference
         layout = reference.layout
-        population = reference.population
-        self.on_cell = _on_cells(reference)
-        self.shares = _cell_shares(reference, self.on_cell)  # (columns, cells)
+        self.bins = number_bins(reference)
+        self.missing_cell = max((len(each.share) for each in self.bins.values()), default=0)
+        self.missing_cell = max(self.missing_cell, N_BINS)
+        self.on_cell = self._on_cells()
+        self.shares = self._cell_shares()  # (columns, cells)
 
-        edges = population["edges"]
-        mean = population["bin_mean"]
-        std = population["bin_std"]
-        safe_std = np.where(std > 0, std, 1)
-        first = ndtr((edges[:, :-1] - mean) / safe_std)
-        width = ndtr((edges[:, 1:] - mean) / safe_std) - first
-        if zero_tied_minimum:
-            tied = (edges[:, 0] == edges[:, 1]) & (edges[:, 0] < edges[:, -1])
-            mean = np.column_stack([np.where(tied, layout.origin, mean[:, 0]), mean[:, 1:]])
-        # A truncated normal per input and cell: mean, std, and its interval of probability.
-        tables = np.zeros((len(edges), N_BINS + 1, 4))
-        tables[:, :N_BINS] = np.stack([mean, std, first, width], axis=2)
-        tables[:, MISSING_CELL, 0] = layout.fill
+        n_inputs = len(layout.role)
+        normals = np.zeros((n_inputs, self.missing_cell + 1, 4))
+        normals[:, -1, 0] = layout.fill
+        borders = np.full((n_inputs, self.missing_cell - 1), np.inf)
+        tied_maxima = np.full(n_inputs, np.inf)
+        for position, bins in self.bins.items():
+            normals[position, : len(bins.share)] = _truncated_normals(bins)
+            borders[position, : len(bins.share) - 1] = bins.edges[1:-1]
+            if bins.has_tied_maximum:
+                tied_maxima[position] = bins.edges[-1]
+            if bins.has_tied_minimum and zero_tied_minimum:
+                normals[position, 0, 0] = layout.origin[position]
 
         tensor = reference.tensor
-        self._normals = tensor(tables.reshape(-1, 4))
-        self._offsets = tensor(np.arange(len(edges)) * (N_BINS + 1))
-        self._quartiles = tensor(edges[:, 1:-1])
+        self._normals = tensor(normals.reshape(-1, 4))
+        self._offsets = tensor(np.arange(n_inputs) * (self.missing_cell + 1))
+        self._borders = tensor(borders)
+        self._tied_maxima = tensor(tied_maxima)
         cumulative = self.shares.cumsum(axis=1)
         self._cumulative = tensor(cumulative / cumulative[:, -1:])
         self._on_cell = tensor(self.on_cell)
@@ -76,7 +80,9 @@ class Cells:
     def locate(self, X: Tensor) -> Tensor:
         """The cell of each column: (rows, columns)."""
         reference = self.reference
-        bins = (X[..., None] > self._quartiles).sum(dim=2).masked_fill(X.isnan(), MISSING_CELL)
+        bins = torch.searchsorted(self._borders, X.detach().T.contiguous()).T
+        bins = bins.masked_fill(self._tied_maxima <= X, N_BINS - 1)
+        bins = bins.masked_fill(X.isnan(), self.missing_cell)
         if reference.is_plain:
             return bins
         by_input = torch.where(self._is_value, bins, self._on_cell * reference.is_on(X))
@@ -102,7 +108,7 @@ class Cells:
         reference = self.reference
         n_rows = len(cells)
         by_input = cells.index_select(1, reference.column)
-        index = (by_input.clamp(max=MISSING_CELL) + self._offsets).flatten()
+        index = (by_input.clamp(max=self.missing_cell) + self._offsets).flatten()
         normals = self._normals.index_select(0, index).view(n_rows, -1, 4)
         mean, std, first, width = normals.unbind(dim=2)
         probability = first + width * within.index_select(1, reference.column)
@@ -131,38 +137,49 @@ class Cells:
         discrete = torch.where(self._is_code, by_input.to(numbers.dtype), two_valued)
         return torch.where(self._is_value, numbers, discrete)
 
+    def _on_cells(self) -> np.ndarray:
+        """Per input, the cell in which a level or a flag is on."""
+        layout = self.reference.layout
+        on_cell = np.full(len(layout.role), self.missing_cell)
+        is_level = layout.role == Role.LEVEL
+        for column in np.unique(layout.column[is_level]):
+            levels = is_level & (layout.column == column)
+            on_cell[levels] = 1 + np.arange(levels.sum())
+        return on_cell
 
-def _on_cells(reference: Reference) -> np.ndarray:
-    """Per input, the cell in which a level or a flag is on."""
-    layout = reference.layout
-    on_cell = np.full(len(layout.role), MISSING_CELL)
-    is_level = layout.role == Role.LEVEL
-    for column in np.unique(layout.column[is_level]):
-        levels = is_level & (layout.column == column)
-        on_cell[levels] = 1 + np.arange(levels.sum())
-    return on_cell
+    def _cell_shares(self) -> np.ndarray:
+        reference = self.reference
+        layout = reference.layout
+        population = reference.population
+        missing = self.missing_cell
+        codes = population.get("code_share", np.zeros((len(layout.role), 0)))
+        width = max(self.on_cell.max(), missing, codes.shape[1]) + 1
+        shares = np.zeros((reference.n_columns, width))
+        edges = reference.training["edges"]
+        span = np.ptp(edges, axis=1)
+        on_share = (population["mean"] - edges[:, 0]) / np.where(span > 0, span, np.inf)
+        on_share = on_share.clip(0, 1)
+        for position in np.argsort(layout.role, kind="stable").tolist():
+            row = shares[layout.column[position]]
+            role = int(layout.role[position])
+            if role == Role.VALUE:
+                by_bin = self.bins[position].share
+                row[: len(by_bin)] = by_bin
+                row[missing] = population["missing_share"][position]
+            elif role == Role.MISSING:
+                row[:missing] *= (1 - on_share[position]) / max(row[:missing].sum(), 1e-300)
+                row[missing] = on_share[position]
+            elif role == Role.LEVEL:
+                row[self.on_cell[position]] = on_share[position]
+            else:
+                row[: codes.shape[1]] = codes[position]
+        shares[:, 0] += np.maximum(1 - shares.sum(axis=1), 0).round(9)
+        return shares
 
 
-def _cell_shares(reference: Reference, on_cell: np.ndarray) -> np.ndarray:
-    layout = reference.layout
-    population = reference.population
-    codes = population.get("code_share", np.zeros((len(on_cell), 0)))
-    shares = np.zeros((reference.n_columns, max(on_cell.max(), MISSING_CELL, codes.shape[1]) + 1))
-    edges = reference.training["edges"]
-    span = np.ptp(edges, axis=1)
-    on_share = np.clip((population["mean"] - edges[:, 0]) / np.where(span > 0, span, np.inf), 0, 1)
-    for position in np.argsort(layout.role, kind="stable").tolist():
-        row = shares[layout.column[position]]
-        role = int(layout.role[position])
-        if role == Role.VALUE:
-            row[:N_BINS] = population["bin_share"][position]
-            row[MISSING_CELL] = population["missing_share"][position]
-        elif role == Role.MISSING:
-            row[:N_BINS] *= (1 - on_share[position]) / max(row[:N_BINS].sum(), 1e-300)
-            row[MISSING_CELL] = on_share[position]
-        elif role == Role.LEVEL:
-            row[on_cell[position]] = on_share[position]
-        else:
-            row[: codes.shape[1]] = codes[position]
-    shares[:, 0] += np.maximum(1 - shares.sum(axis=1), 0).round(9)
-    return shares
+def _truncated_normals(bins: NumberBins) -> np.ndarray:
+    """Per bin: its mean, its std, and the start and the width of its interval of probability."""
+    std = np.where(bins.std > 0, bins.std, 1)
+    first = ndtr((bins.edges[:-1] - bins.mean) / std)
+    width = ndtr((bins.edges[1:] - bins.mean) / std) - first
+    return np.column_stack([bins.mean, bins.std, first, width])

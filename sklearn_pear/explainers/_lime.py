@@ -24,6 +24,10 @@ class Lime(Explainer):
     A column's value is the local effect of lying in the row's quartile (or category), against
     lying elsewhere. The package's samples do not depend on the row, so all rows share one pool.
 
+    It departs from the package in two kinds of column. Where over three quarters of the rows are at
+    the maximum, that value is a bin of its own, whereas the package has one bin and gives 0. And a
+    tied minimum is sampled as itself; see `zero_tied_minimum`.
+
     Parameters
     ----------
     method : {"quartile", "mask"}, default="quartile"
@@ -34,12 +38,12 @@ class Lime(Explainer):
     n_train_samples : int, default=512
         The most samples that a training step uses. In a fit with a teacher, one regression
         without the kernel then serves all rows, which is steadier and faster.
-    zero_tied_minimum : bool, default=True
+    zero_tied_minimum : bool, default=False
         Where a quarter or more of a column equals its minimum, the lime package samples 0 in
-        place of that minimum. True does the same, so that the two agree; False keeps the
-        minimum, which is the sounder choice for a column such as a year.
+        place of that minimum, which can reverse the column's sign. True does the same.
     backend : {"torch", "lime"}, default="torch"
-        "lime" runs the lime package, for evaluation only.
+        "lime" runs the lime package as it is, for evaluation only, whatever `zero_tied_minimum`
+        says. Numbers with two values, and constrained categories, are declared to it as categories.
     centered : bool, default=False
         True multiplies each value by (1 - the share of background rows in the row's quartile or
         category). The row is then contrasted with the average row, as in SHAP, and not with the
@@ -60,7 +64,7 @@ class Lime(Explainer):
         method: str = "quartile",
         n_samples: int | None = None,
         n_train_samples: int = 512,
-        zero_tied_minimum: bool = True,
+        zero_tied_minimum: bool = False,
         backend: str = "torch",
         centered: bool = False,
     ) -> None:
@@ -88,11 +92,8 @@ class Lime(Explainer):
                 "centered=True needs the quartiles and categories of method='quartile'; "
                 f"got {self!r}."
             )
-        if self.backend == "lime" and (self.method == "mask" or not self.zero_tied_minimum):
-            raise ValueError(
-                "The lime package has only method='quartile' with zero_tied_minimum=True; "
-                f"got {self!r}."
-            )
+        if self.backend == "lime" and self.method == "mask":
+            raise ValueError(f"The lime package has only method='quartile'; got {self!r}.")
 
     def _check_width(self, n_columns: int) -> None:
         if n_columns > MAX_COLUMNS:

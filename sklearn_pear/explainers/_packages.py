@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_pear._tables._layout import Role
 from sklearn_pear._tables._statistics import N_BINS
-from sklearn_pear.explainers._cells import MISSING_CELL, POOL_ELEMENTS, Cells
+from sklearn_pear.explainers._cells import POOL_ELEMENTS, Cells
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
 from sklearn_pear.explainers._reference import Reference
 
@@ -114,14 +113,22 @@ def run_lime_package(
 class _LimeTable:
     """The table as lime wants it: one input per column, a number or a category's code.
 
-    Numbers are measured from the user's zero, on which lime's sampler depends.
+    Numbers are measured from the user's zero, on which lime's sampler depends. Flags and grades are
+    declared as categories.
     """
 
     def __init__(self, cells: Cells) -> None:
         self.cells = cells
         self.reference = cells.reference
         layout = self.reference.layout
-        value_inputs = np.flatnonzero(layout.role == Role.VALUE)
+        # What each input is in each cell of a flag or a grade, or in a gap.
+        self.cell_values = np.zeros((len(layout.role), cells.missing_cell + 1))
+        self.cell_values[:, -1] = layout.fill
+        is_continuous = np.zeros(len(layout.role), dtype=bool)
+        for position, bins in cells.bins.items():
+            self.cell_values[position, : len(bins.mean)] = bins.mean
+            is_continuous[position] = not bins.is_discrete
+        value_inputs = np.flatnonzero(is_continuous)
         self.numeric, first = np.unique(layout.column[value_inputs], return_index=True)
         self.inputs = value_inputs[first]
         self.categorical = np.setdiff1d(np.arange(self.reference.n_columns), self.numeric)
@@ -135,7 +142,7 @@ class _LimeTable:
     def compact(self, X: Tensor) -> np.ndarray:
         table = self.cells.locate(X).cpu().double().numpy()
         numbers = (X.cpu().double().numpy() - self.reference.layout.origin)[:, self.inputs]
-        missing = table[:, self.numeric] == MISSING_CELL
+        missing = table[:, self.numeric] == self.cells.missing_cell
         table[:, self.numeric] = np.where(missing, 2 * MISSING_EDGE, numbers)
         return table
 
@@ -149,15 +156,17 @@ class _LimeTable:
     def _points(self, table: np.ndarray) -> Tensor:
         layout = self.reference.layout
         tensor = self.reference.tensor
-        missing = table > MISSING_EDGE
-        cells = np.where(missing, MISSING_CELL, 0)
+        missing_cell = self.cells.missing_cell
+        cells = np.where(table > MISSING_EDGE, missing_cell, 0)
         cells[:, self.categorical] = table[:, self.categorical]
+        cells = cells[:, layout.column]
         numbers = table[:, layout.column] * self.gain + layout.origin
         # lime samples 0 for a constant column.
         low, high = self.reference.population["edges"][:, [0, -1]].T
         numbers = np.where(low == high, low, numbers)
-        numbers = np.where(missing[:, layout.column], layout.fill, numbers)
-        return self.cells.assemble(tensor(cells[:, layout.column]), tensor(numbers))
+        by_cell = self.cell_values[np.arange(len(low)), cells.clip(max=missing_cell)]
+        is_drawn = np.isin(layout.column, self.numeric) & (cells != missing_cell)
+        return self.cells.assemble(tensor(cells), tensor(np.where(is_drawn, numbers, by_cell)))
 
     def statistics(self) -> dict[str, dict[int, Any]]:
         names = ("bins", "means", "stds", "mins", "maxs", "feature_values", "feature_frequencies")
@@ -165,26 +174,33 @@ class _LimeTable:
         for column in self.categorical:
             stats["feature_values"][column] = np.arange(float(self.cells.shares.shape[1]))
             stats["feature_frequencies"][column] = self.cells.shares[column]
-        population = self.reference.population
         for column, position in zip(self.numeric, self.inputs, strict=True):
             origin = self.reference.layout.origin[position]
-            edges = population["edges"][position] - origin
+            edges = self.cells.bins[position].edges - origin
             # lime merges equal quartiles, and with them the empty bins.
             quartiles, first = np.unique(edges[1:-1], return_index=True)
-            bins = np.append(first, N_BINS - 1)
+            shares, means, stds = self._quartiles(column, position)[:, [*first, N_BINS - 1]]
             stats["bins"][column] = [*quartiles, MISSING_EDGE]
-            stats["means"][column] = [
-                *(population["bin_mean"][position, bins] - origin),
-                2 * MISSING_EDGE,
-            ]
-            stats["stds"][column] = [*(population["bin_std"][position, bins] + 1e-11), MISSING_EDGE]
+            stats["means"][column] = [*(means - origin), 2 * MISSING_EDGE]
+            stats["stds"][column] = [*(stds + 1e-11), MISSING_EDGE]
             stats["mins"][column] = [edges[0], *quartiles, 1.5 * MISSING_EDGE]
             stats["maxs"][column] = [*quartiles, edges[-1], 3 * MISSING_EDGE]
-            shares = self.cells.shares[column, [*bins, MISSING_CELL]]
+            shares = np.append(shares, self.cells.shares[column, self.cells.missing_cell])
             # Floats, because lime writes the row's own value into an array of this type.
             stats["feature_values"][column] = np.flatnonzero(shares).astype(float)
             stats["feature_frequencies"][column] = shares[shares > 0]
         return stats
+
+    def _quartiles(self, column: int, position: int) -> np.ndarray:
+        """The shares, means and stds of lime's own bins, none of which is for a tied maximum."""
+        bins = self.cells.bins[position]
+        shares = self.cells.shares[column, :N_BINS]
+        if not bins.has_tied_maximum:
+            return np.array([shares, bins.mean, bins.std])
+        population = self.reference.population
+        quartiles = np.zeros((3, N_BINS))
+        quartiles[:, 0] = shares.sum(), population["mean"][position], population["std"][position]
+        return quartiles
 
 
 def _seed(generator: torch.Generator) -> int:

@@ -22,10 +22,18 @@ class Reference:
     background_rows: np.ndarray
     dtype: torch.dtype = torch.float64
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    # By input, the value of each level of a constrained category, which the model takes as a rank.
+    grades: dict[int, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, inputs: Inputs) -> "Reference":
-        return cls(inputs.encoder.layout, inputs.statistics, inputs.statistics, inputs.background)
+        encoder = inputs.encoder
+        grades = {}
+        for j in inputs.schema.ranked:
+            ranks = np.arange(len(inputs.schema.levels(j)))
+            grades[int(encoder.starts[j])] = (ranks - encoder.centre[j]) / encoder.scale[j]
+        statistics = inputs.statistics
+        return cls(encoder.layout, statistics, statistics, inputs.background, grades=grades)
 
     @classmethod
     def from_rows(cls, rows: np.ndarray, size: int = 100) -> "Reference":

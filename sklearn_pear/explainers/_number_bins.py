@@ -1,0 +1,136 @@
+"""The bins into which LIME sorts a number: its quartiles, or the levels of a grade.
+
+They are the lime package's, except that a column which is mostly at its maximum gets a bin for that
+value. The package puts all of its rows into one bin, and so gives the column 0.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import nnls
+
+from sklearn_pear._tables._layout import Role
+from sklearn_pear.explainers._reference import Reference
+
+MOST_BELOW_TIED_MAXIMUM = 0.25
+# A grade that the background lacks is taken to hold this part of one of its rows.
+UNSEEN_GRADE_ROWS = 0.25
+MOMENT_WEIGHT = 1e6
+ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class NumberBins:
+    """One input's bins, each a truncated normal. A value on an edge lies in the bin below."""
+
+    edges: np.ndarray  # (bins + 1,)
+    share: np.ndarray  # of all rows, those with a gap included
+    mean: np.ndarray
+    std: np.ndarray
+    is_grade: bool = False
+
+    @property
+    def has_tied_minimum(self) -> bool:
+        return not self.is_grade and self.edges[0] == self.edges[1] < self.edges[-1]
+
+    @property
+    def has_tied_maximum(self) -> bool:
+        """Then the last bin holds the maximum, and the first all other values."""
+        return not self.is_grade and self.edges[0] < self.edges[1] == self.edges[-1]
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether it is a grade or a flag, which is a number with two values."""
+        return self.is_grade or (np.count_nonzero(self.share) == 2 and not self.std.any())
+
+
+def number_bins(reference: Reference) -> dict[int, NumberBins]:
+    """By position, for the inputs that hold a number."""
+    layout = reference.layout
+    population = reference.population
+    is_number = layout.role == Role.VALUE
+    n_numbers = np.bincount(layout.column, is_number)
+    found = {}
+    for position in np.flatnonzero(is_number).tolist():
+        names = ("edges", "bin_share", "bin_mean", "bin_std")
+        bins = NumberBins(*(population[name][position] for name in names))
+        # The inputs of one column must share its cells.
+        is_alone = n_numbers[layout.column[position]] == 1
+        if position in reference.grades and is_alone and bins.share.any():
+            sample = _background_values(reference, position)
+            bins = _by_grade(bins, reference.grades[position], sample)
+        elif bins.has_tied_maximum and not bins.share[-1]:
+            bins = _split_off_maximum(bins, _background_values(reference, position))
+        found[position] = bins
+    return found
+
+
+def _background_values(reference: Reference, position: int) -> np.ndarray:
+    """Without the gaps, and without what stands in for them."""
+    layout = reference.layout
+    rows = reference.background_rows
+    flags = (layout.column == layout.column[position]) & (layout.role == Role.MISSING)
+    edges = reference.training["edges"][flags]
+    is_flagged = (rows[:, flags] > (edges[:, 0] + edges[:, -1]) / 2).any(axis=1)
+    values = rows[~is_flagged, position]
+    return values[~np.isnan(values)]
+
+
+def _split_off_maximum(bins: NumberBins, sample: np.ndarray) -> NumberBins:
+    """For a model of format 3 or older, which saved such a column as one bin.
+
+    That bin's moments give those of the lower values, once their share is known. They fix the share
+    too for a flag, and otherwise the sample estimates it.
+    """
+    low, top = bins.edges[[0, -1]]
+    distance = top - bins.mean[0]
+    squared_distance = bins.std[0] ** 2 + distance**2
+    least_share = distance**2 / squared_distance
+    if np.isclose(squared_distance / distance, top - low, rtol=1e-6, atol=0):
+        share, mean, std = least_share, low, 0.0
+    else:
+        is_below = sample < top
+        # With none in the sample, the lower values are taken to be evenly spread.
+        share = is_below.mean() if is_below.any() else 4 / 3 * least_share
+        share = max(least_share, min(share, MOST_BELOW_TIED_MAXIMUM))
+        mean = top - distance / share
+        std = np.sqrt(max(squared_distance / share - (distance / share) ** 2, 0))
+    return replace(
+        bins,
+        share=bins.share[0] * np.array([share, 0, 0, 1 - share]),
+        mean=np.array([mean, 0, 0, top]),
+        std=np.array([std, 0, 0, 0]),
+    )
+
+
+def _by_grade(quartiles: NumberBins, grades: np.ndarray, sample: np.ndarray) -> NumberBins:
+    """One bin for each of the rising values `grades`."""
+    borders = (grades[1:] + grades[:-1]) / 2
+    counts = np.bincount(borders.searchsorted(sample), minlength=len(grades))
+    prior = np.maximum(counts, UNSEEN_GRADE_ROWS)
+    slack = ROUNDING * np.ptp(grades)
+    quartile = quartiles.edges[1:-1].searchsorted(grades - slack)
+    if quartiles.has_tied_maximum and quartiles.share[-1]:
+        quartile[grades + slack >= quartiles.edges[-1]] = len(quartiles.share) - 1
+    is_seen = (grades + slack >= quartiles.edges[0]) & (grades - slack <= quartiles.edges[-1])
+    share = np.zeros(len(grades))
+    for index in np.unique(quartile[is_seen]):
+        inside = is_seen & (quartile == index)
+        offsets = (grades[inside] - quartiles.mean[index]) / (np.ptp(grades) or 1)
+        variance = (quartiles.std[index] / (np.ptp(grades) or 1)) ** 2
+        share[inside] = quartiles.share[index] * _match_moments(prior[inside], offsets, variance)
+    edges = np.concatenate([grades[:1], borders, grades[-1:]])
+    return NumberBins(edges, share, grades, np.zeros(len(grades)), is_grade=True)
+
+
+def _match_moments(prior: np.ndarray, offsets: np.ndarray, variance: float) -> np.ndarray:
+    """The shares nearest to `prior` under which `offsets` have mean 0 and this variance.
+
+    That is exact for up to three grades in a quartile, whatever the prior.
+    """
+    root = np.sqrt(prior / prior.sum())
+    moments = MOMENT_WEIGHT * np.vander(offsets, 3, increasing=True).T
+    wanted = MOMENT_WEIGHT * np.array([1, 0, variance])
+    shares = nnls(np.vstack([moments, np.diag(1 / root)]), np.concatenate([wanted, root]))[0]
+    shares = np.where(shares > ROUNDING, shares, 0)
+    return shares / shares.sum()
