@@ -1,4 +1,4 @@
-"""Runs pear-xai 0.0.10 on request, for speed.py: one job a line in, its seconds a line out.
+"""Runs pear-xai 0.0.10 on request, for peers.py: one job a line in, its seconds a line out.
 
 It needs a process of its own, because it brings a patched captum and needs `numpy.int`.
 """

@@ -1,133 +1,191 @@
-"""Speed on California on one thread, against pear-xai and the real packages."""
+"""Wall time, peak memory and test loss of named cases, each in a fresh process.
 
+With --against, another checkout runs each of Pear's cases too, in turn with this one.
+"""
+
+import argparse
+import json
+import os
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from common import background_rows, load, make_parser, real_lime, real_shap
-from threadpoolctl import threadpool_limits
+import pandas as pd
+from common import background_rows, load, make_parser
+from long_tail import make_table, peak_megabytes
+from scipy.special import expit
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import log_loss, mean_squared_error
+from sklearn.model_selection import GridSearchCV
 
-from sklearn_pear import PearClassifier, explain, paper
-from sklearn_pear.explainers import Explainer, Shap
-from sklearn_pear.inspection import agreement_matrix
-from sklearn_pear.metrics import pairwise_rank_agreement
+import sklearn_pear
+from sklearn_pear import PearClassifier, PearRegressor, explain
+from sklearn_pear.model_selection import pairwise_rank_agreement_scorer
+
+HERE = Path(__file__).resolve().parents[2]
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+TEST_ROWS = 10_000
+EXPLAINED_ROWS = 1000
+
+Split = list[Any]  # X, X_test, y, y_test
+Figures = dict[str, float]
 
 
-class MeanOfStandIn(Explainer):
-    def attribute(self, function: Any, X: Any, reference: Any, generator: Any) -> Any:
-        rough = replace(function, training=True, shortcuts=True)
-        with torch.no_grad():
-            draws = [Shap().attribute(rough, X, reference, generator) for _ in range(500)]
-        return torch.stack(draws).mean(dim=0)
+def california(folder: Path, n_rows: int) -> Split:
+    X, X_test, y, y_test = load(folder, "California")
+    chosen = np.random.default_rng(0).permutation(len(X))[:n_rows]
+    return [X[chosen], X_test, y[chosen], y_test]
 
 
-def seconds(work: Callable[..., Any], *args: Any, **kwargs: Any) -> float:
-    return timed(work, *args, **kwargs)[0]
+def simulated(n_rows: int, n_columns: int) -> Split:
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n_rows + TEST_ROWS, n_columns))
+    log_odds = X[:, 0] + X[:, 1] * X[:, 2] + np.sin(2 * X[:, 3]) + X[:, 4] / 2
+    y = rng.random(len(X)) < expit(log_odds)
+    return [X[:n_rows], X[n_rows:], y[:n_rows], y[n_rows:]]
 
 
-def timed(work: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, Any]:
+def long_tail(n_rows: int, n_levels: int) -> Split:
+    X, y = make_table("regression", n_rows, n_levels)
+    return [X[:n_rows], X[n_rows:], y[:n_rows], y[n_rows:]]
+
+
+def fit(split: Split, model: Any = None, explain_rows: Any = None) -> Figures:
+    X, X_test, y, y_test = split
+    model = PearClassifier(random_state=0) if model is None else model
     start = time.perf_counter()
-    result = work(*args, **kwargs)
-    return time.perf_counter() - start, result
+    model.fit(X, y)
+    figures = {"fit": time.perf_counter() - start}
+    if explain_rows:
+        explain_rows(model, X_test[:EXPLAINED_ROWS])
+        figures["fit and explanations"] = time.perf_counter() - start
+    if hasattr(model, "predict_proba"):
+        return {**figures, "loss": log_loss(y_test, model.predict_proba(X_test))}
+    return {**figures, "loss": mean_squared_error(y_test, model.predict(X_test))}
 
 
-def report(work: str, ours: float, other: str, theirs: float) -> None:
-    ratio = (
-        f"{theirs / ours:.1f} times as fast"
-        if ours < theirs
-        else f"{ours / theirs:.2f} times as long"
-    )
-    print(f"| {work} | {ours:.3f} | {other} | {theirs:.3f} | {ratio} |", flush=True)
+def search() -> GridSearchCV:
+    lambdas = {"consensus_lambda": [0, 0.25, 0.5, 0.75]}
+    model = PearClassifier(random_state=0)
+    return GridSearchCV(model, lambdas, scoring=pairwise_rank_agreement_scorer, cv=5)
 
 
-def relative_error(found: np.ndarray, expected: np.ndarray) -> str:
-    by_row = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
-    overall = np.linalg.norm(found - expected) / np.linalg.norm(expected)
-    return f"{overall:.1%} overall, {by_row.mean():.1%} per row"
+def pear(split: Split) -> Figures:
+    return fit(split, explain_rows=explain)
 
 
-def against_pear_xai(data: list[Any], peer: Callable[[str], float], args: Any) -> None:
-    X, X_test, y, y_test = data
-    times = []
-    for seed in range(args.rounds):  # in turn, so that a slow spell of the machine hits both
-        theirs = peer("epoch")
-        recipe = paper.make_classifier(0.5, max_epochs=2, random_state=seed).fit(X, y)
-        times.append([theirs, np.mean(recipe.history_[:, "dur"])])
-    theirs, ours = np.median(times, axis=0)
-    report("an epoch of the paper's recipe", ours, "pear-xai", theirs)
-    if args.only == "epoch":
-        return
-    question = {"explainers": paper.make_explainers(), "target": y_test[:500], "output": "logit"}
-    ours = seconds(agreement_matrix, recipe, X_test[:500], **question)
-    report("the paper's six-explainer matrix, 500 rows", ours, "pear-xai", peer("matrix"))
+def boosting(split: Split) -> Figures:
+    from shap import TreeExplainer
+
+    def tree_shap(model: Any, rows: np.ndarray) -> None:
+        explainer = TreeExplainer(model, background_rows(split[0], 0), model_output="probability")
+        explainer.shap_values(rows, check_additivity=False)
+
+    model = HistGradientBoostingClassifier(max_iter=500, early_stopping=True, random_state=0)
+    return fit(split, model, tree_shap)
 
 
-def default_fit(X: np.ndarray, y: np.ndarray) -> PearClassifier:
-    plain = seconds(PearClassifier(0, random_state=0).fit, X, y)
-    ours, model = timed(PearClassifier(random_state=0).fit, X, y)
-    report("a default fit", ours, "the same at lambda 0", plain)
-    return model
+def catboost(split: Split) -> Figures:
+    from catboost import CatBoostClassifier, Pool
+
+    def own_shap(model: Any, rows: np.ndarray) -> None:
+        model.get_feature_importance(Pool(rows), type="ShapValues")
+
+    model = CatBoostClassifier(random_seed=0, verbose=False, allow_writing_files=False)
+    return fit(split, model, own_shap)
 
 
-def explainers(model: PearClassifier, X: np.ndarray, rows: np.ndarray) -> None:
-    background = background_rows(X, 0)
-    real_shap(model, background, rows[:2])  # shap compiles on first use
-    theirs, exact = timed(real_shap, model, background, rows)
-    ours, sampled = timed(explain, model, rows, "shap", background=background)
-    report(f"`Shap`, {len(rows)} rows", ours, "shap's `ExactExplainer`", theirs)
-    theirs, first = timed(real_lime, model, X, rows, 0)
-    ours, pooled = timed(explain, model, rows, "lime")
-    report(f"`Lime`, {len(rows)} rows", ours, "the lime package", theirs)
-    print(f"\nShap against exact: {relative_error(sampled.values, exact)}")
-    for seed in range(3):
-        pooled = explain(model, rows, "lime", random_state=seed)
-        print(f"Lime (seed {seed}) against the package: {relative_error(pooled.values, first)}")
-    print(f"The package against itself: {relative_error(real_lime(model, X, rows, 1), first)}")
+def ebm(split: Split) -> Figures:
+    from interpret.glassbox import ExplainableBoostingClassifier
+
+    model = ExplainableBoostingClassifier(n_jobs=-1, random_state=0)
+    return fit(split, model, ExplainableBoostingClassifier.eval_terms)
 
 
-def stand_in(model: PearClassifier, rows: np.ndarray) -> None:
-    """How far the paths that training uses for SHAP are from it, on average over their noise."""
-    for output in ("log_odds", "probability"):
-        exact = explain(model, rows, Shap(method="exact"), output=output).values
-        found = explain(model, rows, MeanOfStandIn(), output=output).values
-        agreement = pairwise_rank_agreement(found, exact)
-        print(f"The stand-in on {output}: {relative_error(found, exact)}; pairs {agreement:.3f}")
+def explained(work: Callable[[Split], Figures], n_rows: int, folder: Path) -> Figures:
+    return work(california(folder, n_rows))
+
+
+# Each case takes the folder of the data.
+ON_ONE_THREAD: dict[str, Callable[[Path], Figures]] = {
+    "3000x8": lambda folder: fit(california(folder, 3000)),
+    "15000x8": lambda folder: fit(california(folder, 15_000)),
+    "100000x10": lambda _: fit(simulated(100_000, 10)),
+    "long_tail": lambda _: fit(long_tail(100_000, 20_000), PearRegressor(random_state=0)),
+    "search": lambda _: fit(simulated(3000, 12), search()),
+    "10000x20": lambda _: fit(simulated(10_000, 20)),
+    "100000x20": lambda _: fit(simulated(100_000, 20)),
+    "10000x200": lambda _: fit(simulated(10_000, 200)),
+}
+CASES = {
+    **ON_ONE_THREAD,
+    "million": lambda _: fit(simulated(1_000_000, 20)),
+    **{
+        f"{work.__name__}_{n_rows}": partial(explained, work, n_rows)
+        for n_rows in (3000, 15_000)
+        for work in (pear, boosting, catboost, ebm)
+    },
+}
+RIVALS = ("boosting", "catboost", "ebm")
+
+
+def measure_here(case: str, folder: Path) -> Figures:
+    warnings.simplefilter("ignore")
+    PearClassifier(max_epochs=1).fit(np.eye(8), np.arange(8) % 2)  # a first fit imports more
+    after_imports = peak_megabytes()
+    figures = CASES[case](folder)
+    peak = peak_megabytes()
+    return {**figures, "peak MB": peak, "MB above imports": peak - after_imports}
+
+
+def measure_in(checkout: Path, case: str, folder: Path) -> Figures:
+    """A peak never comes down, and thread settings are read at the start."""
+    environment = {key: value for key, value in os.environ.items() if key not in THREAD_VARIABLES}
+    environment["PYTHONPATH"] = str(checkout)
+    if case in ON_ONE_THREAD:
+        environment |= dict.fromkeys(THREAD_VARIABLES, "1")
+    command = [sys.executable, __file__, str(folder), case, "--inside", str(checkout)]
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def compare(case: str, args: argparse.Namespace) -> pd.DataFrame:
+    """Medians over the rounds."""
+    checkouts = {"here": HERE}
+    if args.against and not case.startswith(RIVALS):
+        checkouts["there"] = args.against.resolve()
+    runs = [
+        pd.Series(measure_in(checkout, case, args.data), name=side)
+        for _ in range(args.rounds)
+        for side, checkout in checkouts.items()
+    ]
+    table = pd.DataFrame(runs).groupby(level=0).median()
+    if "there" in checkouts:
+        table.loc["here over there"] = table.loc["here"] / table.loc["there"]
+    return table
 
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("pear_xai", help="where `pip install --no-deps --target` put pear-xai")
-    parser.add_argument("--only", choices=["epoch"], help="stop after the paper's epoch")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("cases", nargs="+", choices=[*CASES, "all"])
+    parser.add_argument("--against", type=Path, help="another checkout of this project")
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    torch.set_num_threads(1)
-    threadpool_limits(1)
-    data = load(args.data, "California")
-    worker = Path(__file__).with_name("pear_xai_worker.py")
-    command = [sys.executable, str(worker), args.pear_xai]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    print("| work | seconds | against | seconds | ratio |\n|---|---|---|---|---|")
-    with subprocess.Popen(command, text=True, **pipes) as process:
-
-        def peer(job: str) -> float:
-            print(job, file=process.stdin, flush=True)
-            if not (answer := process.stdout.readline()):
-                raise SystemExit(f"pear-xai failed. To see why: echo {job} | {' '.join(command)}")
-            return float(answer)
-
-        against_pear_xai(data, peer, args)
-    if args.only == "epoch":
+    if args.inside:
+        if not Path(sklearn_pear.__file__).resolve().is_relative_to(args.inside):
+            raise SystemExit(f"There is no sklearn_pear in {args.inside}.")
+        print(json.dumps(measure_here(args.cases[0], args.data)))
         return
-    X, X_test, y, _ = data
-    model = default_fit(X, y)
-    explainers(model, X, X_test[:200])
-    stand_in(model, X_test[:50])
+    for case in CASES if "all" in args.cases else args.cases:
+        threads = "on one thread" if case in ON_ONE_THREAD else "with no thread settings"
+        print(f"\n{case}, {threads}\n{compare(case, args).round(3).to_string()}", flush=True)
 
 
 if __name__ == "__main__":
