@@ -229,6 +229,12 @@ class BasePear(BaseEstimator, ABC):
         with cpu_by_default():
             return make_net(model, plan, model.serving_format()[1])
 
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the mean absolute SHAP value, computed on first use."""
+        check_is_fitted(self)
+        return self._model.importances.copy()
+
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         table = _table_for(self, X)

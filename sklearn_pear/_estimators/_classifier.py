@@ -106,6 +106,10 @@ class PearClassifier(ClassifierMixin, BasePear):
         Epochs run.
     classes_ : ndarray
         The labels, sorted.
+    feature_importances_ : ndarray of shape (columns,)
+        Each column's share of the mean absolute SHAP value for the classes' probabilities, or with
+        over ten classes for the predicted one.
+        It is computed on first use, on the background's rows.
     n_features_in_ : int
         Columns of X.
     feature_names_in_ : ndarray of str

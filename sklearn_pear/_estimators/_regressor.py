@@ -103,6 +103,10 @@ default="squared_error"
         the mean over the steps that computed the term, and NaN where none did.
     n_iter_ : int
         Epochs run.
+    feature_importances_ : ndarray of shape (columns,)
+        Each column's share of the mean absolute SHAP value for the prediction; several
+        outputs count alike.
+        It is computed on first use, on the background's rows.
     n_features_in_ : int
         Columns of X.
     feature_names_in_ : ndarray of str

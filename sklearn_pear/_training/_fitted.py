@@ -1,6 +1,6 @@
 """The result of training."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,9 +11,11 @@ from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._threads import one_torch_thread
 from sklearn_pear._training._architectures import Architecture, training_dtype
 from sklearn_pear._training._built_in import BuiltIn
+from sklearn_pear._training._importances import column_importances
 from sklearn_pear._training._own_module import OwnModule
 from sklearn_pear._training._recipe import Recipe
 from sklearn_pear._training._settings import Settings
+from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._tasks import Task
 
 SERVING_ROWS = 1024
@@ -60,6 +62,12 @@ class FittedModel:
     def n_weights(self) -> int:
         return sum(weight.numel() for weight in self.module.parameters())
 
+    @cached_property
+    def importances(self) -> np.ndarray:
+        dtype, device = self.serving_format()
+        reference = replace(Reference.of(self.inputs), dtype=dtype, device=device)
+        return column_importances(self.module, self.task, reference)
+
     def serving_format(self) -> tuple[torch.dtype, torch.device]:
         """float64 where possible, so that a row's result does not depend on its batch."""
         device = next(self.module.parameters()).device
@@ -67,8 +75,11 @@ class FittedModel:
         return torch.float64 if exact else training_dtype(self.module), device
 
     def scores(self, table: Any) -> np.ndarray:
-        """The network's outputs, (rows, n_outputs), a chunk at a time."""
-        matrix = self.inputs.read(table)
+        """The network's outputs, (rows, n_outputs)."""
+        return self.matrix_scores(self.inputs.read(table))
+
+    def matrix_scores(self, matrix: Any) -> np.ndarray:
+        """For rows that the schema has read, a chunk at a time."""
         encoder = self.inputs.encoder
         dtype, device = self.serving_format()
         scores = np.empty((matrix.shape[0], self.task.n_outputs))
