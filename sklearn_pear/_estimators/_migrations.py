@@ -15,7 +15,7 @@ from sklearn.base import is_classifier
 
 State = dict[str, Any]
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def migrate_model(state: State) -> State:
@@ -52,6 +52,11 @@ def _with_parameters(state: State, shared: State, of_regressor: State) -> State:
     if fit is not None:
         fit = {**fit, "settings": {**shared, **of_regressor, **fit["settings"]}}
     return {"attributes": attributes, "fit": fit}
+
+
+def _mean_weight(fit: State) -> float:
+    """Formats 2 and 3 hold NaN for a model that was first saved in format 1."""
+    return float(np.nan_to_num(fit["progress"]["mean_weight"], nan=1.0))
 
 
 # Format 1
@@ -138,18 +143,16 @@ def _fit_from_format_2(fit: State) -> State:
     module = dict(fit["module"])
     if module.get("curves") is not None:
         module["curves"] = {**module["curves"], "parents": np.zeros(0, dtype=int)}
-    # The only trace of sample weights is their mean, which class weights also change. It is NaN
-    # in a model that was first saved in format 1.
-    mean_weight = float(np.nan_to_num(fit["progress"]["mean_weight"], nan=1.0))
-    had_weights = not math.isclose(mean_weight, 1) and fit["settings"]["class_weight"] is None
-    progress = {"mean_weight": mean_weight, "had_weights": had_weights, "had_groups": False}
+    # The only trace of sample weights is their mean, which class weights also change.
+    shows_weights = not math.isclose(_mean_weight(fit), 1)
+    had_weights = shows_weights and fit["settings"]["class_weight"] is None
     return {
         **fit,
         "inputs": {**fit["inputs"], "pools": {}, "orders": {}, "ranked": [], "zones": {}},
         "task": task,
         "module": module,
         "recipe": _recipe_of_format_2(fit),
-        "progress": {**fit["progress"], **progress},
+        "progress": {**fit["progress"], "had_weights": had_weights, "had_groups": False},
     }
 
 
@@ -204,5 +207,28 @@ def _recipe_of_format_2(fit: State) -> State:
     return {"network": network, "schedule": schedule, "term": term}
 
 
+# Format 3
+
+
+def _from_format_3(state: State) -> State:
+    state = _with_parameters(state, shared={}, of_regressor={})
+    return {**state, "fit": state["fit"] and _fit_from_format_3(state["fit"])}
+
+
+def _fit_from_format_3(fit: State) -> State:
+    task = fit["task"]
+    if "classes" not in task:
+        task = {**task, "floor": [-math.inf] * len(task["shift"]), "floor_width": 0.0}
+    return {
+        **fit,
+        "task": task,
+        "progress": {**fit["progress"], "mean_weight": _mean_weight(fit)},
+    }
+
+
 # By the format that each step reads.
-_STEPS: dict[int, Callable[[State], State]] = {1: _from_format_1, 2: _from_format_2}
+_STEPS: dict[int, Callable[[State], State]] = {
+    1: _from_format_1,
+    2: _from_format_2,
+    3: _from_format_3,
+}

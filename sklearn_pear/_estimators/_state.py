@@ -61,6 +61,8 @@ def _dump_task(task: Task) -> dict[str, Any]:
             "scale": link.scale.tolist(),
             "growth": link.growth,
             "knee": link.knee,
+            "floor": np.broadcast_to(link.floor, task.n_outputs).tolist(),
+            "floor_width": link.floor_width,
         }
         loss = {"loss": task.loss.name, "quantile": task.quantile, "power": task.loss.power}
         return {**scaling, **loss, "unit": task.unit}
@@ -70,6 +72,7 @@ def _dump_task(task: Task) -> dict[str, Any]:
 def _load_task(state: dict[str, Any]) -> Task:
     if "classes" in state:
         return Classification(np.array(state["classes"]))
-    link = Link(np.array(state["shift"]), np.array(state["scale"]), state["growth"], state["knee"])
+    by_output = {key: np.array(state[key]) for key in ("shift", "scale", "floor")}
+    link = Link(**by_output, **{key: state[key] for key in ("growth", "knee", "floor_width")})
     loss = make_regression_loss(state["loss"], state["quantile"], state["power"])
     return Regression(link, loss, state["unit"])

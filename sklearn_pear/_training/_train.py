@@ -25,6 +25,7 @@ from sklearn_pear._training._resolve import FitConditions, resolve_recipe, wants
 from sklearn_pear._training._settings import Settings, is_auto
 from sklearn_pear._training._start import TrainingStart, make_start
 from sklearn_pear._training._torch_imports import load_torch_compiler
+from sklearn_pear._training._totals import with_totals_and_signs
 from sklearn_pear._training._user_callbacks import Resume, UserCallbacks
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._registry import resolve_explainers
@@ -64,8 +65,8 @@ def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterat
             anchor = _anchor(twin or _twin(candidate, situation, start), start)
         model, net = _run(candidate, start, own, anchor=anchor if is_anchored else None)
         if candidate.consensus_lambda == 0 and not own.entries:
-            twin = model
-        yield model, net
+            twin = replace(model, module=model.copy_module())  # the next step changes the module
+        yield with_totals_and_signs(model, job), net
 
 
 def _trainable_lambda(value: float, job: Job) -> float:

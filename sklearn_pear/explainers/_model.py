@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 # The derivative of an output with respect to the scores, or a function of the scores that gives it.
@@ -12,6 +13,7 @@ OutputGradient = Tensor | Callable[[Tensor], Tensor]
 
 
 LARGEST_EXPONENT = 60  # within float32
+DEEPEST = 1e4  # widths below a floor, past which rounding could cross it
 
 
 class StagedModel:
@@ -84,22 +86,34 @@ def as_staged(model: Callable[[Tensor], Tensor]) -> StagedModel:
 class Link:
     """Between a regression's scores and the units of y.
 
-    `shift` and `scale` are numbers, or one per output.
+    `shift`, `scale` and `floor` are numbers, or one per output.
     """
 
     shift: Any = 0.0
     scale: Any = 1.0
     growth: float = 0.0  # above zero, scores first go through exp(growth * score)
     knee: float = 0.0  # above zero, scores beyond it on either side first grow exponentially
+    # From this width above the floor, values that fall further near it as a hyperbola does. A hard
+    # cut would leave such rows without an order and without slopes.
+    floor: Any = -math.inf
+    floor_width: float = 0.0  # 0 where no output has a floor
 
     @property
     def is_bent(self) -> bool:
-        return bool(self.growth or self.knee)
+        return bool(self.growth or self.knee or self.floor_width)
 
     def to_units(self, scores: Any) -> Any:
         return self.bend(scores) * self.scale + self.shift
 
     def bend(self, scores: Any) -> Any:
+        values = self.unfloored(scores)
+        if not self.floor_width:
+            return values
+        edge = self._edge(values)
+        depth = self._depth(values)
+        return values.clip(min=edge) - self.floor_width * depth / (1 + depth)
+
+    def unfloored(self, scores: Any) -> Any:
         if self.growth:
             return _exp(self.growth * scores)
         if not self.knee:
@@ -112,11 +126,29 @@ class Link:
         """The derivative of `bend`, for a link that is bent."""
         if self.growth:
             return self.growth * self.bend(scores)
-        beyond = (scores - scores.clip(-self.knee, self.knee)) / self.knee
-        return (_exp(beyond) + _exp(-beyond)) / 2
+        slope = 1.0
+        if self.knee:
+            beyond = (scores - scores.clip(-self.knee, self.knee)) / self.knee
+            slope = (_exp(beyond) + _exp(-beyond)) / 2
+        if self.floor_width:
+            slope = slope / (1 + self._depth(self.unfloored(scores))) ** 2
+        return slope
 
     def of_output(self, index: int) -> "Link":
-        return Link(float(self.shift[index]), float(self.scale[index]), self.growth, self.knee)
+        return replace(
+            self,
+            shift=float(self.shift[index]),
+            scale=float(self.scale[index]),
+            floor=float(self.floor[index]) if self.floor_width else -math.inf,
+        )
+
+    def _edge(self, like: Any) -> Any:
+        edge = self.floor + self.floor_width
+        return like.new_tensor(edge) if isinstance(like, Tensor) and np.ndim(edge) else edge
+
+    def _depth(self, values: Any) -> Any:
+        """How many widths the values lie below where the floor sets in."""
+        return ((self._edge(values) - values) / self.floor_width).clip(0, DEEPEST)
 
 
 def _exp(values: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_pear.explainers._model import LARGEST_EXPONENT, Link
+from sklearn_pear.explainers._model import DEEPEST, LARGEST_EXPONENT, Link
 from sklearn_pear.export._classes import Response, respond
 from sklearn_pear.export._columns import Column
 from sklearn_pear.export._graph import Graph
@@ -39,6 +39,13 @@ def predict(graph: Graph, network: NetworkPart, link: Link, columns: list[Column
         beyond = graph("Clip", graph("Div", graph("Sub", scores, inner), knee), -limit, limit)
         twice_sinh = graph("Sub", graph("Exp", beyond), graph("Exp", graph("Neg", beyond)))
         scores = graph("Add", inner, graph("Mul", twice_sinh, knee / 2))
+    if link.floor_width:
+        width = np.float64(link.floor_width)
+        edge = link.floor + width
+        depth = graph("Div", graph("Sub", edge, scores), width)
+        depth = graph("Clip", depth, np.float64(0), np.float64(DEEPEST))
+        dip = graph("Div", graph("Mul", depth, width), graph("Add", depth, np.float64(1)))
+        scores = graph("Sub", graph("Max", scores, edge), dip)
     return graph("Add", graph("Mul", scores, link.scale), link.shift)
 
 

@@ -209,7 +209,7 @@ class Regression(Task):
         return ExplainedFunction(model, target, self.n_outputs, "prediction", link=link, **options)
 
     def decode(self, targets: np.ndarray) -> np.ndarray:
-        plain = self.link.bend(targets) if self.link.knee else targets
+        plain = self.link.unfloored(targets) if self.link.knee else targets
         values = plain * self.link.scale + self.link.shift
         return values[:, 0] if self.n_outputs == 1 else values
 

@@ -8,13 +8,13 @@ import pytest
 
 from sklearn_pear import explain
 from sklearn_pear._estimators import _base
-from sklearn_pear._estimators._migrations import FORMAT_VERSION
 from sklearn_pear.explainers import Shap
 
 # By name, the first format that could hold the model.
 FIRST = dict.fromkeys(["classifier", "regressor", "mixed_frame", "own_module", "search"], 1)
 FIRST |= dict.fromkeys(["constrained_counts", "quantile_search"], 2)
 FIRST |= dict.fromkeys(["tweedie", "quantile_with_zeros", "long_tail"], 3)
+NEWEST = len(list(Path(__file__).parent.glob("format_*")))
 
 
 def load(version, name):
@@ -23,7 +23,7 @@ def load(version, name):
 
 @pytest.mark.parametrize(
     ("version", "name"),
-    [(each, name) for name in FIRST for each in range(FIRST[name], FORMAT_VERSION + 1)],
+    [(each, name) for name in FIRST for each in range(FIRST[name], NEWEST + 1)],
 )
 def test_every_released_format_opens_whole(version, name):
     path = Path(__file__).parent / f"format_{version}" / name
