@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import platform
 import subprocess
 import sys
 import venv
@@ -24,12 +25,15 @@ OLDEST_PYTHON = (3, 11)
 CPU_TORCH = "torch==2.13.0+cpu"
 FIND_TORCH = (
     f"import sys, torch; assert sys.version_info >= {OLDEST_PYTHON};"
-    "assert torch.__version__ >= (2, 5); print(torch.__path__[0])"
+    "assert torch.__version__ >= (2, 6); print(torch.__path__[0])"
 )
 LARGE_DOWNLOAD = """\
 There is no torch here, and its usual build for Linux is a download of several GB, for GPUs.
 For a small one, stop now and install the CPU build as pytorch.org describes. This command then
 uses it."""
+INTEL_MAC = "pip has no torch for Intel Macs after 2.2.2, and this library needs 2.6 or later."
+# Twice quiet leaves only pip's errors.
+PIP_INSTALL = ["-m", "pip", "install", "--quiet", "--quiet", "--disable-pip-version-check"]
 
 
 def output_of(python: Path | str, *arguments: str) -> str | None:
@@ -42,7 +46,8 @@ def output_of(python: Path | str, *arguments: str) -> str | None:
 
 
 def install(*arguments: str) -> None:
-    if subprocess.run([PYTHON, "-m", "pip", "install", *arguments], cwd=ROOT).returncode:
+    print("Installing the library and what it needs. This takes a few minutes, once.", flush=True)
+    if subprocess.run([PYTHON, *PIP_INSTALL, *arguments], cwd=ROOT).returncode:
         raise SystemExit("The installation failed. Run the same command again to go on from here.")
 
 
@@ -54,7 +59,9 @@ def make_environment() -> None:
         print(f"Using your torch, {found}", flush=True)
         packages = output_of(PYTHON, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))")
         Path(str(packages), "your-torch.pth").write_text(f"{Path(found).parent}\n")
-    elif sys.platform == "linux" and output_of(PYTHON, "-m", "pip", "install", CPU_TORCH) is None:
+    elif sys.platform == "darwin" and platform.machine() == "x86_64":
+        raise SystemExit(INTEL_MAC)
+    elif sys.platform == "linux" and output_of(PYTHON, *PIP_INSTALL, CPU_TORCH) is None:
         print(LARGE_DOWNLOAD, flush=True)
         if sys.stdin.isatty() and input("Download the large build? [y/N] ").lower() != "y":
             raise SystemExit(1)

@@ -41,6 +41,15 @@ def test_a_large_download_is_announced(launch, monkeypatch, capsys):
     assert "several GB" in capsys.readouterr().out
 
 
+def test_an_intel_mac_is_named(launch, monkeypatch):
+    monkeypatch.setattr(launch.venv, "create", lambda *args, **kwargs: None)
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(launch.platform, "machine", lambda: "x86_64")
+    launch.output_of = lambda *arguments: None
+    with pytest.raises(SystemExit, match="Intel Macs"):
+        launch.make_environment()
+
+
 def test_an_old_python_is_named(launch):
     launch.OLDEST_PYTHON = (4, 0)
     with pytest.raises(SystemExit, match="too old"):
