@@ -4,20 +4,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
 
 from sklearn_pear._devices import cpu_by_default
 from sklearn_pear._estimators._classifier import PearClassifier
 from sklearn_pear._estimators._regressor import PearRegressor
 from sklearn_pear._tables._inference import EMPTY, NUMBER
+from sklearn_pear._wrappers._unwrap import THRESHOLD_WRAPPERS, fitted_models, members
 from sklearn_pear.export._columns import CODE, Column, describe_columns
 from sklearn_pear.export._graph import OPSETS, Graph
-from sklearn_pear.export._outputs import classify, plain_labels, predict
+from sklearn_pear.export._network import NetworkNodes
+from sklearn_pear.export._outputs import plain_labels, serve
 from sklearn_pear.export._parts import NetworkPart, networks_of, take_apart
-from sklearn_pear.nn._tasks import Regression
 
 
 def register_converters() -> None:
-    """Does nothing without skl2onnx."""
+    """Does nothing without skl2onnx, which cannot be imported beside scikit-learn 1.10."""
     try:
         from skl2onnx import update_registered_converter
     except ImportError:
@@ -26,6 +28,7 @@ def register_converters() -> None:
         "zipmap": [True, False, "columns"],
         "output_class_labels": [False, True],
         "nocl": [False, True],
+        "raw_scores": [False, True],  # without it, a calibrator would get probabilities
     }
     update_registered_converter(PearRegressor, "PearRegressor", _set_types, _convert)
     update_registered_converter(
@@ -55,20 +58,25 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
             f"A Pear estimator needs target_opset={OPSETS['']} or more; got "
             f"{container.target_opset}."
         )
+    estimator = operator.raw_operator
+    for other in scope.operators.values():
+        _check_wrapper(other.raw_operator, estimator)
     network = _network(operator)
     task = network.model.task
     graph = Graph(scope.get_unique_variable_name("pear") + "/", has_label_encoder=False)
     columns = _split(graph, operator.input_full_names, network)
     with cpu_by_default():
-        if isinstance(task, Regression):
-            values = predict(graph, network, task.link, columns)
-        else:
-            response = classify(graph, network, columns)
-            values = response.probabilities
-            labels = plain_labels(task.labels)
-            if labels.dtype != object:
-                labels = labels.astype(np.int64)  # skl2onnx knows only integers and text
-            graph("Gather", labels, response.choice, output=operator.outputs[0].full_name)
+        scores = NetworkNodes(graph, network, columns).scores()
+    values, choice = serve(graph, network, lambda _: scores)
+    if choice:
+        labels = plain_labels(task.labels)
+        if labels.dtype != object:
+            labels = labels.astype(np.int64)  # skl2onnx knows only integers and text
+        graph("Gather", labels, choice, output=operator.outputs[0].full_name)
+        if container.get_options(estimator, {"raw_scores": False})["raw_scores"]:
+            values = scores
+            if len(labels) == 2:  # minus and plus the decision function
+                values = graph("MatMul", scores, np.array([[1.0, -1.0], [-1.0, 1.0]]))
     result = operator.outputs[-1]
     element_type = result.type.to_onnx_type().tensor_type.elem_type
     graph("Cast", values, to=element_type, output=result.full_name)
@@ -85,6 +93,30 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
             op_version=OPSETS[node.domain],
             **{each.name: read(each) for each in node.attribute},
         )
+
+
+def _check_wrapper(wrapper: Any, estimator: Any) -> None:
+    """Refuse what skl2onnx would silently get wrong around the estimator."""
+    if not isinstance(wrapper, (CalibratedClassifierCV, *THRESHOLD_WRAPPERS)):
+        return
+    if not any(each is estimator for each in fitted_models(wrapper)):
+        return
+    if not isinstance(wrapper, CalibratedClassifierCV):
+        problem = f"drops the cut-off of a {type(wrapper).__name__}"
+    elif wrapper.method != "sigmoid":
+        problem = f"does not reproduce a calibration with method={wrapper.method!r}"
+    elif not all(_is_plain_member(member, wrapper) for member, _ in members(wrapper)):
+        problem = "reproduces a calibration only of a bare Pear estimator that saw every class"
+    else:
+        return
+    raise ValueError(
+        f"skl2onnx {problem}. Fit the Pear estimator on the raw table, with no steps before it, "
+        "and use sklearn_pear.export.to_onnx, which takes calibrators and cut-offs."
+    )
+
+
+def _is_plain_member(member: Any, calibrator: CalibratedClassifierCV) -> bool:
+    return type(member) is PearClassifier and len(member.classes_) == len(calibrator.classes_)
 
 
 def _network(operator: Any) -> NetworkPart:

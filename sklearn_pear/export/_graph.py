@@ -10,6 +10,7 @@ import numpy as np
 OPSETS = {"": 18, "ai.onnx.ml": 4}
 IR_VERSION = 9
 CHUNK_ROWS = 256
+NEEDS_EXTRA = "to_onnx needs the onnx extra: pip install onnx onnxruntime."
 
 
 class Graph:
@@ -21,7 +22,7 @@ class Graph:
         try:
             import onnx
         except ImportError as error:
-            raise ImportError("to_onnx needs onnx: pip install 'sklearn-pear[onnx]'.") from error
+            raise ImportError(NEEDS_EXTRA) from error
         self.onnx = onnx
         self.prefix = prefix
         self.has_label_encoder = has_label_encoder
@@ -50,6 +51,10 @@ class Graph:
     def columns(self, matrix: str, positions: Any) -> str:
         return self("Gather", matrix, integers(positions), axis=1)
 
+    def span(self, values: str, start: int, end: int) -> str:
+        """``values[:, start:end]``."""
+        return self("Slice", values, integers([start]), integers([end]), integers([1]))
+
     def total(self, terms: list[str]) -> str:
         """Added from the left, which fixes the rounding."""
         return reduce(partial(self, "Add"), terms)
@@ -67,8 +72,28 @@ class Graph:
         pads = self("Concat", integers([0, 0]), self("Sub", n_padded, n_rows), zero, axis=0)
         shape = self("Concat", n_chunks, size, integers([-1]), axis=0)
         chunks = self("Reshape", self("Pad", matrix, pads), shape)
-        results = self("Scan", chunks, body=self._subgraph(function), num_scan_inputs=1)
+        results = self.scan(function, chunks)
         return self("Slice", self("Flatten", results, axis=2), zero, n_rows, zero)
+
+    def row_by_row(self, function: Callable[..., str], *matrices: str) -> str:
+        """Stack the matrices that `function` makes of each row, which it gets as (1, width)."""
+        zero = integers([0])
+        one = integers([1])
+        n_rows = self("Shape", matrices[0], end=1)
+        # A scan needs at least one step.
+        n_spare = self("Max", self("Sub", one, n_rows), zero)
+        pads = self("Concat", integers([0, 0]), n_spare, zero, axis=0)
+        rows = [self("Unsqueeze", self("Pad", matrix, pads), one) for matrix in matrices]
+        return self("Slice", self.scan(function, *rows), zero, n_rows, zero)
+
+    def scan(self, function: Callable[..., str], *sequences: str | np.ndarray) -> str:
+        """Stack the float64 matrices that `function` makes of the sequences' entries, in turn.
+
+        A sequence is a constant, or the name of a float64 value.
+        """
+        dtypes = [np.float64 if isinstance(each, str) else each.dtype for each in sequences]
+        body = self._subgraph(function, dtypes)
+        return self("Scan", *sequences, body=body, num_scan_inputs=len(sequences))
 
     def finish(self, inputs: list[Any], outputs: list[Any], metadata: dict[str, str]) -> Any:
         helper = self.onnx.helper
@@ -81,19 +106,18 @@ class Graph:
         helper.set_model_props(model, metadata)
         return model
 
-    def _subgraph(self, function: Callable[[str], str]) -> Any:
-        helper = self.onnx.helper
+    def _subgraph(self, function: Callable[..., str], dtypes: list[Any]) -> Any:
+        describe = self.onnx.helper.make_tensor_value_info
         outer = (self.nodes, self.constants)
         self.nodes = []
         self.constants = []
-        argument = self._new_name("chunk")
-        result = function(argument)
-        double = self.type_of(np.float64)
-        subgraph = helper.make_graph(
+        arguments = [describe(self._new_name("entry"), self.type_of(each), None) for each in dtypes]
+        result = function(*(each.name for each in arguments))
+        subgraph = self.onnx.helper.make_graph(
             self.nodes,
             self._new_name("body"),
-            [helper.make_tensor_value_info(argument, double, [None, None])],
-            [helper.make_tensor_value_info(result, double, [None, None])],
+            arguments,
+            [describe(result, self.type_of(np.float64), [None, None])],
             self.constants,
         )
         self.nodes, self.constants = outer

@@ -2,104 +2,143 @@
 
 import math
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from sklearn_pear._tables._inference import CATEGORY, EMPTY
-from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
-from sklearn_pear._training._architectures import PlainForm
 from sklearn_pear.export._columns import CODE, GAP_TEXTS, Column, encode_codes
 from sklearn_pear.export._curves import interpolate
 from sklearn_pear.export._graph import Graph, integers
+from sklearn_pear.export._parts import NetworkPart
 
 _OPERATORS = {"relu": "Relu", "tanh": "Tanh", "logistic": "Sigmoid", "identity": "Identity"}
+# A fractional code that went through float32 arithmetic is off by less than this share.
+_CODE_ROUNDING = 1e-6
+
+# The name of some embedded units' values, (rows, units), and their positions among all units.
+_Units = tuple[str, np.ndarray]
 
 
-def network_scores(graph: Graph, inputs: Inputs, form: PlainForm, columns: list[Column]) -> str:
-    """The scores, (rows, outputs)."""
-    first = _FirstSums(graph, inputs, form, columns)
-    return graph.in_chunks(lambda chunk: _head(graph, form, first(chunk)), first.matrix())
+class NetworkNodes:
+    """Adds the nodes of one network to a graph.
 
-
-def _head(graph: Graph, form: PlainForm, sums: str) -> str:
-    hidden = sums
-    direct = []
-    if form.linear_path is not None:
-        width = len(form.layers[0].bias)
-        end = width + form.linear_path.shape[1]
-        hidden = graph("Slice", sums, integers([0]), integers([width]), integers([1]))
-        direct = [graph("Slice", sums, integers([width]), integers([end]), integers([1]))]
-    hidden = graph("Add", hidden, form.layers[0].bias)
-    for before, layer in zip(form.layers, form.layers[1:], strict=False):
-        hidden = graph(_OPERATORS[form.activation], hidden)
-        if before.ceiling is not None:
-            hidden = graph("Min", hidden, before.ceiling)
-        hidden = graph("Gemm", hidden, layer.weight, layer.bias)
-    return graph.total([hidden, *direct])
-
-
-class _FirstSums:
-    """The embedded units times the first layer and, beside it, times the linear path.
-
-    A category's share of these sums is looked up, so it is never one-hot encoded.
+    Its *sums* are the embedded units times the first layer and, beside it, times the linear path.
+    Each column adds its own *share* to them. A category's is looked up, not one-hot encoded.
     """
 
-    def __init__(
-        self, graph: Graph, inputs: Inputs, form: PlainForm, columns: list[Column]
-    ) -> None:
+    def __init__(self, graph: Graph, network: NetworkPart, columns: list[Column]) -> None:
         self.graph = graph
-        self.inputs = inputs
-        self.form = form
+        self.inputs = network.model.inputs
+        self.form = network.form
         self.columns = columns
-        self.weight = form.layers[0].weight
-        if form.linear_path is not None:
-            self.weight = np.hstack([self.weight, form.linear_path])
-        kinds = [inputs.schema.kind(j) for j in range(len(columns))]
-        self.categories = [j for j, kind in enumerate(kinds) if kind == CATEGORY]
-        self.ignored = [j for j, kind in enumerate(kinds) if kind == EMPTY]
+        self.weight = self.form.layers[0].weight
+        if self.form.linear_path is not None:
+            self.weight = np.hstack([self.weight, self.form.linear_path])
+        self.owners = self.inputs.encoder.layout.column[self.form.sources]  # each unit's column
+        kinds = [self.inputs.schema.kind(j) for j in range(len(columns))]
         self.numbers = [j for j, kind in enumerate(kinds) if kind not in (CATEGORY, EMPTY)]
-        self.tables = []  # of each category: a row for each code, a gap and an unseen level
-        self.level_rows = []
-        for j in self.categories:
-            encoded, rows = encode_codes(inputs, j, columns[j].levels)
-            self.tables.append(self._share([j], encoded))
-            self.level_rows.append(rows)
+        self.looked_up = [j for j, kind in enumerate(kinds) if kind in (CATEGORY, EMPTY)]
+        self.table: list[np.ndarray] = []  # all shares that can be looked up
+        numbers = [columns[j].name for j in self.numbers]
+        table_rows = [self._add_to_table(j) for j in self.looked_up]
+        # The numbers, and then each other column's row of the table.
+        self.matrix = graph("Concat", *numbers, *table_rows, axis=1)
 
-    def matrix(self) -> str:
-        """The numbers, and then each category's row in the stacked tables."""
-        parts = [self.columns[j].name for j in self.numbers]
-        first_row = 0
-        for j, table, rows in zip(self.categories, self.tables, self.level_rows, strict=True):
-            gap_row = first_row + len(table) - 2
-            parts.append(self._look_up(self.columns[j], first_row + rows, gap_row))
-            first_row += len(table)
-        if not parts:  # every column was empty, so only the number of rows matters
-            shape = self.graph("Shape", self.columns[0].name)
-            return self.graph("Expand", np.float64(0), shape)
-        return self.graph("Concat", *parts, axis=1)
+    def scores(self) -> str:
+        """The network's outputs for the graph's inputs, (rows, outputs)."""
+        return self.graph.in_chunks(lambda chunk: self.head(self._sums(chunk)), self.matrix)
 
-    def __call__(self, matrix: str) -> str:
+    def head(self, sums: str) -> str:
+        """From sums to scores."""
         graph = self.graph
-        n_numbers = len(self.numbers)
+        form = self.form
+        hidden = sums
+        direct = []
+        if form.linear_path is not None:
+            width = len(form.layers[0].bias)
+            hidden = graph.span(sums, 0, width)
+            direct = [graph.span(sums, width, self.weight.shape[1])]
+        hidden = graph("Add", hidden, form.layers[0].bias)
+        for before, layer in pairwise(form.layers):
+            hidden = graph(_OPERATORS[form.activation], hidden)
+            if before.ceiling is not None:
+                hidden = graph("Min", hidden, before.ceiling)
+            hidden = graph("Gemm", hidden, layer.weight, layer.bias)
+        return graph.total([hidden, *direct])
+
+    def shares(self, matrix: str) -> str:
+        """Each column's share, (rows, columns, sums), for some rows of `self.matrix`."""
+        parts = []
+        if self.numbers:
+            parts.append(self._number_shares(*self._embed_numbers(matrix)))
+        if self.looked_up:
+            parts.append(self._table_shares(matrix))
+        return self._in_order(parts)
+
+    def fixed_shares(self, encoded: np.ndarray) -> str:
+        """Like `shares`, for encoded rows that are known now. They are stored compactly."""
+        embedded = self.form.embed(encoded)
+        parts = []
+        if self.numbers:
+            units = np.flatnonzero(np.isin(self.owners, self.numbers))
+            parts.append(self._number_shares(embedded[:, units], units))
+        if self.looked_up:
+            shares = np.stack([self._share(j, embedded) for j in self.looked_up], axis=1)
+            table, rows = np.unique(
+                shares.reshape(-1, shares.shape[2]), axis=0, return_inverse=True
+            )
+            parts.append(self.graph("Gather", table, integers(rows).reshape(shares.shape[:2])))
+        return self._in_order(parts)
+
+    def _sums(self, matrix: str) -> str:
+        graph = self.graph
         terms = []
         if self.numbers:
-            terms += self._number_terms(graph.columns(matrix, range(n_numbers)))
-        if self.categories:
-            rows = graph.columns(matrix, n_numbers + np.arange(len(self.categories)))
-            rows = graph("Cast", rows, to=graph.type_of(np.int64))
-            shares = graph("Gather", np.vstack(self.tables), rows)
-            terms.append(graph("ReduceSum", shares, integers([1]), keepdims=0))
-        if self.ignored:
-            gaps = self.inputs.encoder.transform(np.full((1, len(self.columns)), np.nan))
-            share = self._share(self.ignored, gaps)
-            terms.append(graph("Expand", share, graph("Shape", graph.columns(matrix, [0]))))
+            embedded, units = self._embed_numbers(matrix)
+            terms.append(graph("MatMul", embedded, self.weight[units]))
+        if self.looked_up:
+            terms.append(graph("ReduceSum", self._table_shares(matrix), integers([1]), keepdims=0))
         return graph.total(terms)
 
-    def _share(self, columns: list[int], encoded: np.ndarray) -> np.ndarray:
-        """What these columns of the encoded rows add to the sums."""
-        is_own = np.isin(self.inputs.encoder.layout.column[self.form.sources], columns)
-        return self.form.embed(encoded)[:, is_own] @ self.weight[is_own]
+    def _in_order(self, shares: list[str]) -> str:
+        joined = self.graph("Concat", *shares, axis=1)
+        return self.graph.columns(joined, np.argsort(self.numbers + self.looked_up))
+
+    def _share(self, j: int, embedded: np.ndarray) -> np.ndarray:
+        is_own = self.owners == j
+        return embedded[:, is_own] @ self.weight[is_own]
+
+    def _number_shares(self, embedded: str | np.ndarray, units: np.ndarray) -> str:
+        """One small product for each column. Those with fewer units are padded with no weight."""
+        own = [np.flatnonzero(self.owners[units] == j) for j in self.numbers]
+        places = np.zeros((len(own), 1, max(map(len, own))), dtype=np.int64)
+        weights = np.zeros((len(own), places.shape[2], self.weight.shape[1]))
+        for index, found in enumerate(own):
+            places[index, 0, : len(found)] = found
+            weights[index, : len(found)] = self.weight[units[found]]
+        by_column = self.graph("Gather", embedded, places, axis=1)
+        return self.graph("Squeeze", self.graph("MatMul", by_column, weights), integers([2]))
+
+    def _table_shares(self, matrix: str) -> str:
+        graph = self.graph
+        rows = graph.span(matrix, len(self.numbers), len(self.columns))
+        rows = graph("Cast", rows, to=graph.type_of(np.int64))
+        return graph("Gather", np.array(self.table), rows)
+
+    def _add_to_table(self, j: int) -> str:
+        """Add the shares that column j can have, and name each row's own, (rows, 1)."""
+        graph = self.graph
+        column = self.columns[j]
+        first_row = len(self.table)
+        if self.inputs.schema.kind(j) == EMPTY:
+            gaps = self.inputs.encoder.transform(np.full((1, len(self.columns)), np.nan))
+            self.table.extend(self._share(j, self.form.embed(gaps)))
+            return graph("Expand", np.float64(first_row), graph("Shape", column.name))
+        encoded, level_rows = encode_codes(self.inputs, j, column.levels)
+        self.table.extend(self._share(j, self.form.embed(encoded)))
+        return self._look_up(column, first_row + level_rows, gap_row=len(self.table) - 2)
 
     def _look_up(self, column: Column, level_rows: np.ndarray, gap_row: int) -> str:
         graph = self.graph
@@ -123,13 +162,16 @@ class _FirstSums:
         """The look-up of a numeric code, by a comparison with every level."""
         graph = self.graph
         unseen_row = np.float64(gap_row + 1)
-        is_level = graph("Equal", codes, np.array(column.keys))
-        rows = graph("Where", is_level, level_rows.astype(np.float64), unseen_row)
+        keys = np.array([*column.keys, np.nan])  # never empty, and NaN matches nothing
+        distances = graph("Abs", graph("Sub", codes, keys))
+        is_level = graph("LessOrEqual", distances, _slack(keys[:-1]))
+        rows = graph("Where", is_level, np.append(level_rows, unseen_row), unseen_row)
         found = graph("ReduceMin", rows, integers([1]))
         return graph("Where", graph("Equal", codes, codes), found, np.float64(gap_row))
 
-    def _number_terms(self, raw: str) -> list[str]:
+    def _embed_numbers(self, matrix: str) -> _Units:
         graph = self.graph
+        raw = graph.span(matrix, 0, len(self.numbers))
         encoder = self.inputs.encoder
         chosen = self.numbers
         layout = encoder.layout
@@ -143,33 +185,33 @@ class _FirstSums:
             is_used = graph("And", is_present, ~encoder.constant[chosen])
         scaled = graph("Where", is_used, scaled, encoder.mean[positions])
 
-        terms = []
+        parts = []
         is_bent = np.isin(positions, list(self.form.bends))
-        for is_chosen, term in [(is_bent, self._bent_term), (~is_bent, self._straight_term)]:
+        for is_chosen, embed in [(is_bent, self._embed_bent), (~is_bent, self._embed_straight)]:
             if is_chosen.any():
                 values = graph.columns(scaled, np.flatnonzero(is_chosen))
-                terms.append(term(values, positions[is_chosen]))
+                parts.append(embed(values, positions[is_chosen]))
         if encoder.flagged[chosen].any():
-            terms.append(self._flag_term(is_present))
-        return terms
+            parts.append(self._embed_flags(is_present))
+        names, units = zip(*parts, strict=True)
+        return graph("Concat", *names, axis=1), np.concatenate(units)
 
-    def _bent_term(self, values: str, positions: np.ndarray) -> str:
+    def _embed_bent(self, values: str, positions: np.ndarray) -> _Units:
         bends = [self.form.bends[position] for position in positions]
         knots = [bend.knots for bend in bends]
         heights = [bend.heights for bend in bends]
         units = np.concatenate([bend.units for bend in bends])
-        embedded = interpolate(self.graph, values, knots, heights)
-        return self.graph("MatMul", embedded, self.weight[units])
+        return interpolate(self.graph, values, knots, heights), units
 
-    def _straight_term(self, values: str, positions: np.ndarray) -> str:
+    def _embed_straight(self, values: str, positions: np.ndarray) -> _Units:
         graph = self.graph
         form = self.form
         embedded = graph("Mul", graph("Sub", values, form.centre[positions]), form.gain[positions])
         if math.isfinite(form.reach):
             embedded = graph("Clip", embedded, np.float64(-form.reach), np.float64(form.reach))
-        return graph("MatMul", embedded, self.weight[positions])
+        return embedded, positions
 
-    def _flag_term(self, is_present: str) -> str:
+    def _embed_flags(self, is_present: str) -> _Units:
         graph = self.graph
         encoder = self.inputs.encoder
         layout = encoder.layout
@@ -178,4 +220,12 @@ class _FirstSums:
         off = self.form.embed(filled(0.0))[0, flags]
         on = self.form.embed(filled(1.0))[0, flags]
         is_present = graph.columns(is_present, np.flatnonzero(encoder.flagged[self.numbers]))
-        return graph("MatMul", graph("Where", is_present, off, on), self.weight[flags])
+        return graph("Where", is_present, off, on), flags
+
+
+def _slack(codes: np.ndarray) -> np.float64:
+    """How far a value may be from a code. Whole codes are exact, but fractions get rounded."""
+    if not (codes % 1).any():
+        return np.float64(0)
+    closest = np.diff(np.sort(codes)).min(initial=np.inf)
+    return np.minimum(_CODE_ROUNDING * np.abs(codes).max(), closest / 4)

@@ -1,22 +1,50 @@
-"""The nodes from a graph's columns to what an estimator predicts."""
+"""From networks' scores to what an estimator serves, through links, calibrators and cut-offs."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+import sklearn
+from sklearn.model_selection import TunedThresholdClassifierCV
 
 from sklearn_pear.explainers._model import DEEPEST, LARGEST_EXPONENT, Link
-from sklearn_pear.export._classes import Response, respond
-from sklearn_pear.export._columns import Column
-from sklearn_pear.export._graph import Graph
-from sklearn_pear.export._network import network_scores
-from sklearn_pear.export._parts import NetworkPart, Part
+from sklearn_pear.export._curves import interpolate
+from sklearn_pear.export._graph import Graph, integers
+from sklearn_pear.export._parts import Calibrated, NetworkPart, Part, Thresholded
+from sklearn_pear.nn._tasks import Regression
 
+# Two runtimes' scores for one row differ by less than this share.
+ROUNDING = 1e-12
+_RAMP_SHARE = 1e-8  # of the way between two probabilities, by which a knot may be widened
+# What temperature scaling adds to a probability before it takes the logarithm.
+_LOG_OFFSET = 1e-12
+# Earlier versions calibrate `decision_function` where there is one.
+_CALIBRATES_PROBABILITIES = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10)
+_EPSILON = np.finfo(np.float64).eps
 _LABEL_TYPES: dict[str, Any] = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64}
 
 
-def classify(graph: Graph, part: Part, columns: list[Column]) -> Response:
-    return respond(graph, part, partial(_scores, graph, columns))
+@dataclass(frozen=True)
+class _Response:
+    """The names of a classifier's values in the graph."""
+
+    classes: np.ndarray
+    probabilities: str
+    decision: str | None  # `decision_function`; (rows, 1) for two classes
+    choice: str  # (rows,) the index of the predicted class
+    has_steps: bool = False  # whether many rows share one probability
+
+
+def serve(
+    graph: Graph, part: Part, scores_of: Callable[[NetworkPart], str]
+) -> tuple[str, str | None]:
+    """The probabilities or predictions, (rows, outputs), and the index of a predicted class."""
+    if isinstance(part, NetworkPart) and isinstance(part.model.task, Regression):
+        return _apply_link(graph, scores_of(part), part.model.task.link), None
+    response = _respond(graph, part, scores_of)
+    return response.probabilities, response.choice
 
 
 def plain_labels(classes: np.ndarray) -> np.ndarray:
@@ -26,9 +54,8 @@ def plain_labels(classes: np.ndarray) -> np.ndarray:
     return classes.astype(str).astype(object)
 
 
-def predict(graph: Graph, network: NetworkPart, link: Link, columns: list[Column]) -> str:
-    """A regressor's predictions, (rows, outputs)."""
-    scores = _scores(graph, columns, network)
+def _apply_link(graph: Graph, scores: str, link: Link) -> str:
+    """From a regressor's scores to its predictions."""
     limit = np.float64(LARGEST_EXPONENT)
     if link.growth:
         exponent = graph("Mul", scores, np.float64(link.growth))
@@ -49,5 +76,159 @@ def predict(graph: Graph, network: NetworkPart, link: Link, columns: list[Column
     return graph("Add", graph("Mul", scores, link.scale), link.shift)
 
 
-def _scores(graph: Graph, columns: list[Column], network: NetworkPart) -> str:
-    return network_scores(graph, network.model.inputs, network.form, columns)
+def _respond(graph: Graph, part: Part, scores_of: Callable[[NetworkPart], str]) -> _Response:
+    if isinstance(part, Thresholded):
+        return _cut_off(graph, part.wrapper, _respond(graph, part.inner, scores_of))
+    if isinstance(part, Calibrated):
+        responses = [_respond(graph, member, scores_of) for member in part.members]
+        return _calibrate(graph, part.calibrator, responses)
+    classes = part.model.task.labels
+    scores = scores_of(part)
+    decision = scores
+    if len(classes) == 2:
+        decision = graph("Sub", graph.columns(scores, [1]), graph.columns(scores, [0]))
+    # As the estimator does it, since a calibrator can magnify the last digit of a value near 1.
+    probabilities = graph("Exp", graph("LogSoftmax", scores, axis=1))
+    return _Response(classes, probabilities, decision, _best(graph, scores))
+
+
+def _best(graph: Graph, values: str) -> str:
+    return graph("ArgMax", values, axis=1, keepdims=0)
+
+
+def _calibrate(graph: Graph, calibrator: Any, responses: list[_Response]) -> _Response:
+    terms = []
+    for member, response in zip(calibrator.calibrated_classifiers_, responses, strict=True):
+        if member.method == "temperature":
+            terms.append(_temperature(graph, member, response))
+        elif member.method in ("sigmoid", "isotonic"):
+            terms.append(_class_by_class(graph, member, response))
+        else:
+            raise ValueError(f"Cannot export a calibration with method={member.method!r}.")
+    mean = graph("Div", graph.total(terms), np.float64(len(terms)))
+    has_steps = any(each.has_steps for each in responses)
+    has_steps |= calibrator.calibrated_classifiers_[0].method == "isotonic"
+    return _Response(calibrator.classes_, mean, None, _best(graph, mean), has_steps)
+
+
+def _temperature(graph: Graph, member: Any, response: _Response) -> str:
+    if len(response.classes) != len(member.classes):
+        raise ValueError(
+            f"Cannot export a temperature for the classes {member.classes.tolist()} around a "
+            f"model that knows {response.classes.tolist()}. Calibrate on rows of every class."
+        )
+    if _CALIBRATES_PROBABILITIES:
+        probabilities = _short_of_certain(graph, _own_probabilities(graph, response))
+        if len(response.classes) == 2:
+            probabilities = _with_complement(graph, probabilities)
+        # scikit-learn also centres them, which a softmax undoes.
+        logits = graph("Log", probabilities)
+    elif response.decision is None:
+        logits = graph("Log", graph("Add", response.probabilities, np.float64(_LOG_OFFSET)))
+    elif len(response.classes) == 2:
+        logits = graph("Mul", response.decision, np.array([-1.0, 1.0]))
+    else:
+        logits = response.decision
+    beta = np.float64(member.calibrators[0].beta_)
+    return graph("Softmax", graph("Mul", logits, beta), axis=1)
+
+
+def _class_by_class(graph: Graph, member: Any, response: _Response) -> str:
+    n_classes = len(member.classes)
+    decision = None if _CALIBRATES_PROBABILITIES else response.decision
+    scores = decision or _own_probabilities(graph, response)
+    calibrators = member.calibrators
+    if member.method == "sigmoid":
+        if _CALIBRATES_PROBABILITIES:
+            scores = _short_of_certain(graph, scores)
+            scores = graph("Log", graph("Div", scores, graph("Sub", np.float64(1), scores)))
+        slopes = np.array([each.a_ for each in calibrators], dtype=np.float64)
+        offsets = np.array([each.b_ for each in calibrators], dtype=np.float64)
+        odds_against = graph("Exp", graph("Add", graph("Mul", scores, slopes), offsets))
+        shares = graph("Reciprocal", graph("Add", odds_against, np.float64(1)))
+    else:
+        shares = graph.in_chunks(partial(_isotonic, graph, calibrators, decision is None), scores)
+    if n_classes == 2:
+        return _with_complement(graph, shares)
+
+    # A model that never saw a class gives it no share.
+    positions = np.searchsorted(member.classes, response.classes)[: len(calibrators)]
+    if len(positions) < n_classes:
+        shares = graph("MatMul", shares, np.eye(n_classes)[positions])
+    total = graph.total([graph.columns(shares, [position]) for position in positions])
+    is_positive = graph("Greater", total, np.float64(0))
+    return graph("Where", is_positive, graph("Div", shares, total), np.float64(1 / n_classes))
+
+
+def _own_probabilities(graph: Graph, response: _Response) -> str:
+    """Of two classes, a calibrator reads only the second."""
+    if len(response.classes) == 2:
+        return graph.columns(response.probabilities, [1])
+    return response.probabilities
+
+
+def _with_complement(graph: Graph, probability: str) -> str:
+    return graph("Concat", graph("Sub", np.float64(1), probability), probability, axis=1)
+
+
+def _short_of_certain(graph: Graph, probabilities: str) -> str:
+    return graph("Clip", probabilities, _EPSILON, 1 - _EPSILON)
+
+
+def _isotonic(graph: Graph, calibrators: list[Any], are_probabilities: bool, scores: str) -> str:
+    """Each knot is a calibration row's score, and a cut-off may equal the step that it ends.
+
+    So a knot is widened by the scores' rounding, which then cannot push that row off its step.
+    """
+    knots = []
+    heights = []
+    for each in calibrators:
+        points = each.X_thresholds_.astype(np.float64)
+        distances = np.diff(points, prepend=-np.inf, append=np.inf)
+        if are_probabilities:  # knots crowd near 0 and 1, and the ramps between them must stay
+            margin = ROUNDING * points
+            room = distances * _RAMP_SHARE
+        else:
+            margin = ROUNDING * np.maximum(1, abs(points))
+            room = distances / 4
+        left = points - np.minimum(margin, room[:-1])
+        right = points + np.minimum(margin, room[1:])
+        widened, first = np.unique(np.column_stack([left, right]), return_index=True)
+        knots.append(widened)
+        heights.append(each.y_thresholds_.astype(np.float64).repeat(2)[first, None])
+    return interpolate(graph, scores, knots, heights)
+
+
+def _cut_off(graph: Graph, wrapper: Any, inner: _Response) -> _Response:
+    if len(inner.classes) != 2:
+        raise ValueError(
+            f"Cannot export {type(wrapper).__name__} around {len(inner.classes)} classes: a "
+            "threshold needs two."
+        )
+    uses_decision = wrapper.response_method == "decision_function"
+    if isinstance(wrapper, TunedThresholdClassifierCV):
+        pos_label = wrapper._curve_scorer._get_pos_label()
+        threshold = float(wrapper.best_threshold_)
+        if not inner.has_steps and np.isfinite(threshold):
+            # It may be one row's own score, and that row must stay at or above it.
+            threshold -= ROUNDING * abs(threshold)
+    else:
+        pos_label = wrapper.pos_label
+        threshold = wrapper.threshold
+        if threshold == "auto":
+            threshold = 0.0 if uses_decision else 0.5
+    positive = 1 if pos_label is None else inner.classes.tolist().index(pos_label)
+
+    if not uses_decision:
+        score = graph.columns(inner.probabilities, [positive])
+    elif inner.decision is None:
+        raise ValueError(
+            "Cannot export a threshold with response_method='decision_function' around a "
+            "calibrated model, which has none. Use 'predict_proba'."
+        )
+    else:
+        score = inner.decision if positive else graph("Neg", inner.decision)
+    is_reached = graph("GreaterOrEqual", score, np.float64(threshold))
+    choice = graph("Where", is_reached, np.int64(positive), np.int64(1 - positive))
+    choice = graph("Squeeze", choice, integers([1]))
+    return _Response(inner.classes, inner.probabilities, inner.decision, choice, inner.has_steps)

@@ -1,8 +1,10 @@
 """What a fitted estimator is made of, as far as it can be exported."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier
@@ -10,9 +12,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_pear._estimators._base import fitted_model
+from sklearn_pear._estimators._classifier import PearClassifier
+from sklearn_pear._estimators._regressor import PearRegressor
+from sklearn_pear._tables._inference import NUMBER
 from sklearn_pear._training._architectures import PlainForm
 from sklearn_pear._training._fitted import FittedModel
-from sklearn_pear._wrappers._steps import is_identity
+from sklearn_pear._wrappers._steps import is_affine_scaler, is_identity
 from sklearn_pear._wrappers._unwrap import (
     THRESHOLD_WRAPPERS,
     is_fitted_search,
@@ -26,7 +31,7 @@ _TRANSPARENT = (FrozenEstimator, *THRESHOLD_WRAPPERS)
 _KNOWN_PACKAGES = ("sklearn", "sklearn_pear", "imblearn")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class NetworkPart:
     model: FittedModel
     form: PlainForm
@@ -47,15 +52,16 @@ class Thresholded:
 Part = NetworkPart | Calibrated | Thresholded
 
 
-def take_apart(estimator: Any) -> Part:
+def take_apart(estimator: Any, is_outermost: bool = True) -> Part:
     """Raises for anything that would make the graph differ from the estimator."""
     # A fixed threshold around a fitted model predicts without a fit of its own.
     is_fixed = isinstance(estimator, FixedThresholdClassifier)
     check_is_fitted(wrapped_by(estimator) if is_fixed else estimator)
     chain = unwrap(estimator)
-    for wrapper in chain.wrappers:
-        _check_wrapper(wrapper)
     part = _final_part(chain.final)
+    # From the inside out, so that what an error advises for an outer part is known to work.
+    for wrapper in reversed(chain.wrappers):
+        _check_wrapper(wrapper, is_outermost and wrapper is estimator)
     # A cut-off reads probabilities or scores, so one further inside changes nothing.
     cut_offs = [each for each in chain.wrappers if isinstance(each, THRESHOLD_WRAPPERS)]
     return Thresholded(cut_offs[0], part) if cut_offs else part
@@ -69,10 +75,18 @@ def networks_of(part: Part) -> list[NetworkPart]:
     return [part]
 
 
+def classes_of(part: Part) -> np.ndarray:
+    """Of a classifier. One of a calibrator's networks may know fewer."""
+    if isinstance(part, Thresholded):
+        return classes_of(part.inner)
+    return part.calibrator.classes_ if isinstance(part, Calibrated) else part.model.task.labels
+
+
 def _final_part(estimator: Any) -> Part:
     if isinstance(estimator, CalibratedClassifierCV):
         _check_methods(estimator)
-        return Calibrated(estimator, [take_apart(inner) for inner, _ in members(estimator)])
+        inside = [take_apart(inner, is_outermost=False) for inner, _ in members(estimator)]
+        return Calibrated(estimator, inside)
     model = fitted_model(estimator)
     if model is None:
         raise _not_supported(estimator)
@@ -86,19 +100,43 @@ def _final_part(estimator: Any) -> Part:
     return NetworkPart(model, form)
 
 
-def _check_wrapper(wrapper: Any) -> None:
-    if isinstance(wrapper, Pipeline):
-        for label, step in wrapper.steps[:-1]:
-            if hasattr(step, "transform") and not is_identity(step):
-                raise ValueError(
-                    f"Cannot export the Pipeline's step {label!r} ({type(step).__name__}). Install "
-                    "skl2onnx, import sklearn_pear.export, and call skl2onnx.to_onnx(pipeline, "
-                    "X[:1]). Or fit the Pear estimator on the raw table: it scales, encodes and "
-                    "fills gaps by itself."
-                )
-    elif not isinstance(wrapper, _TRANSPARENT) and not is_fitted_search(wrapper):
+def _check_wrapper(wrapper: Any, is_outermost: bool) -> None:
+    if not isinstance(wrapper, (Pipeline, *_TRANSPARENT)) and not is_fitted_search(wrapper):
         raise _not_supported(wrapper)
     _check_methods(wrapper)
+    if not isinstance(wrapper, Pipeline):
+        return
+    for label, step in wrapper.steps[:-1]:
+        if hasattr(step, "transform") and not is_identity(step):
+            raise ValueError(
+                f"Cannot export the Pipeline's step {label!r} ({type(step).__name__}). Fit the "
+                "Pear estimator on the raw table: it scales, encodes and fills gaps by itself."
+                + (_other_routes(wrapper) if is_outermost else "")
+            )
+
+
+def _other_routes(pipeline: Pipeline) -> str:
+    """Both would drop a calibrator or a cut-off around the Pipeline."""
+    advice = " Or call to_onnx(pipeline[-1]), and run the earlier steps on the server."
+    if _suits_skl2onnx(pipeline):
+        advice += " Or, without contributions, call skl2onnx.to_onnx(pipeline, X[:1])."
+    return advice
+
+
+def _suits_skl2onnx(pipeline: Pipeline) -> bool:
+    """That route is not checked, so it is named only for what it is known to get right."""
+    *steps, final = (step for _, step in pipeline.steps)
+    model = fitted_model(final)
+    if model is None or type(final) not in (PearClassifier, PearRegressor):
+        return False
+    schema = model.inputs.schema
+    return (
+        "skl2onnx" in sys.modules  # this package has imported it, if it can be imported
+        and type(pipeline) is Pipeline
+        and not hasattr(pipeline, "feature_names_in_")
+        and all(map(is_affine_scaler, steps))
+        and all(schema.kind(j) == NUMBER for j in range(len(schema.labels)))
+    )
 
 
 def _check_methods(estimator: Any) -> None:

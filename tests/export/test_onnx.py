@@ -44,32 +44,6 @@ def assert_same(model, X):
     np.testing.assert_allclose(found[-1], expected, rtol=1e-6, atol=1e-6)
 
 
-@pytest.fixture
-def messy(mixed):
-    """Rows to train on, and rows with all that can be new."""
-    X, n = mixed[0], np.arange(400)
-    X = X.assign(
-        day=pd.date_range("2020-01-01", periods=400).where(n % 9 > 0),
-        wait=pd.to_timedelta(n % 50, unit="h"),
-        store=pd.Categorical(n % 3),
-        town=np.where(n < 300, "Zürich", [f"hamlet {i}" for i in n]),
-        label=n % 2,
-        same=7.0,
-        empty=np.nan,
-    )
-    new = X[:6].assign(
-        age=[np.nan, -1e9, 1e9, 30, 40, 50],
-        city=["Kyiv", " Oslo ", "", None, "Lima", "Oslo"],
-        member=[None, True, False, True, False, True],
-        store=[9, None, 0, 1, "2", 2],
-        town=["nowhere", "hamlet 399", None, "Zürich", "Zürich", "Zürich"],
-        label=[0, 1, 50, -50, 0.5, 1],
-        same=[7, 8, np.nan, 7, 7, 7],
-        empty="late",
-    )
-    return X, new
-
-
 @pytest.mark.parametrize(
     "options",
     [
@@ -109,6 +83,23 @@ def test_models_saved_in_format_1(name):
     path = Path(__file__).parent.parent / "saved_models" / "format_1" / name
     rows = json.loads(path.with_suffix(".json").read_text())["rows"]
     assert_same(pickle.loads(path.with_suffix(".pkl").read_bytes()), rows)
+
+
+def test_a_stored_graph_is_fed_as_before():
+    """Version 0.1 exported this graph from that model."""
+    path = Path(__file__).parent.parent / "saved_models" / "format_3" / "mixed_frame"
+    rows = json.loads(path.with_suffix(".json").read_text())["rows"]
+    model = pickle.loads(path.with_suffix(".pkl").read_bytes())
+    graph = onnx.load(Path(__file__).with_name("released_graph.onnx"))
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    found = session.run(None, onnx_inputs(graph, rows))
+    np.testing.assert_allclose(found[-1], model.predict_proba(rows), atol=1e-9)
+
+    # Still earlier graphs did not say how to read a table.
+    (entry,) = graph.metadata_props
+    keys = ("name", "label", "kind", "levels")
+    entry.value = json.dumps([{key: each[key] for key in keys} for each in json.loads(entry.value)])
+    np.testing.assert_array_equal(session.run(None, onnx_inputs(graph, rows))[-1], found[-1])
 
 
 def test_the_graph_holds_no_rows(messy, quick):
@@ -273,11 +264,6 @@ if hasattr(sklearn.calibration, "_TemperatureScaling"):
     METHODS.append("temperature")
 
 
-@pytest.fixture
-def plain(quick):
-    return PearClassifier(0, teacher=None, **quick)
-
-
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_calibrated_models(method, n_classes, messy, plain):
@@ -299,6 +285,19 @@ def test_a_calibration_of_a_calibration(method, mixed_classifier, mixed):
     inner = CalibratedClassifierCV(FrozenEstimator(mixed_classifier)).fit(*mixed)
     outer = CalibratedClassifierCV(FrozenEstimator(inner), method=method)
     assert_same(outer.fit(*mixed), mixed[0])
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_calibration_of_probabilities_that_round_to_0_and_1(method, n_classes, numbers, plain):
+    X, signal, _ = numbers
+    y = np.digitize(signal, [0, 1][: n_classes - 1])
+    model = plain.fit(X, y)
+    y = (y + (np.arange(400) % 4 == 0)) % n_classes  # so that its certainty is misplaced
+    logits = model.predict_log_proba(X)
+    model.net_.module_.linear_path.data *= 40 / (logits[:, 1] - logits[:, 0]).std()
+    assert (model.predict_proba(X) == 1).any()
+    assert_same(CalibratedClassifierCV(FrozenEstimator(model), method=method).fit(X, y), X)
 
 
 @pytest.mark.filterwarnings("ignore:Number of classes in training fold")
