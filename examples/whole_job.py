@@ -1,10 +1,11 @@
 """
-From a raw lending table to a signed-off export
-===============================================
+From a raw lending table to refusal letters
+===========================================
 
 A lender wants to refuse applications that are likely to default, and must give reasons for each
-refusal. This script splits by time and customer, constrains the model, chooses lambda, calibrates,
-sets a cut-off, gives reason codes, writes the reviewer's report and exports to ONNX.
+refusal. This script splits by time and customer, fits a constrained model, calibrates it, sets a
+cut-off and writes the reviewer's report. It then exports an ONNX graph that gives both the decision
+and its reasons.
 
 The table is simulated. The last step needs the ``onnx`` extra.
 """
@@ -28,7 +29,6 @@ from sklearn.preprocessing import StandardScaler
 from sklearn_pear import PearClassifier
 from sklearn_pear.export import onnx_inputs, to_onnx
 from sklearn_pear.inspection import reason_codes
-from sklearn_pear.model_selection import ConsensusSearchCV
 from sklearn_pear.report import make_report
 
 
@@ -80,23 +80,14 @@ calibration = loans[loans["applied"].between("2022-08-01", "2023-03-31")]
 test = loans[loans["applied"] >= "2023-04-01"]
 
 # %%
-# Constraints and lambda
-# ----------------------
-# More debt must never lower the risk, and more income must never raise it. The reviewer will run
-# LIME and SHAP and read the first reasons, so those are trained. ``groups`` keeps a customer's
-# loans together in the search's folds and in every split inside a fit. The budget is 0.01 of log
-# loss.
+# The model
+# ---------
+# More debt must never lower the risk, and more income must never raise it. All else is left at its
+# default. ``groups`` keeps a customer's loans together in every split inside the fit.
 
-network = PearClassifier(
-    explainers=("lime", "shap"),
-    explained_output="probability",
-    consensus_focus="top",
-    monotonic_cst={"amount": 1, "debt": 1, "late payments": 1, "income": -1},
-    random_state=0,
-)
-search = ConsensusSearchCV(network, lambdas=[0, 0.25], scoring="neg_log_loss", tolerance=0.01, cv=2)
-search.fit(train[columns], train["defaulted"], groups=train["customer"])
-print("chosen lambda:", search.best_lambda_)
+constraints = {"amount": 1, "debt": 1, "late payments": 1, "income": -1}
+network = PearClassifier(monotonic_cst=constraints, random_state=0)
+network.fit(train[columns], train["defaulted"], groups=train["customer"])
 
 # %%
 # Calibration and a cut-off
@@ -105,7 +96,7 @@ print("chosen lambda:", search.best_lambda_)
 # three. That rule needs calibrated probabilities.
 
 CUT_OFF = 1 / 3
-calibrated = CalibratedClassifierCV(FrozenEstimator(search.best_estimator_))
+calibrated = CalibratedClassifierCV(FrozenEstimator(network))
 calibrated.fit(calibration[columns], calibration["defaulted"])
 model = FixedThresholdClassifier(FrozenEstimator(calibrated), threshold=CUT_OFF)
 model.fit(calibration[columns], calibration["defaulted"])
@@ -117,19 +108,18 @@ print(f"{is_refused.mean():.0%} of {len(applicants)} applications are refused")
 # %%
 # Reason codes
 # ------------
-# Each refusal is compared with applicants who were just accepted. Where LIME and SHAP name
-# different reasons, a person should look.
+# A letter names up to two reasons, each with at least a tenth of all that pushed the risk up. Where
+# LIME and SHAP name different ones, a person should look.
 
-risks = model.predict_proba(applicants)[:, 1]
-just_accepted = applicants[~is_refused & (risks > CUT_OFF / 2)]
-codes = reason_codes(
-    model,
-    applicants[is_refused][:40],
-    k=2,
-    groups={"Amounts owed are too high": ["amount", "debt"], "Income is too low": "income"},
-    min_share=0.1,
-    background=just_accepted,
-)
+WORDINGS = {
+    "Amounts owed are too high": ["amount", "debt"],
+    "Income is too low": ["income"],
+    "Payments were late": ["late payments"],
+    "Time in the job": ["years in job"],
+    "Housing situation": ["home"],
+}
+refused = applicants[is_refused][:40]
+codes = reason_codes(model, refused, k=2, groups=WORDINGS, min_share=0.1)
 print(codes[["reason_1", "reason_2", "agreed"]].head().to_string())
 print(f"{(~codes['agreed']).sum()} of the first {len(codes)} refusals go to review")
 
@@ -170,10 +160,10 @@ plt.legend()
 plt.show()
 
 # %%
-# The sign-off and the export
-# ---------------------------
-# Nothing is exported while the report names a problem. The saved model and the ONNX graph must then
-# take the decisions that were reviewed.
+# The sign-off
+# ------------
+# Nothing is exported while the report names a problem. The saved model must then take the decisions
+# that were reviewed.
 
 problems = [each["text"] for each in report.to_dict()["findings"] if each["level"] == "problem"]
 if problems:
@@ -185,16 +175,37 @@ joblib.dump(model, folder / "model.joblib")
 loaded = joblib.load(folder / "model.joblib")
 np.testing.assert_array_equal(loaded.predict(applicants), is_refused)
 
+print("signed off:", *sorted(folder.iterdir()), sep="\n")
+
+# %%
+# Decisions and reasons from the graph
+# ------------------------------------
+# The server needs only onnxruntime and NumPy. Its decisions and its reasons are those above.
+
+
+def letter(contributions):
+    """The reasons for one refusal, from its row of the graph's output."""
+    by_column = dict(zip(columns, contributions, strict=True))
+    pushes = {text: sum(by_column[name] for name in names) for text, names in WORDINGS.items()}
+    upwards = {text: push for text, push in pushes.items() if push > 0}
+    strongest = sorted(upwards, key=upwards.get, reverse=True)[:2]
+    return [text for text in strongest if upwards[text] >= 0.1 * sum(upwards.values())]
+
+
 if importlib.util.find_spec("onnx") and importlib.util.find_spec("onnxruntime"):
     import onnxruntime
 
-    graph = to_onnx(model)
+    graph = to_onnx(model, contributions=True)
     (folder / "model.onnx").write_bytes(graph.SerializeToString())
     session = onnxruntime.InferenceSession(folder / "model.onnx")
-    labels, probabilities = session.run(None, onnx_inputs(graph, applicants))
-    np.testing.assert_array_equal(labels, is_refused)
-    np.testing.assert_allclose(probabilities[:, 1], risks, atol=1e-6)
+    labels, _, contributions = session.run(None, onnx_inputs(graph, applicants[:200]))
+    np.testing.assert_array_equal(labels, is_refused[:200])
+
+    letters = [letter(row) for row in contributions[labels]]
+    for served, (_, reviewed) in zip(letters, codes.iterrows(), strict=False):
+        np.testing.assert_equal(served, reviewed[["reason_1", "reason_2"]].dropna().tolist())
+    print(f"reasons from {folder / 'model.onnx'}:")
+    for loan, reasons in zip(refused.index[:5], letters, strict=False):
+        print(f"application {loan} is refused:", "; ".join(reasons))
 else:
     print('There is no ONNX file, since that needs the extra: pip install ".[onnx]"')
-
-print("signed off:", *sorted(folder.iterdir()), sep="\n")
