@@ -1,5 +1,8 @@
 """A column with a long tail of codes: loss against boosting, and what the column costs.
 
+One fit also learns from the codes that fewer than five rows share, which gives the price of hiding
+them. No option does that, so it sets a private constant.
+
 Run nothing beside it. The levels' frequencies fall as 1 / rank, and each has an effect of its own.
 """
 
@@ -23,11 +26,13 @@ from sklearn.preprocessing import TargetEncoder
 from threadpoolctl import threadpool_limits
 
 from sklearn_pear import PearClassifier, PearRegressor
+from sklearn_pear._tables import _rarity
 
 TEST_ROWS = 30_000
 BOOSTING = "boosting behind a TargetEncoder"
 WITHOUT = "Pear without the column"
 WITH = "Pear"
+UNHIDDEN = "Pear, if it kept rare codes"
 
 
 def make_table(task: str, n_rows: int, n_levels: int) -> tuple[pd.DataFrame, np.ndarray]:
@@ -67,6 +72,8 @@ def measure(task: str, name: str, n_rows: int, n_levels: int) -> tuple[float, fl
     X, y = make_table(task, n_rows, n_levels)
     if name == WITHOUT:
         X = X.drop(columns="code")
+    if name == UNHIDDEN:
+        _rarity.MIN_PEOPLE = 1
     with threadpool_limits(1):
         start = time.process_time()
         model = make_model(task, name).fit(X[:n_rows], y[:n_rows])
@@ -85,12 +92,15 @@ def main() -> None:
     parser.add_argument("--levels", type=int, default=20_000)
     parser.add_argument("--task", choices=["regression", "classification"], default="regression")
     args = parser.parse_args()
+    X, _ = make_table(args.task, args.rows, args.levels)
+    is_rare = _rarity.rare_cells(X.code[: args.rows])
+    print(f"{is_rare.mean():.0%} of the training rows have a rare code.\n")
     print("| model | test loss | over boosting's | seconds | peak above imports, MB |")
     print("|---|---|---|---|---|")
     losses = {}
     # A new process for each fit, because a peak never comes down.
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        for name in (BOOSTING, WITHOUT, WITH):
+        for name in (BOOSTING, WITHOUT, WITH, UNHIDDEN):
             job = pool.submit(measure, args.task, name, args.rows, args.levels)
             losses[name], seconds, memory = job.result()
             ratio = losses[name] / losses[BOOSTING]

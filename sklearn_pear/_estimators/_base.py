@@ -286,8 +286,12 @@ def fitted_model(estimator: Any) -> FittedModel | None:
 
 def _table_for(estimator: Any, X: Any) -> Any:
     model = fitted_model(estimator)
-    required = model.inputs.required if model else ()
-    return as_table(X, getattr(estimator, "feature_names_in_", None), required)
+    names = getattr(estimator, "feature_names_in_", None)
+    if model is None:
+        return as_table(X, names)
+    if names is None:
+        names = model.inputs.schema.labels
+    return as_table(X, names, model.inputs.required)
 
 
 def _attributes_of(model: FittedModel) -> dict[str, Any]:

@@ -221,6 +221,7 @@ def _fit_from_format_3(fit: State) -> State:
         task = {**task, "floor": [-math.inf] * len(task["shift"]), "floor_width": 0.0}
     return {
         **fit,
+        "inputs": {**fit["inputs"], "hidden": {}, "centres": {}, "background_is_real": True},
         "task": task,
         "progress": {**fit["progress"], "mean_weight": _mean_weight(fit)},
     }

@@ -67,7 +67,7 @@ default="squared_error"
         Text, category and boolean columns of a frame are always categorical. Names or positions
         add columns of numeric codes, or of text that looks like numbers or dates.
     background_size : int, default=100
-        Training rows kept in the model as SHAP's reference. 0 keeps none, and the mean serves.
+        Rows that the model makes up and saves for SHAP to compare with. With 0, the mean serves.
     max_epochs : int or "auto", default="auto"
         The most passes over the data.
     batch_size : int or "auto", default="auto"

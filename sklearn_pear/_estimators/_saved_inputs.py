@@ -19,6 +19,8 @@ _SCHEMA_KEYS = (
     "orders",
     "ranked",
     "zones",
+    "hidden",
+    "centres",
 )
 _ENCODER_KEYS = ("n_levels", "flagged", "constant", "empty", "centre", "scale", "mean")
 
@@ -30,6 +32,7 @@ def dump_inputs(inputs: Inputs) -> dict[str, Any]:
         "statistics": inputs.statistics,
         "background": inputs.background,
         "unfilled": inputs.unfilled,
+        "background_is_real": inputs.background_is_real,
     }
 
 
@@ -41,4 +44,5 @@ def load_inputs(saved: dict[str, Any]) -> Inputs:
         {key: np.array(values) for key, values in saved["statistics"].items()},
         np.array(saved["background"]),
         deepcopy(saved["unfilled"]),
+        saved["background_is_real"],
     )

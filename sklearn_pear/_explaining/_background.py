@@ -1,20 +1,24 @@
 """The rows that LIME and SHAP compare with, where the saved ones do not serve."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.pipeline import Pipeline
 
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._tables._containers import count_rows, take_rows
+from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._wrappers._steps import is_affine_scaler
-from sklearn_pear._wrappers._unwrap import Chain, members, unwrap
+from sklearn_pear._wrappers._unwrap import Chain, fitted_models, members, unwrap
 
 LIME_ROWS = 2000
 SHAP_ROWS = 100
+UNLIKE_SHARE = 0.03  # of the rows, by which a column's mean rank may differ
 
 
 @dataclass(frozen=True)
@@ -36,24 +40,61 @@ class Background:
         return encoded[sample_rows(len(encoded), self.size, self.seed)]
 
 
+def is_resampled(chain: Chain) -> bool:
+    """Whether a Pipeline has a step, such as imbalanced-learn's, that picks the training rows."""
+    pipelines = [each for each in chain.wrappers if isinstance(each, Pipeline)]
+    return any(hasattr(step, "fit_resample") for each in pipelines for _, step in each.steps)
+
+
 def saved_background(chain: Chain, table: Any) -> Background | None:
-    """The rows that a Pear model inside a calibrator or ensemble saved, if they can be had back."""
-    inner = members(chain.final)
-    if not inner:
+    """The rows that Pear models inside a calibrator or ensemble saved, if they can be had back."""
+    found = list(_saved_inputs(chain, []))
+    if not found:
         return None
-    member, chosen_columns = inner[0]
-    if chosen_columns is not None:
-        return None
-    member_chain = unwrap(member)
-    model = fitted_model(member_chain.final)
-    if model is None or not len(model.inputs.background):
-        return None
-    steps = [*chain.steps, *member_chain.steps]
-    if not all(map(is_affine_scaler, steps)):
-        return None
-    rows = model.inputs.background_table()
-    for step in reversed(steps):
-        rows = pd.DataFrame(step.inverse_transform(np.asarray(rows, dtype=np.float64)))
+    first, _ = found[0]
+    are_all_ours = all(map(fitted_model, fitted_models(chain.final)))
+    if first.schema.hidden and not are_all_ours:
+        return None  # only a Pear model knows what stands in for a rare level
+    tables = [_before(inputs, steps) for inputs, steps in found]
+    rows = pd.concat(tables, ignore_index=True)
+    if first.background_is_real or _begins_typically(rows, len(tables[0])):
+        rows = tables[0]  # fewer rows explain faster
     if isinstance(table, pd.DataFrame):
         return Background(rows.set_axis(table.columns, axis=1))
     return Background(rows.to_numpy())
+
+
+def _saved_inputs(chain: Chain, earlier_steps: list[Any]) -> Iterator[tuple[Inputs, list[Any]]]:
+    """Those of each Pear model that gets the user's rows and columns, at most rescaled."""
+    steps = [*earlier_steps, *chain.steps]
+    if is_resampled(chain) or not all(map(is_affine_scaler, steps)):
+        return
+    model = fitted_model(chain.final)
+    if model and len(model.inputs.background):
+        yield model.inputs, steps
+    for member, chosen_columns in members(chain.final):
+        if chosen_columns is None:
+            yield from _saved_inputs(unwrap(member), steps)
+
+
+def _before(inputs: Inputs, steps: list[Any]) -> pd.DataFrame:
+    """The saved rows as they would have entered the steps."""
+    rows = inputs.background_table()
+    for step in reversed(steps):
+        rows = pd.DataFrame(step.inverse_transform(np.asarray(rows, dtype=np.float64)))
+    return rows.set_axis(range(rows.shape[1]), axis=1)
+
+
+def _begins_typically(rows: pd.DataFrame, n_first: int) -> bool:
+    """Whether the first model's rows are like all of them, as folds of a sorted table are not."""
+    for _, column in rows.items():
+        if column.dtype.kind in "fmM" and column.notna().any():
+            places = column.rank(pct=True, na_option="top")
+            miss = abs(places[:n_first].mean() - places.mean())
+        else:
+            codes, levels = pd.factorize(column, use_na_sentinel=False)
+            own = np.bincount(codes[:n_first], minlength=len(levels)) / n_first
+            miss = np.abs(own - np.bincount(codes) / len(codes)).max() / 2
+        if miss > UNLIKE_SHARE:
+            return False
+    return True

@@ -16,7 +16,7 @@ from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._estimators._classifier import PearClassifier
 from sklearn_pear._estimators._regressor import PearRegressor
 from sklearn_pear._explaining import _obstacles
-from sklearn_pear._explaining._background import Background, saved_background
+from sklearn_pear._explaining._background import Background, is_resampled, saved_background
 from sklearn_pear._explaining._guard import serves_the_same
 from sklearn_pear._explaining._network_subject import network_subject, regroup
 from sklearn_pear._explaining._reading import ColumnUses, codec_for, records_as_frame, sources
@@ -53,7 +53,9 @@ def prepare(estimator: Any, X: Any, output: str, background: Any, space: str) ->
     request = _read_request(estimator, X, output, background, space)
     found = _through_the_network(request)
     if isinstance(found, ExplanationSubject):
-        return found
+        return replace(
+            found, lacks_background=background is None and is_resampled(unwrap(estimator))
+        )
     return _through_predictions(request, found)
 
 

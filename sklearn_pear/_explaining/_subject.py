@@ -45,6 +45,7 @@ class ExplanationSubject:
     points_per_call: int
     no_gradient: str | None = None  # the error for a gradient explainer
     is_imputed: bool = False  # whether the saved quartiles count filled gaps as values
+    lacks_background: bool = False  # whether a sampler chose the rows that the saved ones mimic
     readers: Mapping[int, ColumnReader] = field(default_factory=dict)  # by position in `data`
 
     @property
@@ -102,6 +103,11 @@ class ExplanationSubject:
     ) -> Explanation:
         if self.no_gradient and isinstance(explainer, GradientExplainer):
             raise NoGradient(self.no_gradient)
+        if self.lacks_background and not isinstance(explainer, GradientExplainer):
+            raise ValueError(
+                "A sampler in the Pipeline chose the training rows, so the saved background is not "
+                "your population. Pass background=, such as 100 rows from before the sampler."
+            )
         if self.is_imputed and isinstance(explainer, Lime):
             warnings.warn(
                 "The saved quartiles count the imputer's fills as values, so LIME's bins are not "

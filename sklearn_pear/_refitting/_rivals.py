@@ -16,7 +16,7 @@ from sklearn_pear._refitting._rival_fits import Fit, Problem, fit_boosting, fit_
 from sklearn_pear._refitting._twins import chosen_model
 from sklearn_pear._rows import Rows
 from sklearn_pear._rows._class_weights import weights_by_class
-from sklearn_pear._tables._constraints import read_signs
+from sklearn_pear._tables._column_arguments import read_signs
 from sklearn_pear._tables._containers import as_table, column_labels
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
@@ -93,7 +93,7 @@ class _Rival(BaseEstimator):
             rows.group_codes,
             self.random_state,
         )
-        self.inputs_ = Inputs.fit(schema, matrix, rows.weights, "standard", 0, 0)
+        self.inputs_ = Inputs.fit(schema, matrix, rows.weights, "standard")
         self.is_categorical_ = self.inputs_.encoder.n_levels > 0
         self.n_features_in_ = table.shape[1]
 

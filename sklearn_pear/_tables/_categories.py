@@ -4,29 +4,46 @@ import math
 import re
 import unicodedata
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
+from itertools import compress
 from numbers import Real
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
 
 from sklearn_pear._tables._containers import LARGEST_EXACT
+from sklearn_pear._tables._rarity import FEW_LEVELS, are_rare, count_people
 from sklearn_pear._tables._text import warn_of_near_duplicates
 
-# In a column of more than FEW_LEVELS, those with under MIN_ROWS are rare, and share inputs.
-FEW_LEVELS = 10
-MIN_ROWS = 5
-# In a column of more than MANY_LEVELS, so are all but the MOST_KEPT most frequent.
+# In a column of more than MANY_LEVELS, all but the MOST_KEPT most frequent share inputs, if at
+# least MIN_POOLED are left that are not rare.
 MANY_LEVELS = 1000
 MOST_KEPT = 40
+MIN_POOLED = 50
 JSON_DECIMALS = 10  # pandas' to_json rounds to these
 UNSEEN = -1.0
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
+
+
+class HiddenLevels(TypedDict):
+    """All that is kept of a column's rare levels."""
+
+    n_rows: int
+    share: float  # of the training rows
+    are_numbers: bool
+
+
+@dataclass(frozen=True)
+class FoundLevels:
+    own: list[Any]  # each has an input of its own
+    pooled: list[Any]
+    hidden: HiddenLevels | None
 
 
 def key(value: Any) -> Any:
@@ -48,25 +65,39 @@ def order_of(column: pd.Series) -> list[Any] | None:
     return [level for level in levels if level is not None]
 
 
+def is_exact_float(level: Any) -> bool:
+    return not isinstance(level, str) and float(level) == level
+
+
 def find_levels(
-    label: Any, column: pd.Series, weights: np.ndarray | None, is_named: bool
-) -> tuple[list[Any], list[Any]]:
-    """The levels with an input of their own, and the rare ones."""
-    counts = _count_levels(label, column, weights)
-    warn_of_near_duplicates(f"Column {label!r}", counts)
-    levels = sorted(counts, key=lambda level: (isinstance(level, str), level))
-    if len(levels) <= FEW_LEVELS:
-        return levels, []
+    label: Any, column: pd.Series, groups: np.ndarray | None, is_named: bool
+) -> FoundLevels:
+    codes, levels = _sorted_levels(label, column)
+    warn_of_near_duplicates(f"Column {label!r}", levels)
+    rows = count_people(codes, len(levels))
     has_long_tail = len(levels) > MANY_LEVELS
     if has_long_tail or not is_named:
-        _warn_of_identifiers(label, counts, len(column))
-    frequent = [level for level in levels if counts[level] >= MIN_ROWS]
-    if has_long_tail:
-        frequent = sorted(frequent, key=counts.__getitem__, reverse=True)[:MOST_KEPT]
-    kept = set(frequent)
-    own = [level for level in levels if level in kept]
-    rare = [level for level in levels if level not in kept]
-    return own, rare
+        _warn_of_identifiers(label, rows, len(column))
+    is_rare = are_rare(count_people(codes, len(levels), groups))
+    is_own = ~is_rare
+    if has_long_tail and is_own.sum() >= MOST_KEPT + MIN_POOLED:
+        is_own[np.argsort(-rows * is_own, kind="stable")[MOST_KEPT:]] = False
+    hidden = None
+    if is_rare.any():
+        n_rows = int(rows[is_rare].sum())
+        are_numbers = all(map(is_exact_float, compress(levels, is_rare)))
+        hidden = HiddenLevels(n_rows=n_rows, share=n_rows / len(column), are_numbers=are_numbers)
+    pooled = list(compress(levels, ~is_own & ~is_rare))
+    return FoundLevels(list(compress(levels, is_own)), pooled, hidden)
+
+
+def shareable_order(column: pd.Series, found: FoundLevels) -> list[Any] | None:
+    """`order_of` without rare levels. A long order's unused ones may be other people's."""
+    order = order_of(column)
+    if order is None or (len(order) <= FEW_LEVELS and not found.hidden):
+        return order
+    kept = {*found.own, *found.pooled}
+    return [level for level in order if level in kept]
 
 
 def factorize(label: Any, column: pd.Series) -> tuple[np.ndarray, Any]:
@@ -145,25 +176,21 @@ class Levels:
         return self._only(level)
 
 
-def _count_levels(label: Any, column: pd.Series, weights: np.ndarray | None) -> Counter[Any]:
+def _sorted_levels(label: Any, column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Each cell's place among the levels, or -1 for a gap, and the levels."""
     codes, values = factorize(label, column)
-    rows = np.bincount(codes + 1)[1:]
-    if weights is not None:  # a heavy row stands for several
-        rows = np.maximum(rows, np.bincount(codes + 1, weights / weights.mean())[1:])
-    levels = [key(value) for value in values.tolist()]
-    numbers = {level for level in levels if not isinstance(level, str | None)}
-    counts = Counter[Any]()
-    for level, count in zip(levels, rows.tolist(), strict=True):
-        # read_csv can leave both 2 and "2" in one column.
-        is_number = bool(numbers) and _parsed(level) in numbers
-        counts[_parsed(level) if is_number else level] += count
-    counts.pop(None, None)
-    return counts
+    found = [key(value) for value in values.tolist()]
+    numbers = {level for level in found if not isinstance(level, str | None)}
+    if numbers:  # read_csv can leave both 2 and "2" in one column
+        found = [_parsed(level) if _parsed(level) in numbers else level for level in found]
+    levels = sorted(set(found) - {None}, key=lambda level: (isinstance(level, str), level))
+    places = {level: place for place, level in enumerate(levels)}
+    return np.array([places.get(level, -1) for level in [*found, None]])[codes], levels
 
 
-def _warn_of_identifiers(label: Any, counts: Counter[Any], n_rows: int) -> None:
-    few = [count for count in counts.values() if count < MIN_ROWS]
-    if len(few) > 20 and sum(few) > 0.75 * n_rows:
+def _warn_of_identifiers(label: Any, rows_by_level: np.ndarray, n_rows: int) -> None:
+    few = rows_by_level[are_rare(rows_by_level)]
+    if len(few) > 20 and few.sum() > 0.75 * n_rows:
         warnings.warn(
             f"Column {label!r} has a different value in nearly every row, so little can be learned "
             "from it. If it is an ID, drop it; if it holds amounts or dates, convert it.",

@@ -10,6 +10,15 @@ from sklearn.utils import check_array
 
 MAX_DENSE_CELLS = 500_000_000
 LARGEST_EXACT = 2**53  # from here on, a float64 skips whole numbers
+# pandas holds a column of these pyarrow types, but cannot work with it.
+_STRANGE_ARROW_TYPES = (
+    "string_view",
+    "binary_view",
+    "list_view",
+    "large_list_view",
+    "run_end_encoded",
+    "extension<arrow.",
+)
 
 
 def is_polars(X: Any) -> bool:
@@ -27,20 +36,25 @@ def is_sparse(table: Any) -> bool:
 
 
 def from_records(X: Any, names: Any = None, required: Collection[Any] = ()) -> Any:
-    """A list of dicts, a structured array or a pyarrow table as a frame; anything else as it is.
+    """Dicts in a list, a row as a Series, a structured array or a pyarrow table as a frame.
 
-    The keys of dicts have no order, so the frame takes that of `names`. A key that a record lacks
-    is a gap, but one that is `required` must be in some record.
+    Anything else is returned as it is. The keys of a record have no order, so the frame takes that
+    of `names`. A key that a record lacks is a gap, but one that is `required` must be in some.
     """
     if is_arrow_table(X):
-        return X.to_pandas(types_mapper=pd.ArrowDtype)
+        return _without_strange_types(X.to_pandas(types_mapper=pd.ArrowDtype))
     if isinstance(X, np.ndarray) and X.dtype.names:
         return pd.DataFrame(X)
-    if not (isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X)):
+    if isinstance(X, pd.DataFrame):
+        return _without_strange_types(X)
+    if isinstance(X, pd.Series) and _is_row(X, names):
+        frame = _from_dicts([X.to_dict()]).set_axis([0 if X.name is None else X.name])
+    elif _is_list_of(Mapping, X):
+        frame = _from_dicts(X)
+    elif _is_list_of(pd.Series, X) and all(_is_row(row, names) for row in X):
+        frame = _from_dicts([row.to_dict() for row in X])
+    else:
         return X
-    frame = pd.DataFrame(list(X))
-    if _may_have_lost_digits(frame):
-        frame = pd.DataFrame(list(X), dtype=object)
     if names is None or list(frame.columns) == list(names):
         return frame
     if not set(frame.columns) <= set(names):
@@ -57,7 +71,8 @@ def as_table(X: Any, names: Any = None, required: Collection[Any] = ()) -> Any:
     """A two-dimensional, non-empty table. Numeric arrays are not copied."""
     if isinstance(X, Mapping) and not sparse.issparse(X):
         raise TypeError("X is a dict. Pass [X] for one row, or pd.DataFrame(X) for columns.")
-    X = from_records(X, names, required)
+    if names is not None or not isinstance(X, pd.Series):  # for a first fit, a Series is a column
+        X = from_records(X, names, required)
     if is_polars(X) and hasattr(X, "collect"):
         raise TypeError("X is a lazy polars frame; call X.collect() first.")
     if is_polars(X) and hasattr(X, "get_columns"):
@@ -89,6 +104,8 @@ def take_rows(X: Any, rows: np.ndarray | slice) -> Any:
     if sparse.issparse(X):
         return X.tocsr()[rows]
     if is_arrow_table(X):
+        if any(map(_is_strange, X.schema.types)):  # pyarrow cannot take their rows either
+            return from_records(X).iloc[rows]
         return X.take(np.arange(len(X))[rows])
     if isinstance(X, list | tuple):
         return [X[row] for row in np.arange(len(X))[rows]]
@@ -136,6 +153,38 @@ def check_dense_size(shape: tuple[int, ...], what: str = "columns") -> None:
 def copy_of(X: Any) -> Any:
     """For a model whose steps may work in place."""
     return X.copy() if hasattr(X, "copy") else X
+
+
+def _is_strange(arrow_type: Any) -> bool:
+    return arrow_type is not None and str(arrow_type).startswith(_STRANGE_ARROW_TYPES)
+
+
+def _without_strange_types(frame: pd.DataFrame) -> pd.DataFrame:
+    """Such a column becomes one of Python's values."""
+    types = [getattr(dtype, "pyarrow_dtype", None) for dtype in frame.dtypes]
+    strange = [j for j, each in enumerate(types) if _is_strange(each)]
+    if strange:
+        frame = frame.copy(deep=False)
+    for j in strange:
+        cells = frame.iloc[:, j].array.__arrow_array__().to_pylist()
+        frame.isetitem(j, pd.Series(cells, dtype=object).to_numpy())
+    return frame
+
+
+def _is_list_of(kind: type, X: Any) -> bool:
+    return isinstance(X, list | tuple) and bool(X) and all(isinstance(row, kind) for row in X)
+
+
+def _is_row(series: pd.Series, names: Any) -> bool:
+    """Whether it is indexed by the columns. One with other numbers than theirs is a column."""
+    if names is None or list(series.index) == list(names):
+        return series.index.is_unique
+    return series.index.is_unique and any(isinstance(label, str | tuple) for label in series.index)
+
+
+def _from_dicts(rows: Any) -> pd.DataFrame:
+    frame = pd.DataFrame(list(rows))
+    return pd.DataFrame(list(rows), dtype=object) if _may_have_lost_digits(frame) else frame
 
 
 def _from_rows(rows: Any) -> np.ndarray:

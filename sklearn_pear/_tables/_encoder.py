@@ -9,6 +9,7 @@ import numpy as np
 from sklearn_pear._tables._categories import UNSEEN
 from sklearn_pear._tables._containers import dense
 from sklearn_pear._tables._layout import Layout, Role
+from sklearn_pear._tables._rarity import Amounts
 from sklearn_pear._tables._schema import Schema
 from sklearn_pear._tables._statistics import moments, observed
 
@@ -33,7 +34,12 @@ class Encoder:
 
     @classmethod
     def fit(
-        cls, matrix: np.ndarray, schema: Schema, scaling: str | None, weights: np.ndarray | None
+        cls,
+        matrix: np.ndarray,
+        schema: Schema,
+        scaling: str | None,
+        weights: np.ndarray | None,
+        groups: np.ndarray | None,
     ) -> "Encoder":
         n_levels = schema.n_levels
         flagged, constant, empty = np.zeros((3, len(n_levels)), dtype=bool)
@@ -56,6 +62,9 @@ class Encoder:
                 mean, std = moments(values, kept)
                 constant[j] = std == 0
                 centre[j], scale[j] = _affine(scaling, values, kept, mean, std)
+                if scaling == "median" and not constant[j]:  # which may be one person's amount
+                    amounts = Amounts.of(column, groups)
+                    centre[j] = amounts.blurred()[np.searchsorted(amounts.values, centre[j])]
                 means.append((mean - centre[j]) / scale[j])
             if flagged[j]:
                 means.append(missing_share)

@@ -1,12 +1,37 @@
-"""Notices a file without a header, whose first row has become the names of the columns."""
+"""Notices a header that is none: a title above it, or the first row of a file without one."""
 
+import re
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from sklearn_pear._tables._inference import CATEGORY, NUMBER
 from sklearn_pear._tables._schema import Schema
+
+
+def check_header(labels: Sequence[Any], warn: bool = True) -> None:
+    """pandas calls a column without a header "Unnamed: n"."""
+    if len(labels) and re.fullmatch("sep=.?", str(labels[0])):
+        raise ValueError(
+            f"The first column is called {labels[0]!r}, which is Excel's line above the header. "
+            "Read the file with skiprows=1."
+        )
+    unnamed = [label for label in labels if re.fullmatch(r"Unnamed: \d+", str(label))]
+    if len(unnamed) >= max(2, len(labels) - 1) or len(unnamed) > max(2, len(labels) / 2):
+        raise ValueError(
+            f"Most columns have no name ({unnamed[:3]}), as when a title stands above the header. "
+            "Read the file with skiprows= or header=, or name the columns."
+        )
+    if unnamed and warn:
+        warnings.warn(
+            f"Columns {unnamed} have no name and are used as features. If one is a saved index, "
+            "read the file with index_col=0.",
+            UserWarning,
+            stacklevel=2,
+        )
 
 
 def warn_of_lost_header(schema: Schema, matrix: np.ndarray) -> None:

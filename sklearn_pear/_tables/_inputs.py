@@ -17,8 +17,9 @@ from sklearn_pear._tables._encoder import Encoder
 from sklearn_pear._tables._inference import CATEGORY, NUMBER
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._tables._ranges import Ranges
+from sklearn_pear._tables._rarity import MIN_PEOPLE, Amounts, count_people
 from sklearn_pear._tables._schema import Schema
-from sklearn_pear._tables._statistics import Statistics, describe, sample_rows
+from sklearn_pear._tables._statistics import Statistics, describe
 from sklearn_pear._tables._times import DATE, DURATION, from_days
 
 VALIDATION = "X_val"
@@ -46,6 +47,7 @@ class Inputs:
     background: np.ndarray  # encoded rows
     # By (number, flag) among the inputs: the number's statistics without what an imputer filled.
     unfilled: dict[tuple[int, int], Statistics] = field(default_factory=dict)
+    background_is_real: bool = False  # formats 1 to 3 saved training rows
 
     @classmethod
     def fit(
@@ -54,15 +56,17 @@ class Inputs:
         matrix: np.ndarray,
         weights: np.ndarray | None,
         scaling: str | None,
-        background_size: int,
-        seed: int,
+        groups: np.ndarray | None = None,
     ) -> "Inputs":
-        encoder = Encoder.fit(matrix, schema, scaling, weights)
+        """Without a background yet."""
+        encoder = Encoder.fit(matrix, schema, scaling, weights, groups)
         statistics = describe(encoder.inputs(matrix), weights)
-        rows = sample_rows(len(matrix), background_size, seed, weights)
-        background = encoder.transform(matrix[rows])
-        unfilled = _unfilled(encoder, statistics, matrix, weights)
-        return cls(schema, encoder, statistics, background, unfilled)
+        unfilled = _unfilled(encoder, statistics, matrix, weights, groups)
+        for j in np.flatnonzero((encoder.n_levels == 0) & ~encoder.constant):
+            first = encoder.starts[j]
+            amounts = Amounts.of(matrix[:, j].astype(np.float64), groups)
+            statistics["edges"][first] = amounts.widened(statistics["edges"][first])
+        return cls(schema, encoder, statistics, np.zeros((0, len(encoder.mean))), unfilled)
 
     @cached_property
     def required(self) -> frozenset[Any]:
@@ -100,7 +104,7 @@ class Inputs:
         return self.encoder.transform(self._replace_unseen(self.schema.pool(matrix)))
 
     def background_table(self) -> pd.DataFrame:
-        """The saved rows in the user's values. One of a pool's levels stands for them all."""
+        """The saved rows in the user's values, which this model reads as those very rows."""
         matrix = self.encoder.restore(self.background)
         columns = [self._cells(j, column) for j, column in enumerate(matrix.T)]
         return pd.concat(columns, axis=1).set_axis(self.schema.labels, axis=1)
@@ -148,7 +152,9 @@ class Inputs:
         notes = []
         for j, values in self.schema.unseen(table, matrix).items():
             note = f"column {labels[j]!r} has categories unseen in training, such as {values}"
-            if j in self.schema.rare:
+            if j in self.schema.hidden:
+                note += ", unless they are among its rare ones (which they count as)"
+            elif j in self.schema.rare:
                 note += " (which count as one of its rare ones)"
             notes.append(note)
         if sparse.issparse(matrix):
@@ -186,21 +192,24 @@ class Inputs:
         schema = self.schema
         kind = schema.kind(j)
         if kind == CATEGORY:
-            # Every pool has a level, except perhaps that of the unseen. The last level stands in.
-            chosen = np.full(schema.n_codes(j), -1)
-            codes, first = np.unique(schema.level_codes(j), return_index=True)
-            chosen[codes] = first
-            levels = schema.levels(j)
-            values = np.array([*(levels[each] for each in chosen), None], dtype=object)
-            places = np.nan_to_num(numbers, nan=-1).round().astype(int)
-            cells = pd.Series(values[places], dtype=object)
-            return cells.infer_objects()
+            return self._level_cells(j, numbers)
         if kind in (DATE, DURATION):
             return from_days(numbers, kind, zone=schema.zones.get(j))
         whole = numbers.round()  # scaling and unscaling leaves a trace
         slack = 1e-12 * self.encoder.scale[j]
         is_whole = np.allclose(numbers, whole, rtol=1e-12, atol=slack, equal_nan=True)
         return pd.Series(whole if is_whole else numbers)
+
+    def _level_cells(self, j: int, codes: np.ndarray) -> pd.Series:
+        """A pool's levels take turns, since an ensemble's other models may pool them otherwise."""
+        levels = self.schema.levels(j)
+        level_codes = self.schema.level_codes(j)
+        nameless = self.schema.nameless_level(j)
+        cells = np.full(len(codes), None)
+        for row in np.flatnonzero(~np.isnan(codes)).tolist():
+            members = np.flatnonzero(level_codes == round(codes[row]))
+            cells[row] = levels[members[row % len(members)]] if len(members) else nameless
+        return pd.Series(cells, dtype=object).infer_objects()
 
 
 def _warn_of_drift(labels: list[Any], problem: str) -> None:
@@ -212,7 +221,7 @@ def _warn_of_drift(labels: list[Any], problem: str) -> None:
 
 
 def _unfilled(
-    encoder: Encoder, statistics: Statistics, matrix: np.ndarray, weights: Any
+    encoder: Encoder, statistics: Statistics, matrix: np.ndarray, weights: Any, groups: Any
 ) -> dict[tuple[int, int], Statistics]:
     """An imputer's flag shows as a two-valued column beside which a number is always the same."""
     layout = encoder.layout
@@ -230,8 +239,13 @@ def _unfilled(
         is_on = flags == np.nanmax(flags)
         filled = matrix[np.ix_(np.flatnonzero(is_on)[:100], layout.column[numbers])]
         is_filled = (filled == filled[0]).all(axis=0)
+        # Statistics with and without a few people would give their values away, by subtraction.
+        is_left_out = is_on & (count_people(1 * is_on, 2, groups)[1] >= MIN_PEOPLE)
         for number in numbers[is_filled][:MAX_FILLED].tolist():
             j = layout.column[number]
             values = (matrix[:, j].astype(np.float64) - encoder.centre[j]) / encoder.scale[j]
-            found[number, flag] = describe([np.where(is_on, np.nan, values)], weights)
+            values[is_left_out] = np.nan
+            own = describe([values], weights)
+            own["edges"][0] = Amounts.of(values, groups).widened(own["edges"][0])
+            found[number, flag] = own
     return found

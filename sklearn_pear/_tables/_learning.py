@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_pear._tables._containers import check_dense_size, dense
-from sklearn_pear._tables._header import warn_of_lost_header
+from sklearn_pear._tables._categories import UNSEEN
+from sklearn_pear._tables._containers import check_dense_size, column_labels, dense
+from sklearn_pear._tables._header import check_header, warn_of_lost_header
 from sklearn_pear._tables._inputs import Inputs
-from sklearn_pear._tables._pools import Pools, find_pools
+from sklearn_pear._tables._pools import LevelMeans, find_pools
 from sklearn_pear._tables._schema import Schema
 
 
@@ -22,16 +23,29 @@ def learn_table(
     seed: int,
 ) -> tuple[Schema, np.ndarray]:
     """The schema, and the training rows with cross-fitted pools. `targets` is (rows, outputs)."""
-    schema = Schema.infer(table, categorical_features, weights, ordered)
+    check_header(column_labels(table))
+    schema = Schema.infer(table, categorical_features, groups, ordered)
     _check_size(schema, table.shape)
     matrix = dense(schema.identify(table))
     warn_of_lost_header(schema, matrix)
-    found = _pools_by_column(schema, matrix, weights, targets, groups, seed)
-    schema = replace(schema, pools={j: pools.of_level.tolist() for j, pools in found.items()})
+    rng = np.random.default_rng(seed)
+    pools = {}
+    centres = {}
+    for j, pooled in schema.rare.items():
+        first = len(schema.categories[j] or ())
+        column = matrix[:, j].copy()
+        is_pooled = column >= first
+        is_rare = column == UNSEEN
+        matrix[is_pooled | is_rare, j] = first
+        if not pooled:
+            continue
+        means = _level_means(schema, j, column, targets, weights, groups, rng)
+        if found := find_pools(means, np.count_nonzero(is_rare), rng):
+            pools[j] = found.of_level.tolist()
+            centres[j] = found.centres.tolist()
+            matrix[is_pooled, j] = first + found.of_row
+    schema = replace(schema, pools=pools, centres=centres)
     _check_size(schema, table.shape)
-    matrix = schema.pool(matrix)
-    for j, pools in found.items():
-        _cross_fit(schema, matrix, j, pools)
     return schema, matrix
 
 
@@ -43,48 +57,54 @@ def read_again(
     groups: np.ndarray | None,
     seed: int,
 ) -> np.ndarray:
-    """For training that goes on. The rows that made the pools are cross-fitted again."""
+    """For training that goes on.
+
+    Any row may have helped to make the pools, so each gets its pool from the other rows here.
+    """
     schema = inputs.schema
     matrix = dense(inputs.read(table))
     if not schema.pools:
         return matrix
     identified = schema.identify(table)
-    found = _pools_by_column(schema, identified, weights, targets, groups, seed)
-    for j, pools in found.items():
-        if pools.of_level.tolist() == schema.pools.get(j):
-            _cross_fit(schema, identified, j, pools)
-            matrix[:, j] = np.where(identified[:, j] >= 0, identified[:, j], matrix[:, j])
+    rng = np.random.default_rng(seed)
+    for j in schema.pools:
+        first = len(schema.categories[j] or ())
+        is_pooled = identified[:, j] >= first
+        if is_pooled.any():
+            means = _level_means(schema, j, identified[:, j], targets, weights, groups, rng)
+            matrix[is_pooled, j] = first + means.pool_rows(_centres(schema, j, means))
     return matrix
 
 
-def _pools_by_column(
+def _level_means(
     schema: Schema,
+    j: int,
     identified: np.ndarray,
-    weights: np.ndarray | None,
     targets: np.ndarray,
+    weights: np.ndarray | None,
     groups: np.ndarray | None,
-    seed: int,
-) -> dict[int, Pools]:
-    found = {}
-    for j, rare in schema.rare.items():
-        levels = identified[:, j] - len(schema.categories[j] or ())
-        rows = np.flatnonzero(levels >= 0)
-        pools = find_pools(
-            levels[rows].astype(np.intp),
-            len(rare),
-            targets[rows],
-            None if weights is None else weights[rows],
-            None if groups is None else groups[rows],
-            seed,
-        )
-        if pools is not None:
-            found[j] = pools
-    return found
+    rng: np.random.Generator,
+) -> LevelMeans:
+    levels = identified - len(schema.categories[j] or ())
+    rows = np.flatnonzero(levels >= 0)
+    return LevelMeans(
+        levels[rows].astype(np.intp),
+        len(schema.rare[j]),
+        targets[rows],
+        None if weights is None else weights[rows],
+        None if groups is None else groups[rows],
+        rng,
+    )
 
 
-def _cross_fit(schema: Schema, matrix: np.ndarray, j: int, pools: Pools) -> None:
-    first = len(schema.categories[j] or ())
-    matrix[matrix[:, j] >= first, j] = first + pools.of_row
+def _centres(schema: Schema, j: int, means: LevelMeans) -> np.ndarray:
+    """Format 3 kept none, so there the means of each pool's levels stand in."""
+    if j in schema.centres:
+        return np.array(schema.centres[j])
+    pools = np.array(schema.pools[j])
+    numbers = range(1, max(pools.max(), 1) + 1)
+    members = [means.by_level[pools == number] for number in numbers]
+    return np.array([each.sum(axis=0) / max(len(each), 1) for each in members])
 
 
 def _check_size(schema: Schema, shape: tuple[int, int]) -> None:

@@ -42,6 +42,15 @@ def read_numbers(label: Any, column: pd.Series) -> np.ndarray:
     return numbers
 
 
+def check_finite(label: Any, numbers: np.ndarray) -> None:
+    rows = np.flatnonzero(np.isinf(numbers))
+    if len(rows):
+        raise ValueError(
+            f"Column {label!r} contains infinity: {numbers[rows[0]]} in row {rows[0]}. Replace it "
+            "with a finite number, or with NaN if it is unknown."
+        )
+
+
 def warn_of_lost_digits(label: Any, column: pd.Series) -> None:
     """For whole numbers that differ, but are one float."""
     if column.dtype.kind == "f":

@@ -3,57 +3,82 @@
 Where there is a Pear model, this is the only judge of a column's kind, levels, gaps and order.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sklearn_pear._tables._categories import UNSEEN, Levels, find_levels, key, order_of
-from sklearn_pear._tables._containers import column_labels, column_of, dense
+from sklearn_pear._tables._categories import (
+    UNSEEN,
+    HiddenLevels,
+    Levels,
+    find_levels,
+    is_exact_float,
+    key,
+    shareable_order,
+)
+from sklearn_pear._tables._column_arguments import read_categorical
+from sklearn_pear._tables._containers import column_labels, column_of
+from sklearn_pear._tables._faults import ColumnFaults
 from sklearn_pear._tables._inference import CATEGORY, EMPTY, NUMBER, infer_kind, ranking_of
-from sklearn_pear._tables._numbers import read_numbers
-from sklearn_pear._tables._positions import column_positions
-from sklearn_pear._tables._text import check_header
+from sklearn_pear._tables._numbers import check_finite, read_numbers
 from sklearn_pear._tables._times import DATE, DURATION, to_days, zone_of
 
 # Up to this many rows, pandas' time per column outweighs a loop over the cells.
 FEW_ROWS = 8
-_BY_COLUMN = ("rare", "kinds", "pools", "orders", "zones")
+# Beside hidden levels, unknown ones are news once they take this share of the other rows too.
+UNUSUAL_SHARE = 0.25
+RARE_TEXT = "(rare)"
+RARE_CODE = -7_654_321
 
 
 @dataclass(frozen=True)
 class Schema:
-    """A category's code is its place in `categories`. The pools of rare levels come after those."""
+    """A category's code is its place in `categories`. The pools come after those."""
 
     labels: list[Any]
     categories: list[list[Any] | None]  # None for a column of any other kind
+    # Of each column that has pools, the levels in them. Formats 2 and 3 also list the hidden ones.
     rare: dict[int, list[Any]] = field(default_factory=dict)
     kinds: dict[int, str] = field(default_factory=dict)  # dates, durations and empty columns
     from_frame: bool = False
-    # The pool of each rare level, in a column that has more than one. New levels join pool 0.
+    # The pool of each of those, in a column that has more than one. Any other level joins pool 0.
     pools: dict[int, list[int]] = field(default_factory=dict)
     orders: dict[int, list[Any]] = field(default_factory=dict)  # of ordered categories
     # Constrained categories, whose code is their rank and is one numeric input.
     ranked: list[int] = field(default_factory=list)
     zones: dict[int, str] = field(default_factory=dict)  # of dates; formats 1 and 2 kept none
+    hidden: dict[int, HiddenLevels] = field(default_factory=dict)  # they read as unseen
+    centres: dict[int, list[list[float]]] = field(default_factory=dict)  # of the pools after 0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A saved view holds this class itself, and version 0.1's lacks the last two fields."""
+        self.__dict__.update({"hidden": {}, "centres": {}, **state})
 
     @classmethod
     def infer(
-        cls, table: Any, categorical_features: Any, weights: Any = None, ordered: Any = None
+        cls, table: Any, categorical_features: Any, groups: Any = None, ordered: Any = None
     ) -> "Schema":
         """`ordered` marks the columns with a monotonic constraint."""
         labels = column_labels(table)
         is_frame = isinstance(table, pd.DataFrame)
-        check_header(labels)
-        named = _positions(categorical_features, labels)
+        named = read_categorical(categorical_features, labels)
         keys = [key(label) if label != "" else label for label in labels]
         schema = cls(keys, [None] * len(labels), from_frame=is_frame)
+        faults = ColumnFaults(labels)
         for j in range(len(labels)) if is_frame else sorted(named):
             is_constrained = ordered is not None and bool(ordered[j])
-            schema._learn(j, labels[j], column_of(table, j), weights, j in named, is_constrained)
+            with faults.of(j):
+                column = column_of(table, j)
+                schema._learn(j, labels[j], column, groups, j in named, is_constrained)
+        if faults.found:
+            schema._note_infinities(table, faults)
+        faults.raise_any()
         return schema
 
     def _learn(
@@ -61,7 +86,7 @@ class Schema:
         j: int,
         label: Any,
         column: pd.Series,
-        weights: Any,
+        groups: np.ndarray | None,
         is_named: bool,
         is_constrained: bool,
     ) -> None:
@@ -70,40 +95,18 @@ class Schema:
             self.categories[j] = self.orders[j] = ranking_of(label, column)
             self.ranked.append(j)
         elif kind == CATEGORY:
-            self.categories[j], rare = find_levels(label, column, weights, is_named)
-            if rare:
-                self.rare[j] = rare
-            if order := order_of(column):
+            found = find_levels(label, column, groups, is_named)
+            self.categories[j] = found.own
+            if found.pooled or found.hidden:
+                self.rare[j] = found.pooled
+            if found.hidden:
+                self.hidden[j] = found.hidden
+            if order := shareable_order(column, found):
                 self.orders[j] = order
         elif kind != NUMBER:
             self.kinds[j] = kind
         if kind == DATE:
             self.zones[j] = zone_of(label, column)
-
-    def to_plain(self) -> dict[str, Any]:
-        """As data that survives JSON, whose keys can only be text."""
-        plain = {
-            "labels": self.labels,
-            "categories": self.categories,
-            "from_frame": self.from_frame,
-            "ranked": self.ranked,
-        }
-        for name in _BY_COLUMN:
-            plain[name] = {str(j): value for j, value in getattr(self, name).items()}
-        return plain
-
-    @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "Schema":
-        by_column: dict[str, Any] = {}
-        for name in _BY_COLUMN:
-            by_column[name] = {int(j): value for j, value in plain[name].items()}
-        return cls(
-            labels=plain["labels"],
-            categories=plain["categories"],
-            from_frame=plain["from_frame"],
-            ranked=plain["ranked"],
-            **by_column,
-        )
 
     def kind(self, j: int) -> str:
         if self.categories[j] is not None:
@@ -111,7 +114,7 @@ class Schema:
         return self.kinds.get(j, NUMBER)
 
     def levels(self, j: int) -> list[Any]:
-        """Those with a code of their own, and then the rare ones."""
+        """Those with a code of their own, and then the pooled ones."""
         return [*(self.categories[j] or ()), *self.rare.get(j, ())]
 
     def level_codes(self, j: int) -> np.ndarray:
@@ -121,7 +124,22 @@ class Schema:
         return np.concatenate([np.arange(n_own), n_own + np.array(pools, dtype=int)])
 
     def n_codes(self, j: int) -> int:
-        return int(self.level_codes(j).max(initial=-1)) + 1
+        n_pools = max(self.pools.get(j, [0])) + 1 if j in self.rare else 0
+        return len(self.categories[j] or ()) + n_pools
+
+    def has_numeric_levels(self, j: int) -> bool:
+        """Whether a float can hold each level that training saw, hidden or not."""
+        if j in self.hidden and not self.hidden[j]["are_numbers"]:
+            return False
+        return all(map(is_exact_float, self.levels(j)))
+
+    def nameless_level(self, j: int) -> Any:
+        """What a made-up row holds in place of a hidden level: a value that is none of the rest."""
+        if self.has_numeric_levels(j):
+            candidates: Iterator[Any] = count(RARE_CODE, -1)
+        else:
+            candidates = (RARE_TEXT + "_" * length for length in count())
+        return next(each for each in candidates if self.finders[j].of_value(each) == UNSEEN)
 
     @property
     def n_levels(self) -> np.ndarray:
@@ -146,14 +164,17 @@ class Schema:
         return self.pool(self.identify(table))
 
     def identify(self, table: Any) -> Any:
-        """Like `read`, but a category is its position in `levels(j)`, so rare ones stay apart."""
+        """Like `read`, but a category is its position in `levels(j)`, not its pool."""
         is_frame = isinstance(table, pd.DataFrame)
         if is_frame and self.from_frame:
             self._check_order(list(table.columns))
         matrix = table
+        faults = ColumnFaults(self.labels)
         if is_frame or self.finders or set(self.kinds.values()) - {EMPTY}:
-            matrix = self._identify_columns(table)
-        self._check_finite(matrix)
+            matrix = self._identify_columns(table, faults)
+        if np.isinf(matrix.data if sparse.issparse(matrix) else matrix).any():
+            self._note_infinities(matrix, faults)
+        faults.raise_any()
         return matrix
 
     def pool(self, matrix: Any) -> Any:
@@ -181,30 +202,42 @@ class Schema:
         return np.where(found == UNSEEN, np.nan, found)
 
     def unseen(self, table: Any, matrix: Any) -> dict[int, list[Any]]:
-        """A few new categories of each column that has any."""
+        """A few unknown categories of each column that has more than its hidden ones explain."""
         if not self.finders:
             return {}
         examples = {}
-        for j in np.flatnonzero((matrix == UNSEEN).any(axis=0)).tolist():
-            if j in self.finders:
+        counts = (matrix == UNSEEN).sum(axis=0)
+        for j in np.flatnonzero(counts).tolist():
+            if j in self.finders and not self._may_be_hidden(j, counts[j], len(matrix)):
                 values = column_of(table, j)[matrix[:, j] == UNSEEN].unique()
-                examples[j] = [key(value) for value in values[:3]]
+                levels = [key(value) for value in values[:3]]
+                if levels != [self.nameless_level(j)]:
+                    examples[j] = levels
         return examples
+
+    def _may_be_hidden(self, j: int, n_unknown: int, n_rows: int) -> bool:
+        """True of any choice of the training rows, and of new rows that are much like them."""
+        if j not in self.hidden:
+            return False
+        share = self.hidden[j]["share"]
+        is_usual_share = n_unknown / n_rows <= share + (1 - share) * UNUSUAL_SHARE
+        return is_usual_share or n_unknown <= self.hidden[j]["n_rows"]
 
     @cached_property
     def _pooled_codes(self) -> dict[int, np.ndarray]:
         return {j: self.level_codes(j) for j in self.rare}
 
-    def _identify_columns(self, table: Any) -> np.ndarray:
-        matrix = np.empty(table.shape, order="F")
+    def _identify_columns(self, table: Any, faults: ColumnFaults) -> np.ndarray:
+        matrix = np.zeros(table.shape, order="F")
         cells = None
         if isinstance(table, pd.DataFrame) and len(table) <= FEW_ROWS:
             cells = table.to_numpy(dtype=object).T
         for j in range(table.shape[1]):
-            found = None if cells is None else self._identify_cells(j, cells[j])
-            if found is None:
-                found = self.identify_column(j, column_of(table, j))
-            matrix[:, j] = found
+            with faults.of(j):
+                found = None if cells is None else self._identify_cells(j, cells[j])
+                if found is None:
+                    found = self.identify_column(j, column_of(table, j))
+                matrix[:, j] = found
         return matrix
 
     def _identify_cells(self, j: int, cells: np.ndarray) -> Any:
@@ -217,14 +250,11 @@ class Schema:
             return cells
         return None
 
-    def _check_finite(self, matrix: Any) -> None:
-        if not np.isinf(matrix.data if sparse.issparse(matrix) else matrix).any():
-            return
-        row, position = np.argwhere(np.isinf(dense(matrix)))[0]
-        raise ValueError(
-            f"Column {self.labels[position]!r} contains infinity: {matrix[row, position]} in "
-            f"row {row}. Replace it with a finite number, or with NaN if it is unknown."
-        )
+    def _note_infinities(self, table: Any, faults: ColumnFaults) -> None:
+        for j in range(table.shape[1]):
+            if j not in faults.found and self.kind(j) == NUMBER:
+                with faults.of(j):
+                    check_finite(self.labels[j], read_numbers(self.labels[j], column_of(table, j)))
 
     def _check_order(self, labels: list[Any]) -> None:
         """scikit-learn checks only labels that are all strings."""
@@ -238,14 +268,3 @@ class Schema:
                 f"X must have the columns of the fit, in the same order: {self.labels[:20]}; "
                 f"got {labels[:20]}."
             )
-
-
-def _positions(categorical_features: Any, labels: list[Any]) -> set[int]:
-    if isinstance(categorical_features, str) and categorical_features == "auto":
-        return set()
-    if not isinstance(categorical_features, list) and np.ndim(categorical_features) != 1:
-        raise ValueError(
-            "categorical_features must be 'auto' or a list of column names or positions; "
-            f"got {categorical_features!r}."
-        )
-    return column_positions("categorical_features", categorical_features, labels)

@@ -1,22 +1,24 @@
-"""Recognises text that is not what it seems: numbers, dates, or a badly read file.
+"""Recognises text that is not what it seems: numbers, dates, or several columns in one.
 
 pandas' parsers say what a number or a date is. One rule is ours: text is an amount if it is a
-number once its symbols are gone, or if the same unit stands beside many different numbers.
+number once its symbols are gone, or if a unit or a currency stands beside many different numbers.
 """
 
-import re
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sklearn_pear._tables._units import are_money, units_of
+
 # "36 months" and "60 months" are fair categories; many amounts with a unit are not.
 MIN_VALUES_WITH_UNIT = 10
 SAMPLE_VALUES = 300
+MOST_VALUES = 100_000  # that are searched for a second unit
 MAX_LOOKALIKE_CODES = 100  # a column with more values is taken for untidy amounts
 NUMBER_CURE = (
     "Read the file with read_csv's decimal= or thousands=, or strip the symbols, write each "
@@ -108,7 +110,8 @@ def are_amounts(values: pd.Series) -> pd.Series:
     unit = sides[0].where(sides[0].notna(), sides[1])
     has_unit = unit.map(unit.value_counts()).astype(float) > MIN_VALUES_WITH_UNIT
     is_number = np.isfinite(as_numbers(bare)) & plain.str.contains(r"\d")
-    return is_number | has_unit
+    is_money = are_money(values)
+    return is_number | has_unit | (is_money & (is_money.sum() > MIN_VALUES_WITH_UNIT))
 
 
 def _are_dates(values: pd.Series) -> pd.Series:
@@ -134,6 +137,8 @@ def why_not_numbers(label: Any, texts: pd.Series) -> str:
     values = pd.Series(others.unique()[:SAMPLE_VALUES], dtype=object)
     if not len(values):
         return "If they are amounts, call pd.to_numeric; if they are IDs, drop the column"
+    if mixture := _mixed_units(texts, others):
+        return mixture
     wide = values[as_numbers(values.str.normalize("NFKC")).notna()]
     if len(wide):
         return (
@@ -160,32 +165,27 @@ def why_not_numbers(label: Any, texts: pd.Series) -> str:
     )
 
 
+def _mixed_units(texts: pd.Series, unread: pd.Series) -> str | None:
+    """Stripping the units would put numbers of two scales into one column."""
+    distinct = unread.drop_duplicates()[:MOST_VALUES]
+    units = units_of(distinct).dropna()
+    units = units[~units.str.casefold().duplicated()]
+    examples = distinct[units.index].tolist()
+    if len(units) > MIN_VALUES_WITH_UNIT:  # rather the letters of a code
+        return None
+    if len(units) > 1:
+        found = f"It mixes the units {units.tolist()}, as in {examples[:3]}"
+    elif len(units) and (texts != "").sum() > len(unread):
+        found = f"Some have the unit {units.iloc[0]!r}, as {examples[0]!r} does, and some have none"
+    else:
+        return None
+    return f"{found}. Convert them to one unit, strip it, and call pd.to_numeric"
+
+
 def stripped(column: Any) -> pd.Series:
     """The cells that are not missing as text, indexed by row."""
     cells = pd.Series(np.asarray(column, dtype=object), dtype=object).dropna()
     return cells.map(lambda cell: str(cell).strip()).astype(object)
-
-
-def check_header(labels: Sequence[Any], warn: bool = True) -> None:
-    """pandas calls a column without a header "Unnamed: n"."""
-    if len(labels) and re.fullmatch("sep=.?", str(labels[0])):
-        raise ValueError(
-            f"The first column is called {labels[0]!r}, which is Excel's line above the header. "
-            "Read the file with skiprows=1."
-        )
-    unnamed = [label for label in labels if re.fullmatch(r"Unnamed: \d+", str(label))]
-    if len(unnamed) >= max(2, len(labels) - 1) or len(unnamed) > max(2, len(labels) / 2):
-        raise ValueError(
-            f"Most columns have no name ({unnamed[:3]}), as when a title stands above the header. "
-            "Read the file with skiprows= or header=, or name the columns."
-        )
-    if unnamed and warn:
-        warnings.warn(
-            f"Columns {unnamed} have no name and are used as features. If one is a saved index, "
-            "read the file with index_col=0.",
-            UserWarning,
-            stacklevel=2,
-        )
 
 
 def warn_of_near_duplicates(subject: str, values: Iterable[Any]) -> None:

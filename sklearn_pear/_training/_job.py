@@ -1,6 +1,6 @@
 """The first part of a fit, which needs no recipe: the table is read, and rows are held out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from typing import Any
@@ -11,11 +11,11 @@ import pandas as pd
 from sklearn_pear._checks import derive_seed, make_seed
 from sklearn_pear._rows import EncodedRows, Rows
 from sklearn_pear._rows._class_weights import check_class_weight, weights_by_class
-from sklearn_pear._tables._constraints import read_signs
+from sklearn_pear._tables._column_arguments import read_signs
 from sklearn_pear._tables._containers import as_table, column_labels, dense
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._learning import learn_table, read_again
-from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._tables._totals import check_for_totals
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._training._resolve import resolve_scaling
 from sklearn_pear._training._settings import Settings
@@ -66,11 +66,12 @@ class Job:
         if earlier:
             seed = earlier.progress.seed
             signs = earlier.signs
-            inputs, matrix = _read_again(settings, earlier, table, weights, soft, groups)
+            inputs, matrix = _read_again(earlier, table, weights, soft, groups)
         else:
             seed = make_seed(settings.random_state)
             signs = _read_signs(settings, task, labels)
             inputs, matrix = _learn(settings, table, weights, signs, soft, groups, seed)
+        check_for_totals(inputs.schema, matrix, np.asarray(rows.y))
         data = EncodedRows(matrix, targets, weights, groups, class_weights, rows)
         held_out = None
         if validation is not None:
@@ -136,19 +137,10 @@ def _learn(
         groups,
         derive_seed(seed, Stream.LEVELS),
     )
-    inputs = Inputs.fit(
-        schema,
-        matrix,
-        weights,
-        resolve_scaling(settings),
-        settings.background_size,
-        derive_seed(seed, Stream.BACKGROUND),
-    )
-    return inputs, matrix
+    return Inputs.fit(schema, matrix, weights, resolve_scaling(settings), groups), matrix
 
 
 def _read_again(
-    settings: Settings,
     earlier: FittedModel,
     table: Any,
     weights: np.ndarray | None,
@@ -161,8 +153,4 @@ def _read_again(
         inputs, table, weights, soft_targets, groups, derive_seed(seed, Stream.LEVELS)
     )
     inputs.warn_of_drift(matrix, goes_flat=getattr(earlier.module, "is_curved", False))
-    n_kept = len(inputs.background)
-    if n_kept > settings.background_size:
-        kept = sample_rows(n_kept, settings.background_size, derive_seed(seed, Stream.BACKGROUND))
-        inputs = replace(inputs, background=inputs.background[kept])
     return inputs, matrix

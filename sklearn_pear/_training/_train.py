@@ -6,9 +6,11 @@ from typing import Any
 
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import check_trainable, resolve_device
-from sklearn_pear._tables._positions import column_positions
+from sklearn_pear._tables._column_arguments import column_positions
+from sklearn_pear._tables._rarity import warn_of_rare_classes
 from sklearn_pear._threads import LARGE_STEP, LARGE_TABLE, one_thread, threads_for
 from sklearn_pear._training._anchor import Anchor
+from sklearn_pear._training._background import with_best_background, with_first_background
 from sklearn_pear._training._callbacks import (
     DivergenceCheck,
     KeepBest,
@@ -42,6 +44,9 @@ def check_trainable_width(settings: Settings, n_columns: int) -> None:
 def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterator[Trained]:
     """Each result is what a fit by itself gives, but the work that they share runs once."""
     load_torch_compiler()
+    if job.task.picks_one and not job.is_stream:
+        warn_of_rare_classes(job.data.targets, job.data.groups)
+    job = with_first_background(job, settings.background_size)
     starts: dict[bool, TrainingStart] = {}  # a fit that ignores the labels has a start of its own
     twin = None
     anchor = None
@@ -66,7 +71,7 @@ def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterat
         model, net = _run(candidate, start, own, anchor=anchor if is_anchored else None)
         if candidate.consensus_lambda == 0 and not own.entries:
             twin = replace(model, module=model.copy_module())  # the next step changes the module
-        yield with_totals_and_signs(model, job), net
+        yield with_best_background(with_totals_and_signs(model, job), job), net
 
 
 def _trainable_lambda(value: float, job: Job) -> float:

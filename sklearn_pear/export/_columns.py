@@ -65,7 +65,7 @@ def describe_columns(models: list[Inputs], outputs: list[str]) -> list[Column]:
         levels = []
         if kind == CATEGORY:
             levels = _levels_to_keep(models, j)
-            is_numeric = all(_is_float(level) for each in schemas for level in each.levels(j))
+            is_numeric = all(each.has_numeric_levels(j) for each in schemas)
             kind = CODE if is_numeric else TEXT
         column = Column(
             name=name,
@@ -98,7 +98,7 @@ def encode_codes(inputs: Inputs, j: int, levels: list[Any]) -> tuple[np.ndarray,
     """
     schema = inputs.schema
     positions = np.array([schema.finders[j].of_value(level) for level in levels], dtype=int)
-    codes = np.where(positions == UNSEEN, UNSEEN, schema.level_codes(j)[positions])
+    codes = np.append(schema.level_codes(j), UNSEEN)[positions]  # UNSEEN picks the last
     _, first, rows = np.unique(codes, return_index=True, return_inverse=True)
     return inputs.encode_levels(j, [levels[each] for each in first]), rows
 
@@ -126,12 +126,8 @@ def _shared_kind(schemas: list[Schema], j: int) -> str:
     return kinds.pop() if kinds else EMPTY
 
 
-def _is_float(level: Any) -> bool:
-    return not isinstance(level, str) and float(level) == level
-
-
 def _levels_to_keep(models: list[Inputs], j: int) -> list[Any]:
-    """A rare level may be a person's name, so it is left out where that changes no result."""
+    """A model of format 2 or 3 holds rare levels. They are left out where no result changes."""
     kept = []
     spare = []
     for inputs in models:

@@ -36,9 +36,8 @@ def test_rare_levels_are_pooled(table, quick):
     with pytest.warns(UserWarning, match="'name' has a different value"):
         model = PearRegressor(**quick).fit(X, y + 5 * (X.index >= 200))
     new = X[-3:].assign(name="someone", town="village 999")
-    with pytest.warns(UserWarning, match="unseen"):
-        np.testing.assert_array_equal(model.predict(new), model.predict(X[-3:]))
-        found = explain(model, new).to_frame()
+    np.testing.assert_array_equal(model.predict(new), model.predict(X[-3:]))
+    found = explain(model, new).to_frame()
     assert not found["name"].any() and (found["town"] > 1).all()
 
 

@@ -74,15 +74,25 @@ def test_no_training_row_sees_its_own_target(tail):
     schema, matrix = learn(X, y)
     noise = y - X.a - effect
 
-    def leak(codes):
-        error = pd.Series(y).groupby(codes).transform("mean") - effect
-        return np.corrcoef(error, noise)[0, 1]
+    def leak(codes, rows=slice(None)):
+        error = pd.Series(y[rows]).groupby(codes).transform("mean") - effect[rows]
+        return np.corrcoef(error, noise.iloc[rows])[0, 1]
 
     assert abs(leak(matrix[:, 1])) < 0.04 < leak(schema.read(X)[:, 1])
-    inputs = Inputs.fit(schema, matrix, None, None, 0, 0)
-    np.testing.assert_array_equal(read_again(inputs, X, None, y[:, None], None, 0), matrix)
-    other_rows = read_again(inputs, X[::2], None, y[::2, None], None, 0)
-    np.testing.assert_array_equal(other_rows, schema.read(X[::2]))
+    inputs = Inputs.fit(schema, matrix, None, None)
+    order = np.random.default_rng(0).permutation(N_ROWS)
+    for rows in (order, order[1:], order[: N_ROWS // 2]):
+        again = read_again(inputs, X.iloc[rows], None, y[rows, None], None, 1)[:, 1]
+        assert abs(leak(again, rows)) < 3 / len(rows) ** 0.5 < leak(schema.read(X)[rows, 1], rows)
+        assert np.corrcoef(again[again > 40], effect[rows][again > 40])[0, 1] > 0.7
+
+
+def test_a_skewed_target_keeps_its_pools(tail):
+    X, _, effect = tail
+    y = np.random.default_rng(0).poisson(np.exp(2 * X.a + effect))
+    schema, _ = learn(X, y)
+    codes = schema.read(X)[:, 1]
+    assert np.corrcoef(codes[codes > 40], effect[codes > 40])[0, 1] > 0.7
 
 
 def test_levels_that_say_nothing_about_new_groups_stay_in_one_pool(tail):
@@ -103,10 +113,14 @@ def test_weights_decide_a_levels_pool(tail):
 
 
 def test_the_most_frequent_levels_keep_an_input():
-    counts = {f"big {n}": 10 + n for n in range(60)} | {f"small {n}": 1 for n in range(1100)}
+    counts = {f"big {n}": 10 + n for n in range(100)} | {f"small {n}": 1 for n in range(1100)}
     X = pd.DataFrame({"code": np.repeat(list(counts), list(counts.values()))})
     schema, _ = learn(X, np.zeros(len(X)))
-    assert set(schema.categories[0]) == {f"big {n}" for n in range(20, 60)}
+    assert set(schema.categories[0]) == {f"big {n}" for n in range(60, 100)}
+    assert set(schema.rare[0]) == {f"big {n}" for n in range(60)}
+    # Too few for pools would all share one input.
+    X = X[~X.code.str.fullmatch(r"big [12]\d")]
+    assert len(learn(X, np.zeros(len(X)))[0].categories[0]) == 80
 
 
 def test_several_classes_and_a_calibrator(tail):

@@ -52,17 +52,6 @@ def test_a_pickle_holds_plain_data_and_public_names(mixed, quick):
     assert modules_in(search) == public
 
 
-def test_no_training_row_is_saved_without_a_background(numbers, quick):
-    X, signal, _ = numbers
-
-    def rows_saved(size):
-        model = PearRegressor(scaling=None, background_size=size, **quick).fit(X, signal)
-        saved = pickle.dumps(model)
-        return sum(row.tobytes() in saved for row in X)
-
-    assert (rows_saved(100), rows_saved(0)) == (100, 0)
-
-
 def test_a_newer_format_is_refused(classifier):
     state = {**classifier.__getstate__(), "format_version": FORMAT_VERSION + 1}
     with pytest.raises(ValueError, match=f"saved in format {FORMAT_VERSION + 1}.*Upgrade"):
