@@ -223,7 +223,22 @@ def _fit_from_format_3(fit: State) -> State:
         **fit,
         "inputs": {**fit["inputs"], "hidden": {}, "centres": {}, "background_is_real": True},
         "task": task,
-        "progress": {**fit["progress"], "mean_weight": _mean_weight(fit)},
+        "progress": {**fit["progress"], "mean_weight": _mean_weight(fit), **_traces_of_calls(fit)},
+    }
+
+
+def _traces_of_calls(fit: State) -> State:
+    """Format 3 noted no stream, warm start or validation rows, but its schedule shows most."""
+    settings = fit["settings"]
+    schedule = fit["recipe"]["schedule"]
+    was_stream = schedule["max_epochs"] == 1 and settings["max_epochs"] != 1
+    went_on = len(fit["progress"]["history"]) > schedule["max_epochs"]
+    # Left to itself, only a fit without a teacher, outside the paper's recipe, stopped early.
+    never_stops = schedule["mixed_rows"] > 0 or settings["recipe"] == "paper"
+    stopped_unasked = schedule["early_stopping"] and settings["early_stopping"] == "auto"
+    return {
+        "came_in_steps": was_stream or went_on,
+        "had_validation": stopped_unasked and never_stops,
     }
 
 

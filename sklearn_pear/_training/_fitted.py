@@ -33,6 +33,8 @@ class Progress:
     moments: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # Adam's, by weight
     had_weights: bool = False  # whether any fit so far got sample weights that differ
     had_groups: bool = False
+    had_validation: bool = False  # rows of the user's own
+    came_in_steps: bool = False  # by partial_fit or a warm start
 
 
 @dataclass(frozen=True)

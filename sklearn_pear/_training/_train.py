@@ -48,8 +48,8 @@ def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterat
         warn_of_rare_classes(job.data.targets, job.data.groups)
     job = with_first_background(job, settings.background_size)
     starts: dict[bool, TrainingStart] = {}  # a fit that ignores the labels has a start of its own
-    twin = None
-    anchor = None
+    twins: dict[bool, FittedModel] = {}  # and so a twin and an anchor of its own
+    anchors: dict[bool, Anchor] = {}
     for value in lambdas:
         candidate = replace(settings, consensus_lambda=_trainable_lambda(value, job))
         own = UserCallbacks.copy_of(settings.callbacks, job.task)
@@ -66,11 +66,14 @@ def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterat
         if (len(lambdas) > 1 or is_anchored) and not own.entries:
             start = _after_plain_epochs(candidate, start)
         starts[candidate.learns] = start
-        if is_anchored and anchor is None:
-            anchor = _anchor(twin or _twin(candidate, situation, start), start)
-        model, net = _run(candidate, start, own, anchor=anchor if is_anchored else None)
+        if is_anchored and candidate.learns not in anchors:
+            twin = twins.get(candidate.learns) or _twin(candidate, situation, start)
+            anchors[candidate.learns] = _anchor(twin, start)
+        anchor = anchors[candidate.learns] if is_anchored else None
+        model, net = _run(candidate, start, own, anchor=anchor)
         if candidate.consensus_lambda == 0 and not own.entries:
-            twin = replace(model, module=model.copy_module())  # the next step changes the module
+            # A copy, since the next step changes the module.
+            twins[candidate.learns] = replace(model, module=model.copy_module())
         yield with_best_background(with_totals_and_signs(model, job), job), net
 
 
