@@ -1,5 +1,6 @@
 """The result of `explain`."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,22 +21,25 @@ class Explanation:
     Attributes
     ----------
     values : ndarray of shape (rows, columns)
-        The attributions.
-    feature_names : list of str
-        The columns' names, or ``x0, x1, ...`` for an array.
+        The attributions. For ``target="all"``, a last axis holds the classes or outputs.
+    feature_names : list
+        The columns' labels, or ``x0, x1, ...`` for an array.
     kind : {"slope", "contribution"}
         A slope is the change of the output per training standard deviation. A contribution is a
         share of the output's distance from its base value.
     data : DataFrame or ndarray
         The rows that were explained.
     target : ndarray of shape (rows,)
-        The class label, or the index of the regression output, explained in each row.
-    output : {"probability", "log_odds", "logit", "prediction"}
-        What was explained; "prediction" is a regressor's, in the units of y.
+        The class label, or the index of the regression output, explained in each row. For
+        ``target="all"``, the labels along the last axis instead.
+    output : {"probability", "log_odds", "logit", "prediction", "log"}
+        What was explained. "prediction" is a regressor's, in the units of y. "log" is its
+        logarithm, so that the exponentials of the contributions are factors.
     base_values : ndarray of shape (rows,) or None
         Where contributions start. For SHAP it is the mean output on the background, and for
         IntGrad the output at the training mean. Other methods do not add up to the output by
-        themselves, so it is the output minus the row's contributions. None for slopes.
+        themselves, so it is the output minus the row's contributions. None for slopes. For
+        ``target="all"`` it has the same last axis as `values`.
 
     Examples
     --------
@@ -48,7 +52,7 @@ class Explanation:
     """
 
     values: np.ndarray
-    feature_names: list[str]
+    feature_names: list[Any]
     kind: str
     data: Any
     target: np.ndarray
@@ -66,10 +70,19 @@ class Explanation:
         Returns
         -------
         DataFrame
-            With the index and the column names of the explained rows.
+            With the index and the column labels of the explained rows. For ``target="all"``, the
+            class or output is a first level above those, so ``frame[label]`` is that of one.
         """
-        index = self.data.index if isinstance(self.data, pd.DataFrame) else None
-        return pd.DataFrame(self.values, index=index, columns=self.feature_names, copy=True)
+        index = None
+        columns: Any = self.feature_names
+        if isinstance(self.data, pd.DataFrame):
+            index = self.data.index
+            if list(self.data.columns) == columns:
+                columns = self.data.columns
+        if self.values.ndim == 2:
+            return pd.DataFrame(self.values, index, columns, copy=True)
+        frames = [pd.DataFrame(each, index, columns) for each in np.moveaxis(self.values, 2, 0)]
+        return pd.concat(frames, axis=1, keys=self.target.tolist(), names=["target"])
 
     def to_shap(self) -> Any:
         """Give the contributions to shap's own plots, such as waterfall and beeswarm.
@@ -80,6 +93,10 @@ class Explanation:
             Text is in its ``display_data``, and has codes in its ``data``, since some plots take
             only numbers. The codes of dates, durations and ordered categories keep their order.
             Dollar signs are escaped where matplotlib would read them as mathematics.
+
+            For ``target="all"``, its ``output_names`` label the last axis with text, so
+            ``[:, :, "high"]`` picks one class. Where the rows are explained for different classes,
+            its ``instance_names`` give each row's class, and a warning says so.
         """
         if self.kind != "contribution":
             raise ValueError(
@@ -111,11 +128,29 @@ class Explanation:
             data=numbers,
             display_data=None if is_numeric else shown,
             feature_names=names,
+            **self._target_names(),
         )
 
+    def _target_names(self) -> dict[str, Any]:
+        targets = [str(label) for label in self.target]
+        if self.values.ndim == 3:
+            return {"output_names": targets}
+        distinct = sorted(set(targets))
+        if len(distinct) == 1:
+            return {}
+        warnings.warn(
+            f"These rows are explained for different targets, {distinct}, which instance_names "
+            "gives by row. A plot of several rows would mix them; for that, explain with one "
+            "target, or with target='all'.",
+            UserWarning,
+            stacklevel=3,
+        )
+        # shap can slice output_names only along a last axis.
+        return {"output_names": " or ".join(distinct), "instance_names": targets}
+
     def __repr__(self) -> str:
-        rows, features = self.values.shape
-        return f"<Explanation: {self.kind}s to the {self.output}, {rows} x {features}>"
+        shape = " x ".join(map(str, self.values.shape))
+        return f"<Explanation: {self.kind}s to the {self.output}, {shape}>"
 
 
 def _to_numbers(column: pd.Series) -> np.ndarray:

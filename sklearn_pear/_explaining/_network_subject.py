@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from sklearn_pear._explaining._background import Background
-from sklearn_pear._explaining._subject import ExplanationSubject, feature_names
+from sklearn_pear._explaining._subject import ExplanationSubject, labels_of
 from sklearn_pear._explaining._tracing import Source
 from sklearn_pear._tables._containers import as_table
 from sklearn_pear._tables._inputs import Inputs
@@ -73,7 +73,7 @@ def network_subject(
     table = as_table(X)
     return ExplanationSubject(
         data=table,
-        feature_names=feature_names(table),
+        labels=labels_of(X, table),
         encode=lambda rows: torch.from_numpy(encoder.transform(matrix[rows])).to(device, dtype),
         model=as_staged(model.module),
         reference=reference,

@@ -5,6 +5,7 @@ from typing import Any
 from sklearn_pear._estimators._base import fitted_model
 
 TWO_ENCODINGS = "steps that encode one column in two unlike ways"
+SHIFTED_TARGET = "the logarithm of a target that a TransformedTargetRegressor shifts"
 
 
 def changed_output(estimator: Any) -> str:

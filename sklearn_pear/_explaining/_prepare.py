@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from scipy import sparse
-from sklearn.base import is_classifier
-from sklearn.utils.validation import check_is_fitted
 
 from sklearn_pear._checks import check_option
 from sklearn_pear._estimators._base import fitted_model
@@ -19,7 +17,14 @@ from sklearn_pear._explaining import _obstacles
 from sklearn_pear._explaining._background import Background, is_resampled, saved_background
 from sklearn_pear._explaining._guard import serves_the_same
 from sklearn_pear._explaining._network_subject import network_subject, regroup
-from sklearn_pear._explaining._reading import ColumnUses, codec_for, records_as_frame, sources
+from sklearn_pear._explaining._outputs import is_shifted, resolve_output
+from sklearn_pear._explaining._reading import (
+    ColumnUses,
+    check_can_predict,
+    codec_for,
+    records_as_frame,
+    sources,
+)
 from sklearn_pear._explaining._served_subject import served_subject
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._containers import as_table, check_dense_size
@@ -27,7 +32,7 @@ from sklearn_pear._wrappers._unwrap import Chain, unwrap
 from sklearn_pear.explainers._function import CLASS_OUTPUTS
 
 SPACES = ("input", "network")
-OUTPUTS = (*CLASS_OUTPUTS, "prediction")
+OUTPUTS = (*CLASS_OUTPUTS, "prediction", "log")
 _OURS = (PearClassifier, PearRegressor)
 
 
@@ -62,13 +67,10 @@ def prepare(estimator: Any, X: Any, output: str, background: Any, space: str) ->
 def _read_request(
     estimator: Any, X: Any, output: str, background: Any, space: str
 ) -> _ExplainRequest:
-    check_option("output", output, CLASS_OUTPUTS if is_classifier(estimator) else OUTPUTS)
+    check_option("output", output, OUTPUTS)
     check_option("space", space, SPACES)
-    if not hasattr(estimator, "cv_results_"):
-        check_is_fitted(estimator)
+    check_can_predict(estimator)
     chain = unwrap(estimator)
-    if not is_classifier(chain.final):
-        output = "prediction"
     X = records_as_frame(chain, X)
     if background is not None:
         if not isinstance(background, Background):
@@ -80,6 +82,7 @@ def _read_request(
             background = replace(background, rows=chain.transform(background.rows))
         estimator = chain.final
         chain = Chain(estimator)
+    output = resolve_output(output, chain)
     table = as_table(X)
     if sparse.issparse(table):
         check_dense_size(table.shape)
@@ -101,6 +104,8 @@ def _through_the_network(request: _ExplainRequest) -> ExplanationSubject | _Bloc
     if grouping is None:
         return _Blocked(_obstacles.TWO_ENCODINGS, has_scores=True)
     subject = network_subject(model, chain, request.X, grouping, request.output, request.background)
+    if request.output == "log" and is_shifted(subject.task):
+        return _Blocked(_obstacles.SHIFTED_TARGET, has_scores=False)
     if type(estimator) in _OURS or serves_the_same(subject, estimator, request.X):
         return replace(subject, readers=uses.readers)
     return _Blocked(_obstacles.changed_output(estimator), has_scores=False)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from sklearn.utils.validation import validate_data
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_pear._estimators._base import BasePear, fitted_model
 from sklearn_pear._explaining._codec import Codec
@@ -55,6 +56,14 @@ class ColumnUses:
         for position, source in enumerate(columns):
             if source and inputs.schema.kind(position) != EMPTY:
                 self._readers.setdefault(source.column, ColumnReader(inputs, position))
+
+
+def check_can_predict(estimator: Any) -> None:
+    """A fixed cut-off around a fitted model predicts without a fit of its own."""
+    if isinstance(estimator, FixedThresholdClassifier) and not hasattr(estimator, "estimator_"):
+        check_can_predict(estimator.estimator)
+    elif not hasattr(estimator, "cv_results_"):
+        check_is_fitted(estimator)
 
 
 def codec_for(estimator: Any, X: Any, background: Any = None, all_levels: bool = False) -> Codec:

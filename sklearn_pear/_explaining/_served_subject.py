@@ -11,13 +11,13 @@ from torch import Tensor
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._explaining._background import Background
 from sklearn_pear._explaining._codec import Codec
-from sklearn_pear._explaining._subject import ExplanationSubject, NoGradient, feature_names
+from sklearn_pear._explaining._subject import ExplanationSubject, NoGradient, labels_of
 from sklearn_pear._tables._inputs import made_up_rows
 from sklearn_pear._tables._layout import Layout, Role
 from sklearn_pear._tables._statistics import describe
 from sklearn_pear._wrappers._unwrap import Chain
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS
-from sklearn_pear.explainers._model import PlainModel
+from sklearn_pear.explainers._model import Link, PlainModel
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._tasks import Classification, Regression
 
@@ -36,17 +36,21 @@ def served_subject(
     no_gradient: str,
 ) -> ExplanationSubject:
     """A Pear classifier at the end of `inside` is asked for its logits, which lose nothing."""
-    classes = np.asarray(estimator.classes_) if is_classifier(estimator) else None
+    classes = None
+    if is_classifier(estimator):
+        _check_one_label(estimator, codec)
+        classes = np.asarray(estimator.classes_)
     network = fitted_model(inside.final) if inside and classes is not None else None
     if classes is not None and not network:
-        _check_probabilities(estimator, classes, output)
+        _check_probabilities(estimator, output)
 
     def predict(points: np.ndarray) -> np.ndarray:
         rows = codec.decode(points)
         if network and inside:
             return network.scores(inside.final_table(rows))
         if classes is None:
-            return np.asarray(estimator.predict(rows), dtype=np.float64).reshape(len(points), -1)
+            found = np.asarray(estimator.predict(rows), dtype=np.float64).reshape(len(points), -1)
+            return _logarithm(found, estimator) if output == "log" else found
         floor = SMALLEST_FOR_LOG_ODDS if output == "log_odds" else np.finfo(np.float64).tiny
         return np.log(np.maximum(estimator.predict_proba(rows), floor, dtype=np.float64))
 
@@ -60,15 +64,16 @@ def served_subject(
     # These rows are real, so the model may warn of them.
     n_outputs = predict(_some_background(codec)).shape[1]
     snap_codes(codec, predict)
+    link = Link(np.zeros(n_outputs), np.ones(n_outputs), growth=float(output == "log"))
     return ExplanationSubject(
         data=codec.table,
-        feature_names=feature_names(codec.table),
+        labels=labels_of(codec.original, codec.table),
         encode=lambda rows: encoded[rows],
         model=PlainModel(scores),
         reference=_reference(codec, background),
         columns=np.arange(encoded.shape[1]),
         output=output,
-        task=Regression.plain(n_outputs) if classes is None else Classification(classes),
+        task=Regression(link) if classes is None else Classification(classes),
         points_per_call=min(2**15, max(1, BLOCK_ELEMENTS // encoded.shape[1])),
         no_gradient=no_gradient,
         readers=codec.readers,
@@ -114,10 +119,27 @@ def _reference(codec: Codec, background: Background) -> Reference:
     return Reference(layout, statistics, statistics, background.sample(rows))
 
 
-def _check_probabilities(estimator: Any, classes: np.ndarray, output: str) -> None:
+def _logarithm(predictions: np.ndarray, estimator: Any) -> np.ndarray:
+    if (predictions <= 0).any():
+        raise ValueError(
+            f"output='log' needs predictions above zero, but {type(estimator).__name__} gave "
+            f"{predictions.min():g}. Use output='prediction', or a model with a log link."
+        )
+    return np.log(predictions)
+
+
+@made_up_rows()
+def _check_one_label(estimator: Any, codec: Codec) -> None:
+    """The classes of a multilabel model may look like any others, but its prediction does not."""
+    if np.size(estimator.predict(codec.decode(codec.matrix[:1]))) > 1:
+        raise ValueError(
+            f"{type(estimator).__name__} predicts several labels per row; explain one label's "
+            "model, such as one of its estimators_."
+        )
+
+
+def _check_probabilities(estimator: Any, output: str) -> None:
     name = type(estimator).__name__
-    if classes.ndim != 1:
-        raise ValueError(f"{name} predicts several labels per row; explain one label's model.")
     if not hasattr(estimator, "predict_proba"):
         raise ValueError(
             f"{name} has no predict_proba to explain. Wrap it in CalibratedClassifierCV."

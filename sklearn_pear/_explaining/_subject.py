@@ -1,8 +1,8 @@
 """A fitted estimator and some rows, in the form that the explainers take."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,12 +16,12 @@ from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import cpu_by_default
 from sklearn_pear._explanation import Explanation
 from sklearn_pear._tables._column_reader import ColumnReader
-from sklearn_pear._tables._containers import column_of
+from sklearn_pear._tables._containers import column_of, take_rows
 from sklearn_pear.explainers._base import Explainer, is_built_in, run_explainer
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
 from sklearn_pear.explainers._gradients import GradientExplainer
 from sklearn_pear.explainers._lime import Lime
-from sklearn_pear.explainers._model import StagedModel
+from sklearn_pear.explainers._model import Link, StagedModel
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._tasks import Task
 
@@ -35,8 +35,8 @@ class NoGradient(ValueError):
 @dataclass(frozen=True)
 class ExplanationSubject:
     data: Any  # the user's rows
-    feature_names: list[str]
-    encode: Callable[[slice], Tensor]  # some of those rows, as the model reads them
+    labels: list[Any]  # of its columns, as the user gave them
+    encode: Callable[[slice | np.ndarray], Tensor]  # some of those rows, as the model reads them
     model: StagedModel
     reference: Reference
     columns: np.ndarray  # the position in `data` of each of the reference's columns
@@ -52,12 +52,32 @@ class ExplanationSubject:
     def n_rows(self) -> int:
         return self.data.shape[0]
 
+    @cached_property
+    def feature_names(self) -> list[str]:
+        return feature_names(self.data)
+
+    def take(self, positions: np.ndarray) -> "ExplanationSubject":
+        """The same model, with some of the rows."""
+        data = take_rows(self.data, positions)
+        return replace(self, data=data, encode=lambda rows: self.encode(positions[rows]))
+
+    def check_width(self, explainers: Iterable[Explainer]) -> None:
+        """So that one explainer's limit is not met only after the others have run."""
+        for explainer in explainers:
+            explainer._check_width(self.reference.n_columns)
+
+    def means_all(self, target: Any) -> bool:
+        """A class that is itself called "all" is only that class."""
+        return isinstance(target, str) and target == "all" and "all" not in list(self.task.labels)
+
     def targets(self, target: Any) -> np.ndarray:
         """The index of the class or output to explain in each row."""
         options = self.task.labels.tolist()
         if target is None:
             if not self.task.picks_one and len(options) > 1:
-                raise ValueError(f"target must pick one of the outputs {options}; got None.")
+                raise ValueError(
+                    f"target must pick one of the outputs {options}, or be 'all'; got None."
+                )
             if len(options) > 2:
                 return self._predicted()
             return np.full(self.n_rows, len(options) - 1)
@@ -73,16 +93,28 @@ class ExplanationSubject:
         return np.broadcast_to([known[label] for label in labels.flat], self.n_rows).copy()
 
     def all_targets(self, target: Any) -> list[np.ndarray]:
-        """Like `targets`, but every output of a regressor if none is picked."""
-        if not self.task.picks_one and target is None:
-            return [self.targets(index) for index in range(self.task.n_outputs)]
+        """Like `targets`, but each class or output for "all", and for a regressor also for None."""
+        if self.means_all(target) or (not self.task.picks_one and target is None):
+            return [np.full(self.n_rows, index) for index in range(self.task.n_outputs)]
         return [self.targets(target)]
 
     def function(self, targets: np.ndarray) -> ExplainedFunction:
         """A regressor's `targets` must all be the same output."""
         target = self.reference.tensor(targets)
         size = self.points_per_call
-        return self.task.function(self.model, target, self.output, points_per_call=size)
+        function = self.task.function(self.model, target, self.output, points_per_call=size)
+        if self.output != "log":
+            return function
+        # The logarithm of scale * exp(growth * score) is a straight line in the score.
+        link = function.link
+        return replace(function, link=Link(shift=float(np.log(link.scale)), scale=link.growth))
+
+    def all_outputs(self, embedded: Tensor) -> Tensor:
+        """Every class or output, (points, outputs), at points that the model has embedded."""
+        pieces = embedded.split(self.points_per_call)
+        scores = torch.cat([self.model.head(piece) for piece in pieces])
+        functions = [self.function(np.array([index])) for index in range(self.task.n_outputs)]
+        return torch.cat([function._select(scores[None]) for function in functions]).T
 
     def batches(
         self, targets: np.ndarray
@@ -138,7 +170,23 @@ class ExplanationSubject:
         data = self.data.copy() if isinstance(self.data, pd.DataFrame) else _dense_copy(self.data)
         # Adding zero turns -0.0 into 0.0.
         explanation = Explanation(
-            values + 0.0, self.feature_names, explainer.kind, data, labels, self.output, base_values
+            values + 0.0, list(self.labels), explainer.kind, data, labels, self.output, base_values
+        )
+        explanation._ordinals.update(self._ordinals)
+        return explanation
+
+    def explain_all(self, explainer: Explainer, seed: int, verbose: bool = False) -> Explanation:
+        """Every class or output, along a last axis."""
+        parts = [
+            self.explain(explainer, np.full(self.n_rows, index), seed, verbose)
+            for index in range(self.task.n_outputs)
+        ]
+        bases = [part.base_values for part in parts if part.base_values is not None]
+        explanation = replace(
+            parts[0],
+            values=np.stack([part.values for part in parts], axis=-1),
+            target=self.task.labels.copy(),
+            base_values=np.column_stack(bases) if bases else None,
         )
         explanation._ordinals.update(self._ordinals)
         return explanation
@@ -190,7 +238,13 @@ def _dense_copy(data: Any) -> np.ndarray:
     return data.toarray() if hasattr(data, "toarray") else np.array(data)
 
 
+def labels_of(X: Any, table: Any) -> list[Any]:
+    """`table` is X as a table, which for an array of objects is a frame too."""
+    return list(X.columns) if isinstance(X, pd.DataFrame) else feature_names(table)
+
+
 def feature_names(table: Any) -> list[str]:
+    """The columns' labels as text."""
     if isinstance(table, pd.DataFrame) and not isinstance(table.columns, pd.RangeIndex):
         return [str(label) for label in table.columns]
     return [f"x{j}" for j in range(table.shape[1])]

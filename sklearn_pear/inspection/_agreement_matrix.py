@@ -53,9 +53,10 @@ def agreement_matrix(
     k : int, default=None
         How many top features count. None is ``min(5, ceil(features / 2))``.
     target : label or array-like of shape (rows,), default=None
-        As in :func:`~sklearn_pear.explain`. None averages over a regressor's outputs.
-    output : {"probability", "log_odds", "logit"}, default="probability"
-        What is explained of a classifier.
+        As in :func:`~sklearn_pear.explain`. "all" averages over the classes or outputs, and so
+        does None for a regressor.
+    output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
+        As in :func:`~sklearn_pear.explain`.
     background : table like X, default=None
         As in :func:`~sklearn_pear.explain`.
     space : {"input", "network"}, default="input"
@@ -101,6 +102,7 @@ def agreement_matrix(
     if explainers is None:
         explainers = PAPER_SIX[-2:] if subject.no_gradient else PAPER_SIX
     methods = resolve_explainers(explainers, minimum=1)
+    subject.check_width(methods.values())
     all_targets = subject.all_targets(target)
     runs: list[dict[str, Any]] = [{} for _ in all_targets]
     steps = list(product(zip(runs, all_targets, strict=True), methods.items()))

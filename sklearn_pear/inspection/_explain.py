@@ -34,11 +34,15 @@ def explain(
         Slopes: "grad", "smoothgrad", "intgrad". Contributions: "grad_x_input",
         "intgrad_x_input", "shap", "lime", "lime_centered", and the real packages as
         "shap_package" and "lime_package".
-    target : label or array-like of shape (rows,), default=None
+    target : label, "all" or array-like of shape (rows,), default=None
         The class to explain. None is ``classes_[1]`` for two classes, else the predicted class.
-        For a regressor with several outputs, the index of one.
-    output : {"probability", "log_odds", "logit"}, default="probability"
-        What is explained of a classifier. A regressor is explained in the units of y.
+        For a regressor with several outputs, the index of one. "all" gives every class or output
+        along a last axis, unless a class has that name.
+    output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
+        A classifier takes the first three. A regressor is explained by default as "prediction", in
+        the units of y. "log" is the logarithm of that, for a model with a log link, such as
+        ``loss="poisson"``; the exponentials of its contributions are factors. An output that the
+        model does not have is an error.
     background : table like X, default=None
         The rows that LIME and SHAP compare with; SHAP's cost grows with their number. None takes
         what a Pear estimator saved in `fit`. Gradient explainers always use the training mean
@@ -72,4 +76,6 @@ def explain(
     method = resolve_explainer(explainer)
     seed = make_seed(random_state)
     subject = prepare(estimator, X, output, background, space)
+    if subject.means_all(target):
+        return subject.explain_all(method, seed, verbose)
     return subject.explain(method, subject.targets(target), seed, verbose)

@@ -47,9 +47,10 @@ def faithfulness(
     n_repeats : int, default=20
         The most background rows to use.
     target : label or array-like of shape (rows,), default=None
-        As in :func:`~sklearn_pear.explain`. None averages over a regressor's outputs.
-    output : {"probability", "log_odds", "logit"}, default="probability"
-        What is explained of a classifier.
+        As in :func:`~sklearn_pear.explain`. "all" averages over the classes or outputs, and so
+        does None for a regressor.
+    output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
+        As in :func:`~sklearn_pear.explain`.
     background : table like X, default=None
         As in :func:`~sklearn_pear.explain`.
     space : {"input", "network"}, default="input"

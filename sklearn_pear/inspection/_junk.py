@@ -18,6 +18,7 @@ from sklearn_pear._tables._containers import as_table, dense, take_rows
 from sklearn_pear._wrappers._unwrap import innermost, unwrap
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
+from sklearn_pear.inspection._limits import check_limits
 from sklearn_pear.metrics._agreement import resolve_k, top_k_shares
 
 
@@ -63,9 +64,10 @@ def junk_feature_rate(
     max_samples : int, default=200
         The most rows to explain.
     target : label, default=None
-        As in :func:`~sklearn_pear.explain`. None averages over a regressor's outputs.
-    output : {"probability", "log_odds", "logit"}, default="probability"
-        What is explained of a classifier.
+        As in :func:`~sklearn_pear.explain`. "all" averages over the classes or outputs, and so
+        does None for a regressor.
+    output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
+        As in :func:`~sklearn_pear.explain`.
     random_state : int, default=0
         Seeds the noise, the split and the explainer. The estimator keeps its own seed.
     verbose : bool, default=False
@@ -90,12 +92,13 @@ def junk_feature_rate(
     seed = make_seed(random_state)
     check_count("n_junk", n_junk, also=[None])
     check_count("max_samples", max_samples)
-    table = dense(as_table(X))
+    table = as_table(X)
     n_rows, n_real = table.shape
     n_junk = n_junk or n_real
+    check_limits(estimator, table, methods.values(), makes_dense=True, n_added=n_junk)
     k = resolve_k(k, n_real if k is None else n_real + n_junk)
     noise = np.random.default_rng(derive_seed(seed, 1)).random((n_rows, n_junk))
-    rows = Rows.of(_append(table, noise), y, sample_weight, groups).without_zero_weights()
+    rows = Rows.of(_append(dense(table), noise), y, sample_weight, groups).without_zero_weights()
     warn_of_forgotten(estimator, rows, "Pass them to junk_feature_rate.")
     train, test = rows.split(is_classifier(estimator), derive_seed(seed, 2))
     model = train.fit(_with_free_columns(fresh_twin(estimator), n_real, n_junk))

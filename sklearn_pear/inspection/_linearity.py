@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn.base import is_classifier
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_count, check_option, make_seed
@@ -22,7 +23,7 @@ def linearity_error(
     n_planes: int = 200,
     relative: bool = False,
     target: Any = None,
-    output: str = "log_odds",
+    output: str | None = None,
     space: str = "input",
     random_state: Seed = 0,
     verbose: bool = False,
@@ -44,10 +45,11 @@ def linearity_error(
         Divide by the output's mean absolute deviation on the planes, so that a model does not
         count as more linear merely because its output is smaller.
     target : label, default=None
-        As in :func:`~sklearn_pear.explain`, for each plane's first row. None averages over a
-        regressor's outputs.
-    output : {"log_odds", "probability", "logit"}, default="log_odds"
-        What is fitted of a classifier. A logistic regression is linear in the default.
+        As in :func:`~sklearn_pear.explain`, for each plane's first row. "all" averages over the
+        classes or outputs, and so does None for a regressor.
+    output : {"log_odds", "probability", "logit", "prediction", "log"}, default=None
+        What is fitted. None is a regressor's prediction or a classifier's log-odds, in which a
+        logistic regression is linear.
     space : {"input", "network"}, default="input"
         As in :func:`~sklearn_pear.explain`.
     random_state : int, default=0
@@ -78,6 +80,8 @@ def linearity_error(
     rng = np.random.default_rng(make_seed(random_state))
     corners = np.concatenate([rng.choice(count_rows(X), 3, replace=False) for _ in range(n_planes)])
     rows = take_rows(X, corners)
+    if output is None:
+        output = "log_odds" if is_classifier(estimator) else "prediction"
     subject = prepare(estimator, rows, output, Background(rows, size=0), space)
     reference = subject.reference
     n = GRID_STEPS

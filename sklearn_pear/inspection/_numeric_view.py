@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
-from sklearn_pear._explaining._reading import codec_for
+from sklearn_pear._explaining._reading import check_can_predict, codec_for
 from sklearn_pear._explaining._served_subject import snap_codes
 from sklearn_pear._explaining._subject import feature_names
 from sklearn_pear._tables._statistics import moments
@@ -80,7 +79,7 @@ class NumericView:
     """
 
     def __init__(self, estimator: Any, X: Any) -> None:
-        check_is_fitted(estimator)
+        check_can_predict(estimator)
         self._estimator = estimator
         self._codec = codec_for(estimator, X, all_levels=True)
         table = self._codec.table

@@ -1,6 +1,7 @@
 """The top reasons for each row, and whether explainers dispute them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -9,7 +10,9 @@ import pandas as pd
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_number, make_seed
+from sklearn_pear._explaining._outputs import resolve_direction
 from sklearn_pear._explaining._prepare import prepare
+from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._explanation import Explanation
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
@@ -32,7 +35,7 @@ def reason_codes(
     random_state: Seed = 0,
     verbose: bool = False,
 ) -> pd.DataFrame:
-    """List the columns that push each row most towards a class, or raise a regression output.
+    """List the columns that push each row most towards a class, or a high or low prediction.
 
     Parameters
     ----------
@@ -50,10 +53,12 @@ def reason_codes(
     min_share : float, default=0.0
         Leave out a reason below this share of the row's push, which is the sum of its positive
         contributions.
-    target : label or array-like of shape (rows,), default=None
-        The class to give reasons for, with the default of :func:`~sklearn_pear.explain`.
-    output : {"probability", "log_odds", "logit"}, default="probability"
-        What is explained of a classifier.
+    target : label, "high", "low", "all" or array-like of shape (rows,), default=None
+        The class to give reasons for, or a regressor's output or direction. None is the model's
+        `reasons_for` if you have set that, and otherwise the default of
+        :func:`~sklearn_pear.explain`, or "high". "all" repeats each row for every class or output.
+    output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
+        As in :func:`~sklearn_pear.explain`.
     background : table like X, default=None
         The rows to compare with, such as all applicants or those just above the cut-off. None
         takes the training rows that the model saved.
@@ -67,10 +72,13 @@ def reason_codes(
     Returns
     -------
     DataFrame
-        One row per row of X. For i from 1 to k, ``reason_i`` is a column's name or a wording,
+        One row per row of X. For i from 1 to k, ``reason_i`` is a column's label or a wording,
         ``value_i`` the row's value in it (a dict for several columns) and ``contribution_i`` its
-        push; they are missing where there are fewer than i reasons. ``target`` is the class or
-        output. ``agreed`` is True where every explainer names the same reasons in any order, and
+        contribution, which is negative for "low"; they are missing where there are fewer than i
+        reasons. ``target`` is the class or output.
+        For ``output="log"``, ``factor_i`` is the exponential of the contribution.
+
+        ``agreed`` is True where every explainer names the same reasons in any order, and
         missing if there is only one explainer. Where it is False, ``disputed`` says what the
         others named instead, with each reason's place.
 
@@ -98,30 +106,41 @@ def reason_codes(
     check_contributions(methods)
     check_number("min_share", min_share, high=1)
     subject = prepare(estimator, X, output, background, space)
-    names, members = _read_groups(groups, subject.feature_names)
+    subject.check_width(methods.values())
+    names, members = _read_groups(groups, subject)
     if groups and isinstance(k, Integral) and len(names) < k <= len(subject.feature_names):
         # Empty reasons make up the number, so that grouping never makes a k invalid.
         members = members + [[]] * (k - len(names))
         names = names + [None] * (k - len(names))
-    targets = subject.targets(target)
+    target, sign = resolve_direction(estimator, target)
+    if subject.means_all(target):
+        n_outputs = subject.task.n_outputs
+        targets = np.tile(np.arange(n_outputs), subject.n_rows)
+        subject = subject.take(np.arange(subject.n_rows).repeat(n_outputs))
+    else:
+        targets = subject.targets(target)
     explanations = []
     pushes = []
     for method in tqdm(methods.values(), unit="explainer", disable=not verbose):
         explanation = subject.explain(method, targets, seed)
         explanations.append(explanation)
-        pushes.append(Pushes.of(subject, method, explanation, targets, seed).grouped(members))
+        found = Pushes.of(subject, method, explanation, targets, seed).grouped(members)
+        pushes.append(replace(found, values=sign * found.values))
 
     first = explanations[0]
     top = top_reasons(pushes[0].values, k, min_share)
     cells = _cells(first, members)
     rows = np.arange(len(top))
-    wordings = np.array([*names, None], dtype=object)
+    wordings = np.fromiter([*names, None], dtype=object)
     columns: dict[str, Any] = {"target": first.target}
     for place, column in enumerate(top.T, start=1):
         exists = column >= 0
         columns[f"reason_{place}"] = wordings[column]
         columns[f"value_{place}"] = np.where(exists, cells[rows, column], np.array(None))
-        columns[f"contribution_{place}"] = np.where(exists, pushes[0].values[rows, column], np.nan)
+        contribution = np.where(exists, sign * pushes[0].values[rows, column], np.nan)
+        columns[f"contribution_{place}"] = contribution
+        if subject.output == "log":
+            columns[f"factor_{place}"] = np.exp(contribution)
 
     checks = {
         label: compare_reasons(pushes[0], other, k, min_share)
@@ -147,20 +166,23 @@ def check_contributions(methods: dict[str, Explainer]) -> None:
         )
 
 
-def _read_groups(groups: Any, columns: list[str]) -> tuple[list[Any], list[list[int]]]:
+def _read_groups(groups: Any, subject: ExplanationSubject) -> tuple[list[Any], list[list[int]]]:
     """Each possible reason, and the positions of its columns."""
     if groups is not None and not isinstance(groups, Mapping):
         raise ValueError(
             f"groups must map a wording to a column or a list of them; got {groups!r}."
         )
+    columns = subject.labels
+    # A column may also be named by its label as text.
+    positions = {name: j for j, name in enumerate(subject.feature_names)}
+    positions |= {str(label): j for j, label in enumerate(columns)}
     owners: dict[int, Any] = {}
     for wording, entry in (groups or {}).items():
-        is_list = pd.api.types.is_list_like(entry) and str(entry) not in columns
-        names = entry if is_list else [entry]
-        for name in names:
-            if str(name) not in columns:
+        is_list = pd.api.types.is_list_like(entry) and str(entry) not in positions
+        for name in entry if is_list else [entry]:
+            if str(name) not in positions:
                 raise ValueError(f"groups names {name!r}, which is not a column: {columns[:20]}.")
-            if owners.setdefault(columns.index(str(name)), wording) != wording:
+            if owners.setdefault(positions[str(name)], wording) != wording:
                 raise ValueError(f"groups puts the column {name!r} under two wordings.")
     ungrouped = [name for j, name in enumerate(columns) if j not in owners]
     clashes = [name for name in ungrouped if name in owners.values()]

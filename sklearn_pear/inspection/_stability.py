@@ -11,12 +11,14 @@ from tqdm import trange
 
 from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
 from sklearn_pear._explaining._background import Background
+from sklearn_pear._explaining._outputs import resolve_direction
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explanation import Explanation
 from sklearn_pear._refitting._twins import fresh_twin, warn_of_forgotten
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import take_rows
 from sklearn_pear.explainers._registry import resolve_explainer
+from sklearn_pear.inspection._limits import check_limits
 from sklearn_pear.metrics._reasons import top_reasons
 from sklearn_pear.metrics._registry import Metric, resolve_metric
 
@@ -68,10 +70,10 @@ def stability(
     max_samples : int, default=200
         The most rows to explain.
     target : label, default=None
-        As in :func:`~sklearn_pear.explain`. With many classes, None is the class that the first fit
-        predicts; for a regressor it averages over the outputs.
-    output : {"probability", "log_odds", "logit"}, default="probability"
-        What is explained of a classifier.
+        As in :func:`reason_codes`. With many classes, None is the class that the first fit
+        predicts. "all" averages over the classes or outputs, and so does None for a regressor.
+    output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
+        As in :func:`~sklearn_pear.explain`.
     random_state : int, default=0
         Seeds the split, the fits and the explainer.
     verbose : bool, default=False
@@ -81,8 +83,8 @@ def stability(
     -------
     Bunch
         ``score`` is the metric, as a mean over pairs of fits. ``first_reason`` is the share of rows
-        in which two fits name the same first reason, which is the column that pushes the output up
-        most (or, for slopes, the steepest).
+        in which two fits name the same first reason, which is the column that pushes the row most
+        towards `target`. It is NaN for an explainer of slopes, since a slope is no push.
 
     See Also
     --------
@@ -102,6 +104,7 @@ def stability(
     seed = make_seed(random_state)
     check_count("n_fits", n_fits, 2)
     check_count("max_samples", max_samples)
+    check_limits(estimator, X, [method])
     rows = Rows.of(X, y, sample_weight, groups).without_zero_weights()
     warn_of_forgotten(estimator, rows, "Pass them to stability.")
     train, test = rows.split(is_classifier(estimator), derive_seed(seed, 2))
@@ -109,22 +112,24 @@ def stability(
     explained = take_rows(test.X, slice(max_samples))
     fits = []
     all_targets = None
+    sign = 1
     for number in trange(n_fits, unit="fit", disable=not verbose):
         model = train.fit(fresh_twin(estimator, derive_seed(seed, 100 + number)))
         subject = prepare(model, explained, output, background, "input")
-        all_targets = all_targets or subject.all_targets(target)
+        if all_targets is None:
+            target, sign = resolve_direction(model, target)
+            all_targets = subject.all_targets(target)
         fits.append([subject.explain(method, each, seed) for each in all_targets])
-    return compare_fits(fits, score)
+    return compare_fits(fits, score, sign)
 
 
-def compare_fits(fits: Sequence[Sequence[Explanation]], score: Metric) -> Bunch:
-    """Each fit has one explanation per output."""
-
-    def first_reason(each: Explanation) -> np.ndarray:
-        return top_reasons(np.abs(each.values) if each.kind == "slope" else each.values, 1)
-
+def compare_fits(fits: Sequence[Sequence[Explanation]], score: Metric, sign: int = 1) -> Bunch:
+    """Each fit has one explanation per output. A contribution times `sign` is a push."""
     pairs = [pair for both in combinations(fits, 2) for pair in zip(*both, strict=True)]
+    same_first = [
+        top_reasons(sign * a.values, 1) == top_reasons(sign * b.values, 1) for a, b in pairs
+    ]
     return Bunch(
         score=float(np.mean([score(a, b) for a, b in pairs])),
-        first_reason=float(np.mean([first_reason(a) == first_reason(b) for a, b in pairs])),
+        first_reason=np.nan if fits[0][0].kind == "slope" else float(np.mean(same_first)),
     )
