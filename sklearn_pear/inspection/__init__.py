@@ -2,6 +2,7 @@
 
 from sklearn_pear._explanation import Explanation
 from sklearn_pear.inspection._agreement_matrix import agreement_matrix
+from sklearn_pear.inspection._effects_display import EffectsDisplay
 from sklearn_pear.inspection._explain import explain
 from sklearn_pear.inspection._faithfulness import faithfulness
 from sklearn_pear.inspection._junk import junk_feature_rate
@@ -13,6 +14,7 @@ from sklearn_pear.inspection._stability import stability
 
 __all__ = [
     "AgreementMatrixDisplay",
+    "EffectsDisplay",
     "Explanation",
     "NumericView",
     "agreement_matrix",

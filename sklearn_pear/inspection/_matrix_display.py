@@ -112,7 +112,7 @@ class AgreementMatrixDisplay:
                 for label, each in shown.items()
                 if name_of(each).removesuffix("_package") in names
             ]
-        titles = [_title(each) for each in (before, estimator) if each is not None]
+        titles = [title_of(each) for each in (before, estimator) if each is not None]
         return cls(matrix, before=earlier, trained=trained, titles=titles).plot(ax=ax)
 
     def plot(self, ax: Any = None, *, cmap: Any = "Blues", colorbar: bool = True) -> Self:
@@ -209,7 +209,7 @@ def _label_blocks(ax: Any, kinds: list[str]) -> None:
     top.tick_params(length=0)
 
 
-def _title(estimator: Any) -> str:
+def title_of(estimator: Any) -> str:
     model = unwrap(estimator).final
     if fitted := fitted_model(model):
         return f"λ = {fitted.settings.consensus_lambda:g}"

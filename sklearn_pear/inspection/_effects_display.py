@@ -1,0 +1,298 @@
+"""What a model has learned of each column."""
+
+from collections.abc import Hashable, Mapping
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from sklearn_pear._checks import Seed, make_seed
+from sklearn_pear._explaining._subject import labels_of
+from sklearn_pear._tables._rarity import MIN_PEOPLE
+from sklearn_pear.inspection._effects import Effects, Probe
+from sklearn_pear.inspection._effects_panels import COMPARED, draw_effects
+from sklearn_pear.inspection._grids import MISSING, OTHER
+from sklearn_pear.inspection._matrix_display import title_of
+
+N_PANELS = 9
+N_ROWS = 500
+N_POINTS = 24
+N_LEVELS = 12
+BAND = (0.1, 0.9)  # quantiles of the rows' own curves
+
+
+class EffectsDisplay:
+    """One panel for each column: its effect, and beneath that the share of the rows.
+
+    An effect is the partial dependence less its mean: how far the output moves, on average, when
+    every row gets that value and keeps its other cells. A band holds the middle 80% of the rows'
+    own curves, which depart from the mean through interactions.
+
+    No level that fewer than five rows share is named. Such levels, and all beyond the twelve
+    commonest, are joined as "(other)". A number is shared by five rows, or is a mean of several.
+
+    Parameters
+    ----------
+    effects : DataFrame
+        As from `to_frame`. Only ``column``, ``value``, ``effect`` and ``share`` are needed.
+    interactions : dict, default=None
+        By column, the share of its effect's variance that comes through interactions.
+    pairs : DataFrame, default=None
+        Interacting columns, as ``first`` and ``second``, from the strongest down. ``strength`` is
+        the root mean square of the interaction, in the units of the output. `from_estimator` seeks
+        them among the 15 most important columns.
+    output : str, default="prediction"
+        What the effects change. For "log", the axes show factors.
+    target : label, default=None
+        The class or output that they are for.
+
+    Attributes
+    ----------
+    axes_ : ndarray of matplotlib Axes
+        The effect of each column.
+    share_axes_ : ndarray of matplotlib Axes
+        The shares beneath each.
+    ax_ : matplotlib Axes
+        The hidden axes that bound them all.
+    figure_ : matplotlib Figure
+        The figure that holds them.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn_pear.inspection import EffectsDisplay
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> display = EffectsDisplay.from_estimator(Ridge().fit(X, y), X, columns=["sex"])
+    >>> display.to_frame()["share"].round(2).tolist()
+    [0.53, 0.47]
+    """
+
+    def __init__(
+        self,
+        effects: pd.DataFrame,
+        *,
+        interactions: Mapping[Any, float] | None = None,
+        pairs: pd.DataFrame | None = None,
+        output: str = "prediction",
+        target: Any = None,
+    ) -> None:
+        self.effects = effects
+        self.interactions = interactions
+        self.pairs = pairs
+        self.output = output
+        self.target = target
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        *,
+        columns: Any = None,
+        compare: Any = None,
+        output: str = "probability",
+        target: Any = None,
+        random_state: Seed = 0,
+        ax: Any = None,
+    ) -> Self:
+        """Measure a fitted model's effects and draw them.
+
+        Parameters
+        ----------
+        estimator : fitted estimator
+            Any model that :func:`explain` takes. It needs no background.
+        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
+            The rows, such as those of training. All count for the shares, and 500 for the effects.
+        columns : list, default=None
+            The labels or the positions of the columns to show. None takes the nine whose shuffling
+            moves the output most.
+        compare : fitted estimator, or a list or dict of them, default=None
+            Models to lay over this one, such as one with lambda 0. A dict's keys name them. They
+            may take only some of a frame's columns.
+        output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
+            As in :func:`~sklearn_pear.explain`. A probability bends every effect by the row's
+            risk, which counts as interaction; the log-odds do not.
+        target : label or "all", default=None
+            The class or output. None is ``classes_[1]`` of two classes, and otherwise all.
+        random_state : int, default=0
+            Seeds the choice of rows.
+        ax : matplotlib Axes, default=None
+            A subplot whose space the panels take. None makes a new figure.
+
+        Returns
+        -------
+        EffectsDisplay
+            The drawn display.
+        """
+        seed = make_seed(random_state)
+        probe = Probe.of(estimator, X, seed, n_rows=N_ROWS, n_points=N_POINTS, n_levels=N_LEVELS)
+        effects = probe.ask(estimator, output)
+        outputs = _choose_outputs(effects, target)
+        shown = _choose_columns(effects, columns, outputs)
+        others = {name: probe.ask(model, output) for name, model in _by_name(compare).items()}
+        for name, other in others.items():
+            _check_same_outputs(effects, other, name)
+        parts = [_frame_of(effects, others, j, index) for j in shown for index in outputs]
+        frame = pd.concat(parts, ignore_index=True)
+        subject = effects.subject
+        labels = _labels(effects)
+        if len(outputs) == 1:
+            frame = frame.drop(columns="target")
+        is_named = len(outputs) == 1 and subject.task.n_outputs > 1
+        display = cls(
+            frame,
+            interactions={labels[j]: _interaction_share(effects, j, outputs) for j in shown},
+            pairs=_pairs(effects, outputs),
+            output=subject.output,
+            target=subject.task.labels.tolist()[outputs[0]] if is_named else None,
+        )
+        return display.plot(ax=ax)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Give the figures that are drawn.
+
+        Returns
+        -------
+        DataFrame
+            One row for each ``column`` and ``value``, with its ``effect`` and the ``share`` of the
+            rows that have that level, or lie nearest to that number. ``low`` and ``high`` are the
+            band. ``kind`` is "number", "level", "other", or "missing", whose value is NaN. A
+            compared model's effect is ``effect_<name>``. With several classes or outputs, each has
+            its own rows under ``target``. For ``output="log"``, ``factor`` is ``exp(effect)``.
+        """
+        frame = self.effects.copy()
+        return frame.assign(factor=np.exp(frame["effect"])) if self.output == "log" else frame
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the display.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            A subplot whose space the panels take. None makes a new figure.
+
+        Returns
+        -------
+        EffectsDisplay
+            This display.
+        """
+        needed = ["column", "value", "effect", "share"]
+        if not len(self.effects) or not set(needed) <= set(self.effects):
+            raise ValueError(
+                f"effects must have rows, and the columns {needed}; got {list(self.effects)} and "
+                f"{len(self.effects)} rows."
+            )
+        self.ax_, self.axes_, self.share_axes_ = draw_effects(
+            self.effects, self.interactions or {}, self.pairs, self.output, self.target, ax
+        )
+        self.figure_ = self.ax_.figure
+        return self
+
+
+def _labels(effects: Effects) -> list[Any]:
+    codec = effects.probe.codec
+    return labels_of(codec.original, codec.table)
+
+
+def _choose_outputs(effects: Effects, target: Any) -> list[int]:
+    subject = effects.subject
+    if np.ndim(target):
+        raise ValueError(f"target must be one label for all rows, or 'all'; got {target!r}.")
+    if target is None and subject.task.n_outputs > 2:
+        return list(range(subject.task.n_outputs))
+    return [int(each[0]) for each in subject.all_targets(target)]
+
+
+def _choose_columns(effects: Effects, columns: Any, outputs: list[int]) -> list[int]:
+    grids = effects.probe.grids
+    labels = _labels(effects)
+    if columns is None:
+        order = np.argsort(-effects.sizes[:, outputs].sum(axis=1), kind="stable").tolist()
+        chosen = [j for j in order if len(grids[j].all_shares) > 1][:N_PANELS]
+    else:
+        is_many = pd.api.types.is_list_like(columns) and not _is_label(columns, labels)
+        entries = columns if is_many else [columns]
+        chosen = list(dict.fromkeys(_position(entry, labels) for entry in entries))
+    empty = [labels[j] for j in chosen if not len(grids[j].all_shares)]
+    if empty or not chosen:
+        raise ValueError(
+            f"There is nothing to show of {empty or 'any column'}: an effect is drawn only at "
+            f"values that at least {MIN_PEOPLE} rows share or lie near, and X has "
+            f"{effects.probe.codec.n_background} rows."
+        )
+    return chosen
+
+
+def _is_label(entry: Any, labels: list[Any]) -> bool:
+    return isinstance(entry, Hashable) and entry in labels
+
+
+def _position(entry: Any, labels: list[Any]) -> int:
+    if _is_label(entry, labels):
+        return labels.index(entry)
+    if isinstance(entry, Integral) and 0 <= int(entry) < len(labels):
+        return int(entry)
+    raise ValueError(f"columns names {entry!r}, which is not a column: {labels[:20]}.")
+
+
+def _by_name(compare: Any) -> dict[Any, Any]:
+    if compare is None or isinstance(compare, Mapping):
+        return dict(compare or {})
+    models = compare if isinstance(compare, list | tuple) else [compare]
+    titles = [title_of(model) for model in models]
+    if len(set(titles)) < len(titles):
+        titles = [f"{title} ({number})" for number, title in enumerate(titles, start=1)]
+    return dict(zip(titles, models, strict=True))
+
+
+def _check_same_outputs(effects: Effects, other: Effects, name: Any) -> None:
+    ours, theirs = (
+        (each.subject.output, each.subject.task.labels.tolist()) for each in (effects, other)
+    )
+    if ours != theirs:
+        raise ValueError(
+            f"The compared model {name!r} must predict the same thing, the {ours[0]} of {ours[1]}; "
+            f"got the {theirs[0]} of {theirs[1]}."
+        )
+
+
+def _frame_of(effects: Effects, others: dict[Any, Effects], j: int, output: int) -> pd.DataFrame:
+    grid = effects.probe.grids[j]
+    centred = effects.centred(j, output)
+    low, high = np.quantile(centred, BAND, axis=1)
+    values = [*grid.values, *(np.nan if name == MISSING else OTHER for name in grid.extras)]
+    kinds = ["level" if grid.is_category else "number"] * len(grid.points)
+    kinds += ["missing" if name == MISSING else "other" for name in grid.extras]
+    columns = {
+        "column": pd.Series([_labels(effects)[j]] * len(values), dtype=object),
+        "value": pd.Series(values, dtype=object),
+        "effect": centred.mean(axis=1),
+        "share": grid.all_shares,
+        "low": low,
+        "high": high,
+        "kind": kinds,
+        "target": effects.subject.task.labels.tolist()[output],
+    }
+    for name, other in others.items():
+        columns[f"{COMPARED}{name}"] = other.centred(j, output).mean(axis=1)
+    return pd.DataFrame(columns)
+
+
+def _interaction_share(effects: Effects, j: int, outputs: list[int]) -> float:
+    """Each output counts by how far the column moves it."""
+    shares = [effects.interaction_share(j, index) for index in outputs]
+    return float(np.average(shares, weights=effects.sizes[j, outputs] ** 2 + 1e-300))
+
+
+def _pairs(effects: Effects, outputs: list[int]) -> pd.DataFrame:
+    """A pair's strength is that in the output where it is strongest."""
+    labels = _labels(effects)
+    strengths: dict[tuple[int, int], float] = {}
+    for index in outputs:
+        for j, k, strength in effects.strongest_pairs(index):
+            strengths[j, k] = max(strength, strengths.get((j, k), 0))
+    rows = [(labels[j], labels[k], strength) for (j, k), strength in strengths.items()]
+    pairs = pd.DataFrame(rows, columns=["first", "second", "strength"])
+    return pairs.sort_values("strength", ascending=False, ignore_index=True)

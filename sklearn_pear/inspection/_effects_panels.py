@@ -1,0 +1,278 @@
+"""Draws a frame of effects."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sklearn_pear._tables._labels import literal
+from sklearn_pear.inspection._grids import MISSING, as_label
+
+COMPARED = "effect_"  # and then the model's name
+PANELS_IN_A_ROW = 3
+PANEL_INCHES = (3.9, 3.3)
+N_NAMED_PAIRS = 3
+LONGEST_LABEL = 22
+CHARACTERS_IN_A_PANEL = 54  # past this, the labels of levels are slanted
+BAND_ALPHA = 0.2
+MARKERS = "osD^vP"
+LINES = ["-", "--", ":", "-."]
+ORDERED_TYPES = (Real, pd.Timestamp, pd.Timedelta)
+OUTPUT_WORDS = {"log_odds": "log-odds"}
+
+
+@dataclass(frozen=True)
+class _Curve:
+    """One model's effects on one target."""
+
+    field: str
+    target: Any
+    label: str
+    color: str
+    model_number: int
+
+    @property
+    def line(self) -> str:
+        return LINES[self.model_number % len(LINES)]
+
+    @property
+    def marker(self) -> str:
+        return MARKERS[self.model_number % len(MARKERS)]
+
+
+@dataclass(frozen=True)
+class _Abscissa:
+    """Where a column's values go. Those on a line come first, and the rest stand apart."""
+
+    places: np.ndarray
+    n_on_line: int
+    ticks: list[float]
+    labels: list[str]
+    step: float  # the room that one value has
+
+
+def draw_effects(
+    frame: pd.DataFrame,
+    interactions: Mapping[Any, float],
+    pairs: pd.DataFrame | None,
+    output: str,
+    target: Any,
+    ax: Any,
+) -> tuple[Any, np.ndarray, np.ndarray]:
+    """The bounding axes, those of the effects, and those of the shares."""
+    import matplotlib.pyplot as plt
+
+    panels = list(frame.groupby(pd.factorize(frame["column"], use_na_sentinel=False)[0]))
+    n_across = 2 if len(panels) == 4 else min(len(panels), PANELS_IN_A_ROW)
+    n_down = math.ceil(len(panels) / n_across)
+    if ax is None:
+        size = (max(PANEL_INCHES[0] * n_across, 6), PANEL_INCHES[1] * n_down + 0.9)
+        ax = plt.subplots(figsize=size, layout="constrained")[1]
+    ax.set_axis_off()
+    heading, body = ax.get_subplotspec().subgridspec(2, 1, height_ratios=[0.16, n_down])
+    grid = body.subgridspec(2 * n_down, n_across, height_ratios=[4, 1] * n_down)
+    curves = _curves(frame)
+    axes: list[Any] = []
+    share_axes = []
+    for number, (_, rows) in enumerate(panels):
+        down, across = divmod(number, n_across)
+        upper = ax.figure.add_subplot(grid[2 * down, across], sharey=axes[0] if axes else None)
+        lower = ax.figure.add_subplot(grid[2 * down + 1, across], sharex=upper)
+        _draw_panel(upper, lower, rows, curves)
+        share = interactions.get(rows["column"].iloc[0])
+        if share is not None:
+            upper.set_title(f"{share:.0%} through interactions", loc="right", size=8, color="0.35")
+        if not across:
+            upper.set_ylabel(_effect_label(output, target))
+            lower.set_ylabel("rows")
+        axes.append(upper)
+        share_axes.append(lower)
+    if output == "log":
+        _show_factors(axes[0])
+    heading_ax = ax.figure.add_subplot(heading)
+    _draw_legend(heading_ax, curves, "low" in frame, n_across)
+    if pairs is not None:
+        heading_ax.set_title(literal(_name_pairs(pairs, n_across)), size=10)
+    return ax, np.array(axes), np.array(share_axes)
+
+
+def _curves(frame: pd.DataFrame) -> list[_Curve]:
+    """Colours tell targets apart where there are several, and otherwise models."""
+    models = {"effect": "this model"}
+    models |= {name: name.removeprefix(COMPARED) for name in frame if name.startswith(COMPARED)}
+    targets = frame["target"].unique().tolist() if "target" in frame else [None]
+    curves = []
+    for number, (field, name) in enumerate(models.items()):
+        for index, target in enumerate(targets):
+            if target is None:
+                curves.append(_Curve(field, None, name, f"C{number}", number))
+            else:
+                label = f"{target}, {name}" if number else str(target)
+                curves.append(_Curve(field, target, label, f"C{index}", number))
+    return curves
+
+
+def _draw_panel(upper: Any, lower: Any, rows: pd.DataFrame, curves: list[_Curve]) -> None:
+    from matplotlib.ticker import PercentFormatter
+
+    def rows_for(curve: _Curve) -> pd.DataFrame:
+        return rows if curve.target is None else rows[rows["target"] == curve.target]
+
+    first = rows_for(curves[0])
+    abscissa = _abscissa(first)
+    upper.axhline(0, color="0.75", lw=0.8)
+    for number, curve in enumerate(curves):
+        # Side by side, so that one marker does not hide another.
+        offset = ((number + 0.5) / len(curves) - 0.5) * 0.55 * abscissa.step
+        _draw_curve(upper, rows_for(curve), curve, abscissa, offset)
+    upper.tick_params(labelbottom=False, bottom=False, labelsize=9)
+
+    widths = np.full(len(first), 0.6 * abscissa.step)
+    widths[: abscissa.n_on_line] /= 4
+    lower.bar(abscissa.places, first["share"], widths, color="0.6")
+    lower.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    lower.locator_params(axis="y", nbins=2, steps=[1, 2, 5, 10])
+    labels = [literal(label) for label in abscissa.labels]
+    is_crowded = len(labels) * (max(map(len, labels)) + 1) > CHARACTERS_IN_A_PANEL
+    slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    lower.set_xticks(abscissa.ticks, labels, **slant)
+    lower.tick_params(labelsize=8)
+    lower.set_xlim(abscissa.places[0] - abscissa.step / 2, abscissa.places[-1] + abscissa.step / 2)
+    lower.set_xlabel(literal(_cut(str(first["column"].iloc[0]), 2 * LONGEST_LABEL)), weight="bold")
+    for each in (upper, lower):
+        each.spines[["top", "right"]].set_visible(False)
+
+
+def _draw_curve(
+    ax: Any, rows: pd.DataFrame, curve: _Curve, abscissa: _Abscissa, offset: float
+) -> None:
+    line = slice(abscissa.n_on_line)
+    apart = slice(abscissa.n_on_line, None)
+    places = abscissa.places
+    effects = rows[curve.field].to_numpy(dtype=float)
+    style = {"color": curve.color, "zorder": 3 if curve.model_number else 4}
+    ax.plot(places[line], effects[line], curve.line, **style)
+    ax.plot(places[apart] + offset, effects[apart], curve.marker, ms=5, **style)
+    if curve.field == "effect" and "low" in rows:
+        low, high = rows[["low", "high"]].to_numpy(dtype=float).T
+        shade = {"color": curve.color, "alpha": BAND_ALPHA}
+        ax.fill_between(places[line], low[line], high[line], lw=0, **shade)
+        ax.vlines(places[apart] + offset, low[apart], high[apart], lw=7, **shade)
+
+
+def _abscissa(rows: pd.DataFrame) -> _Abscissa:
+    values = rows["value"].tolist()
+    is_on_line = rows["value"].map(lambda each: isinstance(each, ORDERED_TYPES) and pd.notna(each))
+    if "kind" in rows:
+        is_on_line = rows["kind"] == "number"
+    # Two numbers are a flag, between whose values nothing lies.
+    n_on_line = int(is_on_line.sum()) if is_on_line.sum() > 2 else 0
+    labels = [_label(value) for value in values[n_on_line:]]
+    if not n_on_line:
+        places = np.arange(len(values), dtype=float)
+        return _Abscissa(places, 0, places.tolist(), labels, 1.0)
+    on_line, ticks, tick_labels = _line(values[:n_on_line])
+    step = np.ptp(on_line) / 10
+    apart = on_line[-1] + 2.2 * step * np.arange(1, len(labels) + 1)
+    return _Abscissa(
+        np.append(on_line, apart), n_on_line, [*ticks, *apart], tick_labels + labels, step
+    )
+
+
+def _line(values: list[Any]) -> tuple[np.ndarray, list[float], list[str]]:
+    """The places of numbers, dates or durations, and ticks with their labels."""
+    from matplotlib.ticker import MaxNLocator
+
+    if isinstance(values[0], pd.Timestamp):
+        return _time_line(values)
+    unit = ""
+    if isinstance(values[0], pd.Timedelta):
+        unit, length = ("d", "1D") if values[-1] - values[0] > pd.Timedelta("3D") else ("h", "1h")
+        values = [each / pd.Timedelta(length) for each in values]
+    places = np.array(values, dtype=float)
+    margin = np.ptp(places) / 25
+    locator = MaxNLocator(5, steps=[1, 2, 5, 10], integer=not (places % 1).any())
+    ticks = locator.tick_values(places[0], places[-1])
+    ticks = [tick for tick in ticks if places[0] - margin <= tick <= places[-1] + margin]
+    separator = "," if np.abs(places).max() >= 10_000 else ""  # a year has none
+    return places, ticks, [f"{tick:z{separator}.12g} {unit}".strip() for tick in ticks]
+
+
+def _time_line(values: list[Any]) -> tuple[np.ndarray, list[float], list[str]]:
+    from matplotlib import dates
+
+    places = dates.date2num(values)
+    locator = dates.AutoDateLocator(minticks=2, maxticks=6)
+    ticks = locator.tick_values(*dates.num2date(places[[0, -1]]))
+    ticks = [tick for tick in ticks if places[0] <= tick <= places[-1]] or list(places[[0, -1]])
+    times = pd.DatetimeIndex(dates.num2date(ticks)).tz_localize(None).round("s")
+    return places, ticks, [as_label(each) for each in times]
+
+
+def _label(value: Any) -> str:
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return MISSING
+    if isinstance(value, float) and value % 1:
+        return f"{value:.6g}"
+    return _cut(as_label(value), LONGEST_LABEL)
+
+
+def _cut(text: str, length: int) -> str:
+    """From the middle, since long labels often differ only at their ends."""
+    if len(text) <= length:
+        return text
+    return f"{text[: length // 2]}…{text[1 - length // 2 :]}"
+
+
+def _effect_label(output: str, target: Any) -> str:
+    what = "factor on the\nprediction"
+    if output != "log":
+        what = f"effect on the\n{OUTPUT_WORDS.get(output, output)}"
+    return what if target is None else literal(f"{what} of {_label(target)}")
+
+
+def _show_factors(ax: Any) -> None:
+    """Round factors, at their logarithms."""
+    from matplotlib.ticker import MaxNLocator
+
+    low, high = np.exp(ax.get_ylim())
+    if high / low < 6:
+        factors = MaxNLocator(7, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high)
+    else:
+        powers = np.arange(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+        factors = np.outer(10.0**powers, [1, 2, 5] if high / low < 1000 else [1]).ravel()
+    factors = factors[(low <= factors) & (factors <= high)]
+    ax.set_yticks(np.log(factors), [f"\N{MULTIPLICATION SIGN}{each:g}" for each in factors])
+
+
+def _draw_legend(ax: Any, curves: list[_Curve], has_band: bool, n_across: int) -> None:
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Patch
+
+    handles: list[Any] = [
+        Line2D([], [], color=curve.color, ls=curve.line, marker=curve.marker, ms=5)
+        for curve in curves
+    ]
+    labels = [literal(curve.label) for curve in curves]
+    if has_band:
+        handles.append(Patch(color=curves[0].color, alpha=BAND_ALPHA, lw=0))
+        labels.append("middle 80% of the rows")
+    ax.set_axis_off()
+    ax.legend(handles, labels, loc="center", ncols=2 * n_across + 1, frameon=False, fontsize=9)
+
+
+def _name_pairs(pairs: pd.DataFrame, n_across: int) -> str:
+    strongest = pairs[:N_NAMED_PAIRS][["first", "second", "strength"]].itertuples(index=False)
+    named = [f"{_label(a)} with {_label(b)} (±{_two_digits(size)})" for a, b, size in strongest]
+    if not named:
+        return "No interactions were found"
+    return fill(f"Strongest interactions: {'; '.join(named)}", max(70, 48 * n_across))
+
+
+def _two_digits(size: float) -> str:
+    return f"{float(f'{size:.2g}'):,.12g}"
