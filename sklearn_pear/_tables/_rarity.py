@@ -12,7 +12,7 @@ import pandas as pd
 
 MIN_PEOPLE = 5
 # A column with no more values than this is like a grade, whose rare values are no identifiers,
-# unless more than a few of them belong to one person each.
+# unless more than a few of them belong to one person each, or all do and stand among gaps.
 FEW_LEVELS = 10
 FEW_SINGLES = 3
 
@@ -26,17 +26,18 @@ def count_people(codes: np.ndarray, n_codes: int, groups: np.ndarray | None = No
     return np.bincount(codes, minlength=n_codes)
 
 
-def are_rare(people: np.ndarray) -> np.ndarray:
+def are_rare(people: np.ndarray, n_gaps: int = 0) -> np.ndarray:
     """Which of a column's values must be hidden, from the number of people who hold each."""
-    if np.count_nonzero(people) <= FEW_LEVELS and np.count_nonzero(people == 1) <= FEW_SINGLES:
-        return np.zeros(len(people), dtype=bool)
-    return people < MIN_PEOPLE
+    is_grade = np.count_nonzero(people) <= FEW_LEVELS
+    is_grade &= np.count_nonzero(people == 1) <= FEW_SINGLES
+    are_lone_entries = n_gaps >= MIN_PEOPLE and (people <= 1).all()
+    return (people < MIN_PEOPLE) & (are_lone_entries or not is_grade)
 
 
 def rare_cells(column: Any, groups: np.ndarray | None = None) -> np.ndarray:
     """Which cells of a column hold a value that must be hidden. A gap never does."""
     codes, values = pd.factorize(pd.Series(column))
-    is_rare = are_rare(count_people(codes, len(values), groups))
+    is_rare = are_rare(count_people(codes, len(values), groups), np.count_nonzero(codes < 0))
     return np.append(is_rare, False)[codes]
 
 

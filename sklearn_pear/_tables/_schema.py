@@ -3,7 +3,7 @@
 Where there is a Pear model, this is the only judge of a column's kind, levels, gaps and order.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
@@ -77,7 +77,7 @@ class Schema:
                 column = column_of(table, j)
                 schema._learn(j, labels[j], column, groups, j in named, is_constrained)
         if faults.found:
-            schema._note_infinities(table, faults)
+            schema._note_infinities(table, range(len(labels)), faults)
         faults.raise_any()
         return schema
 
@@ -172,8 +172,11 @@ class Schema:
         faults = ColumnFaults(self.labels)
         if is_frame or self.finders or set(self.kinds.values()) - {EMPTY}:
             matrix = self._identify_columns(table, faults)
-        if np.isinf(matrix.data if sparse.issparse(matrix) else matrix).any():
-            self._note_infinities(matrix, faults)
+        if sparse.issparse(matrix):
+            infinite = np.unique(matrix.indices[np.isinf(matrix.data)])
+        else:
+            infinite = np.flatnonzero(np.isinf(matrix).any(axis=0))
+        self._note_infinities(matrix, infinite.tolist(), faults)
         faults.raise_any()
         return matrix
 
@@ -250,8 +253,8 @@ class Schema:
             return cells
         return None
 
-    def _note_infinities(self, table: Any, faults: ColumnFaults) -> None:
-        for j in range(table.shape[1]):
+    def _note_infinities(self, table: Any, columns: Iterable[int], faults: ColumnFaults) -> None:
+        for j in columns:
             if j not in faults.found and self.kind(j) == NUMBER:
                 with faults.of(j):
                     check_finite(self.labels[j], read_numbers(self.labels[j], column_of(table, j)))

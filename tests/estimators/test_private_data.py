@@ -110,6 +110,11 @@ def test_the_line_between_a_grade_and_an_identifier(counts, n_kept):
     np.testing.assert_allclose(run(to_onnx(model), X), model.predict(X), atol=1e-6)
 
 
+def test_a_lone_entry_in_an_empty_column_is_no_grade():
+    X = pd.DataFrame({"note": [NAME] + [None] * 20, "age": range(21)})
+    assert NAME.encode() not in products(fit(X))
+
+
 def test_numeric_codes_are_hidden_too():
     codes = np.r_[np.repeat(np.arange(12), 5), 987_654_321, 2**60 + 1]
     model = fit(codes[:, None], categorical_features=[0])
