@@ -21,7 +21,7 @@ from sklearn_pear.explainers import Shap
 
 REFERENCE_ROWS = 1500
 SAMPLED_ROWS = 100
-EXPLAINED_ROWS = 10
+EXPLAINED_CELLS = 200  # in four to ten rows
 ORDERS = 1000  # of the columns, at least, so that SHAP's own noise adds little
 DRIVER = "a driver in 1% of the rows"
 
@@ -41,7 +41,7 @@ def measure(table: str, seed: int, consensus_lambda: float) -> dict[str, float]:
     target = None if is_regression(table) else model.classes_[-1]
 
     def shap(background: Any) -> Any:
-        rows = X_test[:EXPLAINED_ROWS]
+        rows = X_test[: np.clip(EXPLAINED_CELLS // X.shape[1], 4, 10)]
         n_background = model.background_size if background is None else len(background)
         method = Shap(method="permutation", n_samples=max(1, ORDERS // n_background))
         return explain(model, rows, method, target=target, background=background, random_state=0)

@@ -169,7 +169,7 @@ def _mixed_units(texts: pd.Series, unread: pd.Series) -> str | None:
     """Stripping the units would put numbers of two scales into one column."""
     distinct = unread.drop_duplicates()[:MOST_VALUES]
     units = units_of(distinct).dropna()
-    units = units[~units.str.casefold().duplicated()]
+    units = units.drop_duplicates()
     examples = distinct[units.index].tolist()
     if len(units) > MIN_VALUES_WITH_UNIT:  # rather the letters of a code
         return None

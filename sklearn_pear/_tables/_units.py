@@ -15,10 +15,11 @@ CURRENCY_CODES = (
     "ZMW"
 )
 CURRENCY_WORDS = (
-    "btc dkr dollar dollars euro euros fr ft kč kr ksh lei nkr pound pounds rm rmb rp rs sfr skr "
-    "tk tl zł"
+    "btc dkr dollars eur euro euros fr kč kr ksh lei nkr rmb rp rs sfr skr usd zł"
 )
-_CURRENCIES = frozenset(f"{CURRENCY_CODES} {CURRENCY_WORDS}".casefold().split())
+# "Pen 12" and "Rm 12" are names, and "PEN 12" and "RM 12" are money.
+_CODES = frozenset(f"{CURRENCY_CODES} {CURRENCY_CODES.lower()} Ft RM TL".split())
+_WORDS = frozenset(CURRENCY_WORDS.split())
 _SIGNS = " .+-\u2212()"
 # A unit may end in a power, as "m2" does.
 _AROUND_A_NUMBER = re.compile(r"(\D*)\d[\d\s.,'\u2019]*(\D+\d?|)")
@@ -47,4 +48,4 @@ def _unit(text: str) -> str | None:
 
 def _is_currency(unit: str) -> bool:
     has_symbol = any(unicodedata.category(letter) == "Sc" for letter in unit)
-    return has_symbol or unit.casefold() in _CURRENCIES
+    return has_symbol or unit in _CODES or unit.casefold() in _WORDS

@@ -71,7 +71,7 @@ class Job:
             seed = make_seed(settings.random_state)
             signs = _read_signs(settings, task, labels)
             inputs, matrix = _learn(settings, table, weights, signs, soft, groups, seed)
-        check_for_totals(inputs.schema, matrix, np.asarray(rows.y))
+        check_for_totals(inputs.schema, table, matrix, np.asarray(rows.y))
         data = EncodedRows(matrix, targets, weights, groups, class_weights, rows)
         held_out = None
         if validation is not None:

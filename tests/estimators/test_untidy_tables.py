@@ -51,6 +51,14 @@ class TestTotals:
         with pytest.warns(UserWarning, match="about as large as all other rows.*totals"):
             fit(part)
 
+    def test_in_one_column_anywhere(self, sheet):
+        saved = self.with_totals(sheet, ["visits"]).sample(frac=1, random_state=0)
+        with pytest.raises(ValueError, match=r"holds the totals.*\['visits'\]"):
+            fit(saved)
+        saved["shop"] = np.where(saved.index == 200, "Total:", "Oslo")
+        with pytest.raises(ValueError, match=r"holds the totals.*\['visits'\]"):
+            fit(saved[saved.index > 50])
+
     def test_in_a_streams_last_chunk(self, sheet):
         saved = self.with_totals(sheet, list(sheet))[100:]
         with pytest.warns(UserWarning, match="Row 100 is about as large"):
@@ -68,7 +76,7 @@ class TestTotals:
         with warnings.catch_warnings(action="error"):
             for n_rows in rng.integers(5, 80, 300):
                 for draw in draws:
-                    assert check_for_totals(schema, draw((n_rows, 3)), None) is None
+                    assert check_for_totals(schema, None, draw((n_rows, 3)), draw(n_rows)) is None
 
 
 @pytest.mark.parametrize("form", ["EUR {}", "usd{}", "Rs. {}", "R$ {}", "-CHF {}", "kr {},-"])
@@ -77,8 +85,9 @@ def test_amounts_with_a_currency_in_front(form, sheet):
         fit(sheet.assign(sales=[form.format(round(each)) for each in sheet.sales]))
 
 
-def test_a_numbered_name_is_no_amount(sheet):
-    model = fit(sheet.assign(store=[f"SKU {row % 20}" for row in range(200)]))
+@pytest.mark.parametrize("word", ["SKU", "Rm", "Pen"])
+def test_a_numbered_name_is_no_amount(word, sheet):
+    model = fit(sheet.assign(store=[f"{word} {row % 20}" for row in range(200)]))
     assert len(model._model.inputs.schema.levels(4)) == 20
 
 
