@@ -19,6 +19,8 @@ CODE = "code"  # a category whose levels are all numbers
 SECONDS_PER_DAY = 86_400
 # onnxruntime's Python API turns None, NaN and pandas' gaps in a text input into these.
 GAP_TEXTS = ("", "None", "nan", "<NA>", "NaT")
+# What a stored graph means where its metadata lacks a key.
+_IN_OLDER_GRAPHS = {"zone": None, "is_required": False, "from_frame": False}
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,10 @@ class Column:
     label: str | None  # None where the fit had no names
     kind: str  # the schema's, except that a category is TEXT or CODE
     levels: list[Any]
-    # How the schema reads a table. Older graphs lack these.
-    zone: str | None = None
-    is_required: bool = False
-    from_frame: bool = False
+    # How the schema reads a table.
+    zone: str | None
+    is_required: bool
+    from_frame: bool
 
     @property
     def dtype(self) -> type:
@@ -88,7 +90,7 @@ def from_metadata(graph: Any) -> list[Column]:
     metadata = {each.key: each.value for each in getattr(graph, "metadata_props", ())}
     if "columns" not in metadata:
         raise ValueError(f"graph must be the result of to_onnx; got {type(graph).__name__}.")
-    return [Column(**each) for each in json.loads(metadata["columns"])]
+    return [Column(**(_IN_OLDER_GRAPHS | each)) for each in json.loads(metadata["columns"])]
 
 
 def encode_codes(inputs: Inputs, j: int, levels: list[Any]) -> tuple[np.ndarray, np.ndarray]:

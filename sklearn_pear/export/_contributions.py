@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.special import comb
+from sklearn.calibration import CalibratedClassifierCV
 
 from sklearn_pear._checks import derive_seed
-from sklearn_pear._explaining._background import saved_background
+from sklearn_pear._explaining._background import is_resampled, saved_background
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._draws import draw_uniform
 from sklearn_pear.explainers._reference import Reference
@@ -27,6 +28,14 @@ from sklearn_pear.export._parts import NetworkPart, Part, classes_of, networks_o
 SEED = 0  # the default of `explain`
 GROUP_POINTS = 512  # the activations of this many stay in the CPU's cache
 MAX_SHARES = 2**25  # the numbers that a server holds for one network's background
+_AFTER_A_SAMPLER = (
+    "a sampler in the Pipeline chose the training rows, so the saved background is not your "
+    "population. Fit without the sampler, and set a cut-off or class_weight instead."
+)
+_NO_BACKGROUND = (
+    "the calibrated model has no saved background. Fit its Pear estimator with the default "
+    "background_size."
+)
 
 
 def backgrounds_of(estimator: Any, part: Part) -> dict[NetworkPart, np.ndarray]:
@@ -34,13 +43,13 @@ def backgrounds_of(estimator: Any, part: Part) -> dict[NetworkPart, np.ndarray]:
     networks = networks_of(part)
     first = networks[0].model.inputs
     chain = unwrap(estimator)
-    if hasattr(chain.final, "calibrated_classifiers_"):
+    if is_resampled(chain):
+        raise ValueError(f"Cannot export contributions: {_AFTER_A_SAMPLER}")
+    if isinstance(chain.final, CalibratedClassifierCV):
         saved = saved_background(chain, first.background_table())
         if saved is None:
-            raise ValueError(
-                "Cannot export the contributions of this calibrated model, since it has no saved "
-                "background. Fit its Pear estimator with the default background_size."
-            )
+            cause = _AFTER_A_SAMPLER if len(first.background) else _NO_BACKGROUND
+            raise ValueError(f"Cannot export contributions: {cause}")
         encoded = {}
         for network in networks:
             inputs = network.model.inputs
@@ -49,7 +58,7 @@ def backgrounds_of(estimator: Any, part: Part) -> dict[NetworkPart, np.ndarray]:
         encoded = {networks[0]: Reference.of(first).background.numpy()}
     for network, rows in encoded.items():
         _check_size(network, len(rows))
-    if len(first.background) and getattr(first, "background_is_real", False):
+    if len(first.background) and first.background_is_real:
         warnings.warn(
             f"The graph holds {len(first.background)} real training rows, which an earlier version "
             "saved as this model's background. Before you share it, fit the model again, which "

@@ -13,6 +13,8 @@ import pytest
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_pear import PearRegressor, explain
 from sklearn_pear.export import _contributions, onnx_inputs, to_onnx
@@ -140,6 +142,25 @@ def test_what_has_no_contributions_is_refused(numbers, plain, classifier, monkey
     monkeypatch.setattr(_contributions, "MAX_SHARES", 1000)
     with pytest.raises(ValueError, match="limit.*smaller background_size"):
         to_onnx(classifier, contributions=True)
+
+
+def test_a_background_from_behind_a_sampler_is_refused(numbers, plain):
+    X, _, y = numbers
+    sampler = FunctionTransformer()
+    sampler.fit_resample = None  # the mark of imbalanced-learn's samplers
+    pipeline = make_pipeline(sampler, plain).fit(X, y)
+    for model in (pipeline, CalibratedClassifierCV(FrozenEstimator(pipeline)).fit(X, y)):
+        to_onnx(model)
+        with pytest.raises(ValueError, match="Cannot export contributions: a sampler"):
+            to_onnx(model, contributions=True)
+
+
+@pytest.mark.parametrize("level", ["Person {}".format, int])
+def test_a_column_of_rare_levels_only(level, numbers, regressor):
+    X = pd.DataFrame({"a": numbers[0][:, 0], "who": [level(n // 2) for n in range(400)]})
+    model = regressor.set_params(categorical_features=["who"]).fit(X, numbers[1])
+    assert_same(model, X[:3])
+    assert b"Person" not in to_onnx(model, contributions=True).SerializeToString()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak of memory from /proc")

@@ -60,7 +60,9 @@ def test_a_sigmoid_calibrator_gets_the_scores(cuts, numbers, plain):
     X = numbers[0].astype(np.float32)
     model = make_pipeline(StandardScaler(), CalibratedClassifierCV(plain, cv=2))
     model.fit(X, np.digitize(numbers[1], cuts))
-    _, probabilities = run(skl2onnx.to_onnx(model, X[:1], options={"zipmap": False}), {"X": X})
+    # The oldest onnxruntime cannot run the opset that skl2onnx would choose.
+    graph = skl2onnx.to_onnx(model, X[:1], options={"zipmap": False}, target_opset=18)
+    _, probabilities = run(graph, {"X": X})
     np.testing.assert_allclose(probabilities, model.predict_proba(X), atol=1e-4)
 
 
