@@ -110,8 +110,12 @@ def _by_grade(quartiles: NumberBins, grades: np.ndarray, sample: np.ndarray) -> 
     prior = np.maximum(counts, UNSEEN_GRADE_ROWS)
     slack = ROUNDING * np.ptp(grades)
     quartile = quartiles.edges[1:-1].searchsorted(grades - slack)
+    is_top = grades + slack >= quartiles.edges[-1]
     if quartiles.has_tied_maximum and quartiles.share[-1]:
-        quartile[grades + slack >= quartiles.edges[-1]] = len(quartiles.share) - 1
+        quartile[is_top] = len(quartiles.share) - 1
+    elif quartiles.has_tied_maximum:  # saved as one bin, of which the top is known to be most
+        least_odds = 1 / MOST_BELOW_TIED_MAXIMUM - 1
+        prior[is_top] = prior[is_top].clip(min=least_odds * prior[~is_top].sum())
     is_seen = (grades + slack >= quartiles.edges[0]) & (grades - slack <= quartiles.edges[-1])
     share = np.zeros(len(grades))
     for index in np.unique(quartile[is_seen]):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from textwrap import fill
+from textwrap import fill, wrap
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,10 @@ COMPARED = "effect_"  # and then the model's name
 PANELS_IN_A_ROW = 3
 PANEL_INCHES = (3.9, 3.3)
 N_NAMED_PAIRS = 3
-LONGEST_LABEL = 22
-CHARACTERS_IN_A_PANEL = 54  # past this, the labels of levels are slanted
+LONGEST_LABEL = 30
+LONGEST_NAME = 40
+CHARACTERS_IN_A_PANEL = 52
+MOST_LABEL_LINES = 3
 BAND_ALPHA = 0.2
 MARKERS = "osD^vP"
 LINES = ["-", "--", ":", "-."]
@@ -137,15 +139,28 @@ def _draw_panel(upper: Any, lower: Any, rows: pd.DataFrame, curves: list[_Curve]
     lower.bar(abscissa.places, first["share"], widths, color="0.6")
     lower.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     lower.locator_params(axis="y", nbins=2, steps=[1, 2, 5, 10])
-    labels = [literal(label) for label in abscissa.labels]
-    is_crowded = len(labels) * (max(map(len, labels)) + 1) > CHARACTERS_IN_A_PANEL
-    slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
-    lower.set_xticks(abscissa.ticks, labels, **slant)
+    _set_ticks(lower, abscissa)
     lower.tick_params(labelsize=8)
     lower.set_xlim(abscissa.places[0] - abscissa.step / 2, abscissa.places[-1] + abscissa.step / 2)
-    lower.set_xlabel(literal(_cut(str(first["column"].iloc[0]), 2 * LONGEST_LABEL)), weight="bold")
+    lower.set_xlabel(literal(_cut(str(first["column"].iloc[0]), LONGEST_NAME)), weight="bold")
     for each in (upper, lower):
         each.spines[["top", "right"]].set_visible(False)
+
+
+def _set_ticks(ax: Any, abscissa: _Abscissa) -> None:
+    """Labels are wrapped where that makes them fit side by side, and otherwise slanted."""
+    room = max(1, CHARACTERS_IN_A_PANEL // len(abscissa.labels) - 1)
+    wrapped = [wrap(label, room, break_long_words=False) for label in abscissa.labels]
+    # A gap's label has room of its own beside a line.
+    measured = wrapped[:-1] if 0 < abscissa.n_on_line < len(abscissa.places) else wrapped
+    is_crowded = any(
+        len(lines) > MOST_LABEL_LINES or len(line) > room for lines in measured for line in lines
+    )
+    if is_crowded:
+        labels = [literal(label) for label in abscissa.labels]
+        ax.set_xticks(abscissa.ticks, labels, rotation=35, ha="right", rotation_mode="anchor")
+    else:
+        ax.set_xticks(abscissa.ticks, [literal("\n".join(lines), always=True) for lines in wrapped])
 
 
 def _draw_curve(
@@ -200,13 +215,13 @@ def _line(values: list[Any]) -> tuple[np.ndarray, list[float], list[str]]:
     ticks = locator.tick_values(places[0], places[-1])
     ticks = [tick for tick in ticks if places[0] - margin <= tick <= places[-1] + margin]
     separator = "," if np.abs(places).max() >= 10_000 else ""  # a year has none
-    return places, ticks, [f"{tick:z{separator}.12g} {unit}".strip() for tick in ticks]
+    return places, ticks, [f"{tick:z{separator}.14g} {unit}".strip() for tick in ticks]
 
 
 def _time_line(values: list[Any]) -> tuple[np.ndarray, list[float], list[str]]:
     from matplotlib import dates
 
-    places = dates.date2num(values)
+    places = dates.date2num([each.tz_localize(None) for each in values])
     locator = dates.AutoDateLocator(minticks=2, maxticks=6)
     ticks = locator.tick_values(*dates.num2date(places[[0, -1]]))
     ticks = [tick for tick in ticks if places[0] <= tick <= places[-1]] or list(places[[0, -1]])
@@ -242,7 +257,7 @@ def _show_factors(ax: Any) -> None:
 
     low, high = np.exp(ax.get_ylim())
     if high / low < 6:
-        factors = MaxNLocator(7, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high)
+        factors = np.array(MaxNLocator(7, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high))
     else:
         powers = np.arange(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
         factors = np.outer(10.0**powers, [1, 2, 5] if high / low < 1000 else [1]).ravel()

@@ -95,10 +95,18 @@ def number_grid(codec: Codec, j: int, groups: np.ndarray | None, n_points: int) 
         shares = np.bincount(_nearest(points, numbers), minlength=len(points)) / len(column)
     values = points.tolist()
     if j in codec.times and len(points):
-        unit = "D" if np.ptp(points) >= WHOLE_DAYS_FROM else "s"
-        values = from_days(points, codec.times[j]).dt.floor(unit).tolist()
+        values = _times(points, codec.times[j], codec.like[j]).tolist()
     extras, extra_shares = _extras({MISSING: is_gap}, column, groups)
     return Grid(points, values, shares, extras, extra_shares, is_category=False)
+
+
+def _times(points: np.ndarray, kind: str, like: pd.Series) -> pd.Series:
+    times = from_days(points, kind)
+    if np.ptp(points) >= WHOLE_DAYS_FROM:
+        return times.dt.round("D")
+    times = times.dt.round("s")
+    zone = getattr(like.dtype, "tz", None)
+    return times.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else times
 
 
 def _extras(
