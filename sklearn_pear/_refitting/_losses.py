@@ -8,7 +8,6 @@ from sklearn.base import is_classifier
 from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.linear_model import (
     GammaRegressor,
-    LogisticRegression,
     PoissonRegressor,
     QuantileRegressor,
     TweedieRegressor,
@@ -41,9 +40,6 @@ class LogLoss:
     def by_row(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """`y` holds each row's position in the probabilities."""
         return -np.log(predicted[np.arange(len(y)), y].clip(SMALLEST_PROBABILITY))
-
-    def linear_model(self, penalty: float, n_rows: int) -> Any:
-        return LogisticRegression(C=1 / penalty, max_iter=1000)
 
 
 Loss = LogLoss | RegressionLoss

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression
 
-from sklearn_pear._refitting._losses import Loss
+from sklearn_pear._refitting._losses import LogLoss, Loss
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._statistics import sample_rows
 
@@ -83,12 +84,19 @@ def _linear_within_signs(problem: Problem, penalty: float) -> Fit:
     unit = _unit_of(problem)
     y = rows.y if problem.classifies else rows.y / unit
     while True:
-        model = problem.loss.linear_model(penalty, len(rows))
-        model.fit(rows.X * inputs, y, rows.weights)
+        model = _fit_line(problem.loss, replace(rows, X=rows.X * inputs, y=y), penalty)
         agreement = np.atleast_2d(model.coef_)[0] * problem.signs * inputs
         if agreement.min() >= 0:
             return Fit(model, inputs, unit)
         inputs[agreement.argmin()] = 0
+
+
+def _fit_line(loss: Loss, rows: Rows, penalty: float) -> Any:
+    if not isinstance(loss, LogLoss):
+        return loss.linear_model(penalty, len(rows)).fit(rows.X, rows.y, rows.weights)
+    # Lighter rows mean a stronger penalty, whose own parameter differs between versions.
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    return LogisticRegression(max_iter=1000).fit(rows.X, rows.y, weights / penalty)
 
 
 def _unit_of(problem: Problem) -> float:

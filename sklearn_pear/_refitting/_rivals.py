@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._refitting._losses import Loss, loss_of
 from sklearn_pear._refitting._rival_fits import Fit, Problem, fit_boosting, fit_linear
-from sklearn_pear._refitting._twins import chosen_model
+from sklearn_pear._refitting._twins import frame_for_rivals
 from sklearn_pear._rows import Rows
 from sklearn_pear._rows._class_weights import weights_by_class
 from sklearn_pear._tables._column_arguments import read_signs
@@ -46,13 +46,13 @@ def make_baselines(model: Any, y: Any, seed: int, tuned: bool = False) -> dict[s
 
 def make_rivals(estimator: Any, seed: int, tuned: bool = False) -> dict[str, Any]:
     """Twins of `estimator` with a baseline inside, behind the same steps and wrappers."""
-    prefix, model = innermost(chosen_model(estimator))
+    prefix, model = innermost(frame_for_rivals(estimator))
     baselines = make_baselines(model, None, seed, tuned)
     if not prefix:
         return baselines
     place = prefix.removesuffix("__")
     return {
-        name: chosen_model(estimator).set_params(**{place: baseline})
+        name: frame_for_rivals(estimator).set_params(**{place: baseline})
         for name, baseline in baselines.items()
     }
 

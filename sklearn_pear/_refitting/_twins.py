@@ -6,16 +6,19 @@ from typing import Any
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import TunedThresholdClassifierCV
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
 from sklearn_pear._estimators._base import BasePear, fitted_model
+from sklearn_pear._refitting._calibrators import (
+    CALIBRATION_FOLDS,
+    KeptCalibration,
+    LevelledCalibration,
+)
 from sklearn_pear._rows import Rows
-from sklearn_pear._wrappers._parts import is_model, parts
-from sklearn_pear._wrappers._unwrap import fitted_models, fitted_part, is_search
+from sklearn_pear._wrappers._parts import is_model, last_step, parts
+from sklearn_pear._wrappers._unwrap import fitted_models, fitted_part, is_search, positive_label
 
-# A calibrator or a threshold around a frozen model was fitted on rows of its own. Its twin has
-# only the training rows, and must hold some of them out.
-CALIBRATION_FOLDS = 3
+# An unfitted threshold around a frozen model has no cut-off to keep, so its twin holds rows out.
 THRESHOLD_SHARE = 0.25  # of the rows
 
 
@@ -34,6 +37,11 @@ def fresh_twin(estimator: Any, seed: int | None = None) -> Any:
 def chosen_model(estimator: Any) -> Any:
     """A twin in which each fitted search is replaced by what it chose."""
     return _unfitted(estimator, repeats_searches=False)
+
+
+def frame_for_rivals(estimator: Any) -> Any:
+    """Like `chosen_model`, for a twin whose innermost model will be replaced by another kind."""
+    return _unfitted(estimator, repeats_searches=False, calibration=LevelledCalibration)
 
 
 def plain_twin(estimator: Any) -> Any:
@@ -64,7 +72,23 @@ def forgotten(estimator: Any, rows: Rows) -> list[str]:
     return names
 
 
+def why_unlike(estimator: Any) -> str | None:
+    """Why no twin can be fitted as the model was, whatever rows it is given."""
+    progress = [model.progress for model in _networks(estimator)]
+    if any(each.came_in_steps for each in progress):
+        return "it was trained in steps, by partial_fit or a warm start"
+    if any(each.had_validation for each in progress):
+        return "it stopped on validation rows of its own"
+    return None
+
+
 def warn_of_forgotten(estimator: Any, rows: Rows, remedy: str, stacklevel: int = 3) -> None:
+    if cause := why_unlike(estimator):
+        warnings.warn(
+            f"The model's refits cannot be like it: {cause}. Each is one plain call of fit.",
+            UserWarning,
+            stacklevel=stacklevel,
+        )
     if names := forgotten(estimator, rows):
         warnings.warn(
             f"The model was fitted with {' and '.join(names)}, but none are given here, so its "
@@ -79,30 +103,46 @@ def _networks(estimator: Any) -> list[Any]:
     return [model for model in found if model is not None]
 
 
-def _unfitted(estimator: Any, repeats_searches: bool) -> Any:
+def _unfitted(estimator: Any, repeats_searches: bool, calibration: Any = KeptCalibration) -> Any:
+    def twin_of(part: Any) -> Any:
+        return _unfitted(part, repeats_searches, calibration)
+
     if isinstance(estimator, FrozenEstimator):
-        return _unfitted(estimator.estimator, repeats_searches)
+        return twin_of(estimator.estimator)
     if hasattr(estimator, "best_estimator_") and not repeats_searches:
-        return _unfitted(estimator.best_estimator_, repeats_searches)
+        return twin_of(estimator.best_estimator_)
+    if _has_rows_of_its_own(estimator):
+        return _keep_what_it_learned(estimator, twin_of(estimator.estimator), calibration)
     twin = clone(estimator)
     if isinstance(estimator, BasePear):  # its teacher may stay frozen
         return twin
     for name, part in estimator.get_params().items():
         if "__" not in name and is_model(part):
-            source = part if repeats_searches else fitted_part(estimator, name)
-            twin.set_params(**{name: _unfitted(source, repeats_searches)})
-    _hold_rows_out(twin, estimator)
+            twin.set_params(**{name: twin_of(fitted_part(estimator, name))})
     return twin
 
 
-def _hold_rows_out(twin: Any, original: Any) -> None:
-    if not isinstance(twin, CalibratedClassifierCV | TunedThresholdClassifierCV):
-        return
-    is_prefit = isinstance(original.cv, str) and original.cv == "prefit"
-    if not (is_prefit or isinstance(original.estimator, FrozenEstimator)):
-        return
-    if isinstance(twin, CalibratedClassifierCV):
+def _has_rows_of_its_own(estimator: Any) -> bool:
+    """A calibrator or a tuned threshold around a model that was fitted before."""
+    if not isinstance(estimator, CalibratedClassifierCV | TunedThresholdClassifierCV):
+        return False
+    cv = getattr(estimator, "cv", None)
+    is_prefit = isinstance(cv, str) and cv == "prefit"
+    return is_prefit or isinstance(last_step(estimator.estimator), FrozenEstimator)
+
+
+def _keep_what_it_learned(original: Any, model: Any, calibration: Any) -> Any:
+    if isinstance(original, CalibratedClassifierCV):
+        if hasattr(original, "calibrated_classifiers_"):
+            return calibration.like(original, model)
         # One model, as in the original. The mean of several would be steadier than it is.
-        twin.set_params(cv=CALIBRATION_FOLDS, ensemble=False)
-    else:
-        twin.set_params(cv=THRESHOLD_SHARE, refit=True, random_state=0)
+        return clone(original).set_params(estimator=model, cv=CALIBRATION_FOLDS, ensemble=False)
+    if hasattr(original, "best_threshold_"):
+        return FixedThresholdClassifier(
+            model,
+            threshold=float(original.best_threshold_),
+            pos_label=positive_label(original),
+            response_method=original.response_method,
+        )
+    options = {"cv": THRESHOLD_SHARE, "refit": True, "random_state": 0}
+    return clone(original).set_params(estimator=model, **options)

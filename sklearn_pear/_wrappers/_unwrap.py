@@ -135,7 +135,18 @@ def fitted_models(estimator: Any) -> list[Any]:
     inside = [member for member, _ in members(estimator)]
     if not inside and isinstance(estimator, CalibratedClassifierCV):
         inside = [estimator.estimator]
+    if not inside and not is_search(estimator):
+        inside = [getattr(estimator, "estimator_", None)]  # as in RFE or self-training
+    inside.append(getattr(estimator, "final_estimator_", None))
+    inside = [member for member in inside if member is not None]
     return [model for member in inside for model in fitted_models(member)] or [estimator]
+
+
+def positive_label(wrapper: Any) -> Any:
+    """The class that a threshold wrapper's cut-off is for. None stands for the second."""
+    if isinstance(wrapper, FixedThresholdClassifier):
+        return wrapper.pos_label
+    return wrapper._curve_scorer._get_pos_label()
 
 
 def members(model: Any) -> list[tuple[Any, Any]]:

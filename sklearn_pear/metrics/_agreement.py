@@ -114,7 +114,10 @@ def signed_rank_agreement(a: Any, b: Any, *, k: int | None = None, average: bool
 
 
 def first_reason_agreement(a: Any, b: Any, *, average: bool = True) -> Any:
-    """Share of rows whose largest attribution is the same feature, with the same sign.
+    """Share of rows whose largest value is that of the same feature, with the same sign.
+
+    The largest value may push either way. To compare first reasons, which push towards an outcome,
+    use ``make_agreement_scorer("reason_agreement", k=1)``.
 
     It equals :func:`signed_rank_agreement` with ``k=1``, so features that tie for the first place
     share it.

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from sklearn_pear.model_selection._refit import best_agreement_within
+from sklearn_pear.model_selection._refit import within_tolerance
+from sklearn_pear.model_selection._sweep import scored_folds
 
 # A gain over the smallest lambda counts if it is this many standard errors.
 GAIN_ERRORS = 2
+ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -22,20 +23,23 @@ class ScoreGap:
 
 @dataclass(frozen=True)
 class Choice:
-    results: dict[str, Any]
+    scores: dict[str, np.ndarray]  # "task" and "agreement", (lambdas, folds), NaN where one failed
     lambdas: list[float]
-    n_folds: int
     tolerance: float
+    n_failed_fits: np.ndarray  # by lambda
 
     @cached_property
     def index(self) -> int:
-        task = self.results["mean_test_task"]
-        if not np.isfinite(task).any():
-            return self._smallest(self._scored("agreement") or list(range(len(self.lambdas))))
-        rule = best_agreement_within(self.tolerance, task="task", agreement="agreement")
+        if not self._scored("task"):
+            fewest = np.flatnonzero(self.n_failed_fits == self.n_failed_fits.min())
+            return self._smallest(self._scored("agreement") or fewest.tolist())
+        task = self._means["task"]
         if not self._candidates:
-            return rule({"mean_test_task": task, "mean_test_agreement": task})
-        return rule(self.results)
+            return max(self._scored("task"), key=lambda index: task[index])
+        smallest = self._smallest(self._affordable)
+        gaining = [other for other in self._affordable if self._gains(other, smallest)]
+        agreement = self._means["agreement"]
+        return max(gaining or [smallest], key=lambda index: (agreement[index], task[index]))
 
     def doubt(self) -> str | None:
         if len(set(self.lambdas)) < 2:
@@ -51,14 +55,14 @@ class Choice:
 
     def _no_gain(self) -> str | None:
         smallest = self._smallest(self._candidates)
-        gains = [self._gap("agreement", other, smallest) for other in self._candidates]
-        if len(gains) < 2 or not all(gain.mean <= GAIN_ERRORS * gain.error for gain in gains):
+        others = [other for other in self._candidates if other != smallest]
+        if not others or any(self._gains(other, smallest) for other in others):
             return None
-        best_gain = max(gain.mean for gain in gains)
+        best_gain = max(self._gap("agreement", other, smallest).mean for other in others)
+        within = "" if self.index == smallest else ", whose task score is within the tolerance"
         return (
             "No lambda gains agreement beyond the noise between folds: the best gain over "
-            f"{self._name(smallest)} is {best_gain:.3f}. The search chose {self._name()}; the "
-            "smallest may serve as well."
+            f"{self._name(smallest)} is {best_gain:.3f}. The search chose {self._name()}{within}."
         )
 
     def _no_term(self) -> str | None:
@@ -96,9 +100,9 @@ class Choice:
         return None
 
     def _close_in_agreement(self) -> str | None:
-        for other in self._candidates:
+        for other in self._affordable:
             lead = self._gap("agreement", self.index, other)
-            if self._cost(other).mean <= self.tolerance and lead.mean < lead.error:
+            if 0 <= lead.mean < lead.error:
                 return (
                     f"its agreement is only {lead.mean:.3f} ± {lead.error:.3f} above that of "
                     f"{self._name(other)}"
@@ -110,20 +114,34 @@ class Choice:
         return [index for index in self._scored("task") if index in self._scored("agreement")]
 
     @cached_property
+    def _affordable(self) -> list[int]:
+        """The candidates whose task score lies within the tolerance of the best."""
+        is_candidate = np.isin(np.arange(len(self.lambdas)), self._candidates)
+        return within_tolerance(self._means["task"], is_candidate, self.tolerance).tolist()
+
+    @cached_property
     def _more_agreeing(self) -> list[int]:
-        agreement = self.results["mean_test_agreement"]
-        return [other for other in self._candidates if agreement[other] > agreement[self.index]]
+        return [other for other in self._candidates if self._gains(other, self.index)]
+
+    @cached_property
+    def _means(self) -> dict[str, np.ndarray]:
+        with np.errstate(invalid="ignore"):  # a scorer may give infinity
+            return {name: scored_folds(each).mean(axis=1) for name, each in self.scores.items()}
 
     def _scored(self, name: str) -> list[int]:
-        return np.flatnonzero(np.isfinite(self.results[f"mean_test_{name}"])).tolist()
+        return np.flatnonzero(np.isfinite(self._means[name])).tolist()
+
+    def _gains(self, index: int, other: int) -> bool:
+        """Whether it agrees more, beyond the noise. A single fold shows no noise."""
+        gain = self._gap("agreement", index, other)
+        return gain.mean > GAIN_ERRORS * np.nan_to_num(gain.error) + ROUNDING
 
     def _cost(self, index: int) -> ScoreGap:
-        best = max(self._candidates, key=lambda other: self.results["mean_test_task"][other])
+        best = max(self._candidates, key=lambda other: self._means["task"][other])
         return self._gap("task", best, index)
 
     def _gap(self, name: str, first: int, second: int) -> ScoreGap:
-        folds = [self.results[f"split{fold}_test_{name}"] for fold in range(self.n_folds)]
-        gaps = np.array([scores[first] - scores[second] for scores in folds])
+        gaps = self.scores[name][first] - self.scores[name][second]
         gaps = gaps[~np.isnan(gaps)]
         error = gaps.std(ddof=1) / len(gaps) ** 0.5 if len(gaps) > 1 else np.nan
         return ScoreGap(gaps.mean(), error)

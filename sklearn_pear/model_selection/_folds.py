@@ -7,15 +7,17 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
-from sklearn.utils import check_consistent_length, indexable
+from sklearn.utils import indexable
 
 from sklearn_pear._estimators._arguments import read_rows
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._rows import Rows
-from sklearn_pear._tables._containers import as_table, count_rows
+from sklearn_pear._tables._containers import as_table
 from sklearn_pear._wrappers._group_folds import DEFAULT_FOLDS, is_number_of_folds
-from sklearn_pear._wrappers._parts import find_pear
-from sklearn_pear._wrappers._requests import declines, requested, routing_is_on
+from sklearn_pear._wrappers._parts import find_pear, parts
+from sklearn_pear._wrappers._requests import declines, own_requests, requested, routing_is_on
+from sklearn_pear.inspection._limits import check_limits
+from sklearn_pear.model_selection._scorers import explainers_of
 
 Fold = tuple[np.ndarray, np.ndarray]
 
@@ -29,19 +31,14 @@ class SearchFolds:
         return len(self.positions)
 
 
-def check_input(estimator: Any, X: Any, y: Any, sample_weight: Any) -> None:
-    """Bad input should be reported in the user's own row numbers, not in those of a fold."""
-    _, pear = find_pear(estimator)
-    if type(pear).fit is not BasePear.fit:
-        return  # a subclass may take any table and any target
-    # What a table may be is up to a Pipeline's first step.
-    table = as_table(X) if pear is estimator else np.zeros((count_rows(X), 1))
-    read_rows(table, table, y, sample_weight, pear._read_target)
+def check_sizes(estimator: Any, X: Any, agreement: Any) -> None:
+    """A fold may lie under a limit that the whole table does not, and scoring comes last."""
+    if len(getattr(X, "shape", ())) == 2:  # anything else is for a Pipeline's first step to judge
+        check_limits(estimator, X, explainers_of(agreement))
 
 
 def as_rows(X: Any, y: Any, sample_weight: Any, groups: Any, params: dict[str, Any]) -> Rows:
     (X,) = indexable(X)
-    check_consistent_length(X, np.asarray(y))
     rows = replace(Rows.of(X, y, sample_weight, groups), params=params)
     # A step or a scorer may look rows up by the index of y.
     if isinstance(y, pd.Series | pd.DataFrame) and np.asarray(y).dtype != object:
@@ -49,13 +46,15 @@ def as_rows(X: Any, y: Any, sample_weight: Any, groups: Any, params: dict[str, A
     return rows
 
 
-def make_folds(estimator: Any, rows: Rows, cv: Any, seed: int, shuffle: bool = True) -> SearchFolds:
-    """A number of folds stratifies classes. With `shuffle`, it also keeps groups together."""
+def read_folds(estimator: Any, rows: Rows, cv: Any, seed: int) -> SearchFolds:
+    """A number of folds shuffles the rows, stratifies classes and keeps groups together."""
+    _check_input(estimator, rows)
+    rows = _with_aliased_groups(estimator, rows)
     counts = _rows_that_count(estimator, rows)
     kept = rows if counts.all() else rows.take(np.flatnonzero(counts))
     kept = _with_a_numeric_target(estimator, kept)
     stratify = is_classifier(estimator)
-    if shuffle and is_number_of_folds(cv):
+    if is_number_of_folds(cv):
         n_folds = DEFAULT_FOLDS if cv is None else cv
         return SearchFolds(kept, kept.folds(n_folds, stratify, seed))
     # A splitter or a list of folds refers to all of the user's rows.
@@ -67,6 +66,28 @@ def make_folds(estimator: Any, rows: Rows, cv: Any, seed: int, shuffle: bool = T
     if not positions:
         raise ValueError(f"cv gave no folds; got {cv!r}. A generator can be used only once.")
     return SearchFolds(kept, positions)
+
+
+def _check_input(estimator: Any, rows: Rows) -> None:
+    """Bad input should be reported in the user's own row numbers, not in those of a fold."""
+    _, pear = find_pear(estimator)
+    if type(pear).fit is not BasePear.fit:
+        return  # a subclass may take any table and any target
+    # What a table may be is up to a Pipeline's first step.
+    table = as_table(rows.X) if pear is estimator else np.zeros((len(rows), 1))
+    read_rows(table, table, rows.y, rows.weights, pear._read_target)
+
+
+def _with_aliased_groups(estimator: Any, rows: Rows) -> Rows:
+    """Groups that are addressed to a step, by its name or by an alias, count for the folds too."""
+    if rows.groups is not None:
+        return rows
+    for prefix, part in reversed(parts(estimator).items()):
+        name = own_requests(part, "fit").get("groups") if routing_is_on() else f"{prefix}groups"
+        if isinstance(name, str) and rows.params.get(name) is not None:
+            checked = Rows.of(rows.X, rows.y, rows.weights, rows.params[name])
+            return replace(rows, groups=checked.groups)
+    return rows
 
 
 def _rows_that_count(estimator: Any, rows: Rows) -> np.ndarray:

@@ -59,9 +59,7 @@ class _Rule:
                 f"All {len(task)} candidates failed: none has both a {self.task!r} and a "
                 f"{self.agreement!r} score. Run the search with error_score='raise' to see why."
             )
-        # The slack admits a candidate that lies exactly on the limit, despite rounding.
-        best = task[scored].max()
-        near = np.flatnonzero(scored & (task >= best - self.tolerance - 1e-12 * abs(best)))
+        near = within_tolerance(task, scored, self.tolerance)
         return int(max(near, key=lambda index: (agreement[index], task[index])))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -72,6 +70,13 @@ class _Rule:
     def __repr__(self) -> str:
         names = f"task={self.task!r}, agreement={self.agreement!r}"
         return f"best_agreement_within({self.tolerance}, {names})"
+
+
+def within_tolerance(task: np.ndarray, is_scored: np.ndarray, tolerance: float) -> np.ndarray:
+    """The positions of the scored candidates that lie near enough to the best of them."""
+    best = task[is_scored].max()
+    # The slack admits a candidate that lies exactly on the limit, despite rounding.
+    return np.flatnonzero(is_scored & (task >= best - tolerance - 1e-12 * abs(best)))
 
 
 def mean_scores(results: Mapping[str, Any], name: str) -> np.ndarray:

@@ -10,13 +10,11 @@ from sklearn import get_config
 from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sklearn_pear._checks import Seed, check_count, check_option, make_seed
-from sklearn_pear._explaining._background import Background
-from sklearn_pear._explaining._prepare import OUTPUTS, SPACES, prepare
+from sklearn_pear._checks import Seed, check_count, check_number, check_option, make_seed
+from sklearn_pear._explaining._prepare import OUTPUTS, SPACES
 from sklearn_pear._pickling import PublicName, public_name
-from sklearn_pear._rows import Rows
-from sklearn_pear._tables._containers import copy_of, count_rows, take_rows
-from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._tables._containers import copy_of
+from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.inspection._reason_codes import check_contributions
 from sklearn_pear.metrics._registry import METRICS, resolve_metric, takes_k
@@ -32,6 +30,7 @@ class _Scorer:
     def __init__(self, first: Any, **options: Any) -> None:
         self._explainers = resolve_explainers(options["explainers"])
         check_count("max_samples", options["max_samples"], also=[None])
+        check_number("riskiest", options["riskiest"], high=1, positive=True, also=[None])
         check_option("output", options["output"], OUTPUTS)
         check_option("space", options["space"], SPACES)
         if np.ndim(options["target"]):
@@ -45,22 +44,8 @@ class _Scorer:
         self._weight_request: bool | str | None = None
 
     def _explain(self, estimator: Any, X: Any, sample_weight: Any) -> ScoredExplanations:
-        options = self._options
-        seed = options["random_state"]
-        given = Rows.of(X, np.arange(count_rows(X)), sample_weight).without_zero_weights()
-        X = given.X
-        weights = given.relative_weights
-        chosen = sample_rows(count_rows(X), options["max_samples"] or count_rows(X), seed)
-        background = options["background"]
-        if background is None:
-            background = Background.sampled_from(X, seed, weights)
-        rows = take_rows(X, chosen)
-        subject = prepare(estimator, rows, options["output"], background, options["space"])
         explainers = list(self._explainers.values())
-        targets = subject.all_targets(options["target"])
-        found = [[subject.explain(method, each, seed) for method in explainers] for each in targets]
-        row_weights = None if weights is None else weights[chosen]
-        return ScoredExplanations(subject, explainers, targets, found, row_weights, seed)
+        return ScoredExplanations.of(estimator, X, sample_weight, explainers, self._options)
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """Ask for `sample_weight` under metadata routing, as scikit-learn's scorers do."""
@@ -158,12 +143,19 @@ class _AgreementScoring(_Scorer):
         return {**tasks, **agreements}
 
 
+def explainers_of(scorer: Any) -> list[Explainer]:
+    """Those that a scorer will run on the user's own columns, as far as that is known."""
+    is_ours = isinstance(scorer, _Scorer) and scorer._options["space"] == "input"
+    return list(scorer._explainers.values()) if is_ours else []
+
+
 def make_agreement_scorer(
     metric: Any = "pairwise_rank_agreement",
     *,
     explainers: Any = ("lime", "shap"),
     k: int | None = None,
     max_samples: int | None = 200,
+    riskiest: float | None = None,
     target: Any = None,
     output: str = "probability",
     background: Any = None,
@@ -176,20 +168,28 @@ def make_agreement_scorer(
     ----------
     metric : str or callable, default="pairwise_rank_agreement"
         One of :mod:`sklearn_pear.metrics`, or its name. "reason_agreement" is the share of rows
-        that :func:`~sklearn_pear.inspection.reason_codes` marks as agreed, with its default k.
+        that :func:`~sklearn_pear.inspection.reason_codes` marks as agreed; with ``k=1``, whose
+        first reason all the explainers name.
     explainers : sequence of str or Explainer, default=("lime", "shap")
         Two or more; the score is the mean over their pairs.
     k : int, default=None
-        How many top features count. None is ``min(5, ceil(features / 2))``.
+        How many top features count. None is ``min(5, ceil(features / 2))``, or 3 reasons.
     max_samples : int or None, default=200
         The most rows to explain. None explains all.
-    target : label, default=None
-        As in :func:`~sklearn_pear.explain`. None averages over a regressor's outputs.
-    output : {"probability", "log_odds", "logit"}, default="probability"
-        What is explained of a classifier.
+    riskiest : float, default=None
+        A share of the rows, or of their weight, such as 1/3. Only those whose predictions come
+        nearest to `target` are scored, and `max_samples` are drawn from them. None scores all.
+    target : label, "high" or "low", default=None
+        As in :func:`~sklearn_pear.explain`. "all" averages over the classes or outputs, as None,
+        "high" and "low" do for a regressor. With "low", the lowest predictions are the riskiest,
+        and a reason pushes down.
+    output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
+        What is explained of a classifier. A regressor's prediction is explained, or with "log" its
+        logarithm, which needs a loss with a log link.
     background : table like X, default=None
         The rows that LIME and SHAP compare with. None takes a seeded sample of the rows being
-        scored, for every kind of estimator alike: 2,000 for LIME and 100 for SHAP.
+        scored, for every kind of estimator alike: 2,000 for LIME and 100 for SHAP. Rows that you
+        pass here are saved with the scorer, and with any search that holds it.
     space : {"input", "network"}, default="input"
         As in :func:`~sklearn_pear.explain`.
     random_state : int, default=0
@@ -223,6 +223,7 @@ def make_agreement_scorer(
         explainers=explainers,
         k=k,
         max_samples=max_samples,
+        riskiest=riskiest,
         target=target,
         output=output,
         background=background,
@@ -237,6 +238,7 @@ def make_agreement_scoring(
     explainers: Any = ("lime", "shap"),
     k: int | None = None,
     max_samples: int | None = 200,
+    riskiest: float | None = None,
     target: Any = None,
     output: str = "probability",
     background: Any = None,
@@ -259,13 +261,20 @@ def make_agreement_scoring(
         How many top features count. None is ``min(5, ceil(features / 2))``.
     max_samples : int or None, default=200
         The most rows to explain. None explains all.
-    target : label, default=None
-        As in :func:`~sklearn_pear.explain`. None averages over a regressor's outputs.
-    output : {"probability", "log_odds", "logit"}, default="probability"
-        What is explained of a classifier.
+    riskiest : float, default=None
+        A share of the rows, or of their weight, such as 1/3. Only those whose predictions come
+        nearest to `target` are scored, and `max_samples` are drawn from them. None scores all.
+    target : label, "high" or "low", default=None
+        As in :func:`~sklearn_pear.explain`. "all" averages over the classes or outputs, as None,
+        "high" and "low" do for a regressor. With "low", the lowest predictions are the riskiest,
+        and a reason pushes down.
+    output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
+        What is explained of a classifier. A regressor's prediction is explained, or with "log" its
+        logarithm, which needs a loss with a log link.
     background : table like X, default=None
         The rows that LIME and SHAP compare with. None takes a seeded sample of the rows being
-        scored, for every kind of estimator alike: 2,000 for LIME and 100 for SHAP.
+        scored, for every kind of estimator alike: 2,000 for LIME and 100 for SHAP. Rows that you
+        pass here are saved with the scorer, and with any search that holds it.
     space : {"input", "network"}, default="input"
         As in :func:`~sklearn_pear.explain`.
     random_state : int, default=0
@@ -297,6 +306,7 @@ def make_agreement_scoring(
         explainers=explainers,
         k=k,
         max_samples=max_samples,
+        riskiest=riskiest,
         target=target,
         output=output,
         background=background,

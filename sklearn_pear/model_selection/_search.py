@@ -29,12 +29,12 @@ from sklearn_pear.model_selection._candidates import (
     with_lambda,
 )
 from sklearn_pear.model_selection._choice import Choice
-from sklearn_pear.model_selection._folds import as_rows, check_input, make_folds
+from sklearn_pear.model_selection._folds import as_rows, check_sizes, read_folds
 from sklearn_pear.model_selection._held_warnings import Notice, holding_warnings, warn_once
+from sklearn_pear.model_selection._question import is_metric, trained_agreement
 from sklearn_pear.model_selection._row_scorer import RowScorer
-from sklearn_pear.model_selection._sweep import Sweep, as_cv_results, failure_notices
+from sklearn_pear.model_selection._sweep import SCORES, Sweep, as_cv_results, failure_notices
 from sklearn_pear.model_selection._task_score import LossScore, task_scorer
-from sklearn_pear.model_selection._trained_pair import TrainedPair, is_metric
 
 
 def _has(method: str) -> Callable[[Any], bool]:
@@ -45,8 +45,11 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
     """Choose the most agreeing lambda that gives up little of the task score, and refit with it.
 
     Each fold fits the earlier steps of a Pipeline, the teacher and the first part of training only
-    once. What it measures for a lambda is still exactly what a separate fit would give. It warns
-    where it chooses lambda 0, and where the choice hangs on less than the noise between folds.
+    once. What it measures for a lambda is still exactly what a separate fit would give.
+
+    A gain in agreement counts only beyond two standard errors of the differences between folds.
+    Where no lambda has one, the search takes the smallest whose task score is within `tolerance`.
+    It warns of that, where it chooses lambda 0, and where the choice hangs on less than the noise.
 
     Parameters
     ----------
@@ -60,9 +63,12 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         The task's scorer. None follows the estimator's loss: accuracy under its class weights, R2,
         or the D2 score of any other loss. "neg_log_loss" also guards the probabilities.
     agreement : str or callable, default=None
-        A metric's name, measured on the explainers and the output that the estimator trains; or a
-        scorer from :func:`~sklearn_pear.make_agreement_scorer`. None is pairwise rank agreement,
-        or first-reason agreement for ``consensus_focus="top"``.
+        A metric's name, or a scorer from :func:`~sklearn_pear.make_agreement_scorer`. None is
+        pairwise rank agreement. With ``consensus_focus="top"`` it is the share of the riskiest
+        third of the rows whose first reason, towards `reasons_for`, the explainers share. They
+        are LIME and SHAP as the ready scorers run them, unless the estimator names its own
+        `explainers` or `explained_output`. Under the paper's recipe, and past LIME's limit of
+        columns, they are Grad and IntGrad.
     cv : int, splitter or iterable, default=3
         A number of folds shuffles the rows, stratifies classes and keeps `groups` together.
     n_jobs : int, default=None
@@ -72,8 +78,8 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
     verbose : bool or int, default=0
         Show one progress bar for the whole search.
     error_score : float or "raise", default=nan
-        The score of a fit or a scorer that fails. A lambda with a NaN is not chosen, but a fold on
-        which every lambda has one is left out of the means.
+        The score in `cv_results_` of a fit or a scorer that fails. Whatever it is, that lambda is
+        not chosen. A fold on which every lambda fails is left out of the choice.
 
     Attributes
     ----------
@@ -173,20 +179,22 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         estimator = seeded(quiet_clone(self.estimator), seed)
         prefix, pear = find_pear(estimator)
         task = self._feed(task_scorer(estimator, self.scoring))
+        with holding_warnings() as from_reading:
+            rows = as_rows(X, y, sample_weight, groups, params)
+            folds = read_folds(estimator, rows, self.cv, seed)
         agreement = RowScorer(self.agreement, self.agreement)
         if is_metric(self.agreement):
-            agreement = RowScorer(TrainedPair.of(pear, self.agreement, seed), task.requester)
-        sweep = Sweep(lambdas, partial(fit_lambdas, estimator), task, agreement, self.error_score)
+            scorer = trained_agreement(pear, self.agreement, folds.rows, seed)
+            agreement = RowScorer(scorer, task.requester)
+        check_sizes(estimator, X, agreement.scorer)
 
-        with holding_warnings() as from_reading:
-            check_input(estimator, X, y, sample_weight)
-            rows = as_rows(X, y, sample_weight, groups, params)
-            folds = make_folds(estimator, rows, self.cv, seed)
+        sweep = Sweep(lambdas, partial(fit_lambdas, estimator), task, agreement, self.error_score)
         n_fits = len(folds) * len(lambdas) + 1
         with tqdm(total=n_fits, unit="fit", disable=not self.verbose) as bar:
             trials = sweep.run(folds, self.n_jobs, bar)
             results = as_cv_results(trials, lambdas, prefix)
-            choice = Choice(results, lambdas, len(folds), self.tolerance)
+            scores = {name: trials.scores(name) for name in SCORES}
+            choice = Choice(scores, lambdas, self.tolerance, trials.failed("fit").sum(axis=1))
             start = perf_counter()
             with holding_warnings() as from_refit:
                 model = folds.rows.fit(with_lambda(estimator, lambdas[choice.index]))

@@ -41,6 +41,13 @@ class Trials:
         """One attribute of each trial, with the shape (candidates, folds)."""
         return np.array([[getattr(trial, name) for trial in fold] for fold in self.by_fold]).T
 
+    def scores(self, name: str) -> np.ndarray:
+        """Like `table`, with NaN for whatever failed, since `error_score` measures nothing."""
+        return np.where(self.failed("fit") | self.failed(name), np.nan, self.table(name))
+
+    def failed(self, stage: str) -> np.ndarray:
+        return np.array([[stage in trial.errors for trial in fold] for fold in self.by_fold]).T
+
     def errors(self, stage: str) -> list[str]:
         trials = [trial for fold in self.by_fold for trial in fold]
         return [trial.errors[stage] for trial in trials if stage in trial.errors]
@@ -144,7 +151,7 @@ def as_cv_results(trials: Trials, lambdas: list[float], prefix: str) -> dict[str
         scores = trials.table(name).astype(np.float64)
         for fold, values in enumerate(scores.T):
             results[f"split{fold}_test_{name}"] = values
-        scores = _scored_folds(scores)
+        scores = scored_folds(scores)
         with np.errstate(invalid="ignore"):  # error_score may be infinite
             means = scores.mean(axis=1)
             results[f"std_test_{name}"] = scores.std(axis=1)
@@ -174,7 +181,7 @@ def failure_notices(trials: Trials, error_score: Any) -> list[Notice]:
     return notices
 
 
-def _scored_folds(scores: np.ndarray) -> np.ndarray:
+def scored_folds(scores: np.ndarray) -> np.ndarray:
     """Without the folds on which no candidate has a score, since those tell none apart."""
     is_scored = ~np.isnan(scores).all(axis=0)
     return scores[:, is_scored] if is_scored.any() else scores

@@ -10,19 +10,19 @@ from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, make_seed
 from sklearn_pear._refitting._rivals import make_rivals
+from sklearn_pear._wrappers._parts import find_pear, seeded
 from sklearn_pear.model_selection._candidates import (
     check_lambdas,
     fit_lambdas,
     fit_models,
     quiet_clone,
 )
-from sklearn_pear.model_selection._folds import as_rows, make_folds
+from sklearn_pear.model_selection._folds import as_rows, check_sizes, read_folds
 from sklearn_pear.model_selection._held_warnings import warn_once
+from sklearn_pear.model_selection._question import is_metric, lime_against_shap
 from sklearn_pear.model_selection._row_scorer import RowScorer
-from sklearn_pear.model_selection._scorers import make_agreement_scorer
 from sklearn_pear.model_selection._sweep import Sweep, Trials, failure_notices
 from sklearn_pear.model_selection._task_score import task_scorer
-from sklearn_pear.model_selection._trained_pair import is_metric
 
 PEAR = "pear"
 
@@ -34,9 +34,9 @@ def tradeoff_curve(
     *,
     lambdas: Sequence[float] = (0, 0.25, 0.5, 0.75),
     scoring: Any = None,
-    agreement: Any = "pairwise_rank_agreement",
+    agreement: Any = None,
     baselines: bool | Mapping[str, Any] = True,
-    cv: Any = 5,
+    cv: Any = 3,
     sample_weight: Any = None,
     groups: Any = None,
     n_jobs: int | None = None,
@@ -57,15 +57,17 @@ def tradeoff_curve(
         The values of `consensus_lambda`.
     scoring : str or callable, default=None
         The task's scorer. None follows the estimator's loss, as in :class:`ConsensusSearchCV`.
-    agreement : str or callable, default="pairwise_rank_agreement"
-        A metric's name, measured between LIME and SHAP; or a scorer from
-        :func:`make_agreement_scorer`.
+    agreement : str or callable, default=None
+        A metric's name, or a scorer from :func:`make_agreement_scorer`. None follows the
+        estimator's `consensus_focus`, as in :class:`ConsensusSearchCV`. A metric is always measured
+        between LIME and SHAP, since the baselines have no gradients.
     baselines : bool or dict, default=True
         True puts a linear model, and then gradient boosting, in the Pear estimator's place. A
         dict gives whole models of your own by name. They have no gradients, so a scorer on
         gradient explainers leaves their agreement NaN, with a warning.
-    cv : int, splitter or iterable, default=5
-        As in ``cross_validate``. With `groups`, a number of folds shuffles whole groups.
+    cv : int, splitter or iterable, default=3
+        A number gives the folds of :class:`ConsensusSearchCV`: it shuffles the rows, stratifies
+        classes and keeps `groups` together.
     sample_weight : array-like of shape (rows,), default=None
         Goes to every fit and to both scorers. A row of weight zero is dropped.
     groups : array-like of shape (rows,), default=None
@@ -73,7 +75,7 @@ def tradeoff_curve(
     n_jobs : int, default=None
         Folds to run in parallel.
     random_state : int, default=0
-        Seeds the default scorer, the baselines and folds of groups. The estimator keeps its own.
+        Seeds the folds, the default scorer, the baselines and any unseeded part of the estimator.
     verbose : bool, default=False
         Show a progress bar.
 
@@ -101,13 +103,13 @@ def tradeoff_curve(
     """
     lambdas = check_lambdas(lambdas)
     seed = make_seed(random_state)
-    estimator = quiet_clone(estimator)
-    if is_metric(agreement):
-        agreement = make_agreement_scorer(agreement, random_state=seed)
+    estimator = seeded(quiet_clone(estimator), seed)
     task = task_scorer(estimator, scoring)
+    folds = read_folds(estimator, as_rows(X, y, sample_weight, groups, {}), cv, seed)
+    if is_metric(agreement):
+        agreement = lime_against_shap(find_pear(estimator)[1], agreement, folds.rows, seed)
+    check_sizes(estimator, X, agreement)
     scorers = RowScorer(task, task), RowScorer(agreement, agreement)
-    rows = as_rows(X, y, sample_weight, groups, {})
-    folds = make_folds(estimator, rows, cv, seed, shuffle=groups is not None)
 
     if not isinstance(baselines, Mapping):
         baselines = make_rivals(estimator, seed) if baselines else {}

@@ -5,14 +5,18 @@ from typing import Any, Self
 
 import pandas as pd
 
+from sklearn_pear._checks import check_number
 from sklearn_pear._tables._labels import literal
-from sklearn_pear.model_selection._refit import best_agreement_within, mean_scores
-from sklearn_pear.model_selection._sweep import SCORES
+from sklearn_pear._wrappers._parts import find_pear
+from sklearn_pear.model_selection._question import default_metric_name
+from sklearn_pear.model_selection._refit import mean_scores
 from sklearn_pear.model_selection._task_score import task_scorer
-from sklearn_pear.model_selection._tradeoff import PEAR, tradeoff_curve
+from sklearn_pear.model_selection._tradeoff import tradeoff_curve
 from sklearn_pear.model_selection._tradeoff_points import (
     COLUMNS,
     axis_name,
+    chosen_point,
+    in_words,
     name_of,
     search_points,
     summarise,
@@ -95,7 +99,7 @@ class TradeoffDisplay:
         y : array-like
             The target.
         tolerance : float or None, default=0.01
-            Ring the lambda that :func:`best_agreement_within` picks with this tolerance.
+            Ring the lambda that :class:`ConsensusSearchCV` would choose with this tolerance.
         ax : matplotlib Axes, default=None
             Where to draw. None makes a new figure.
         **options
@@ -106,22 +110,16 @@ class TradeoffDisplay:
         TradeoffDisplay
             The drawn display.
         """
-        rule = None
-        if tolerance is not None:
-            rule = best_agreement_within(tolerance, task="task", agreement="agreement")
+        check_number("tolerance", tolerance, also=[None])
         results = tradeoff_curve(estimator, X, y, **options)
-        chosen = None
-        if rule is not None:
-            means = summarise(results[results["model"] == PEAR])
-            best = means.iloc[rule({f"mean_test_{name}": means[name] for name in SCORES})]
-            chosen = best["task"], best["agreement"]
+        chosen = None if tolerance is None else chosen_point(results, tolerance)
         task = options.get("scoring") or task_scorer(estimator, None)
-        agreement = options.get("agreement", "pairwise_rank_agreement")
+        agreement = options.get("agreement") or default_metric_name(find_pear(estimator)[1])
         display = cls(
             results,
             chosen=chosen,
             task_name=name_of(task) or "task score",
-            agreement_name=(name_of(agreement) or "agreement").replace("_", " "),
+            agreement_name=in_words(name_of(agreement) or "agreement"),
         )
         return display.plot(ax=ax)
 

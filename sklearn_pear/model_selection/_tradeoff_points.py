@@ -9,10 +9,11 @@ from sklearn.base import clone, is_classifier
 
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._wrappers._parts import last_step
+from sklearn_pear.model_selection._choice import Choice
+from sklearn_pear.model_selection._question import default_metric_name
 from sklearn_pear.model_selection._search import ConsensusSearchCV
 from sklearn_pear.model_selection._sweep import SCORES
 from sklearn_pear.model_selection._tradeoff import PEAR
-from sklearn_pear.model_selection._trained_pair import trained_metric_name
 
 MAX_CURVES = 6
 COLUMNS = ["model", "consensus_lambda", "task", "agreement"]
@@ -52,12 +53,28 @@ def summarise(results: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([means, errors], axis=1).reset_index()
 
 
+def chosen_point(results: pd.DataFrame, tolerance: float) -> tuple[float, float]:
+    """The mean scores of the lambda that a search would choose from a curve's results."""
+    curve = results[results["model"] == PEAR]
+    by_fold = curve.groupby(["consensus_lambda", "fold"])[list(SCORES)].mean().unstack()
+    scores = {name: by_fold[name].to_numpy() for name in SCORES}
+    n_failed = np.isnan(scores["task"]).sum(axis=1)
+    chosen = by_fold.iloc[Choice(scores, by_fold.index.tolist(), tolerance, n_failed).index]
+    return chosen["task"].mean(), chosen["agreement"].mean()
+
+
+def in_words(metric_name: str) -> str:
+    if metric_name == "first_reason_agreement":  # its value may push either way, unlike a reason
+        return "agreement on the largest value"
+    return metric_name.replace("_", " ")
+
+
 def axis_name(search: Any, name: str) -> str:
     """A score with a generic name is called after its scorer."""
     if name not in SCORES:
         return name
     found = name_of(_scorer_behind(search, name)) or name
-    return found.replace("_", " ") if name == "agreement" else found
+    return in_words(found) if name == "agreement" else found
 
 
 def name_of(scorer: Any) -> str | None:
@@ -70,7 +87,7 @@ def name_of(scorer: Any) -> str | None:
 def _scorer_behind(search: Any, name: str) -> Any:
     if isinstance(search, ConsensusSearchCV):
         if name == "agreement":
-            return search.agreement or trained_metric_name(last_step(search.estimator))
+            return search.agreement or default_metric_name(last_step(search.estimator))
         return search.scoring or search.scorer_
     if isinstance(search.scoring, Mapping):
         return search.scoring[name]

@@ -8,9 +8,15 @@ from scipy.stats import norm
 from sklearn import metrics
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.ensemble import ExtraTreesClassifier, GradientBoostingRegressor
+from sklearn.ensemble import ExtraTreesClassifier, GradientBoostingRegressor, StackingClassifier
+from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import PoissonRegressor, QuantileRegressor, TweedieRegressor
+from sklearn.linear_model import (
+    LogisticRegression,
+    PoissonRegressor,
+    QuantileRegressor,
+    TweedieRegressor,
+)
 from sklearn.model_selection import (
     FixedThresholdClassifier,
     GridSearchCV,
@@ -22,9 +28,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn_pear import PearClassifier, PearRegressor
 from sklearn_pear._refitting._losses import loss_of
 from sklearn_pear._refitting._rivals import make_rivals
-from sklearn_pear._refitting._twins import fresh_twin, plain_twin
+from sklearn_pear._refitting._twins import chosen_model, fresh_twin, plain_twin
 from sklearn_pear._rows import Rows
-from sklearn_pear._wrappers._unwrap import innermost
+from sklearn_pear._wrappers._unwrap import fitted_models, innermost
 from sklearn_pear.inspection import junk_feature_rate, stability
 
 TINY = {"hidden_layer_sizes": 4, "max_epochs": 1, "teacher": None}
@@ -165,3 +171,49 @@ def test_checks_pass_weights_and_groups_on_or_miss_them(check, numbers):
         check(model, X, y, max_samples=2)
     with pytest.raises(ValueError, match="X has 300, and y has 400"):
         check(model, X[100:], y)
+
+
+def two_periods(rng):
+    """Rows to train on, and later ones with far more risk."""
+    X = rng.normal(size=(1000, 3))
+    y = rng.random(1000) < expit(X[:, 0] + np.where(np.arange(1000) < 500, -2, 0))
+    return Rows.of(X[:500], y[:500], rng.uniform(1, 2, 500), np.arange(500) // 5), X[500:], y[500:]
+
+
+@pytest.mark.parametrize("method", ["sigmoid", "isotonic"])
+@pytest.mark.parametrize("is_tuned", [False, True])
+def test_a_twin_keeps_a_calibration_and_a_cut_off_from_other_rows(method, is_tuned, rng):
+    train, X, y = two_periods(rng)
+    inner = train.fit(PearClassifier(0, **TINY, random_state=0))
+    model = CalibratedClassifierCV(FrozenEstimator(inner), method=method).fit(X, y)
+    if is_tuned:
+        scoring = metrics.make_scorer(metrics.f1_score, pos_label=False)
+        options = {"scoring": scoring, "cv": "prefit", "refit": False}
+        model = TunedThresholdClassifierCV(model, **options).fit(X, y)
+    twin = train.fit(fresh_twin(chosen_model(model)))
+    assert fitted_models(twin)[0] is not inner
+    np.testing.assert_array_equal(twin.predict_proba(X), model.predict_proba(X))
+    np.testing.assert_array_equal(twin.predict(X), model.predict(X))
+
+
+def test_rivals_of_a_model_that_was_calibrated_later_get_its_level(rng):
+    train, X, y = two_periods(rng)
+    inner = train.fit(LogisticRegression())
+    model = CalibratedClassifierCV(FrozenEstimator(inner)).fit(X, y)
+    linear = train.fit(make_rivals(model, 0)["linear"])
+    np.testing.assert_allclose(linear.predict_proba(X)[:, 1].mean(), y.mean(), atol=0.03)
+    levels = [train.weights @ each.predict_proba(train.X) for each in (linear, model)]
+    np.testing.assert_allclose(*levels)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: StackingClassifier([("line", LogisticRegression())], model, cv=2),
+        lambda model: RFE(model, n_features_to_select=5),
+    ],
+)
+def test_the_fitted_network_is_found_inside_any_wrapper(wrap, numbers):
+    X, _, y = numbers
+    found = fitted_models(wrap(PearClassifier(0, **TINY, random_state=7)).fit(X, y))
+    assert found[-1]._model.progress.seed == 7

@@ -20,7 +20,6 @@ from sklearn_pear.metrics import first_reason_agreement
 from sklearn_pear.model_selection import (
     ConsensusSearchCV,
     TradeoffDisplay,
-    best_agreement_within,
     make_agreement_scoring,
 )
 
@@ -42,7 +41,7 @@ def test_it_measures_exactly_what_separate_fits_give(options, numbers, quick):
         model,
         {"pearclassifier__consensus_lambda": lambdas},
         scoring={"task": "neg_log_loss", "agreement": SCORER},
-        refit=best_agreement_within(0.01, task="task", agreement="agreement"),
+        refit=False,
         cv=cv,
     ).fit(X, y)
     assert search.cv_results_.keys() == grid.cv_results_.keys()
@@ -50,17 +49,26 @@ def test_it_measures_exactly_what_separate_fits_give(options, numbers, quick):
         np.testing.assert_allclose(
             search.cv_results_[key], np.array(grid.cv_results_[key], float), atol=1e-12
         )
-    assert (
-        search.best_params_ == grid.best_params_
-        and search.best_lambda_ == lambdas[grid.best_index_]
-    )
+    assert search.best_params_ == grid.cv_results_["params"][search.best_index_]
+    assert search.best_lambda_ == lambdas[search.best_index_]
+    alone = model.set_params(**search.best_params_).fit(X, y)
     np.testing.assert_array_equal(
-        pickle.loads(pickle.dumps(search)).predict_proba(X), grid.predict_proba(X)
+        pickle.loads(pickle.dumps(search)).predict_proba(X), alone.predict_proba(X)
     )
-    assert search.score(X, y) == pytest.approx(-log_loss(y, grid.predict_proba(X)))
+    assert search.score(X, y) == pytest.approx(-log_loss(y, alone.predict_proba(X)))
     assert search.scorer_(search, X, y) == search.score(X, y)
-    assert search.best_score_ == grid.cv_results_["mean_test_task"][grid.best_index_]
+    assert search.best_score_ == grid.cv_results_["mean_test_task"][search.best_index_]
     assert search.refit_time_ > 0
+
+
+@pytest.mark.parametrize("lambdas", [[1, 0.3], [0, 1]])
+@pytest.mark.filterwarnings("ignore:consensus_lambda=1 ignores")
+def test_a_lambda_that_ignores_the_labels_shares_no_anchor(lambdas, numbers, quick):
+    X, y, _ = numbers
+    model = PearRegressor(keep_effects=[0], teacher=None, **quick)
+    *_, shared = model._fit_path(lambdas, X, y)
+    alone = model.set_params(consensus_lambda=lambdas[-1]).fit(X, y)
+    np.testing.assert_array_equal(shared.predict(X), alone.predict(X))
 
 
 def test_each_fold_has_one_teacher_and_the_search_one_bar(mixed, quick, monkeypatch, capsys):
@@ -111,25 +119,6 @@ def test_groups_and_weights(cv, numbers, quick):
     search.fit(X, y, sample_weight=weights, groups=X[:, -1])
     assert not seen[0] & seen[1]
     assert min(search.cv_results_["mean_test_task"], search.predict(X).mean()) > y.mean() + 0.15
-
-
-@pytest.mark.parametrize(
-    ("pair", "metric"),
-    [
-        (("grad", "intgrad"), {"metric": "first_reason_agreement"}),
-        (("lime_centered", "shap"), {"metric": "first_reason_agreement"}),
-        (("grad", "grad_x_input"), {"metric": "rank_agreement", "k": 1}),
-    ],
-)
-def test_a_focus_on_the_top_is_scored_by_first_reasons(pair, metric, numbers, quick):
-    X, signal, _ = numbers
-    model = PearRegressor(0, explainers=pair, consensus_focus="top", teacher=None, **quick)
-    split = [(np.arange(370), np.arange(370, 400))]
-    search = ConsensusSearchCV(model, lambdas=[0], cv=split).fit(X, signal)
-    model.fit(X[:370], signal[:370])
-    expected = make_agreement_scorer(explainers=pair, **metric)(model, X[370:])
-    assert search.cv_results_["mean_test_agreement"] == expected
-    assert TradeoffDisplay.from_search(search).ax_.get_ylabel() == "first reason agreement"
 
 
 def test_a_metric_may_be_given_by_name_or_as_itself(numbers, quick):

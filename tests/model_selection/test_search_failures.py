@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from joblib import parallel_config
+from scipy import sparse
 from sklearn.decomposition import TruncatedSVD
 from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_extraction.text import CountVectorizer
@@ -13,7 +14,7 @@ from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 
 from sklearn_pear import PearClassifier, PearRegressor
-from sklearn_pear.model_selection import ConsensusSearchCV, TradeoffDisplay
+from sklearn_pear.model_selection import ConsensusSearchCV, TradeoffDisplay, tradeoff_curve
 
 TINY = {"hidden_layer_sizes": (4,), "max_epochs": 1, "teacher": None, "random_state": 0}
 # The first column says which of three unshuffled folds tests the row.
@@ -43,7 +44,7 @@ class Fragile(PearRegressor):
         return super().fit(X, y)
 
 
-@pytest.mark.parametrize("error_score", [np.nan, -7])
+@pytest.mark.parametrize("error_score", [np.nan, -7, 7])
 @pytest.mark.filterwarnings("ignore:One or more of the test scores")
 def test_a_failed_fit_is_recorded_as_in_grid_search(error_score):
     lambdas = [0, 0.5, 0.25]
@@ -80,6 +81,39 @@ def test_shared_work_goes_on_after_a_failed_lambda(monkeypatch):
     with pytest.warns(FitFailedWarning, match="3 of 9"):
         search.fit(X, Y)
     np.testing.assert_array_equal(search.cv_results_["mean_test_agreement"], [0, np.nan, 0.25])
+
+
+@pytest.mark.parametrize("error_score", [np.nan, 0])
+def test_without_task_scores_a_lambda_that_fits_is_still_preferred(error_score):
+    def fails(*_):
+        raise ValueError("no score")
+
+    options = {"scoring": fails, "agreement": fails, "error_score": error_score, "cv": KFold(3)}
+    search = ConsensusSearchCV(Fragile(**TINY), lambdas=[0.5, 0.75], **options)
+    assert "fell back on lambda 0.75" in messages(search, X, Y)[-1]
+
+
+def test_a_gain_that_costs_too_much_does_not_vouch_for_a_noisy_one():
+    search = ConsensusSearchCV(
+        PearRegressor(**TINY),
+        lambdas=[0.5, 0.25, 0.1],
+        scoring=by_lambda_and_fold({0.1: STEADY, 0.25: STEADY, 0.5: [0.1] * 3}),
+        agreement=by_lambda_and_fold({0.1: [0.5] * 3, 0.25: [0.7, 0.4, 0.5], 0.5: [0.9] * 3}),
+        cv=KFold(3),
+    )
+    assert search.fit(X, Y).best_lambda_ == 0.1
+
+
+@pytest.mark.parametrize(
+    "run", [lambda model, X, y: ConsensusSearchCV(model).fit(X, y), tradeoff_curve]
+)
+def test_size_limits_are_met_before_any_fit(run, monkeypatch):
+    monkeypatch.setattr(PearRegressor, "_read_job", lambda *_, **__: pytest.fail("It was fitted."))
+    model = PearRegressor(explainers=("shap", "lime"))
+    with pytest.raises(ValueError, match="LIME's limit"):
+        run(model, np.zeros((60, 2001)), Y)
+    with pytest.raises(ValueError, match="too large to make dense: 30,000 rows"):
+        run(model, sparse.eye(30_000, 20_000, format="csr"), np.arange(30_000))
 
 
 def test_it_raises_when_every_fit_fails():
@@ -145,7 +179,9 @@ STEADY = [0.9, 0.8, 0.7]
     [
         ([0.898, 0.797, 0.699], [0.8, 0.7, 0.8], 0.5, None),
         ([0.8, 0.7, 0.6], [0.8, 0.7, 0.8], 0, "chose lambda 0.*rises by 0.267.*falls by 0.1 "),
-        (STEADY, [0.6, 0.4, 0.55], 0.5, "No lambda gains agreement beyond the noise"),
+        (STEADY, [0.5] * 3, 0, "No lambda gains"),
+        ([0.95, 0.85, 0.75], [0.6, 0.4, 0.55], 0.5, "No lambda gains.*within the tolerance"),
+        (STEADY, [0.6, 0.4, 0.55], 0, "No lambda gains agreement beyond the noise.*chose lambda 0"),
         ([0.85, 0.83, 0.693], [0.8, 0.7, 0.8], 0.5, "hangs on.*lambda 0.5 costs 0.009 ± 0.023"),
     ],
 )

@@ -1,5 +1,7 @@
 """Weights, groups and other arguments reach the right fits, scorers and splitters."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -95,6 +97,36 @@ def test_groups_reach_a_search_inside_cross_validate(cv, fits, routing):
     cross_validate(search, X, Y, cv=GroupKFold(2), params={"groups": GROUPS}, error_score="raise")
     assert len(fits) == 2 * 3
     assert_groups_are_whole(fits)
+
+
+@pytest.mark.parametrize("name", ["customer", "pear__groups"])
+def test_groups_that_are_addressed_to_the_estimator_decide_the_folds_too(name, fits):
+    is_routed = name == "customer"
+    with config_context(enable_metadata_routing=is_routed):
+        model = PearRegressor(**TINY)
+        if is_routed:
+            model.set_fit_request(groups=name)
+        search_of(scaled(model), cv=2).fit(X, Y, **{name: GROUPS})
+    assert len(fits) == 3
+    assert_groups_are_whole(fits)
+
+
+def test_a_saved_search_holds_no_row_rare_name_or_group():
+    table = pd.DataFrame(X[:, 1:], columns=["a", "b"])
+    table["shop"] = [f"Shop {row % 12}" for row in ROWS]
+    table.loc[7, "shop"] = "Zebedee"
+    model = Pipeline([("nothing", "passthrough"), ("pear", PearRegressor(**TINY))])
+    search = search_of(model, agreement=make_agreement_scorer(max_samples=2), cv=2)
+    with pytest.warns(UserWarning, match="unseen in training"):
+        search.fit(table, Y, WEIGHTS, groups=[f"Customer {each}" for each in GROUPS])
+    saved = pickle.dumps(search)
+    assert b"Shop 3" in saved
+    assert b"Zebedee" not in saved
+    assert b"Customer" not in saved
+    for values in (Y, WEIGHTS):
+        assert not any(value.tobytes() in saved for value in values)
+    for a, b in X[:, 1:]:
+        assert a.tobytes() + b.tobytes() not in saved
 
 
 def test_grid_search_routes_groups_to_the_estimator(fits, routing):
@@ -230,7 +262,7 @@ def test_a_curve_keeps_groups_whole_inside_wrappers_and_baselines(fits):
 def test_a_curve_weighs_its_fits_and_scores():
     weights = np.where(ROWS % 9 == 0, 0, WEIGHTS)
     model = PearRegressor(0, **TINY)
-    options = {"lambdas": [0], "cv": 2, "agreement": agree, "baselines": {"ridge": Ridge()}}
+    options = {"lambdas": [0], "cv": KFold(2), "agreement": agree, "baselines": {"ridge": Ridge()}}
     y = np.where(weights > 0, Y, np.nan)
     curve = tradeoff_curve(model, X, y, sample_weight=weights, **options)
     test = ROWS < 45

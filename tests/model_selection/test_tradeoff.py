@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -11,6 +11,7 @@ from sklearn_pear import PearClassifier, PearRegressor, make_agreement_scorer
 from sklearn_pear.model_selection import TradeoffDisplay, tradeoff_curve
 
 SCORER = make_agreement_scorer(max_samples=4)
+FOLDS = StratifiedKFold(2, shuffle=True, random_state=0)
 
 
 def test_curve_on_a_raw_frame(as_frame, mixed, quick):
@@ -19,9 +20,9 @@ def test_curve_on_a_raw_frame(as_frame, mixed, quick):
     curve = tradeoff_curve(model, X, y, lambdas=[0, 0.3], agreement=SCORER, cv=2)
     assert curve.model.tolist() == ["pear"] * 4 + ["linear"] * 2 + ["gradient boosting"] * 2
     point = curve[curve.consensus_lambda == 0.3]
-    np.testing.assert_array_equal(point.task, cross_val_score(model, X, y, cv=2))
+    np.testing.assert_array_equal(point.task, cross_val_score(model, X, y, cv=FOLDS))
     np.testing.assert_array_equal(
-        point.agreement, cross_val_score(model, X, y, scoring=SCORER, cv=2)
+        point.agreement, cross_val_score(model, X, y, scoring=SCORER, cv=FOLDS)
     )
     baselines = curve[curve.consensus_lambda.isna()]
     assert baselines.task.min() > 0.85 and baselines.agreement.min() > 0.5
@@ -31,7 +32,9 @@ def test_baselines_take_the_estimators_place_in_a_pipeline(numbers, quick):
     X, _, y = numbers
     model = make_pipeline(StandardScaler(), PearClassifier(**quick))
     display = TradeoffDisplay.from_estimator(model, X, y, lambdas=[0, 0.5], agreement=SCORER, cv=2)
-    expected = cross_val_score(make_pipeline(StandardScaler(), LogisticRegression()), X, y, cv=2)
+    expected = cross_val_score(
+        make_pipeline(StandardScaler(), LogisticRegression()), X, y, cv=FOLDS
+    )
     np.testing.assert_allclose(display.results.query("model == 'linear'").task, expected)
     assert display.ax_.get_xlabel() == "accuracy"
     assert display.ax_.get_ylabel() == "pairwise rank agreement"

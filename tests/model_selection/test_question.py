@@ -1,0 +1,81 @@
+"""Which rows, reasons and explainers the scorers, the search and the curve ask about."""
+
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.dummy import DummyRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression
+
+import sklearn_pear
+from sklearn_pear import PearRegressor, explain, make_agreement_scorer
+from sklearn_pear.metrics import pairwise_rank_agreement
+from sklearn_pear.model_selection import (
+    make_agreement_scoring,
+)
+
+TINY = {"hidden_layer_sizes": (8,), "max_epochs": 2, "teacher": None, "random_state": 0}
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(90, 4))
+SIGNAL = X @ [1, -1, 1, 0.8]
+SPLIT = [(np.arange(60), np.arange(60, 90))]
+ROWS = X[60:]
+
+
+def explanations(model, rows, names=("lime", "shap"), **options):
+    return [explain(model, rows, name, background=ROWS, **options).values for name in names]
+
+
+def same_first_reason(model, rows, sign=1, **options):
+    first, second = (sign * values for values in explanations(model, rows, **options))
+    named = [np.where(each.max(axis=1) > 0, each.argmax(axis=1), -1) for each in (first, second)]
+    return np.mean(named[0] == named[1])
+
+
+def top_third(values):
+    return ROWS[np.sort(np.argsort(values)[-10:])]
+
+
+@pytest.mark.parametrize(("cuts", "target"), [([0], None), ([0], 0), ([-1, 1], None), ([-1, 1], 1)])
+def test_the_riskiest_rows_are_scored_against_all_of_them(cuts, target):
+    model = LogisticRegression().fit(X, np.digitize(SIGNAL, cuts))
+    probabilities = model.predict_proba(ROWS)
+    nearness = probabilities[:, 1 if target is None else target]
+    if target is None and len(cuts) > 1:
+        nearness = probabilities.max(axis=1)
+    expected = pairwise_rank_agreement(*explanations(model, top_third(nearness), target=target))
+    scorer = make_agreement_scorer(riskiest=1 / 3, target=target)
+    assert pickle.loads(pickle.dumps(scorer))(model, ROWS) == pytest.approx(expected)
+    scoring = make_agreement_scoring(riskiest=1 / 3, target=target)
+    found = scoring(model, ROWS, np.digitize(SIGNAL[60:], cuts))
+    assert found["pairwise_rank_agreement"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("target", "sign"), [(None, 1), ("high", 1), ("low", -1)])
+def test_each_output_of_a_regressor_has_its_own_riskiest_rows(target, sign):
+    Y = np.column_stack([SIGNAL, X @ [-1, 0.9, 0.5, 1]])
+    model = LinearRegression().fit(X, Y)
+    expected = [
+        same_first_reason(model, top_third(sign * Y[60:, output]), sign, target=output)
+        for output in range(2)
+    ]
+    scorer = make_agreement_scorer("reason_agreement", k=1, riskiest=1 / 3, target=target)
+    assert scorer(model, ROWS) == pytest.approx(np.mean(expected))
+
+
+@pytest.mark.parametrize("share", [0, 1.5, "third", True])
+def test_a_bad_share_is_refused(share):
+    with pytest.raises(ValueError, match="riskiest must be a number"):
+        make_agreement_scorer(riskiest=share)
+
+
+def test_a_constant_model_has_no_reasons_to_agree_on():
+    assert sklearn_pear.reason_agreement_scorer(DummyRegressor().fit(X, SIGNAL), ROWS[:5]) == 0
+
+
+def test_a_logarithm_can_be_scored():
+    model = PearRegressor(0, loss="gamma", **TINY).fit(X, np.exp(SIGNAL))
+    expected = pairwise_rank_agreement(*explanations(model, ROWS, output="log"))
+    assert make_agreement_scorer(output="log")(model, ROWS) == pytest.approx(expected)
+    with pytest.raises(ValueError, match="log link"):
+        make_agreement_scorer(output="log")(PearRegressor(0, **TINY).fit(X, SIGNAL), ROWS)
