@@ -26,21 +26,15 @@ EXPLAINED_CELLS = 100  # a wide table's rows cost more each, so fewer of them ar
 TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-3}
 
 
-def rows_to_check(estimator: Any, part: Part) -> pd.DataFrame:
-    """The saved background, if there is one, and rows that cover each column's range and levels."""
-    inputs = networks_of(part)[0].model.inputs
-    encoded = np.vstack([_probe_rows(inputs), inputs.background])
-    rows = replace(inputs, background=encoded).background_table()
-    names = getattr(fitted_models(estimator)[0], "feature_names_in_", rows.columns)
-    return rows.set_axis(names, axis=1)
-
-
 @made_up_rows()
-def check_graph(graph: Any, estimator: Any, part: Part, rows: pd.DataFrame) -> None:
+def check_graph(graph: Any, estimator: Any, part: Part) -> None:
     """Raise a ValueError if any output differs from the estimator's own."""
     names = [each.name for each in graph.graph.output]
     models = [network.model for network in networks_of(part)]
     tolerance = max(TOLERANCES[model.serving_format()[0]] for model in models)
+    rows = _trial_rows(models[0].inputs)
+    feed = onnx_inputs(graph, rows)
+    rows.columns = getattr(fitted_models(estimator)[0], "feature_names_in_", range(rows.shape[1]))
     if "label" in names:
         labels = plain_labels(np.asarray(estimator.predict(rows)))
         expected = {"probabilities": estimator.predict_proba(rows), "label": labels}
@@ -52,7 +46,8 @@ def check_graph(graph: Any, estimator: Any, part: Part, rows: pd.DataFrame) -> N
         rows = rows[: np.clip(EXPLAINED_CELLS // rows.shape[1], 1, MAX_EXPLAINED_ROWS)]
         expected = {name: values[: len(rows)] for name, values in expected.items()}
         expected["contributions"] = _shap_values(estimator, rows)
-    found = dict(zip(names, _run(graph, rows), strict=True))
+    feed = {name: values[: len(rows)] for name, values in feed.items()}
+    found = dict(zip(names, _run(graph, feed), strict=True))
     for name, values in expected.items():
         if name == "label":
             is_wrong = found[name] != values
@@ -66,6 +61,12 @@ def check_graph(graph: Any, estimator: Any, part: Part, rows: pd.DataFrame) -> N
                 f"rows, such as {found[name][place]} for {values[place]}. A part of it computes "
                 "something that the export does not know. Serve it from Python instead."
             )
+
+
+def _trial_rows(inputs: Inputs) -> pd.DataFrame:
+    """Rows that cover each column's range and levels, and then the saved background."""
+    encoded = np.vstack([_probe_rows(inputs), inputs.background])
+    return replace(inputs, background=encoded).background_table()
 
 
 def _probe_rows(inputs: Inputs) -> np.ndarray:
@@ -90,7 +91,7 @@ def _shap_values(estimator: Any, rows: pd.DataFrame) -> np.ndarray:
     return values[0] if len(values) == 1 else np.stack(values, axis=-1)
 
 
-def _run(graph: Any, rows: pd.DataFrame) -> list[np.ndarray]:
+def _run(graph: Any, feed: dict[str, np.ndarray]) -> list[np.ndarray]:
     try:
         import onnxruntime
     except ImportError as error:
@@ -100,4 +101,4 @@ def _run(graph: Any, rows: pd.DataFrame) -> list[np.ndarray]:
     session = onnxruntime.InferenceSession(
         graph.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
-    return list(session.run(None, onnx_inputs(graph, rows)))
+    return list(session.run(None, feed))

@@ -12,7 +12,7 @@ from sklearn_pear.export._graph import Graph, free_prefix, integers
 from sklearn_pear.export._network import NetworkNodes
 from sklearn_pear.export._outputs import plain_labels, serve
 from sklearn_pear.export._parts import NetworkPart, Part, classes_of, networks_of, take_apart
-from sklearn_pear.export._self_check import check_graph, rows_to_check
+from sklearn_pear.export._self_check import check_graph
 
 
 def to_onnx(estimator: Any, *, contributions: bool = False) -> Any:
@@ -86,12 +86,11 @@ def to_onnx(estimator: Any, *, contributions: bool = False) -> Any:
     with cpu_by_default():
         part = take_apart(estimator)
         backgrounds = backgrounds_of(estimator, part) if contributions else None
-        rows = rows_to_check(estimator, part)
         graph = _build(part, None)
-        check_graph(graph, estimator, part, rows)
+        check_graph(graph, estimator, part)
         if backgrounds:  # this graph is too slow to check on all of the rows
             graph = _build(part, backgrounds)
-            check_graph(graph, estimator, part, rows)
+            check_graph(graph, estimator, part)
     return graph
 
 

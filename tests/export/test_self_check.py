@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
@@ -48,6 +49,15 @@ def test_other_contributions_are_refused(mixed_classifier, monkeypatch):
     monkeypatch.setattr(_contributions, "CHEAP_EXACT_BUDGET", 0)
     with pytest.raises(ValueError, match="output 'contributions' differs"):
         to_onnx(mixed_classifier, contributions=True)
+
+
+@pytest.mark.parametrize("labels", [[" a", "b "], [7, 3], [("a", 1), ("a", 2)]])
+def test_the_check_is_silent_whatever_the_columns_are_called(labels, numbers, plain):
+    X = pd.DataFrame(numbers[0][:, :2], columns=pd.Index(labels))
+    model = plain.fit(X, numbers[2])
+    graph = to_onnx(model, contributions=True)
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    np.testing.assert_allclose(session.run(None, onnx_inputs(graph, X))[1], model.predict_proba(X))
 
 
 def refusal(model):
