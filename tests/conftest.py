@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from sklearn_pear import PearClassifier, PearRegressor
+from sklearn_pear._training import _train
 
 plt.switch_backend("Agg")
 
@@ -83,6 +84,12 @@ def linear_regressor(numbers):
     model = PearRegressor(0.0, module=torch.nn.Linear, max_epochs=30, random_state=0)
     model.fit(X, 100 * signal + 7)
     return model, model.predict(np.eye(5)) - model.predict(np.zeros((1, 5)))
+
+
+@pytest.fixture
+def as_trained(monkeypatch):
+    """Leaves out a fit's last step, for tests that hold the model against what training saw."""
+    monkeypatch.setattr(_train, "with_totals_and_signs", lambda model, job: model)
 
 
 @pytest.fixture

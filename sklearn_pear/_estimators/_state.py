@@ -72,7 +72,13 @@ def _dump_task(task: Task) -> dict[str, Any]:
 def _load_task(state: dict[str, Any]) -> Task:
     if "classes" in state:
         return Classification(np.array(state["classes"]))
-    by_output = {key: np.array(state[key]) for key in ("shift", "scale", "floor")}
-    link = Link(**by_output, **{key: state[key] for key in ("growth", "knee", "floor_width")})
+    link = Link(
+        shift=np.array(state["shift"]),
+        scale=np.array(state["scale"]),
+        growth=state["growth"],
+        knee=state["knee"],
+        floor=np.array(state["floor"]),
+        floor_width=state["floor_width"],
+    )
     loss = make_regression_loss(state["loss"], state["quantile"], state["power"])
     return Regression(link, loss, state["unit"])

@@ -14,9 +14,7 @@ CURRENCY_CODES = (
     "SDG SEK SGD SYP THB TJS TND TRY TTD TWD TZS UAH UGX USD UYU UZS VES VND XAF XCD XOF YER ZAR "
     "ZMW"
 )
-CURRENCY_WORDS = (
-    "btc dkr dollars eur euro euros fr kč kr ksh lei nkr rmb rp rs sfr skr usd zł"
-)
+CURRENCY_WORDS = "btc dkr dollars eur euro euros fr kč kr ksh lei nkr rmb rp rs sfr skr usd zł"
 # "Pen 12" and "Rm 12" are names, and "PEN 12" and "RM 12" are money.
 _CODES = frozenset(f"{CURRENCY_CODES} {CURRENCY_CODES.lower()} Ft RM TL".split())
 _WORDS = frozenset(CURRENCY_WORDS.split())

@@ -44,12 +44,14 @@ def test_freezers_go_on_after_a_warm_start(numbers, quick):
 
 
 @pytest.mark.parametrize("teacher", ["auto", None])
-def test_checkpoints_hold_the_final_model(teacher, numbers, tmp_path):
+def test_checkpoints_hold_the_final_model(teacher, numbers, tmp_path, as_trained):
     own = [callbacks.TrainEndCheckpoint(dirname=tmp_path), callbacks.Checkpoint(dirname=tmp_path)]
     model = PearClassifier(
         callbacks=own, teacher=teacher, early_stopping=True, lr=0.05, random_state=0
     )
-    model.fit(numbers[0], np.random.default_rng(0).integers(0, 2, 400))
+    # The better the training rows are learned, the worse these are, so an early epoch is kept.
+    X, _, y = numbers
+    model.fit(X, y, X_val=X, y_val=1 - y)
     assert not model.history_[-1, "valid_loss_best"]
     for name in ("train_end_params.pt", "params.pt"):
         saved = torch.load(tmp_path / name, weights_only=True)
@@ -81,7 +83,7 @@ def test_classes_names_and_parameters(numbers, quick, capsys):
 
 
 @pytest.mark.parametrize("kind", [callbacks.EpochScoring, callbacks.BatchScoring])
-def test_scoring_is_in_the_users_units_and_labels(kind, numbers, mixed, quick):
+def test_scoring_is_in_the_users_units_and_labels(kind, numbers, mixed, quick, as_trained):
     X, y = numbers[0], 100 * numbers[1] + 5000
     options = {"early_stopping": False, **quick}
     model = PearRegressor(callbacks=[kind(mean_absolute_error)], **options).fit(

@@ -220,7 +220,8 @@ class TestValuesFarOutside:
     @pytest.mark.parametrize(("centre", "spread"), [(500, 100), (5, 1), (0.01, 0.001)])
     def test_validation_rows_that_missed_the_pipelines_steps(self, centre, spread):
         X = np.random.default_rng(0).normal(centre, spread, size=(200, 3))
-        pipeline = make_pipeline(StandardScaler(), fit(X))
+        # From scikit-learn 1.10, a Pipeline transforms X_val unless it is told not to.
+        pipeline = make_pipeline(StandardScaler(), fit(X), transform_input=None)
         with pytest.warns(UserWarning, match="In X_val.*transform_input"):
             pipeline.fit(X, X[:, 0], pearregressor__X_val=X[:30], pearregressor__y_val=X[:30, 0])
 

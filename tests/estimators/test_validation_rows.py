@@ -11,7 +11,7 @@ from sklearn_pear import PearClassifier, PearRegressor
 
 
 @pytest.mark.parametrize("teacher", ["auto", None])
-def test_the_history_has_their_loss_and_the_best_epoch_is_kept(teacher, mixed):
+def test_the_history_has_their_loss_and_the_best_epoch_is_kept(teacher, mixed, as_trained):
     X, y = mixed
     weights = np.where(np.arange(100) < 3, 200, 1)
     model = PearClassifier(0, teacher=teacher, max_epochs=8, random_state=0)
