@@ -7,7 +7,7 @@ docs/defaults.md says what each one buys.
 N_LAYERS = 3
 WIDTH = (64, 128)  # the root of n with a teacher, else the upper limit
 ROWS_PER_SEGMENT = 100  # of a curve
-N_SEGMENTS = (4, 256)
+N_SEGMENTS = (16, 256)
 RANK_SHARE = 0.25  # of a curve's first shape; the rest is a robust scaling
 EXTRA_CURVES = 4  # of an input
 EXTRA_HEIGHT = 0.4  # of an extra curve's first shape
@@ -82,16 +82,29 @@ TOP_SHARE = 0.5
 TOP_SHARPNESS = 6
 TOP_FLOOR = 0.01
 
-# The teacher.
+# The additive model.
+N_RAMPS = 16  # of an input
+N_SWEEPS = 10
+FOLD_SWEEPS = 2  # from the model of all the rows to that of a fold
+COMMON_PULL_ROWS = 400  # the pull towards the common penalty counts as this over n terms
+COMMON_PULL = (0.2, 2.0)
+
+# Boosting.
 N_FOLDS = 5
-N_BAGS = 2
+N_BAGS = (2, 5)
+BAGGED_ROWS = 10_000  # the bags are this over n and over the scores
+START_SHARE = 0.5  # of the additive model
 BOOSTING_RATE = 0.15
-MAX_ROUNDS = 200
-MAX_TREES = 600  # each class or output adds a tree to every round
+STAGE_ROUNDS = (10, 10, 15, 20, 30, 45, 70)
+LEAST_STAGE_GAIN = 0.002
+MAX_TREES = 600  # of a bag; each score adds a tree to every round
 ROWS_PER_LEAF = 150
 N_LEAVES = (8, 31)
 LEAST_ROWS_IN_LEAF = 10
 COLUMN_SHARE = 0.5  # at each split
-LABEL_SHARE = 0.3
+
+# The teacher's answers.
+LABEL_SHARE = 0.0
+SCATTER = 0.3  # of a quantile's residuals
 MOST_SWAPPED = 0.5  # of a mixed row's cells
 MIXED_ROWS = (10_000, 50_000)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import pickle
 import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -16,6 +17,7 @@ from sklearn import datasets
 from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
+FITS = Path(".benchmark-cache/fits")
 PAPER_TABLES = {
     "Bank": "bankmarketing",
     "California": "californiahousing",
@@ -97,6 +99,15 @@ def _run(
     return json.loads(path.read_text())
 
 
+def fitted_once(name: str, model: Any, X: Any, y: Any) -> Any:
+    """A rival's fit does not depend on this library, so it outlives the cache of results."""
+    path = FITS / f"{name}.pkl"
+    if not path.exists():
+        FITS.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(pickle.dumps(model.fit(X, y)))
+    return pickle.loads(path.read_bytes())
+
+
 def print_table(
     title: str, results: pd.DataFrame, by: Sequence[str], columns: Sequence[str]
 ) -> None:
@@ -120,28 +131,3 @@ def _cell(values: np.ndarray) -> str:
         return ""
     error = f" ({1000 * values.std(ddof=1) / len(values) ** 0.5:.0f})" if len(values) > 1 else ""
     return f"{values.mean():.3f}{error}"
-
-
-def real_lime(model: Any, training: np.ndarray, rows: np.ndarray, seed: int) -> np.ndarray:
-    """The lime package on predict_proba, with its defaults but every feature."""
-    from lime.lime_tabular import LimeTabularExplainer
-
-    explainer = LimeTabularExplainer(training, random_state=seed)
-    values = np.zeros(rows.shape)
-    for row, found in zip(rows, values, strict=True):
-        result = explainer.explain_instance(row, model.predict_proba, num_features=len(row))
-        for feature, value in result.local_exp[1]:
-            found[feature] = value
-    return values
-
-
-def real_shap(model: Any, background: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The shap package's exact values on predict_proba."""
-    import shap
-
-    explainer = shap.ExactExplainer(lambda X: model.predict_proba(X)[:, 1], background)
-    return explainer(rows, silent=True).values
-
-
-def background_rows(training: np.ndarray, seed: int) -> np.ndarray:
-    return training[np.random.default_rng(seed).choice(len(training), 100, replace=False)]

@@ -1,14 +1,13 @@
-"""What the benchmarks measure of a fitted model: its score, its agreement and its effects."""
+"""What the benchmarks measure of a fitted model: its loss, its agreement and its effects."""
 
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import accuracy_score, log_loss, r2_score, root_mean_squared_error
 
-from sklearn_pear import explain
-from sklearn_pear.metrics import first_reason_agreement, pairwise_rank_agreement
+from sklearn_pear.metrics import pairwise_rank_agreement
 
-# A column counts in "kept" if it has this share of all the effects at lambda 0.
+# A column counts in "kept" and "grown" if it has this share of all the effects.
 LEAST_SHARE = 0.03
 
 
@@ -25,28 +24,43 @@ def score(model: Any, X: Any, y: Any) -> float:
     return float(metric(y, model.predict(X)))
 
 
-def agreement(name: str, a: np.ndarray, b: np.ndarray) -> dict[str, float]:
-    """For each row, and then against the other explainer's values for another row."""
-    shifted = np.roll(b, 1, axis=0)
-    return {
-        f"{name} pairs": pairwise_rank_agreement(a, b),
-        f"{name} pairs, another row": pairwise_rank_agreement(a, shifted),
-        f"{name} first": first_reason_agreement(a, b),
-        f"{name} first, another row": first_reason_agreement(a, shifted),
-    }
+def outcome_of(model: Any, y: Any) -> Any:
+    """The rarer of two classes. None is each row's predicted class, or a high prediction."""
+    classes, counts = np.unique(y, return_counts=True)
+    return classes[counts.argmin()] if len(getattr(model, "classes_", ())) == 2 else None
 
 
-def slope_agreement(model: Any, rows: Any) -> dict[str, float]:
-    grad = explain(model, rows, "grad", output="log_odds")
-    intgrad = explain(model, rows, "intgrad", output="log_odds")
-    return agreement("Grad-IntGrad", grad.values, intgrad.values)
+def risk(model: Any, X: Any, outcome: Any) -> np.ndarray:
+    if not hasattr(model, "predict_proba"):
+        return model.predict(X)
+    chances = model.predict_proba(X)
+    return chances.max(axis=1) if outcome is None else chances[:, model.classes_ == outcome][:, 0]
 
 
-def contribution_agreement(model: Any, rows: Any, shap: np.ndarray) -> dict[str, float]:
-    lime = explain(model, rows, "lime").values
-    centred = explain(model, rows, "lime_centered").values
-    centred_first = first_reason_agreement(centred, shap)
-    return {**agreement("LIME-SHAP", lime, shap), "LIME-SHAP first, centred": centred_first}
+def is_riskiest(risks: np.ndarray) -> np.ndarray:
+    return risks >= np.quantile(risks, 2 / 3)
+
+
+def first_reasons(values: np.ndarray) -> np.ndarray:
+    """The column of each row's largest push, or -1 where nothing pushes."""
+    return np.where(values.max(axis=1) > 0, values.argmax(axis=1), -1)
+
+
+def same_first_reason(a: np.ndarray, b: np.ndarray) -> float:
+    return float(np.mean(first_reasons(a) == first_reasons(b)))
+
+
+def pairs(name: str, a: np.ndarray, b: np.ndarray) -> dict[str, float]:
+    return _with_another_row(f"{name} pairs", pairwise_rank_agreement, a, b)
+
+
+def firsts(name: str, a: np.ndarray, b: np.ndarray) -> dict[str, float]:
+    return _with_another_row(f"{name} first", same_first_reason, a, b)
+
+
+def _with_another_row(name: str, metric: Any, a: np.ndarray, b: np.ndarray) -> dict[str, float]:
+    """The second figure is high where all rows get the same explanation."""
+    return {name: metric(a, b), f"{name}, another row": metric(a, np.roll(b, 1, axis=0))}
 
 
 def effect_sizes(shap: np.ndarray) -> list[float]:
@@ -54,9 +68,10 @@ def effect_sizes(shap: np.ndarray) -> list[float]:
     return np.sqrt(np.square(shap).mean(axis=0)).tolist()
 
 
-def kept(sizes: list[float], plain_sizes: list[float]) -> float:
-    """Among the columns that matter at lambda 0, the smallest share of its effect that is left."""
-    plain = np.array(plain_sizes)
+def kept_and_grown(sizes: list[float], other_sizes: list[float]) -> dict[str, float]:
+    """Among the columns that matter in the other model, the least and the most of their size."""
+    other = np.array(other_sizes)
     # On a very wide table no column may reach the share, and the largest stands in.
-    matters = plain >= min(LEAST_SHARE * plain.sum(), plain.max())
-    return float((np.array(sizes)[matters] / plain[matters]).min())
+    matters = other >= min(LEAST_SHARE * other.sum(), other.max())
+    ratios = np.array(sizes)[matters] / other[matters]
+    return {"kept": float(ratios.min()), "grown": float(ratios.max())}

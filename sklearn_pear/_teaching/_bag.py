@@ -1,136 +1,113 @@
-"""Histogram boosting on one fold, which grows a few rounds at a time."""
+"""Histogram boosting on one fold, which goes on from given scores.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
+scikit-learn's boosting takes no starting scores. So each stage of trees is fitted to Newton's step
+from the scores so far, with the loss's curvature as its weight.
+"""
+
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor
 
 from sklearn_pear import _tuning
 from sklearn_pear._teaching._bins import Bins
 from sklearn_pear._teaching._far_groups import FarGroups
 from sklearn_pear._teaching._folds import TeacherFolds
-from sklearn_pear._teaching._screening import choose_columns
-from sklearn_pear.nn._tasks import ABSENT_SHARE, Regression, Task
+from sklearn_pear._teaching._objective import Objective
+from sklearn_pear.nn._tasks import Regression
 
 TIE_BREAK = 1e-6  # of the scaled target
-ABOVE_ZERO = 1e-12
-MIN_ROUNDS = 10
 LEAF_PENALTY = 1.0
+LEAST_CURVATURE = 0.02  # of the mean, so that a confident mistake asks for no endless step
 
 
-@dataclass(frozen=True)
+@dataclass
 class Bag:
-    task: Task
+    objective: Objective
+    folds: TeacherFolds
+    training: np.ndarray  # the rows of the folds that it learns from
     bins: Bins
-    models: list[Any]  # one for a classification, else one per output
     table: np.ndarray  # all rows of the folds, binned
-    training: np.ndarray  # which of them it learns from
-    targets: np.ndarray  # (training rows, models)
-    weights: np.ndarray | None  # of the training rows
-    far_groups: FarGroups | None = None  # the models learn what these leave
+    signs: np.ndarray  # of the table's columns
+    scores: np.ndarray  # of those rows, after the stages so far
+    far_groups: FarGroups | None = None
+    stages: list[list[Any]] = field(default_factory=list)  # each has a model for each score
 
     @classmethod
     def untrained(
         cls,
-        task: Task,
+        objective: Objective,
         folds: TeacherFolds,
         training: np.ndarray,
+        start: np.ndarray,
         n_levels: np.ndarray,
         signs: np.ndarray,
+        columns: np.ndarray,
         rng: np.random.Generator,
     ) -> "Bag":
-        """A bag without trees."""
-        bins, table = Bins.fit(folds, training, task.soften(folds.targets), n_levels, rng)
-        models = _make_models(task, len(folds.rows), bins.signs(signs), rng)
-        targets = _targets_for_boosting(task, folds.targets[training], rng)
-        weights = folds.weights[training] if np.ptp(folds.weights[training]) else None
-        kept = choose_columns(models, table[training], targets, weights, most_rounds(task))
-        if not kept.all():
-            bins = bins.only(kept)
-            table = np.ascontiguousarray(table[:, kept])
-            models = _make_models(task, len(folds.rows), bins.signs(signs), rng)
-        far_groups = None
+        """`n_levels` and `signs` go by column, and the trees read only `columns`."""
+        task = objective.task
+        bins, table = Bins.fit(folds, training, task.soften(folds.targets), n_levels, columns, rng)
+        bag = cls(objective, folds, training, bins, table, bins.signs(signs), start)
         if isinstance(task, Regression) and task.link.knee:
-            far_groups = FarGroups.fit(
-                table[training], targets, weights, task.link.knee, bins.signs(signs), rng
+            errors = (folds.targets - start)[training]
+            weights = folds.weights[training]
+            bag.far_groups = FarGroups.fit(
+                table[training], errors, weights, task.link.knee, bag.signs, rng
             )
-            targets = targets - far_groups.offsets(table[training])
-        return cls(task, bins, models, table, training, targets, weights, far_groups)
+            bag.scores = start + bag.far_groups.offsets(table)
+        return bag
 
-    def grow(self, n_rounds: int) -> None:
-        """Add trees until there are this many rounds."""
+    def grow(self, n_rounds: int, rng: np.random.Generator) -> None:
+        """Add a stage."""
         X = self.table[self.training]
-        for model, y in zip(self.models, self.targets.T, strict=True):
-            model.set_params(max_iter=n_rounds).fit(X, y, self.weights)
+        stage = []
+        for y, weights in zip(*self._steps(rng), strict=True):
+            model = self._make_model(n_rounds, rng)
+            stage.append(model.fit(X, y, weights if np.ptp(weights) else None))
+        self.stages.append(stage)
+        self.scores = self.scores + self._step_of(stage, self.table)
 
-    def staged_scores(self, binned: np.ndarray) -> Iterator[np.ndarray]:
-        """The scores after each round."""
-        if self.task.picks_one:
-            by_model = [self.models[0].staged_decision_function(binned)]
-        else:
-            by_model = [model.staged_predict(binned) for model in self.models]
-        offsets = self._offsets(binned)
-        return (self._as_scores(stage) + offsets for stage in zip(*by_model, strict=True))
+    def additions(self, matrix: np.ndarray, n_stages: int) -> np.ndarray:
+        """What the first stages add to the starting scores."""
+        binned = self.bins(matrix)
+        total = np.sum([self._step_of(stage, binned) for stage in self.stages[:n_stages]], axis=0)
+        return total if self.far_groups is None else total + self.far_groups.offsets(binned)
 
-    def scores(self, binned: np.ndarray, n_rounds: int) -> np.ndarray:
-        if n_rounds < self.models[0].n_iter_:
-            return next(islice(self.staged_scores(binned), n_rounds - 1, None))
-        if self.task.picks_one:
-            return self._as_scores([self.models[0].decision_function(binned)])
-        predictions = [model.predict(binned) for model in self.models]
-        return self._as_scores(predictions) + self._offsets(binned)
+    def _steps(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """What each score's trees learn, and its weights: (scores, rows)."""
+        scores = self.scores[self.training]
+        targets = self.folds.targets[self.training]
+        weights = self.folds.weights[self.training, None]
+        task = self.objective.task
+        if task.quantile is not None:
+            # A row at the prediction pulls like one above it, so from many ties no tree would move.
+            errors = targets - scores + TIE_BREAK * rng.uniform(-1, 1, scores.shape)
+            return errors.T, np.broadcast_to(weights, errors.shape).T
+        slopes, curvatures = self.objective.derivatives(scores, targets)
+        mean = curvatures.mean(axis=0)
+        curvatures = np.maximum(curvatures, LEAST_CURVATURE * mean)
+        # A regression's loss has no natural unit against the leaves' penalty.
+        unit = 1 if task.picks_one else mean
+        return (-slopes / curvatures).T, (weights * curvatures / unit).T
 
-    def _offsets(self, binned: np.ndarray) -> np.ndarray | float:
-        return 0.0 if self.far_groups is None else self.far_groups.offsets(binned)
+    def _step_of(self, stage: list[Any], binned: np.ndarray) -> np.ndarray:
+        return self.objective.tempered(np.column_stack([model.predict(binned) for model in stage]))
 
-    def _as_scores(self, by_model: Any) -> np.ndarray:
-        raw = np.column_stack(by_model)
-        if isinstance(self.task, Regression):
-            return self.task.scores_for(raw)
-        if raw.shape[1] == 1:
-            raw = raw * [-0.5, 0.5]
-        if raw.shape[1] == self.task.n_outputs:
-            return raw
-        # Some classes have no rows here.
-        scores = np.full((len(raw), self.task.n_outputs), np.log(ABSENT_SHARE))
-        scores[:, self.models[0].classes_] = raw - raw.max(axis=1, keepdims=True)
-        return scores
-
-
-def most_rounds(task: Task) -> int:
-    is_binary = task.picks_one and task.n_outputs == 2
-    trees_per_round = 1 if is_binary else task.n_outputs
-    return int(np.clip(_tuning.MAX_TREES // trees_per_round, MIN_ROUNDS, _tuning.MAX_ROUNDS))
-
-
-def _make_models(task: Task, n_rows: int, signs: np.ndarray, rng: np.random.Generator) -> list[Any]:
-    options: dict[str, Any] = {
-        "learning_rate": _tuning.BOOSTING_RATE,
-        "max_leaf_nodes": int(np.clip(n_rows // _tuning.ROWS_PER_LEAF, *_tuning.N_LEAVES)),
-        "min_samples_leaf": _tuning.LEAST_ROWS_IN_LEAF,
-        "l2_regularization": LEAF_PENALTY,
-        "max_features": _tuning.COLUMN_SHARE,
-        "monotonic_cst": signs if signs.any() else None,
-        "early_stopping": False,
-        "warm_start": True,
-        "random_state": int(rng.integers(2**31)),
-    }
-    if not isinstance(task, Regression):
-        return [HistGradientBoostingClassifier(**options)]
-    loss = task.loss.boosting_name
-    model = HistGradientBoostingRegressor(loss=loss, quantile=task.quantile, **options)
-    return [clone(model) for _ in range(task.n_outputs)]
-
-
-def _targets_for_boosting(task: Task, targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    if task.picks_one:
-        return targets[:, None]
-    if task.quantile is not None:
-        # A row at the prediction pulls like one above it, so from many zeros no tree would move.
-        return targets + TIE_BREAK * rng.uniform(-1, 1, targets.shape)
-    # Poisson boosting refuses an output that is zero in all of a bag's rows.
-    return targets + ABOVE_ZERO
+    def _make_model(self, n_rounds: int, rng: np.random.Generator) -> Any:
+        quantile = self.objective.task.quantile
+        n_leaves = np.clip(len(self.folds.rows) // _tuning.ROWS_PER_LEAF, *_tuning.N_LEAVES)
+        return HistGradientBoostingRegressor(
+            "squared_error" if quantile is None else "quantile",
+            quantile=quantile,
+            learning_rate=_tuning.BOOSTING_RATE,
+            max_iter=n_rounds,
+            max_leaf_nodes=int(n_leaves),
+            min_samples_leaf=_tuning.LEAST_ROWS_IN_LEAF,
+            l2_regularization=LEAF_PENALTY,
+            max_features=_tuning.COLUMN_SHARE,
+            monotonic_cst=self.signs if self.signs.any() else None,
+            early_stopping=False,
+            random_state=int(rng.integers(2**31)),
+        )

@@ -3,7 +3,7 @@
 scikit-learn's TargetEncoder takes no weights, and with weights boosting's own binning is slow.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,8 +24,8 @@ class Bins:
     """A level becomes its mean target, and a gap the median with a flag. Then all is binned."""
 
     level_values: dict[int, np.ndarray]  # by column, and then by code
-    fill: np.ndarray
-    edges: list[np.ndarray]
+    fill: dict[int, float]
+    edges: dict[int, np.ndarray]
     binned: np.ndarray  # the columns whose bins are given out
     flagged: np.ndarray  # the columns whose gaps are given out, after those
 
@@ -36,9 +36,10 @@ class Bins:
         training: np.ndarray,
         soft: np.ndarray,
         n_levels: np.ndarray,
+        columns: np.ndarray,
         rng: np.random.Generator,
     ) -> tuple["Bins", np.ndarray]:
-        """Learn from the `training` rows, and bin all rows of the folds."""
+        """Learn from the `training` rows, and bin these `columns` of all rows of the folds."""
         values = np.array(folds.matrix, dtype=np.float64, order="F")
         weights = folds.weights * training
         centred = soft - np.average(soft, axis=0, weights=weights)
@@ -46,21 +47,24 @@ class Bins:
         n_units = count_units(folds.groups, training[folds.is_own])
         most_safe_levels = max(SAFE_LEVELS, n_units / SAFE_ROWS_PER_LEVEL)
         level_values = {}
-        for j in np.flatnonzero(n_levels).tolist():
+        for j in columns[n_levels[columns] > 0].tolist():
             column = _BinnedLevels(_codes(values[:, j]), n_levels[j] + N_SPECIAL_CODES)
             signal = column.signal(centred, weights)
             level_values[j] = column.means(signal, weights)
             values[:, j] = level_values[j][column.codes]
             if n_levels[j] > most_safe_levels:
                 values[training, j] = column.cross_fitted(signal, weights, parts)[training]
-        fill = []
-        edges = []
-        for numbers in values[training].T:
+        fill = {}
+        edges = {}
+        flagged = []
+        for j in columns.tolist():
+            numbers = values[training, j]
             ordered = np.sort(numbers[~np.isnan(numbers)])
-            fill.append(ordered[len(ordered) // 2] if len(ordered) else 0)
-            edges.append(_edges(ordered))
-        flagged = np.flatnonzero(np.isnan(values[training]).any(axis=0))
-        bins = cls(level_values, np.array(fill), edges, np.arange(len(edges)), flagged)
+            fill[j] = ordered[len(ordered) // 2] if len(ordered) else 0
+            edges[j] = _edges(ordered)
+            if len(ordered) < len(numbers):
+                flagged.append(j)
+        bins = cls(level_values, fill, edges, columns, np.array(flagged, dtype=int))
         return bins, bins._bin(values)
 
     def __call__(self, matrix: np.ndarray) -> np.ndarray:
@@ -68,11 +72,6 @@ class Bins:
         for j, by_code in self.level_values.items():
             values[:, j] = by_code[_codes(values[:, j])]
         return self._bin(values)
-
-    def only(self, kept: np.ndarray) -> "Bins":
-        """Give out just the columns of the result for which `kept` is true."""
-        of_bins, of_flags = np.split(kept, [len(self.binned)])
-        return replace(self, binned=self.binned[of_bins], flagged=self.flagged[of_flags])
 
     def signs(self, by_column: np.ndarray) -> np.ndarray:
         """The monotonic constraints of the result. A gap is free."""

@@ -1,26 +1,26 @@
-"""The built-in teacher: a linear model and boosting, weighted on held-out rows."""
+"""The built-in teacher: the additive model, and as much of boosting as held-out rows bear out."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sklearn_pear._teaching._additive import Additive
 from sklearn_pear._teaching._boosting import Boosting
 from sklearn_pear._teaching._coverage import Coverage
 from sklearn_pear._teaching._folds import TeacherFolds
-from sklearn_pear._teaching._linear import Linear
-from sklearn_pear.nn._tasks import Task
+from sklearn_pear._teaching._objective import Objective
 
-SHARES = np.linspace(0, 1, 11)
+SHARES = np.linspace(0, 1, 21)
 N_RESIDUALS = 20_000
 
 
 @dataclass(frozen=True)
 class Blend:
-    task: Task
-    linear: Linear
+    additive: Additive
     boosting: Boosting | None = None
     share: float = 0.0  # of boosting
-    unexplained: float = 1.0  # the held-out loss, over that of a model that reads no column
+    loss: float | None = None  # on held-out rows
+    gain: float = 0.0  # the share of the additive model's loss that boosting takes away
     # For a quantile, from the residuals of held-out training rows.
     offset: np.ndarray | float = 0.0
     scatter: np.ndarray | None = None  # (rows, outputs) drawn by weight; their quantile is zero
@@ -28,37 +28,38 @@ class Blend:
     @classmethod
     def fit(
         cls,
-        task: Task,
-        folds: TeacherFolds,
-        linear: Linear,
+        additive: Additive,
+        by_fold: np.ndarray,
         boosting: Boosting | None,
+        folds: TeacherFolds,
         rng: np.random.Generator,
     ) -> "Blend":
+        """`by_fold` are the scores of the additive model's copies."""
         if boosting is None:
-            return cls(task, linear)
-        judges = _HeldOut.of(folds, folds.judges, linear, boosting)
-        losses = [judges.loss(task, judges.scores(share)) for share in SHARES]
-        share = float(SHARES[np.argmin(losses)])
-        constant = task.start(judges.targets, judges.weights)
-        blind = judges.loss(task, np.tile(constant, (len(judges.targets), 1)))
-        blend = cls(task, linear, boosting, share, min(losses) / blind if blind else 1.0)
+            return cls(additive)
+        objective = additive.objective
+        judges = _HeldOut.of(objective, folds, folds.judges, by_fold, boosting)
+        share = judges.earned_share()
+        loss = judges.loss(share)
+        gain = 1 - loss / judges.loss(0) if share else 0.0
+        blend = cls(additive, boosting, share, loss, gain)
         own_held_out = folds.held_out & folds.is_own
-        if task.quantile is None or not own_held_out.any():
+        quantile = objective.task.quantile
+        if quantile is None or not own_held_out.any():
             return blend
-        own = _HeldOut.of(folds, own_held_out, linear, boosting)
+        own = _HeldOut.of(objective, folds, own_held_out, by_fold, boosting)
         residuals = own.targets - own.scores(share)
         drawn = rng.choice(residuals, N_RESIDUALS, p=own.weights / own.weights.sum())
-        offset = [_offset(each, own.weights, task.quantile) for each in residuals.T]
-        scatter = drawn - np.quantile(drawn, task.quantile, axis=0)
+        offset = [_offset(each, own.weights, quantile) for each in residuals.T]
+        scatter = drawn - np.quantile(drawn, quantile, axis=0)
         return replace(blend, offset=np.array(offset), scatter=scatter)
 
     def expected(self, matrix: np.ndarray) -> np.ndarray:
-        scores = np.zeros((len(matrix), self.task.n_outputs))
-        if self.share < 1:
-            scores += (1 - self.share) * self.linear.scores(matrix)
+        objective = self.additive.objective
+        scores = self.additive.scores(matrix)
         if self.boosting and self.share:
-            scores += self.share * self.boosting.scores(matrix)
-        return self.task.expected(scores) + self.offset
+            scores += self.share * (self.boosting.scores(matrix, scores) - scores)
+        return objective.task.expected(objective.by_output(scores)) + self.offset
 
 
 def _offset(residuals: np.ndarray, weights: np.ndarray, quantile: float) -> float:
@@ -74,22 +75,42 @@ def _offset(residuals: np.ndarray, weights: np.ndarray, quantile: float) -> floa
 class _HeldOut:
     """Rows with the scores of models that did not learn from them, bag after bag."""
 
+    objective: Objective
+    rows: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
-    straight: np.ndarray
+    additive: np.ndarray
     boosted: np.ndarray
 
     @classmethod
     def of(
-        cls, folds: TeacherFolds, masks: np.ndarray, linear: Linear, boosting: Boosting
+        cls,
+        objective: Objective,
+        folds: TeacherFolds,
+        masks: np.ndarray,
+        by_fold: np.ndarray,
+        boosting: Boosting,
     ) -> "_HeldOut":
         bag, rows = np.nonzero(masks[boosting.fold_of_bag])
-        straight = linear.by_fold[boosting.fold_of_bag[bag], rows]
-        boosted = boosting.held_out_scores(masks)
-        return cls(folds.targets[rows], folds.weights[rows], straight, boosted)
+        additive = by_fold[boosting.fold_of_bag[bag], rows]
+        boosted = boosting.fold_scores[bag, rows]
+        return cls(objective, rows, folds.targets[rows], folds.weights[rows], additive, boosted)
 
     def scores(self, share: float) -> np.ndarray:
-        return self.straight + share * (self.boosted - self.straight)
+        return self.additive + share * (self.boosted - self.additive)
 
-    def loss(self, task: Task, scores: np.ndarray) -> float:
-        return task.mean_loss(scores, self.targets, self.weights)
+    def losses(self, share: float) -> np.ndarray:
+        return self.objective.losses(self.scores(share), self.targets)
+
+    def loss(self, share: float) -> float:
+        return float(np.average(self.losses(share), weights=self.weights))
+
+    def earned_share(self) -> float:
+        """The best share, less the part of it that noise in these rows could explain."""
+        best = float(min(SHARES, key=self.loss))
+        gains = np.bincount(self.rows, self.weights * (self.losses(0) - self.losses(best)))
+        if gains.sum() <= 0:
+            return 0.0
+        # Near its best, a share is twice as many standard errors from zero as its gain is.
+        noise_share = np.square(gains).sum() / (2 * gains.sum()) ** 2
+        return best * max(0.0, 1 - noise_share)

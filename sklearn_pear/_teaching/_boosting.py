@@ -1,85 +1,113 @@
-"""A few bags of histogram boosting, which stop together when their judges gain no more."""
+"""A few bags of boosting, which stop together when their judges gain no more.
+
+A bag starts from a part of the additive model. From all of it, trees would miss interactions, since
+they find those by first splitting on the columns' own effects.
+"""
 
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
-import torch
 
 from sklearn_pear import _tuning
-from sklearn_pear._teaching._bag import Bag, most_rounds
+from sklearn_pear._teaching._additive import Additive
+from sklearn_pear._teaching._bag import Bag
 from sklearn_pear._teaching._folds import TeacherFolds
-from sklearn_pear.nn._tasks import Task
 
-FIRST_ROUNDS = 40
-GROWTH = 1.7  # of the rounds, from one look at the judges to the next
-STALE_SHARE = 0.8  # growth ends when the best round lies in this first share of them
 CHUNK_CELLS = 2**18  # rows that stay in the CPU's cache from one tree to the next
+# On a wider table, trees read only the columns with the largest additive effects.
+WIDE_COLUMNS = 100
+NEEDED_SHARE = 0.95
+KEPT_PER_NEEDED = 4  # for each column that is needed to reach that share of the effects
+KEPT_COLUMNS = (40, 200)
+SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
 class Boosting:
     bags: list[Bag]
     fold_of_bag: np.ndarray
-    n_rounds: int
+    constant: np.ndarray
+    n_stages: int
+    fold_scores: np.ndarray  # (bags, rows, scores) after those stages
 
     @classmethod
     def fit(
         cls,
-        task: Task,
+        additive: Additive,
+        by_fold: np.ndarray,
         folds: TeacherFolds,
-        n_levels: np.ndarray,
         signs: np.ndarray,
         rng: np.random.Generator,
     ) -> "Boosting | None":
-        """`n_levels` and `signs` are per column. None where the rows are too few to split."""
-        fold_of_bag = np.arange(_tuning.N_BAGS) % len(folds.held_out)
-        training = ~folds.held_out[fold_of_bag]
-        if not folds.judges.any() or not all(_varies(folds.targets[each]) for each in training):
+        """`by_fold` are the additive scores. None where the rows are too few to split."""
+        objective = additive.objective
+        fold_of_bag = np.arange(count_bags(len(folds.rows), objective.n_scores)) % len(by_fold)
+        if not folds.judges.any() or not all(_varies(folds, fold) for fold in fold_of_bag):
             return None
-        bags = [Bag.untrained(task, folds, each, n_levels, signs, rng) for each in training]
-        return cls(bags, fold_of_bag, _grow(bags, folds, folds.judges[fold_of_bag]))
+        constant = objective.constant(folds.targets[folds.is_own], folds.weights[folds.is_own])
+        n_levels = additive.encoder.n_levels
+        columns = _choose_columns(additive, folds, rng)
+        bags = []
+        for fold in fold_of_bag:
+            start = _start(constant, by_fold[fold])
+            training = ~folds.held_out[fold]
+            bag = Bag.untrained(objective, folds, training, start, n_levels, signs, columns, rng)
+            bags.append(bag)
+        weights = folds.weights * folds.judges[fold_of_bag]
+        return cls(bags, fold_of_bag, constant, *_grow(bags, folds.targets, weights, rng))
 
-    def held_out_scores(self, masks: np.ndarray) -> np.ndarray:
-        """Each bag's scores, one below the other, for its fold's rows in `masks` (folds, rows)."""
-        pairs = zip(self.bags, masks[self.fold_of_bag], strict=True)
-        return np.vstack([bag.scores(bag.table[rows], self.n_rounds) for bag, rows in pairs])
-
-    def scores(self, matrix: np.ndarray) -> np.ndarray:
-        found = []
+    def scores(self, matrix: np.ndarray, additive_scores: np.ndarray) -> np.ndarray:
+        additions = []
         for chunk in np.array_split(matrix, 1 + matrix.size // CHUNK_CELLS):
-            by_bag = [bag.scores(bag.bins(chunk), self.n_rounds) for bag in self.bags]
-            found.append(np.mean(by_bag, axis=0))
-        return np.vstack(found)
+            by_bag = [bag.additions(chunk, self.n_stages) for bag in self.bags]
+            additions.append(np.mean(by_bag, axis=0))
+        return _start(self.constant, additive_scores) + np.vstack(additions)
 
 
-def _varies(targets: np.ndarray) -> bool:
+def count_bags(n_rows: int, n_scores: int) -> int:
+    """Few rows need more bags to be steady, and can afford them."""
+    affordable = _tuning.BAGGED_ROWS / (n_rows * n_scores)
+    return int(np.clip(round(affordable), *_tuning.N_BAGS))
+
+
+def _start(constant: np.ndarray, additive_scores: np.ndarray) -> np.ndarray:
+    return constant + _tuning.START_SHARE * (additive_scores - constant)
+
+
+def _varies(folds: TeacherFolds, fold: int) -> bool:
+    targets = folds.targets[~folds.held_out[fold]]
     return bool((targets != targets[:1]).any())
 
 
-def _grow(bags: list[Bag], folds: TeacherFolds, judges: np.ndarray) -> int:
-    """Gives the best number of rounds."""
-    limit = most_rounds(bags[0].task)
-    n_rounds = min(FIRST_ROUNDS, limit)
-    losses = np.zeros(0)
-    while True:
-        by_bag = []
-        for bag, rows in zip(bags, judges, strict=True):
-            bag.grow(n_rounds)
-            by_bag.append(_losses(bag, folds, rows, first_round=len(losses)))
-        losses = np.append(losses, np.sum(by_bag, axis=0))
-        best = int(losses.argmin()) + 1
-        if best < STALE_SHARE * n_rounds or n_rounds == limit:
-            return best
-        n_rounds = min(limit, round(GROWTH * n_rounds) + 5)
+def _choose_columns(
+    additive: Additive, folds: TeacherFolds, rng: np.random.Generator
+) -> np.ndarray:
+    n_columns = folds.matrix.shape[1]
+    if n_columns <= WIDE_COLUMNS:
+        return np.arange(n_columns)
+    sizes = additive.sizes(folds.matrix[rng.permutation(len(folds.rows))[:SAMPLE_ROWS]])
+    order = np.argsort(-sizes, kind="stable")
+    n_needed = 1 + np.searchsorted(np.cumsum(sizes[order]), NEEDED_SHARE * sizes.sum())
+    return np.sort(order[: np.clip(KEPT_PER_NEEDED * n_needed, *KEPT_COLUMNS)])
 
 
-def _losses(bag: Bag, folds: TeacherFolds, rows: np.ndarray, first_round: int) -> list[float]:
-    """The summed loss of these rows after each round."""
-    targets = torch.from_numpy(folds.targets[rows])
-    weights = folds.weights[rows]
-    losses = []
-    for scores in islice(bag.staged_scores(bag.table[rows]), first_round, None):
-        by_row = bag.task.losses(torch.from_numpy(scores), targets)
-        losses.append(by_row.numpy() @ weights)
-    return losses
+def _grow(
+    bags: list[Bag], targets: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+) -> tuple[int, np.ndarray]:
+    """The best number of stages for rows with these weights (bags, rows), and the scores then."""
+    objective = bags[0].objective
+    lowest = np.inf
+    best = 0, np.zeros(0)
+    n_trees = 0
+    for n_stages, n_rounds in enumerate(_tuning.STAGE_ROUNDS, start=1):
+        for bag in bags:
+            bag.grow(n_rounds, rng)
+        loss = np.sum(weights * [objective.losses(bag.scores, targets) for bag in bags])
+        has_gained = loss < (1 - _tuning.LEAST_STAGE_GAIN) * lowest
+        if loss < lowest or n_stages == 1:
+            lowest = loss
+            best = n_stages, np.array([bag.scores for bag in bags])
+        n_trees += n_rounds * objective.n_scores
+        if not has_gained or n_trees >= _tuning.MAX_TREES:
+            break
+    return best

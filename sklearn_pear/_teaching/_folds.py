@@ -13,8 +13,6 @@ from sklearn_pear.nn._tasks import Task
 MAX_ROWS = 50_000
 MAX_CELLS = 5_000_000
 MIN_ROWS = 5000
-# Many classes or outputs get fewer folds, so that rows x outputs x folds stays near this.
-MAX_SCORES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,6 @@ class TeacherFolds:
         validation: EncodedRows | None,
         rng: np.random.Generator,
         soft_targets: np.ndarray | None = None,
-        least_folds: int = 1,
     ) -> "TeacherFolds":
         """`soft_targets` take the place of the data's own."""
         targets = data.targets if soft_targets is None else soft_targets
@@ -47,8 +44,7 @@ class TeacherFolds:
         # A quantile is set on held-out residuals, which must not come from validation labels.
         if validation is None or task.quantile is not None:
             strata = targets[rows] if has_labels else np.zeros(len(rows), dtype=int)
-            n_folds = max(least_folds, MAX_SCORES // (len(rows) * task.n_outputs))
-            held_out = hold_out_in_turn(strata, groups, rng)[:n_folds]
+            held_out = hold_out_in_turn(strata, groups, rng)
         folds = cls(rows, data.matrix[rows], targets[rows], weights, held_out, held_out, groups)
         return folds if validation is None else folds._judged_by(validation, rng)
 

@@ -1,6 +1,8 @@
 """What a fit learns from: the labels, or a teacher's answers on real and mixed rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,13 @@ from sklearn.frozen import FrozenEstimator
 
 from sklearn_pear import _tuning
 from sklearn_pear._rows import EncodedRows
-from sklearn_pear._tables._inputs import Inputs
+from sklearn_pear._teaching._additive import Additive, fit_additive
+from sklearn_pear._teaching._basis import Basis
 from sklearn_pear._teaching._blend import Blend
-from sklearn_pear._teaching._boosting import Boosting
+from sklearn_pear._teaching._boosting import Boosting, count_bags
 from sklearn_pear._teaching._folds import TeacherFolds
-from sklearn_pear._teaching._linear import Design, Linear
 from sklearn_pear._teaching._mixing import draw_sources, mix
+from sklearn_pear._teaching._objective import Objective
 from sklearn_pear._teaching._own import OwnTeacher
 from sklearn_pear._teaching._own_bias import correct_to_quantile, warn_if_no_mean
 from sklearn_pear.nn._tasks import Regression, Task
@@ -21,6 +24,9 @@ from sklearn_pear.nn._tasks import Regression, Task
 # A wide table gets fewer mixed rows, so that they fit in memory.
 MAX_MIXED_CELLS = 5_000_000
 MIN_MIXED_ROWS = 1000
+
+# From the training row that each cell comes from, (rows, columns), to soft targets.
+Ask = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -34,9 +40,12 @@ class Answers:
 
 @dataclass(frozen=True)
 class TeacherOutputs:
+    additive: Additive | None = None
     answers: Answers | None = None  # None leaves the labels
-    linear: Linear | None = None
-    unexplained: float = 1.0  # the teacher's held-out loss, over that of a constant
+    ask: Ask | None = None
+    # Only the built-in teacher measures these, on held-out rows.
+    loss: float | None = None
+    gain: float | None = None  # the share of the additive model's loss that it takes away
 
 
 @dataclass(frozen=True)
@@ -44,11 +53,11 @@ class TeacherInputs:
     """What is to be taught."""
 
     task: Task
-    inputs: Inputs
     signs: np.ndarray  # the monotonic constraint of each column
     data: EncodedRows
     validation: EncodedRows | None
-    design: Design | None  # of the linear model; None where none is wanted
+    basis: Basis | None  # of the additive model; None where none is wanted
+    n_inputs: int
     n_mixed: int  # the mixed rows that training could use
 
 
@@ -56,42 +65,42 @@ def teach(course: TeacherInputs, teacher: Any, seed: int) -> TeacherOutputs:
     """`teacher` is None, the user's estimator, or "auto" for the built-in one."""
     rng = np.random.default_rng(seed)
     if teacher is None:
-        return TeacherOutputs(linear=_linear_start(course, rng))
+        return TeacherOutputs(_additive_start(course, rng))
     if isinstance(teacher, str):
         return _ask_built_in(course, rng)
-    answers = _ask_own(course, teacher, _draw_sources(course, rng), seed)
-    taught = replace(course, validation=None)
-    return TeacherOutputs(answers, _linear_start(taught, rng, answers.real_targets))
-
-
-def _linear_start(
-    course: TeacherInputs, rng: np.random.Generator, targets: np.ndarray | None = None
-) -> Linear | None:
-    if course.design is None:
-        return None
-    folds = TeacherFolds.split(course.task, course.data, course.validation, rng, targets)
-    return Linear.fit(course.task, course.design, folds, course.signs)
-
-
-def _draw_sources(course: TeacherInputs, rng: np.random.Generator) -> np.ndarray:
-    matrix = course.data.matrix
-    n_inputs = len(course.inputs.encoder.mean)
-    affordable = max(MIN_MIXED_ROWS, MAX_MIXED_CELLS // n_inputs)
-    wanted = int(np.clip(len(matrix), *_tuning.MIXED_ROWS))
-    size = min(course.n_mixed, affordable, wanted)
-    return draw_sources(matrix.shape, size, course.data.weights, rng)
+    real_targets, ask = _fit_own(course, teacher, seed % 2**31)
+    sources = _draw_sources(course, rng)
+    answers = Answers(real_targets, mix(course.data.matrix, sources), ask(sources))
+    additive = _additive_start(replace(course, validation=None), rng, real_targets)
+    return TeacherOutputs(additive, answers, ask)
 
 
 def fit_built_in(course: TeacherInputs, rng: np.random.Generator) -> tuple[Blend, np.ndarray]:
     """The built-in teacher, and the positions of the training rows that it has seen."""
-    task = course.task
-    assert course.design is not None
-    folds = TeacherFolds.split(
-        task, course.data, course.validation, rng, least_folds=_tuning.N_BAGS
-    )
-    linear = Linear.fit(task, course.design, folds, course.signs)
-    boosting = Boosting.fit(task, folds, course.inputs.encoder.n_levels, course.signs, rng)
-    return Blend.fit(task, folds, linear, boosting, rng), folds.rows
+    assert course.basis is not None
+    objective = Objective(course.task)
+    folds = TeacherFolds.split(course.task, course.data, course.validation, rng)
+    n_bags = count_bags(len(folds.rows), objective.n_scores)
+    additive, by_fold = fit_additive(objective, course.basis, folds, n_bags)
+    boosting = Boosting.fit(additive, by_fold, folds, course.signs, rng)
+    return Blend.fit(additive, by_fold, boosting, folds, rng), folds.rows
+
+
+def _additive_start(
+    course: TeacherInputs, rng: np.random.Generator, targets: np.ndarray | None = None
+) -> Additive | None:
+    if course.basis is None:
+        return None
+    folds = TeacherFolds.split(course.task, course.data, course.validation, rng, targets)
+    return fit_additive(Objective(course.task), course.basis, folds)[0]
+
+
+def _draw_sources(course: TeacherInputs, rng: np.random.Generator) -> np.ndarray:
+    matrix = course.data.matrix
+    affordable = max(MIN_MIXED_ROWS, MAX_MIXED_CELLS // course.n_inputs)
+    wanted = int(np.clip(len(matrix), *_tuning.MIXED_ROWS))
+    size = min(course.n_mixed, affordable, wanted)
+    return draw_sources(matrix.shape, size, course.data.weights, rng)
 
 
 def _ask_built_in(course: TeacherInputs, rng: np.random.Generator) -> TeacherOutputs:
@@ -105,31 +114,33 @@ def _ask_built_in(course: TeacherInputs, rng: np.random.Generator) -> TeacherOut
     real_targets[seen] += (1 - _tuning.LABEL_SHARE) * shift
     mixed_targets = blend.expected(mixed)
     if blend.scatter is not None:
-        # Without the real rows' scatter, the loss would have a kink at every target.
-        mixed_targets += _tuning.LABEL_SHARE * rng.choice(blend.scatter, len(mixed))
-    return TeacherOutputs(
-        Answers(real_targets, mixed, mixed_targets), blend.linear, blend.unexplained
-    )
+        # Without scatter, a quantile's loss would have a kink at every target.
+        real_targets[seen] += _tuning.SCATTER * rng.choice(blend.scatter, len(seen))
+        mixed_targets += _tuning.SCATTER * rng.choice(blend.scatter, len(mixed))
+
+    def ask(sources: np.ndarray) -> np.ndarray:
+        return blend.expected(mix(data.matrix, sources))
+
+    answers = Answers(real_targets, mixed, mixed_targets)
+    return TeacherOutputs(blend.additive, answers, ask, blend.loss, blend.gain)
 
 
-def _ask_own(course: TeacherInputs, teacher: Any, sources: np.ndarray, seed: int) -> Answers:
+def _fit_own(course: TeacherInputs, teacher: Any, seed: int) -> tuple[np.ndarray, Ask]:
+    """The soft targets of the training rows, and a way to ask about others."""
     task = course.task
     data = course.data
     assert data.given is not None
-    seed %= 2**31
+    X = data.given.X
     own = OwnTeacher.fit(teacher, task, data, seed)
-    real_targets = own.ask(data.given.X)
-    mixed_targets = own.ask(mix(data.given.X, sources))
+    answers = own.ask(X)
+    correct: Callable[[np.ndarray], np.ndarray] = np.asarray
     if isinstance(task, Regression) and task.quantile is not None:
-        correct = correct_to_quantile(teacher, task, data, real_targets, seed)
-        real_targets = correct(real_targets)
-        mixed_targets = correct(mixed_targets)
+        correct = correct_to_quantile(teacher, task, data, answers, seed)
     elif isinstance(task, Regression):
-        warn_if_no_mean(task, data, real_targets)
+        warn_if_no_mean(task, data, answers)
     elif isinstance(teacher, FrozenEstimator) and data.class_weights is not None:
-        real_targets = _tilt(real_targets, data.class_weights)
-        mixed_targets = _tilt(mixed_targets, data.class_weights)
-    return Answers(real_targets, mix(data.matrix, sources), mixed_targets)
+        correct = partial(_tilt, class_weights=data.class_weights)
+    return correct(answers), lambda sources: correct(own.ask(mix(X, sources)))
 
 
 def _tilt(probabilities: np.ndarray, class_weights: np.ndarray) -> np.ndarray:

@@ -9,26 +9,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from sklearn_pear._tables._inputs import Inputs
-from sklearn_pear._tables._statistics import Statistics
-from sklearn_pear._teaching._linear import Design, Linear
+from sklearn_pear._teaching._additive import Additive
 from sklearn_pear._training._recipe import NetworkRecipe, Schedule
+from sklearn_pear._training._shape import Shape
 from sklearn_pear.nn._monotone import Bounds
 from sklearn_pear.nn._tasks import Task
 
 # skorch's patterns of parameter names, each with its own optimiser settings.
 ParameterGroups = list[tuple[str, dict[str, float]]]
-
-
-@dataclass(frozen=True)
-class Shape:
-    """What a new network needs to know of the encoded rows."""
-
-    sample: np.ndarray
-    targets: np.ndarray  # the sample's, (rows, outputs)
-    n_rows: int
-    statistics: Statistics
-    signs: np.ndarray | None  # each input's monotonic constraint
 
 
 @dataclass(frozen=True)
@@ -78,12 +66,8 @@ class Architecture(ABC):
     ) -> nn.Module:
         """A new network. `module` is the user's parameter."""
 
-    def design(self, module: Any, inputs: Inputs) -> Design:
-        """The columns of a linear model that the network can become."""
-        raise NotImplementedError
-
-    def start(self, module: Any, linear: Linear) -> None:
-        """Become a linear model on that design."""
+    def start(self, module: Any, additive: Additive, shape: Shape) -> nn.Module:
+        """A new network as the additive model, or as near to it as it can come."""
         raise NotImplementedError
 
     def parameter_groups(self, module: Any, schedule: Schedule) -> ParameterGroups:

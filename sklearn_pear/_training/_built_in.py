@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from sklearn_pear._tables._inputs import Inputs
-from sklearn_pear._teaching._linear import Design, Linear
+from sklearn_pear._teaching._additive import Additive
+from sklearn_pear._training._additive_start import start_additive
 from sklearn_pear._training._architectures import (
     Architecture,
     Bend,
     ParameterGroups,
     PlainForm,
     PlainLayer,
-    Shape,
     to_array,
 )
 from sklearn_pear._training._recipe import NetworkRecipe, Schedule
-from sklearn_pear._training._relevance import rank_inputs
+from sklearn_pear._training._shape import Shape
 from sklearn_pear.nn._curves import Curves
 from sklearn_pear.nn._monotone import Bounds, layer_bounds, rise_bounds, weight_bounds
 from sklearn_pear.nn._network import Network
@@ -38,13 +37,11 @@ class BuiltIn(Architecture):
     ) -> Network:
         curves = None
         if recipe.curves:
-            favoured = rank_inputs(shape.sample, shape.targets) if recipe.extra_curves else []
-            curves = Curves.from_sample(
-                shape.sample, shape.n_rows, shape.statistics, favoured, shape.signs
-            )
+            favoured = shape.by_relevance if recipe.extra_curves else []
+            curves = Curves.on_knots(shape.placed_knots, shape.statistics, favoured, shape.signs)
         sizes = [shape.sample.shape[1], *recipe.hidden_layer_sizes, task.n_outputs]
-        has_path = recipe.linear_path and bool(recipe.hidden_layer_sizes)
-        network = Network(sizes, recipe.activation, curves, has_path, shape.signs)
+        path_units = sizes[0] if recipe.linear_path and recipe.hidden_layer_sizes else 0
+        network = Network(sizes, recipe.activation, curves, path_units, shape.signs)
         network.reset(torch.Generator().manual_seed(seed))
         for name, (low, high) in self.bounds(network, task).items():
             weight = network.get_parameter(name).detach()
@@ -54,15 +51,9 @@ class BuiltIn(Architecture):
             weight.copy_(signed.clamp(low, high))
         return network
 
-    def design(self, module: Network, inputs: Inputs) -> Design:
-        network = self.load(self.dump(module))  # on the CPU, and safe from training
-        curved = np.zeros(0, dtype=int)
-        if network.curves is not None:
-            curved = network.curves.columns.numpy()
-        return Design(inputs, partial(_embed_without_extras, network), curved)
-
-    def start(self, module: Network, linear: Linear) -> None:
-        module.start_linear(*linear.on_embedded_inputs())
+    def start(self, module: Network, additive: Additive, shape: Shape) -> Network:
+        ends = shape.statistics["edges"][:, [0, -1]].T
+        return start_additive(module, additive, np.vstack([shape.sample, ends]))
 
     def bounds(self, module: Network, task: Task) -> dict[str, Bounds]:
         signs = module.signs
@@ -72,7 +63,8 @@ class BuiltIn(Architecture):
         by_layer = layer_bounds(by_unit, module.sizes[1:-1], task.directions)
         bounds = {f"layers.{index}.weight": each for index, each in enumerate(by_layer)}
         if module.linear_path is not None:
-            bounds["linear_path"] = weight_bounds(signs, task.directions)
+            on_path = by_unit[: module.linear_path.shape[1]]
+            bounds["linear_path"] = weight_bounds(on_path, task.directions)
         curves = module.curves
         if curves is not None:
             by_curve = by_unit[to_array(curves.curve_units)]
@@ -141,11 +133,12 @@ class BuiltIn(Architecture):
             curves = Curves(**fixed, reach=state["reach"])
             sizes[0] = len(curves.centre)
             arrays |= {f"curves.{key}": values for key, values in state["curves"].items()}
-        has_path = state["linear_path"] is not None
-        if has_path:
+        path_units = 0
+        if state["linear_path"] is not None:
+            path_units = state["linear_path"].shape[1]
             arrays["linear_path"] = state["linear_path"]
         signs = None if state["signs"] is None else np.array(state["signs"])
-        network = Network(sizes, state["activation"], curves, has_path, signs)
+        network = Network(sizes, state["activation"], curves, path_units, signs)
         network.load_state_dict({key: torch.tensor(values) for key, values in arrays.items()})
         return network
 
@@ -153,10 +146,6 @@ class BuiltIn(Architecture):
 @torch.no_grad()
 def _embed(network: Network, encoded: np.ndarray) -> np.ndarray:
     return network.embed(torch.from_numpy(encoded)).numpy()
-
-
-def _embed_without_extras(network: Network, encoded: np.ndarray) -> np.ndarray:
-    return _embed(network, encoded)[:, : encoded.shape[1]]
 
 
 def _sources(network: Network) -> np.ndarray:

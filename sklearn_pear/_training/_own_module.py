@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sklearn_pear._training._architectures import Architecture, Shape, training_dtype
+from sklearn_pear._training._architectures import Architecture, training_dtype
 from sklearn_pear._training._random import PrivateRandomness
 from sklearn_pear._training._recipe import NetworkRecipe
+from sklearn_pear._training._shape import Shape
 from sklearn_pear.nn._tasks import Task
 
 

@@ -12,7 +12,7 @@ class NetworkRecipe:
     curves: bool = False
     extra_curves: bool = False
     linear_path: bool = False
-    linear_start: bool = False
+    additive_start: bool = False
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def _network(settings: Settings, n_rows: int, is_taught: bool) -> NetworkRecipe:
         # On labels alone, the freedom of extra curves is spent on noise.
         extra_curves=_has_curves(settings) and is_taught and bool(sizes),
         linear_path=settings.is_built_in,
-        linear_start=settings.is_built_in and settings.learns,
+        additive_start=settings.is_built_in and settings.learns,
     )
 
 

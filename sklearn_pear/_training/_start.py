@@ -13,13 +13,15 @@ from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._teaching._lesson import Answers, TeacherInputs, TeacherOutputs, teach
-from sklearn_pear._training._architectures import Shape, training_dtype
+from sklearn_pear._teaching._objective import Objective
+from sklearn_pear._training._architectures import training_dtype
 from sklearn_pear._training._batches import TensorRows, count_batches
 from sklearn_pear._training._fitted import ARCHITECTURES, FittedModel, Progress
 from sklearn_pear._training._job import Job, Stream
 from sklearn_pear._training._recipe import Recipe
 from sklearn_pear._training._resolve import resolve_teacher
 from sklearn_pear._training._settings import Settings, is_auto
+from sklearn_pear._training._shape import Shape
 from sklearn_pear.nn._monotone import signs_by_input
 
 # The curves' knots come from at most this many rows, or cells.
@@ -32,7 +34,9 @@ class TrainingStart:
     """Nothing here depends on lambda, so a search uses it for every candidate."""
 
     model: FittedModel
+    data: EncodedRows  # without the validation rows
     rows: TensorRows
+    lesson: TeacherOutputs
     seed: int  # of the steps
     loss_scale: float = 1.0
     unexplained: float = 1.0
@@ -40,13 +44,22 @@ class TrainingStart:
 
 
 def make_start(settings: Settings, recipe: Recipe, job: Job, holds_out: bool) -> TrainingStart:
-    model = _first_model(settings, recipe, job)
+    shape = _shape(job)
+    model = _first_model(settings, recipe, job, shape)
     data, validation = job.split if holds_out else (job.data, job.validation)
     tensors = _Tensors(model.inputs, training_dtype(model.module), resolve_device(settings.device))
-    lesson = _learn_lesson(model, resolve_teacher(settings, job.is_stream), job, data)
-    rows = tensors.rows(data, validation, lesson.answers)
+    rows = tensors.rows(data, validation)
+    starts_additive = _starts_additive(recipe, job)
+    teacher = resolve_teacher(settings, job.is_stream)
+    lesson = _learn_lesson(recipe, teacher, job, data, shape, starts_additive)
+    if starts_additive and lesson.additive:
+        model = replace(
+            model, module=model.architecture.start(model.module, lesson.additive, shape)
+        )
+    if lesson.answers:
+        tensors.add_answers(rows, lesson.answers)
     loss_scale = job.data.mean_loss_weight / model.progress.mean_weight
-    return TrainingStart(model, rows, steps_seed(model), loss_scale, lesson.unexplained)
+    return TrainingStart(model, data, rows, lesson, steps_seed(model), loss_scale)
 
 
 def steps_seed(model: FittedModel) -> int:
@@ -55,7 +68,7 @@ def steps_seed(model: FittedModel) -> int:
     return derive_seed(seed, len(model.progress.history))
 
 
-def _first_model(settings: Settings, recipe: Recipe, job: Job) -> FittedModel:
+def _first_model(settings: Settings, recipe: Recipe, job: Job, shape: Shape) -> FittedModel:
     if job.earlier:
         architecture = job.earlier.architecture
         module = job.earlier.copy_module()
@@ -63,7 +76,7 @@ def _first_model(settings: Settings, recipe: Recipe, job: Job) -> FittedModel:
     else:
         architecture = ARCHITECTURES["built-in" if settings.is_built_in else "own"]
         seed = derive_seed(job.seed, Stream.WEIGHTS)
-        module = architecture.build(settings.module, recipe.network, _shape(job), job.task, seed)
+        module = architecture.build(settings.module, recipe.network, shape, job.task, seed)
         progress = Progress(job.seed)
     progress = _count_rows(progress, job)
     kept = settings.to_keep()
@@ -98,30 +111,32 @@ def _count_rows(progress: Progress, job: Job) -> Progress:
     )
 
 
-def _learn_lesson(model: FittedModel, teacher: Any, job: Job, data: EncodedRows) -> TeacherOutputs:
-    """Ask the teacher, and let a new network start as the linear model."""
-    schedule = model.recipe.schedule
-    n_steps = schedule.max_epochs * count_batches(len(data.targets), schedule.batch_size)
-    starts_linear = model.recipe.network.linear_start and not job.earlier
-    if job.is_stream and job.task.picks_one and len(np.unique(data.targets)) < job.task.n_outputs:
+def _starts_additive(recipe: Recipe, job: Job) -> bool:
+    task = job.task
+    if job.is_stream and task.picks_one and len(np.unique(job.data.targets)) < task.n_outputs:
         # A class that the first chunk lacks would start too far down to recover.
-        starts_linear = False
-    design = None
-    if starts_linear or is_auto(teacher):
-        design = model.architecture.design(model.module, model.inputs)
+        return False
+    return recipe.network.additive_start and not job.earlier
+
+
+def _learn_lesson(
+    recipe: Recipe, teacher: Any, job: Job, data: EncodedRows, shape: Shape, starts_additive: bool
+) -> TeacherOutputs:
+    schedule = recipe.schedule
+    n_steps = schedule.max_epochs * count_batches(len(data.targets), schedule.batch_size)
+    basis = None
+    if starts_additive or is_auto(teacher):
+        basis = shape.basis(job.inputs, Objective(job.task).n_scores)
     course = TeacherInputs(
         task=job.task,
-        inputs=model.inputs,
-        signs=model.signs,
+        signs=job.signs,
         data=data,
         validation=job.validation,
-        design=design,
+        basis=basis,
+        n_inputs=shape.sample.shape[1],
         n_mixed=schedule.mixed_rows * n_steps,
     )
-    lesson = teach(course, teacher, derive_seed(model.progress.seed, Stream.TEACHER))
-    if starts_linear and lesson.linear:
-        model.architecture.start(model.module, lesson.linear)
-    return lesson
+    return teach(course, teacher, derive_seed(job.seed, Stream.TEACHER))
 
 
 @dataclass(frozen=True)
@@ -132,22 +147,14 @@ class _Tensors:
     dtype: torch.dtype
     device: torch.device
 
-    def rows(
-        self,
-        data: EncodedRows,
-        validation: EncodedRows | None = None,
-        answers: Answers | None = None,
-    ) -> TensorRows:
-        taught = None
-        mixed = None
+    def rows(self, data: EncodedRows, validation: EncodedRows | None = None) -> TensorRows:
         X = self._encode(data.matrix)
-        if answers:
-            taught = self._targets(answers.real_targets)
-            mixed = self._encode(answers.mixed), self._targets(answers.mixed_targets)
         held_out = self.rows(validation) if validation else None
-        return TensorRows(
-            X, self._targets(data.targets), data.loss_weights, taught, mixed, held_out
-        )
+        return TensorRows(X, self._targets(data.targets), data.loss_weights, validation=held_out)
+
+    def add_answers(self, rows: TensorRows, answers: Answers) -> None:
+        rows.taught = self._targets(answers.real_targets)
+        rows.mixed = self._encode(answers.mixed), self._targets(answers.mixed_targets)
 
     def _targets(self, values: np.ndarray) -> Tensor:
         dtype = self.dtype if values.dtype.kind == "f" else torch.long

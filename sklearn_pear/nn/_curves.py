@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from sklearn_pear import _tuning
-from sklearn_pear._tables._statistics import Statistics, describe
-from sklearn_pear.nn._knots import extra_shapes, place_knots
+from sklearn_pear._tables._statistics import Statistics
+from sklearn_pear.nn._knots import extra_shapes
 
 # An input without a curve goes flat this many of its ranges from its mean.
 REACH = 2.0
@@ -73,34 +73,21 @@ class Curves(nn.Module):
             self.register_buffer(name, indices, persistent=False)
 
     @classmethod
-    def from_sample(
+    def on_knots(
         cls,
-        sample: np.ndarray,
-        n_rows: int,
-        statistics: Statistics | None = None,
+        placed: dict[int, tuple[np.ndarray, np.ndarray]],
+        statistics: Statistics,
         favoured: Sequence[int] = (),
         signs: np.ndarray | None = None,
     ) -> "Curves":
-        """The first few `favoured` inputs that have a curve get extra ones.
-
-        The `statistics` cover all rows, so that an input that is constant in the sample lives.
-        """
-        statistics = statistics or describe(sample.T)
+        """The first few `favoured` inputs that have a curve get extra ones."""
         low = statistics["edges"][:, 0]
         high = statistics["edges"][:, -1]
-        n_segments = int(np.clip(n_rows // _tuning.ROWS_PER_SEGMENT, *_tuning.N_SEGMENTS))
-        columns = []
-        knots = []
-        start = []
-        for position, values in enumerate(sample.T):
-            placed = place_knots(values, low[position], high[position], n_segments)
-            if placed is not None:
-                columns.append(position)
-                knots.append(placed[0])
-                start.append(placed[1])
+        columns = list(placed)
+        knots = [points for points, _ in placed.values()]
+        start = [heights for _, heights in placed.values()]
         parents = []
-        curved = set(columns)
-        chosen = [each for each in favoured if each in curved][: _tuning.MOST_BENT_INPUTS]
+        chosen = [each for each in favoured if each in placed][: _tuning.MOST_BENT_INPUTS]
         for position in sorted(chosen):
             row = columns.index(position)
             must_rise = signs is not None and signs[position] != 0
@@ -114,6 +101,18 @@ class Curves(nn.Module):
             start=_padded(start),
             centre=statistics["mean"],
             gain=1 / np.where(high > low, high - low, np.inf),
+        )
+
+    def with_first_extras(self, parents: np.ndarray, heights: np.ndarray) -> "Curves":
+        """Untrained curves, in which these come before the other extra ones."""
+        return Curves(
+            columns=self.columns.numpy(),
+            knots=self.knots.numpy(),
+            parents=np.append(parents, self.parents.numpy()),
+            start=np.insert(self.start.numpy(), len(self.columns), heights, axis=0),
+            centre=self.centre.numpy(),
+            gain=self.gain.numpy(),
+            reach=self.reach,
         )
 
     def forward(self, X: Tensor) -> Tensor:

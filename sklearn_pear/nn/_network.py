@@ -30,10 +30,13 @@ class Network(nn.Module, StagedModel):
         sizes: Sequence[int],
         activation: str,
         curves: Curves | None,
-        linear_path: bool,
+        path_units: int,
         signs: np.ndarray | None = None,
     ) -> None:
-        """`sizes` starts with the inputs, and `signs` holds each one's monotonic constraint."""
+        """`sizes` starts with the inputs, and `signs` holds each one's monotonic constraint.
+
+        The linear path reads the first `path_units` units. At 0 there is none.
+        """
         super().__init__()
         self.sizes = list(sizes)
         self.activation = activation
@@ -47,9 +50,9 @@ class Network(nn.Module, StagedModel):
         if self.is_capped:
             for index, size in enumerate(sizes[1:-1]):
                 self.layers[index].register_buffer("ceiling", ceilings(size), persistent=False)
-        self.linear_path = None  # it reads no extra curve
-        if linear_path:
-            self.linear_path = nn.Parameter(torch.zeros(sizes[-1], sizes[0], dtype=torch.float32))
+        self.linear_path = None
+        if path_units:
+            self.linear_path = nn.Parameter(torch.zeros(sizes[-1], path_units, dtype=torch.float32))
 
     def reset(self, generator: torch.Generator) -> None:
         """Draw the weights as `torch.nn.Linear` would, but not from the global generator."""
@@ -61,11 +64,25 @@ class Network(nn.Module, StagedModel):
                 nn.init.uniform_(parameter, -bound, bound, generator=generator)
 
     @torch.no_grad()
+    def with_path_curves(self, curves: Curves) -> "Network":
+        """A copy whose linear path also reads the new first extra curves. The layers may later."""
+        n_inputs = self.sizes[0]
+        n_units = n_inputs + len(curves.parents) - self.n_extra
+        path_units = 0 if self.linear_path is None else n_units
+        network = Network(self.sizes, self.activation, curves, path_units, self.signs)
+        state = self.layers.state_dict()
+        of_inputs, of_extras = state["0.weight"].split([n_inputs, self.n_extra], dim=1)
+        state["0.weight"] = torch.cat([pad(of_inputs, (0, n_units - n_inputs)), of_extras], dim=1)
+        network.layers.load_state_dict(state)
+        return network
+
+    @torch.no_grad()
     def start_linear(self, slopes: Any, intercepts: Any) -> None:
-        """Become this linear model, so that the hidden layers need learn only what it misses."""
+        """Become this linear model of the first units."""
         weight, bias = self._weights(torch.float32)[-1]
         weight.zero_()
-        (weight if self.linear_path is None else self.linear_path).copy_(torch.as_tensor(slopes))
+        path = weight if self.linear_path is None else self.linear_path
+        path[:, : slopes.shape[1]] = torch.as_tensor(slopes)
         bias.copy_(torch.as_tensor(intercepts))
 
     def forward(self, X: Tensor) -> Tensor:
@@ -94,7 +111,8 @@ class Network(nn.Module, StagedModel):
         if self.linear_path is None:
             return None
         path = self.linear_path.to(dtype)
-        return pad(path, (0, self.n_extra)) if self.n_extra else path
+        n_unread = self.sizes[0] + self.n_extra - path.shape[1]
+        return pad(path, (0, n_unread)) if n_unread else path
 
     def head(self, embedded: Tensor) -> Tensor:
         *inner, last = self._weights(embedded.dtype)

@@ -23,6 +23,8 @@ from sklearn_pear.explainers._model import LARGEST_EXPONENT, Link
 DEFAULT_POWER = 1.5
 SMALLEST_MEAN = 1e-12
 
+Derivatives = tuple[np.ndarray, np.ndarray]
+
 # For a quantile, in spreads of the target. With some rows that are FAR, all past KNEE are drawn in.
 KNEE = 5.0
 FAR = 20
@@ -53,6 +55,10 @@ class RegressionLoss(ABC):
     @abstractmethod
     def __call__(self, scores: Tensor, target: Tensor, growth: float) -> Tensor:
         """For training, on the scaled target."""
+
+    @abstractmethod
+    def derivatives(self, scores: np.ndarray, target: np.ndarray, growth: float) -> Derivatives:
+        """The slope of the training loss in each score, and its expected curvature."""
 
     @abstractmethod
     def by_row(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
@@ -86,6 +92,9 @@ class SquaredError(RegressionLoss):
     def __call__(self, scores: Tensor, target: Tensor, growth: float) -> Tensor:
         return (scores - target).square()
 
+    def derivatives(self, scores: np.ndarray, target: np.ndarray, growth: float) -> Derivatives:
+        return 2 * (scores - target), np.full(scores.shape, 2.0)
+
     def by_row(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return (y - predicted) ** 2
 
@@ -111,6 +120,13 @@ class Pinball(RegressionLoss):
         errors = target.clamp(-FARTHEST_TARGET, FARTHEST_TARGET) - scores
         sizes = (errors.square() + self.rounding**2).sqrt() if self.rounding else errors.abs()
         return (sizes + (2 * self.quantile - 1) * errors) / 2
+
+    def derivatives(self, scores: np.ndarray, target: np.ndarray, growth: float) -> Derivatives:
+        """A kink has no curvature, so that of one rounded to the typical error stands in."""
+        errors = target.clip(-FARTHEST_TARGET, FARTHEST_TARGET) - scores
+        slopes = 0.5 - self.quantile - errors / np.hypot(errors, KINK_ROUNDING) / 2
+        typical = np.median(np.abs(errors), axis=0) + KINK_ROUNDING
+        return slopes, 0.5 / np.hypot(errors, typical)
 
     def by_row(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         errors = y - predicted
@@ -164,6 +180,11 @@ class _Deviance(RegressionLoss):
 
     power: float
     has_log_link = True
+
+    def derivatives(self, scores: np.ndarray, target: np.ndarray, growth: float) -> Derivatives:
+        mean = np.exp((growth * scores).clip(-LARGEST_EXPONENT, LARGEST_EXPONENT))
+        factor = 2 * growth * mean ** (1 - self.power)
+        return factor * (mean - target), factor * growth * mean
 
     def by_row(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return 2 * self._half_deviances(y, predicted.clip(SMALLEST_MEAN))

@@ -1,0 +1,155 @@
+"""The terms of the additive model, in groups that share a penalty."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_pear import _tuning
+from sklearn_pear._tables._inputs import Inputs
+from sklearn_pear._tables._layout import Role
+from sklearn_pear._teaching._folds import MAX_ROWS
+
+FARTHEST = 8  # standard deviations, at which a straight term is cut off
+BLOCK_TERMS = 400  # these are solved at once, at a cost of their square for each row
+SPARSE_LEVELS = 40  # the terms of a column with more are mostly zero
+# The most relevant inputs get ramps: as many as keep rows x ramps x scores under this.
+RAMP_CELLS = 10_000_000
+RAMPED_INPUTS = (24, 64)  # the lower limit is shared among the scores
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Inputs as they are, or else curves of one input that are straight between its knots."""
+
+    group: int
+    inputs: np.ndarray
+    heights: np.ndarray  # (knots, terms); without knots, the one factor of all the inputs
+    knots: np.ndarray | None = None
+    is_sparse: bool = False
+
+    def __len__(self) -> int:
+        return len(self.inputs) if self.knots is None else self.heights.shape[1]
+
+    def __call__(self, encoded: np.ndarray) -> np.ndarray:
+        if self.knots is None:
+            return encoded[:, self.inputs] * self.heights
+        return interpolate(encoded[:, self.inputs[0]], self.knots, self.heights)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Terms that are solved together, after an intercept of their own."""
+
+    members: list[Terms]
+    groups: np.ndarray  # of each term
+    signs: np.ndarray  # of the intercept and each term; 0 is free
+
+    def __call__(self, encoded: np.ndarray) -> Any:
+        design = np.hstack([np.ones((len(encoded), 1)), *(each(encoded) for each in self.members)])
+        is_sparse = any(each.is_sparse for each in self.members)
+        return sparse.csr_array(design) if is_sparse else design
+
+
+@dataclass(frozen=True)
+class Basis:
+    inputs: Inputs
+    blocks: list[Block]
+    is_ramps: np.ndarray  # by group
+
+    @classmethod
+    def of(
+        cls,
+        inputs: Inputs,
+        sample: np.ndarray,
+        knots: dict[int, np.ndarray],
+        ramped: Sequence[int],
+        signs: np.ndarray,
+    ) -> "Basis":
+        """`sample` holds encoded rows, and `knots` and `signs` go by input."""
+        layout = inputs.encoder.layout
+        varies = inputs.statistics["std"] > 0
+        members: list[Terms] = []
+        is_ramps: list[bool] = []
+        for position in np.flatnonzero(varies & (layout.role != Role.LEVEL)).tolist():
+            own = np.array([position])
+            points = knots.get(position)
+            if points is None:
+                factor = 1 / np.ptp(inputs.statistics["edges"][position])
+                members.append(Terms(len(is_ramps), own, factor))
+            else:
+                lines = _lines(inputs, position, points, sample[:, position])
+                members.append(Terms(len(is_ramps), own, lines, points))
+            is_ramps.append(False)
+            if points is not None and position in ramped:
+                members.append(Terms(len(is_ramps), own, _ramps(len(points)), points))
+                is_ramps.append(True)
+        is_level = varies & (layout.role == Role.LEVEL)
+        for column in np.unique(layout.column[is_level]):
+            levels = np.flatnonzero(is_level & (layout.column == column))
+            for part in np.array_split(levels, 1 + len(levels) // BLOCK_TERMS):
+                is_sparse = len(levels) > SPARSE_LEVELS
+                members.append(Terms(len(is_ramps), part, np.ones(1), None, is_sparse))
+            is_ramps.append(False)
+        return cls(inputs, list(_blocks(members, signs)), np.array(is_ramps, dtype=bool))
+
+    def designs(self, matrix: np.ndarray) -> list[Any]:
+        """For each block, its values (rows, 1 + terms)."""
+        encoder = self.inputs.encoder
+        by_block: list[list[Any]] = [[] for _ in self.blocks]
+        for rows in encoder.chunks(len(matrix)):
+            encoded = encoder.transform(matrix[rows])
+            for chunks, block in zip(by_block, self.blocks, strict=True):
+                chunks.append(block(encoded))
+        return [
+            sparse.vstack(chunks, "csr") if sparse.issparse(chunks[0]) else np.vstack(chunks)
+            for chunks in by_block
+        ]
+
+
+def count_ramped(n_rows: int, n_scores: int) -> int:
+    least, most = RAMPED_INPUTS
+    affordable = RAMP_CELLS // (min(n_rows, MAX_ROWS) * n_scores * _tuning.N_RAMPS)
+    return int(np.clip(affordable, least // n_scores, most))
+
+
+def interpolate(values: np.ndarray, knots: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """Several curves (knots, curves) at once. They are flat beyond the ends."""
+    position = np.interp(values, knots, np.arange(len(knots)))
+    left = np.minimum(position.astype(int), len(knots) - 2)
+    return heights[left] + (position - left)[:, None] * np.diff(heights, axis=0)[left]
+
+
+def _lines(inputs: Inputs, position: int, knots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """A straight effect of the number and of its rank, each with a spread of about 1."""
+    standard = (knots - inputs.statistics["mean"][position]) / inputs.statistics["std"][position]
+    distinct, counts = np.unique(values, return_counts=True)
+    ranks = np.interp(knots, distinct, (counts.cumsum() - counts / 2) / counts.sum())
+    return np.column_stack([standard.clip(-FARTHEST, FARTHEST), (ranks - 0.5) * 12**0.5])
+
+
+def _ramps(n_knots: int) -> np.ndarray:
+    """Each rises over its own share of the knots. With one penalty, they sum to a random walk."""
+    n_ramps = min(_tuning.N_RAMPS, n_knots - 1)
+    position = np.linspace(0, n_ramps, n_knots)[:, None]
+    return ((position - np.arange(n_ramps)).clip(0, 1) - 0.5) * 2 / n_ramps**0.5
+
+
+def _blocks(members: list[Terms], signs: np.ndarray) -> Iterator[Block]:
+    taken: list[Terms] = []
+    for each in sorted(members, key=lambda each: each.is_sparse):
+        is_full = sum(map(len, taken)) + len(each) > BLOCK_TERMS
+        if taken and (is_full or each.is_sparse != taken[-1].is_sparse):
+            yield _block(taken, signs)
+            taken = []
+        taken.append(each)
+    yield _block(taken, signs)
+
+
+def _block(members: list[Terms], signs: np.ndarray) -> Block:
+    sizes = np.array([len(each) for each in members], dtype=int)
+    groups = np.array([each.group for each in members], dtype=int).repeat(sizes)
+    by_term = signs[[each.inputs[0] for each in members]].repeat(sizes)
+    return Block(members, groups, np.append(0, by_term))

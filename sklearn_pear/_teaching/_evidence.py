@@ -1,0 +1,187 @@
+"""Fits the additive model by Newton steps, between which the data set each group's penalty.
+
+A group's coefficients are taken to be drawn with one variance, which MacKay's evidence update
+estimates. scikit-learn's linear models take neither such groups, nor signs, nor all of our losses.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import cho_solve, cholesky, lapack
+
+from sklearn_pear import _tuning
+from sklearn_pear._tables._containers import dense
+from sklearn_pear._teaching._basis import Basis
+from sklearn_pear._teaching._objective import Objective
+
+FIRST_VARIANCE = 0.02
+VARIANCES = (1e-8, 1e3)
+LEAST_PENALTY = 1e-8  # of the curvature, so that terms which depend on each other can be solved
+N_HALVINGS = 8  # of a step that raises the loss
+LEAST_FREE_SHARE = 0.1  # of the rows count as not used up by the fit
+
+
+@dataclass(frozen=True)
+class Estimate:
+    coefficients: list[np.ndarray]  # by block: (1 + terms, scores)
+    variances: np.ndarray  # by group
+    repeats: np.ndarray  # by group: how many rows tell as much as one independent row would
+    n_used: float = 0.0  # the effective number of terms of a score
+
+    def scores(self, designs: list[Any]) -> np.ndarray:
+        pairs = zip(designs, self.coefficients, strict=True)
+        return np.sum([design @ each for design, each in pairs], axis=0)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The rows that an additive model learns from."""
+
+    objective: Objective
+    basis: Basis
+    designs: list[Any]
+    targets: np.ndarray
+    weights: np.ndarray
+    groups: np.ndarray | None  # of the rows
+
+    def take(self, rows: np.ndarray) -> "Evidence":
+        return replace(
+            self,
+            designs=[design[rows] for design in self.designs],
+            targets=self.targets[rows],
+            weights=self.weights[rows],
+            groups=None if self.groups is None else self.groups[rows],
+        )
+
+    def constant(self) -> Estimate:
+        shapes = [(design.shape[1], self.objective.n_scores) for design in self.designs]
+        coefficients = [np.zeros(shape) for shape in shapes]
+        coefficients[0][0] = self.objective.constant(self.targets, self.weights)
+        ones = np.ones(len(self.basis.is_ramps))
+        return Estimate(coefficients, FIRST_VARIANCE * ones, ones)
+
+    def improve(self, estimate: Estimate, n_sweeps: int, sets_penalties: bool = True) -> Estimate:
+        for _ in range(n_sweeps):
+            swept = self._sweep(estimate)
+            estimate = swept if sets_penalties else replace(swept, variances=estimate.variances)
+        return estimate
+
+    def _sweep(self, estimate: Estimate) -> Estimate:
+        """One Newton step for each block in turn, and then new variances."""
+        scores = estimate.scores(self.designs)
+        slopes, curvatures = self._derivatives(scores)
+        noise = self._noise(slopes, curvatures, estimate.n_used)
+        repeats = np.maximum(estimate.repeats, self._repeats(slopes))
+        coefficients = []
+        n_determined = np.zeros(len(repeats))
+        squares = np.zeros(len(repeats))
+        for block, design, before in zip(
+            self.basis.blocks, self.designs, estimate.coefficients, strict=True
+        ):
+            if coefficients:
+                slopes, curvatures = self._derivatives(scores)
+            by_term = np.append(0, (repeats / estimate.variances)[block.groups])
+            penalties = np.outer(by_term, noise)
+            gradient = design.T @ slopes + penalties * before
+            step = np.empty_like(before)
+            for k in range(len(noise)):
+                gram = _gram(design, curvatures[:, k])
+                terms = penalties[:, k], gradient[:, k], before[:, k], block.signs
+                step[:, k], determined = _newton_step(gram, *terms)
+                n_determined += np.bincount(block.groups, determined[1:], len(repeats))
+            moves = design @ step
+            length = self._step_length(scores, moves, before, step, penalties)
+            scores = scores + length * moves
+            after = before + length * step
+            coefficients.append(after)
+            squares += np.bincount(block.groups, np.square(after[1:]).sum(axis=1), len(repeats))
+        variances = self._variances(estimate.variances, squares, n_determined)
+        return Estimate(coefficients, variances, repeats, n_determined.sum() / len(noise))
+
+    def _derivatives(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slopes, curvatures = self.objective.derivatives(scores, self.targets)
+        return slopes * self.weights[:, None], curvatures * self.weights[:, None]
+
+    def _noise(self, slopes: np.ndarray, curvatures: np.ndarray, n_used: float) -> np.ndarray:
+        """By score, what the loss is divided by to be a likelihood, whatever the weights mean."""
+        if self.objective.task.picks_one:
+            return self.weights @ curvatures / curvatures.sum(axis=0)
+        free_share = max(LEAST_FREE_SHARE, 1 - n_used / len(slopes))
+        return np.square(slopes).sum(axis=0) / curvatures.sum(axis=0) / free_share
+
+    def _repeats(self, slopes: np.ndarray) -> np.ndarray:
+        """Where a group's rows err together, a column that they share has less evidence."""
+        n_groups = len(self.basis.is_ramps)
+        if self.groups is None:
+            return np.ones(n_groups)
+        together = np.zeros(n_groups)
+        apart = np.zeros(n_groups)
+        errors = slopes[:, np.square(slopes).sum(axis=0).argmax()]
+        add_up = sparse.csr_array((errors, (self.groups, np.arange(len(errors)))))
+        for block, design in zip(self.basis.blocks, self.designs, strict=True):
+            centred = design if sparse.issparse(design) else design - design.mean(axis=0)
+            by_term = ((add_up @ centred) ** 2).sum(axis=0)
+            together += np.bincount(block.groups, by_term[1:], n_groups)
+            apart += np.bincount(block.groups, (errors**2 @ centred**2)[1:], n_groups)
+        return together / np.where(apart > 0, apart, np.inf)
+
+    def _step_length(
+        self,
+        scores: np.ndarray,
+        moves: np.ndarray,
+        coefficients: np.ndarray,
+        step: np.ndarray,
+        penalties: np.ndarray,
+    ) -> float:
+        def total(length: float) -> float:
+            loss = self.objective.losses(scores + length * moves, self.targets) @ self.weights
+            return loss + np.sum(penalties * np.square(coefficients + length * step)) / 2
+
+        before = total(0)
+        lengths = 0.5 ** np.arange(N_HALVINGS)
+        return next((length for length in lengths if total(length) < before), 0.0)
+
+    def _variances(
+        self, before: np.ndarray, squares: np.ndarray, n_determined: np.ndarray
+    ) -> np.ndarray:
+        """Each is drawn towards the geometric mean of its kind, the harder the fewer the rows."""
+        kinds = self.basis.is_ramps.astype(int)
+        votes = n_determined + 1e-12
+        common = np.exp(
+            np.bincount(kinds, votes * np.log(before))[kinds] / np.bincount(kinds, votes)[kinds]
+        )
+        pull = np.clip(_tuning.COMMON_PULL_ROWS / len(self.targets), *_tuning.COMMON_PULL)
+        return np.clip((squares + pull * common) / (n_determined + pull), *VARIANCES)
+
+
+def _gram(design: Any, curvatures: np.ndarray) -> np.ndarray:
+    weighted = design * np.sqrt(curvatures)[:, None]
+    return dense(weighted.T @ weighted)
+
+
+def _newton_step(
+    gram: np.ndarray,
+    penalties: np.ndarray,
+    gradient: np.ndarray,
+    coefficients: np.ndarray,
+    signs: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The step, and how far the data determine each term. One that breaks its sign ends at 0."""
+    penalties = np.maximum(penalties, LEAST_PENALTY * (gram.diagonal() + gram[0, 0]))
+    hessian = gram + np.diag(penalties)
+    is_free = (coefficients != 0) | (signs * gradient <= 0)
+    while True:
+        step = np.where(is_free, 0, -coefficients)
+        factor = cholesky(hessian[np.ix_(is_free, is_free)], lower=True, check_finite=False)
+        pull = (gradient + hessian @ step)[is_free]
+        step[is_free] = -cho_solve((factor, True), pull, check_finite=False)
+        breaks_sign = signs * (coefficients + step) < 0
+        if not breaks_sign.any():
+            break
+        is_free &= ~breaks_sign
+    inverse, _ = lapack.dtrtri(factor, lower=True)
+    determined = np.zeros(len(step))
+    determined[is_free] = 1 - penalties[is_free] * np.square(inverse).sum(axis=0)
+    return step, determined.clip(0)
