@@ -28,8 +28,9 @@ TAUGHT_BATCH = (32, 128)
 LARGEST_BATCH = 256
 MOST_BATCHES = 400  # in an epoch, before a batch grows past its upper limit
 MIXED_PER_BATCH = 96
-STEPS_PER_CUBE_ROOT = 55
-STEPS_SAVED = 1000  # by the teacher, on a large table
+PLAIN_STEPS_PER_ROOT = 11
+FULL_GAIN = 0.3
+LATER_STEPS_PER_CUBE_ROOT = 16
 RATE_TIMES_ROOT = 0.6
 TAUGHT_RATE = (4e-3, 1e-2)
 TAUGHT_DECAY = 0.3
@@ -53,7 +54,6 @@ PATIENCE_EPOCHS = 6
 PATIENCE_STEPS = 100
 
 # The consensus term.
-PLAIN_SHARE = 0.45
 TAUGHT_RAMP = 0.1
 LABEL_RAMP = 0.05
 OWN_MODULE_RAMP = 1 / 3
@@ -61,26 +61,25 @@ RANK_SOFTNESS = 1.25  # over the number of columns
 RANK_FLOOR = 0.03
 LOWEST_RANK_FLOOR = 1e-4
 RANK_KNEE = 0.01
-SCALE_ROWS = 2500  # the term is multiplied by the root of this over n
-SCALE = (0.7, 1.4)
-LEAST_UNEXPLAINED = 0.05
-UNEXPLAINED_POWER = 0.3
-
-# Keeping effects, and the focus on first reasons.
-SLOPE_SCALE = 0.6  # of the term, where every explainer gives slopes
-CONTRIBUTION_SCALE = 1.8
-LEAST_EXPLAINED = 0.05
-EXPLAINED_POWER = 0.5
-UNKNOWN_SIGNAL_SCALE = 0.55  # for a user's teacher, whose loss is not measured
-ANCHOR = 0.3  # against the term
-TOP_ANCHOR = 2.0
-NAMED_ANCHOR = 3.0  # for each named column
-ANCHOR_FLOOR = 0.03  # of the columns' mean squared effect
-ANCHOR_PAIRS = 48  # in a step
-ANCHOR_STEPS = 200  # after which the pairs repeat
+SLOPE_ROWS = 48
+CONTRIBUTION_ROWS = 48
+MOST_COLUMNS_FOR_BOTH_PAIRS = 300
+MOST_INPUTS_FOR_BOTH_PAIRS = 3000
+STRENGTH = {"slopes": 0.7, "contributions": 2.0, "both pairs": 2.4}
+FREE_STRENGTH = 2.0
+TYPICAL_LOSS = 0.3
+SHARES_BY_FOCUS = {"auto": (0.33, 0.54, 0.13), "all": (0.38, 0.62, 0.0), "top": (0.25, 0.15, 0.6)}
 TOP_SHARE = 0.5
-TOP_SHARPNESS = 6
+TOP_SHARPNESS = 3
 TOP_FLOOR = 0.01
+
+# Keeping effects.
+ANCHOR = {"slopes": 0.75, "contributions": 0.75, "both pairs": 0.75}  # against the term
+NAMED_ANCHOR = 3.0  # for each named column
+ANCHOR_FLOOR = 0.3  # of the columns' mean squared effect
+LEAST_ANCHORED = 1e-10
+ANCHOR_PAIRS = 48  # in a step
+ANCHOR_STEPS = 100  # after which the pairs repeat
 
 # The additive model.
 N_RAMPS = 16  # of an input

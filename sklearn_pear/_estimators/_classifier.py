@@ -31,21 +31,29 @@ class PearClassifier(ClassifierMixin, BasePear):
         explanation. 1 ignores the target, and warns.
     consensus_mu : float, default=0.5
         The weight of Spearman against Pearson correlation in that term, in [0, 1].
-    explainers : sequence of str or Explainer, default=("grad", "intgrad")
-        Two or more explainers to train to agree: "grad", "smoothgrad", "intgrad",
-        "grad_x_input", "intgrad_x_input", "lime", "lime_centered", "shap", or objects.
+    explainers : "auto" or sequence of str or Explainer, default="auto"
+        "auto" trains two pairs to agree: Grad with IntGrad, and LIME with SHAP. It is the first
+        pair alone for the paper's recipe, and past 300 columns or 3,000 columns and levels. Else
+        name two or more of "grad", "smoothgrad", "intgrad", "grad_x_input", "intgrad_x_input",
+        "lime", "lime_centered" and "shap", or pass objects.
     keep_effects : "auto", bool or list of str or int, default="auto"
-        True lets the term reshape a column's effect, but it gains nothing by shrinking or
-        inflating it. False reaches more agreement, partly by erasing columns. Columns in a list
-        also keep the size and shape that they have at lambda 0, which takes a second training
-        run. "auto" is False for the paper's recipe, else True.
-    consensus_focus : {"all", "top"}, default="all"
-        "top" trains each row's first few reasons more than the order of the rest.
-    explained_output : {"log_odds", "probability", "logit"}, default="log_odds"
-        The output of the predicted class that the loss explains.
+        True lets the term reshape a column's effect, but holds it near the teacher's. False
+        reaches more agreement, partly by erasing columns. Columns in a list keep their size and
+        shape firmly; without a teacher, that takes a second training run at lambda 0. "auto" is
+        False for the paper's recipe, else True.
+    consensus_focus : {"auto", "all", "top"}, default="auto"
+        "all" trains the order of all columns. "top" mostly trains the riskiest rows' first
+        reasons: the largest pushes towards `reasons_for`, in the third of the rows that come
+        nearest to it. "auto" gives those a small share where both pairs are trained.
+    reasons_for : "auto" or label, default="auto"
+        The class that must be explained. "auto" is the rarer of two, or each row's predicted
+        class among more.
+    explained_output : {"auto", "log_odds", "probability", "logit"}, default="auto"
+        The output that the loss explains. "auto" is the probability for a pair with LIME or SHAP,
+        as people run them, and the log-odds for any other.
     teacher : "auto", None or estimator, default="auto"
         The model whose predictions the network learns, on real rows and on mixtures of them.
-        "auto" blends a linear model with boosting, and is None for the paper's recipe, your own
+        "auto" is a smooth additive model and boosting, or None for the paper's recipe, your own
         module and `partial_fit`. None trains on y alone. An estimator is cloned and fitted on your
         table, or used as it is inside a ``FrozenEstimator``.
     monotonic_cst : dict or array-like of int, default=None
@@ -138,10 +146,11 @@ class PearClassifier(ClassifierMixin, BasePear):
         consensus_lambda: float = 0.5,
         *,
         consensus_mu: float = 0.5,
-        explainers: Any = ("grad", "intgrad"),
+        explainers: Any = "auto",
         keep_effects: Any = "auto",
-        consensus_focus: str = "all",
-        explained_output: str = "log_odds",
+        consensus_focus: str = "auto",
+        reasons_for: Any = "auto",
+        explained_output: str = "auto",
         teacher: Any = "auto",
         monotonic_cst: Any = None,
         hidden_layer_sizes: Any = "auto",
@@ -168,6 +177,7 @@ class PearClassifier(ClassifierMixin, BasePear):
         self.explainers = explainers
         self.keep_effects = keep_effects
         self.consensus_focus = consensus_focus
+        self.reasons_for = reasons_for
         self.explained_output = explained_output
         self.teacher = teacher
         self.monotonic_cst = monotonic_cst

@@ -211,7 +211,7 @@ def _recipe_of_format_2(fit: State) -> State:
 
 
 def _from_format_3(state: State) -> State:
-    state = _with_parameters(state, shared={}, of_regressor={})
+    state = _with_parameters(state, shared={"reasons_for": "auto"}, of_regressor={})
     return {**state, "fit": state["fit"] and _fit_from_format_3(state["fit"])}
 
 

@@ -26,16 +26,22 @@ class PearRegressor(RegressorMixin, BasePear):
         explanation. 1 ignores the target, and warns.
     consensus_mu : float, default=0.5
         The weight of Spearman against Pearson correlation in that term, in [0, 1].
-    explainers : sequence of str or Explainer, default=("grad", "intgrad")
-        Two or more explainers to train to agree: "grad", "smoothgrad", "intgrad",
-        "grad_x_input", "intgrad_x_input", "lime", "lime_centered", "shap", or objects.
+    explainers : "auto" or sequence of str or Explainer, default="auto"
+        "auto" trains two pairs to agree: Grad with IntGrad, and LIME with SHAP. It is the first
+        pair alone for the paper's recipe, and past 300 columns or 3,000 columns and levels. Else
+        name two or more of "grad", "smoothgrad", "intgrad", "grad_x_input", "intgrad_x_input",
+        "lime", "lime_centered" and "shap", or pass objects.
     keep_effects : "auto", bool or list of str or int, default="auto"
-        True lets the term reshape a column's effect, but it gains nothing by shrinking or
-        inflating it. False reaches more agreement, partly by erasing columns. Columns in a list
-        also keep the size and shape that they have at lambda 0, which takes a second training
-        run. "auto" is False for the paper's recipe, else True.
-    consensus_focus : {"all", "top"}, default="all"
-        "top" trains each row's first few reasons more than the order of the rest.
+        True lets the term reshape a column's effect, but holds it near the teacher's. False
+        reaches more agreement, partly by erasing columns. Columns in a list keep their size and
+        shape firmly; without a teacher, that takes a second training run at lambda 0. "auto" is
+        False for the paper's recipe, else True.
+    consensus_focus : {"auto", "all", "top"}, default="auto"
+        "all" trains the order of all columns. "top" mostly trains the riskiest rows' first
+        reasons: the largest pushes towards `reasons_for`, in the third of the rows that come
+        nearest to it. "auto" gives those a small share where both pairs are trained.
+    reasons_for : {"auto", "high", "low"}, default="auto"
+        Which predictions must be explained. "auto" is "high".
     loss : {"squared_error", "absolute_error", "poisson", "gamma", "tweedie", "quantile"}, \
 default="squared_error"
         The task loss. "poisson" is for counts, "gamma" for amounts above zero, and "tweedie" for
@@ -46,7 +52,7 @@ default="squared_error"
         With ``loss="tweedie"``, the variance grows as the mean to this power, between 1 and 2.
     teacher : "auto", None or estimator, default="auto"
         The model whose predictions the network learns, on real rows and on mixtures of them.
-        "auto" blends a linear model with boosting, and is None for the paper's recipe, your own
+        "auto" is a smooth additive model and boosting, or None for the paper's recipe, your own
         module and `partial_fit`. None trains on y alone. An estimator is cloned and fitted on your
         table, or used as it is inside a ``FrozenEstimator``.
     monotonic_cst : dict or array-like of int, default=None
@@ -133,9 +139,10 @@ default="squared_error"
         consensus_lambda: float = 0.5,
         *,
         consensus_mu: float = 0.5,
-        explainers: Any = ("grad", "intgrad"),
+        explainers: Any = "auto",
         keep_effects: Any = "auto",
-        consensus_focus: str = "all",
+        consensus_focus: str = "auto",
+        reasons_for: Any = "auto",
         loss: str = "squared_error",
         quantile: float | None = None,
         power: float = 1.5,
@@ -164,6 +171,7 @@ default="squared_error"
         self.explainers = explainers
         self.keep_effects = keep_effects
         self.consensus_focus = consensus_focus
+        self.reasons_for = reasons_for
         self.loss = loss
         self.quantile = quantile
         self.power = power

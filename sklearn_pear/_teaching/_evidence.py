@@ -149,9 +149,8 @@ class Evidence:
         """Each is drawn towards the geometric mean of its kind, the harder the fewer the rows."""
         kinds = self.basis.is_ramps.astype(int)
         votes = n_determined + 1e-12
-        common = np.exp(
-            np.bincount(kinds, votes * np.log(before))[kinds] / np.bincount(kinds, votes)[kinds]
-        )
+        log_common = np.bincount(kinds, votes * np.log(before)) / np.bincount(kinds, votes)
+        common = np.exp(log_common[kinds])
         pull = np.clip(_tuning.COMMON_PULL_ROWS / len(self.targets), *_tuning.COMMON_PULL)
         return np.clip((squares + pull * common) / (n_determined + pull), *VARIANCES)
 

@@ -1,27 +1,28 @@
-"""Holds each column's effect near the one that a network without the consensus term has."""
+"""Holds each column's effect near the teacher's, so that the term erases or invents none."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sklearn_pear import _tuning
+from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._training._batches import TensorRows
+from sklearn_pear._teaching._lesson import Ask
+from sklearn_pear._teaching._mixing import mix
 from sklearn_pear._training._recipe import Term
+from sklearn_pear._training._tensors import Tensors
 from sklearn_pear.explainers._reference import Reference
-from sklearn_pear.nn._loss import evaluation_mode
-from sklearn_pear.nn._tasks import Task
+from sklearn_pear.nn._tasks import Regression, Task
 
 MAX_CELLS = 2_000_000  # a wide table gets fewer pairs
-ROWS_PER_CALL = 1024
 
 
 @dataclass(frozen=True)
 class Anchor:
-    """Pairs of rows that differ in one column, and how the plain network's scores differ there."""
+    """Pairs of rows that differ in one column, and how the teacher's answers differ there."""
 
     task: Task
     pairs: Tensor  # (steps, 2 * pairs, inputs): the real rows, then the changed ones
@@ -30,40 +31,33 @@ class Anchor:
 
     @classmethod
     def to(
-        cls,
-        plain: nn.Module,
-        task: Task,
-        rows: TensorRows,
-        reference: Reference,
-        term: Term,
-        seed: int,
+        cls, ask: Ask, task: Task, data: EncodedRows, tensors: Tensors, term: Term, seed: int
     ) -> "Anchor":
         rng = np.random.default_rng(seed)
+        reference = Reference.of(tensors.inputs)
         per_step = _tuning.ANCHOR_PAIRS
-        n_steps = int(np.clip(MAX_CELLS // (per_step * rows.X.shape[1]), 4, _tuning.ANCHOR_STEPS))
+        affordable = MAX_CELLS // (per_step * len(reference.layout.column))
+        n_steps = int(np.clip(affordable, 4, _tuning.ANCHOR_STEPS))
         chance = _chances(reference, term.named_columns)
         columns = rng.choice(len(chance), (n_steps, per_step), p=chance)
-        real = _draw_rows(rows, columns.shape, rng)
-        donors = _draw_rows(rows, columns.shape, rng)
-        is_swapped = torch.from_numpy(reference.layout.column == columns[..., None])
-        changed = torch.where(is_swapped.to(real.device), donors, real)
-        pairs = torch.cat([real, changed], dim=1)
-        with torch.no_grad(), evaluation_mode(plain):
-            parts = pairs.flatten(0, 1).split(ROWS_PER_CALL)
-            scores = torch.cat([plain(part) for part in parts])
-        changes = _changes(task, scores.reshape(n_steps, 2 * per_step, -1))
+        real, donors = _draw_rows(data, (2, n_steps, per_step, 1), rng)
+        changed = np.where(columns[..., None] == np.arange(len(chance)), donors, real)
+        sources = np.concatenate([np.broadcast_to(real, changed.shape), changed], axis=1)
+        sources = sources.reshape(-1, len(chance))
+        before, after = np.split(ask(sources).reshape(n_steps, 2 * per_step, -1), 2, axis=1)
+        changes = after - before
 
-        sizes = changes.square().sum(dim=2).cpu().double().numpy()
+        sizes = np.square(changes).sum(axis=2)
         counts = np.bincount(columns.ravel(), minlength=len(chance))
         by_column = np.bincount(columns.ravel(), sizes.ravel(), len(chance)) / counts.clip(1)
         # A column's miss is measured against its own effect, unless that is next to nothing.
         unit = by_column + _tuning.ANCHOR_FLOOR * by_column[reference.varying].mean()
+        unit = np.where(unit > _tuning.LEAST_ANCHORED, unit, np.inf)
         importance = np.full(len(chance), term.anchor / len(reference.varying))
         importance[list(term.named_columns)] = _tuning.NAMED_ANCHOR
-        weights = importance[columns] / (
-            chance[columns] * np.where(unit > 0, unit, np.inf)[columns]
-        )
-        return cls(task, pairs, changes, torch.from_numpy(weights / per_step).to(changes))
+        weights = importance[columns] / (chance[columns] * unit[columns] * per_step)
+        pairs = tensors.encode(mix(data.matrix, sources)).unflatten(0, (n_steps, 2 * per_step))
+        return cls(task, pairs, tensors.targets(changes), tensors.targets(weights))
 
     def rows(self, turn: int) -> Tensor:
         return self.pairs[turn % len(self.pairs)]
@@ -71,8 +65,13 @@ class Anchor:
     def loss(self, turn: int, scores: Tensor) -> Tensor:
         """`scores` are the network's for `rows(turn)`."""
         turn %= len(self.pairs)
-        changes = _changes(self.task, scores.reshape(len(scores), -1))
-        return (changes - self.changes[turn]).square().sum(dim=1) @ self.weights[turn]
+        before, after = self._expected(scores.reshape(len(scores), -1)).chunk(2)
+        return (after - before - self.changes[turn]).square().sum(dim=1) @ self.weights[turn]
+
+    def _expected(self, scores: Tensor) -> Tensor:
+        if not isinstance(self.task, Regression):
+            return torch.softmax(scores, dim=1)
+        return self.task.link.bend(scores) if self.task.link.growth else scores
 
 
 def _chances(reference: Reference, named: Sequence[int]) -> np.ndarray:
@@ -84,15 +83,7 @@ def _chances(reference: Reference, named: Sequence[int]) -> np.ndarray:
     return chance / chance.sum()
 
 
-def _draw_rows(rows: TensorRows, shape: tuple[int, ...], rng: np.random.Generator) -> Tensor:
+def _draw_rows(data: EncodedRows, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
     size = int(np.prod(shape))
-    pool = sample_rows(len(rows), size, int(rng.integers(2**31)), rows.weights)
-    positions = torch.from_numpy(rng.choice(pool, size)).to(rows.X.device)
-    return rows.X.index_select(0, positions).reshape(*shape, -1)
-
-
-def _changes(task: Task, scores: Tensor) -> Tensor:
-    if task.picks_one:
-        scores = scores - scores.mean(dim=-1, keepdim=True)
-    real, changed = scores.chunk(2, dim=-2)
-    return changed - real
+    pool = sample_rows(len(data.matrix), size, int(rng.integers(2**31)), data.loss_weights)
+    return rng.choice(pool, shape)

@@ -14,7 +14,7 @@ from sklearn_pear._training._built_in import BuiltIn
 from sklearn_pear._training._importances import column_importances
 from sklearn_pear._training._own_module import OwnModule
 from sklearn_pear._training._recipe import Recipe
-from sklearn_pear._training._settings import Settings
+from sklearn_pear._training._settings import FIRST_PAIR, SECOND_PAIR, Settings
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._tasks import Task
 
@@ -51,6 +51,12 @@ class FittedModel:
 
     def copy_module(self) -> Any:
         return self.architecture.load(self.architecture.dump(self.module))
+
+    @property
+    def trained_explainers(self) -> Any:
+        if self.recipe.term.has_both_pairs:
+            return (*FIRST_PAIR, *SECOND_PAIR)
+        return self.settings.own_explainers
 
     @property
     def signs(self) -> np.ndarray:

@@ -18,13 +18,13 @@ from sklearn_pear._training._anchor import Anchor
 from sklearn_pear._training._architectures import Architecture, to_array, training_dtype
 from sklearn_pear._training._batches import Batch, Batches, split_rows
 from sklearn_pear._training._callbacks import StopTraining
+from sklearn_pear._training._criterion import make_criterion
 from sklearn_pear._training._fitted import FittedModel, Progress
 from sklearn_pear._training._plan import TrainingPlan
 from sklearn_pear._training._random import PrivateRandomness
 from sklearn_pear._training._torch_imports import load_torch_compiler
 from sklearn_pear._training._user_callbacks import unnamed
-from sklearn_pear.explainers._reference import Reference
-from sklearn_pear.nn._loss import LossOptions, evaluation_mode
+from sklearn_pear.nn._loss import evaluation_mode
 
 
 class ConsensusNet(NeuralNet):
@@ -94,11 +94,7 @@ class ConsensusNet(NeuralNet):
             for batch in iterator:
                 self.notify("on_batch_begin", batch=batch, training=training)
                 step = step_fn(batch)
-                task_loss, term = self.criterion_.terms_
-                boost = self.plan.consensus_boost(self.step_) if training else 1
-                if boost > 1:
-                    term = term / boost
-                losses = (step["loss"].detach(), task_loss, term)
+                losses = (step["loss"].detach(), *self.criterion_.terms_)
                 # Left as tensors for now: reading one would wait for the device.
                 record = self.history[-1]["batches"][-1]
                 record.update(zip(names, losses, strict=True))
@@ -108,8 +104,6 @@ class ConsensusNet(NeuralNet):
                 self.notify("on_batch_end", batch=batch, training=training, **step)
         self.history.record(f"{prefix}_batch_count", len(records))
         weights = np.array([float(size) for size in sizes])
-        if training and self.plan.term.alternates:
-            weights[:] = 1  # only so do the skipped and the boosted steps even out
         for name in names:
             values = torch.stack([record[name] for record in records]).tolist()
             for record, value in zip(records, values, strict=True):
@@ -138,15 +132,14 @@ class ConsensusNet(NeuralNet):
             for weight in group["params"]:
                 weight.grad = None
         share = self.plan.lambda_share(self.step_)
-        scale = self.plan.consensus_boost(self.step_) * self.plan.consensus_scale
-        term_weight = self.criterion_.consensus_lambda * share * scale
+        term_weight = self.criterion_.consensus_lambda * share * self.plan.term.scale
         anchor = self.anchor_ if term_weight else None
         if anchor is None:
-            step, _ = self._forward(batch, share, scale)
+            step, _ = self._forward(batch, share)
             loss = step["loss"]
         else:
             self.n_anchored_ += 1
-            step, scores = self._forward(batch, share, scale, anchor.rows(self.n_anchored_))
+            step, scores = self._forward(batch, share, anchor.rows(self.n_anchored_))
             loss = step["loss"].add(anchor.loss(self.n_anchored_, scores), alpha=term_weight)
         if self.plan.loss_scale != 1:
             loss = loss * self.plan.loss_scale
@@ -160,17 +153,17 @@ class ConsensusNet(NeuralNet):
 
     def validation_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
         with torch.no_grad():
-            return self._forward(batch, 1, self.plan.consensus_scale)[0]
+            return self._forward(batch, 1)[0]
 
     def _forward(
-        self, batch: Batch, lambda_share: float, scale: float, extra: Tensor | None = None
+        self, batch: Batch, lambda_share: float, extra: Tensor | None = None
     ) -> tuple[dict[str, Tensor], Any]:
         """skorch's result of a step, and the scores of any `extra` rows."""
         X, y = batch.taught or batch
         with self.randomness_ or nullcontext():
             output, extra_scores = self._scores(X, extra)
             loss = self.criterion_._scheduled(
-                output, y, self.module_, X, batch.weights, lambda_share, scale
+                output, y, self.module_, X, batch.weights, lambda_share, self.plan.term.scale
             )
         if self.randomness_ and not self.randomness_.was_needed and self.module_.training:
             self.randomness_ = None  # it costs time on every operation
@@ -237,23 +230,8 @@ def make_net(
     """A net around the model's own module, which training then changes."""
     load_torch_compiler()
     schedule = plan.schedule
-    term = plan.term
     task = model.task
-    options = LossOptions(
-        task=task,
-        explained_class=term.explained_class,
-        rank_strength=term.rank_strength,
-        normalize=term.normalize,
-        rank_floor=term.rank_floor,
-        rank_knee=term.rank_knee,
-        shortcuts=term.shortcuts,
-    )
-    criterion = model.settings.make_loss(
-        keep_effects=list(term.named_columns) or term.keeps_effects,
-        reference=Reference.of(model.inputs),
-        max_rows=term.max_rows,
-        random_state=derive_seed(plan.seed, 0),
-    )._with_options(options)
+    criterion = make_criterion(model, derive_seed(plan.seed, 0))
     kind: type[ConsensusNet] = RegressorNet
     as_classifier = {}
     if task.picks_one:

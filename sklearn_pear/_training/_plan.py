@@ -22,18 +22,6 @@ class TrainingPlan:
     seed: int
     first_epoch: int = 0  # above zero where the plain epochs have been run already
     loss_scale: float = 1.0  # a chunk of a stream counts by its weight against the earlier ones
-    unexplained: float = 1.0  # the teacher's held-out loss, over that of a constant
-
-    @property
-    def consensus_scale(self) -> float:
-        """Where little is unexplained, a small rise of the task loss is a large share of it."""
-        unexplained = min(1, max(self.unexplained, _tuning.LEAST_UNEXPLAINED))
-        scale = self.term.scale * unexplained**_tuning.UNEXPLAINED_POWER
-        if self.term.spares_weak_signal:
-            # Where little is explained, the task loss hardly defends an effect.
-            explained = max(1 - unexplained, _tuning.LEAST_EXPLAINED)
-            scale *= explained**_tuning.EXPLAINED_POWER
-        return scale
 
     @property
     def steps_per_epoch(self) -> int:
@@ -41,7 +29,8 @@ class TrainingPlan:
 
     @property
     def plain_epochs(self) -> int:
-        return int(self.term.plain_share * self.schedule.max_epochs)
+        max_epochs = self.schedule.max_epochs
+        return min(round(self.term.plain_share * max_epochs), max_epochs - 1)
 
     @property
     def averaged_steps(self) -> float:
@@ -74,15 +63,6 @@ class TrainingPlan:
         if not self.term.ramp:
             return float(progress > 0)
         return min(1, progress / self.term.ramp)
-
-    def consensus_boost(self, step: int) -> float:
-        """Averages 1 over each epoch. Skipping the term on every second step saves time."""
-        if not self.term.alternates:
-            return 1.0
-        position = (step - 1) % self.steps_per_epoch
-        if position % 2:
-            return 0.0
-        return self.steps_per_epoch / math.ceil(self.steps_per_epoch / 2)
 
     def _progress(self, step: int) -> float:
         """From 0 to nearly 1 over the steps after the plain epochs."""

@@ -35,7 +35,6 @@ class Term:
 
     plain_share: float = 0.0  # of the epochs, before the term sets in
     ramp: float = 0.0  # the share of the later steps over which lambda rises from zero
-    alternates: bool = False  # the term comes on every second step, twice as strong
     scale: float = 1.0
     explained_class: str = "predicted"
     rank_strength: float | None = None
@@ -45,13 +44,14 @@ class Term:
     shortcuts: bool = False
     max_rows: int | None = None
     keeps_effects: bool = False
-    spares_weak_signal: bool = False  # the less the teacher explains, the weaker the term
-    named_columns: tuple[int, ...] = ()  # these keep the effect that they have without the term
+    named_columns: tuple[int, ...] = ()  # these keep their effects most firmly
     anchor: float = 0.0  # the weight of holding the other columns' effects, against the term
+    has_both_pairs: bool = False  # of explainers="auto"
+    outcome_position: int | None = None  # these two make the `Outcome` of `reasons_for`
+    outcome_sign: int = 1
 
     @property
     def is_anchored(self) -> bool:
-        """Whether the fit is held to a twin without the term."""
         return bool(self.anchor or self.named_columns)
 
 

@@ -1,11 +1,13 @@
 """What each "auto" stands for. No value jumps with the rows, so that a fold predicts the refit."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
 from sklearn_pear import _tuning
+from sklearn_pear._outcome import Outcome
+from sklearn_pear._teaching._folds import MAX_ROWS
 from sklearn_pear._training._recipe import NetworkRecipe, Recipe, Schedule, Term
 from sklearn_pear._training._settings import Settings, is_auto
 from sklearn_pear.explainers._registry import resolve_explainers
@@ -23,6 +25,12 @@ class FitConditions:
     callbacks_may_stop: bool = False
     callbacks_set_the_rate: bool = False
     named_columns: tuple[int, ...] = ()  # in keep_effects
+    n_columns: int = 0
+    n_inputs: int = 0
+    outcome: Outcome = field(default_factory=Outcome)
+    # These are known once the built-in teacher is fitted.
+    teacher_loss: float | None = None  # on held-out rows
+    boosting_gain: float | None = None  # the share of the additive model's loss that it took away
 
 
 def resolve_scaling(settings: Settings) -> str | None:
@@ -53,14 +61,14 @@ def wants_early_stopping(settings: Settings, is_stream: bool, has_validation: bo
     return not settings.is_paper and resolve_teacher(settings, is_stream) is None
 
 
-def resolve_recipe(settings: Settings, situation: FitConditions) -> Recipe:
-    is_taught = resolve_teacher(settings, situation.is_stream) is not None
+def resolve_recipe(settings: Settings, conditions: FitConditions) -> Recipe:
+    is_taught = resolve_teacher(settings, conditions.is_stream) is not None
     if settings.is_paper:
-        return _paper(settings, situation, is_taught)
+        return _paper(settings, conditions, is_taught)
     return Recipe(
-        _network(settings, situation.n_rows, is_taught),
-        _schedule(settings, situation, is_taught),
-        _term(settings, situation, is_taught),
+        _network(settings, conditions.n_rows, is_taught),
+        _schedule(settings, conditions, is_taught),
+        _term(settings, conditions, is_taught),
     )
 
 
@@ -80,22 +88,21 @@ def _network(settings: Settings, n_rows: int, is_taught: bool) -> NetworkRecipe:
     )
 
 
-def _schedule(settings: Settings, situation: FitConditions, is_taught: bool) -> Schedule:
-    n_rows = situation.n_rows
+def _schedule(settings: Settings, conditions: FitConditions, is_taught: bool) -> Schedule:
+    n_rows = conditions.n_rows
     batch_size = _batch_size(settings, n_rows, _default_batch_size(n_rows, is_taught))
-    n_epochs = round(_n_steps(n_rows, is_taught) / math.ceil(n_rows / batch_size))
-    max_epochs = _or(settings.max_epochs, _clip(n_epochs, *_tuning.N_EPOCHS))
-    is_averaged = situation.stops_early and settings.is_built_in
+    max_epochs = _or(settings.max_epochs, sum(_count_epochs(settings, conditions, is_taught)))
+    is_averaged = conditions.stops_early and settings.is_built_in
     final_rate: float | None = _tuning.STOPPING_FINAL_RATE if is_averaged else 0.0
-    if situation.is_stream or situation.callbacks_set_the_rate:
+    if conditions.is_stream or conditions.callbacks_set_the_rate:
         final_rate = None
     # A chunk of a stream gets the decay that suits all the rows so far.
-    decay = _weight_decay(settings, n_rows + situation.n_earlier_rows, is_taught)
+    decay = _weight_decay(settings, n_rows + conditions.n_earlier_rows, is_taught)
     curve_decay = _tuning.CURVE_DECAY
     if is_taught:
         curve_decay = min(curve_decay, _tuning.CURVE_DECAY_ROWS / n_rows)
     return Schedule(
-        max_epochs=1 if situation.is_stream else int(max_epochs),
+        max_epochs=1 if conditions.is_stream else int(max_epochs),
         batch_size=batch_size,
         lr=_rate(settings, n_rows, is_taught),
         weight_decay=float(_or(settings.weight_decay, decay)),
@@ -103,7 +110,7 @@ def _schedule(settings: Settings, situation: FitConditions, is_taught: bool) -> 
         beta2=_tuning.BETA2,
         mixed_rows=_mixed_rows(batch_size, is_taught),
         final_rate=final_rate,
-        early_stopping=situation.stops_early,
+        early_stopping=conditions.stops_early,
         averaged_epochs=_tuning.AVERAGED_EPOCHS if is_averaged else 0.0,
     )
 
@@ -116,14 +123,23 @@ def _default_batch_size(n_rows: int, is_taught: bool) -> int:
     return _clip(size, smallest, _tuning.LARGEST_BATCH)
 
 
-def _n_steps(n_rows: int, is_taught: bool) -> float:
-    for_large = n_rows / _tuning.ROWS_PER_STEP
-    if is_taught:
-        for_small = _tuning.STEPS_PER_CUBE_ROOT * n_rows ** (1 / 3)
-        for_large -= _tuning.STEPS_SAVED
-    else:
+def _count_epochs(
+    settings: Settings, conditions: FitConditions, is_taught: bool
+) -> tuple[int, int]:
+    """The plain epochs, in which the network learns what its start misses, and the later ones."""
+    n_rows = conditions.n_rows
+    batch_size = _batch_size(settings, n_rows, _default_batch_size(n_rows, is_taught))
+    per_epoch = math.ceil(n_rows / batch_size)
+    if not is_taught:
         for_small = min(_tuning.STEPS_PER_ROW * n_rows, _tuning.LABEL_STEPS)
-    return _clip(max(for_small, for_large), *_tuning.N_STEPS)
+        n_steps = _clip(max(for_small, n_rows / _tuning.ROWS_PER_STEP), *_tuning.N_STEPS)
+        return 0, _clip(round(n_steps / per_epoch), *_tuning.N_EPOCHS)
+    later = _tuning.LATER_STEPS_PER_CUBE_ROOT * n_rows ** (1 / 3)
+    plain = _tuning.PLAIN_STEPS_PER_ROOT * min(n_rows, MAX_ROWS) ** 0.5
+    if conditions.boosting_gain is not None and _has_curves(settings):
+        plain *= min(1, conditions.boosting_gain / _tuning.FULL_GAIN) ** 0.5
+    most = _tuning.N_EPOCHS[1] // 2
+    return min(round(plain / per_epoch), most), _clip(round(later / per_epoch), 1, most)
 
 
 def _rate(settings: Settings, n_rows: int, is_taught: bool) -> float:
@@ -146,54 +162,51 @@ def _weight_decay(settings: Settings, n_rows: int, is_taught: bool) -> float:
     return min(decay, _tuning.MOST_SHRINKAGE / _rate(settings, n_rows, is_taught))
 
 
-def _term(settings: Settings, situation: FitConditions, is_taught: bool) -> Term:
+def _term(settings: Settings, conditions: FitConditions, is_taught: bool) -> Term:
     # Training that may end at any epoch cannot leave the term until late.
-    may_end = situation.stops_early or situation.callbacks_may_stop
-    is_whole_fit = not (may_end or situation.is_stream or situation.goes_on)
+    may_end = conditions.stops_early or conditions.callbacks_may_stop
+    is_whole_fit = not (may_end or conditions.is_stream or conditions.goes_on)
     comes_late = is_taught and settings.learns and is_whole_fit
     # Past lambda 0.75 a network hides its minor columns under the floor, so the floor sinks.
     floor = _tuning.RANK_FLOOR * min(1, 4 * (1 - settings.consensus_lambda)) ** 3
-    explainers = resolve_explainers(settings.explainers).values()
-    are_slopes = all(each.kind == "slope" for each in explainers)
+    explainers = resolve_explainers(settings.own_explainers).values()
+    has_both_pairs = is_auto(settings.explainers) and _affords_second_pair(conditions)
+    mix = "contributions"
+    if has_both_pairs:
+        mix = "both pairs"
+    elif all(each.kind == "slope" for each in explainers):
+        mix = "slopes"
+    plain, later = _count_epochs(settings, conditions, is_taught)
     return Term(
-        plain_share=_tuning.PLAIN_SHARE if comes_late else 0.0,
-        ramp=_ramp(settings, situation, is_taught),
-        alternates=is_taught and settings.is_built_in and settings.learns,
-        scale=_scale(settings, situation, are_slopes) if is_taught else 1.0,
+        plain_share=plain / (plain + later) if comes_late else 0.0,
+        ramp=_ramp(settings, conditions, is_taught),
+        scale=_scale(settings, conditions, mix) if is_taught or has_both_pairs else 1.0,
         rank_floor=max(_tuning.LOWEST_RANK_FLOOR, floor),
         rank_knee=_tuning.RANK_KNEE if is_taught else None,
-        shortcuts=is_taught and settings.is_built_in,
+        shortcuts=has_both_pairs or (is_taught and settings.is_built_in),
         max_rows=min(explainer._training_rows for explainer in explainers),
         keeps_effects=settings.keeps_effects,
-        spares_weak_signal=settings.keeps_effects and is_taught and is_auto(settings.teacher),
-        named_columns=situation.named_columns,
-        anchor=_anchor(settings, are_slopes) if comes_late else 0.0,
+        named_columns=conditions.named_columns,
+        anchor=_tuning.ANCHOR[mix] if is_taught and settings.keeps_effects else 0.0,
+        has_both_pairs=has_both_pairs,
+        outcome_position=conditions.outcome.position,
+        outcome_sign=conditions.outcome.sign,
     )
 
 
-def _scale(settings: Settings, situation: FitConditions, are_slopes: bool) -> float:
-    # More rows are more evidence, against which the term should weigh less.
-    n_rows = situation.n_rows + situation.n_earlier_rows
-    scale = _clip((_tuning.SCALE_ROWS / n_rows) ** 0.5, *_tuning.SCALE)
-    if not settings.keeps_effects:
-        return scale
-    scale *= _tuning.SLOPE_SCALE if are_slopes else _tuning.CONTRIBUTION_SCALE
-    if not is_auto(settings.teacher):
-        scale *= _tuning.UNKNOWN_SIGNAL_SCALE
-    return scale
+def _affords_second_pair(conditions: FitConditions) -> bool:
+    is_narrow = conditions.n_columns <= _tuning.MOST_COLUMNS_FOR_BOTH_PAIRS
+    return is_narrow and conditions.n_inputs <= _tuning.MOST_INPUTS_FOR_BOTH_PAIRS
 
 
-def _anchor(settings: Settings, are_slopes: bool) -> float:
-    if not settings.keeps_effects:
-        return 0.0
-    if settings.consensus_focus == "top":
-        return _tuning.TOP_ANCHOR
-    # A twin costs a second run of the later epochs, which slopes can do without.
-    return 0.0 if are_slopes else _tuning.ANCHOR
+def _scale(settings: Settings, conditions: FitConditions, mix: str) -> float:
+    """In proportion to the loss, so that agreement costs the same share of it on every table."""
+    loss = _tuning.TYPICAL_LOSS if conditions.teacher_loss is None else conditions.teacher_loss
+    return loss * (_tuning.STRENGTH[mix] if settings.keeps_effects else _tuning.FREE_STRENGTH)
 
 
-def _ramp(settings: Settings, situation: FitConditions, is_taught: bool) -> float:
-    if situation.is_stream or not settings.consensus_lambda:
+def _ramp(settings: Settings, conditions: FitConditions, is_taught: bool) -> float:
+    if conditions.is_stream or not settings.consensus_lambda:
         return 0.0
     if not settings.is_built_in:
         # From random weights, a high lambda would collapse the fit if it came at once.
@@ -201,25 +214,27 @@ def _ramp(settings: Settings, situation: FitConditions, is_taught: bool) -> floa
     return _tuning.TAUGHT_RAMP if is_taught else _tuning.LABEL_RAMP
 
 
-def _paper(settings: Settings, situation: FitConditions, is_taught: bool) -> Recipe:
+def _paper(settings: Settings, conditions: FitConditions, is_taught: bool) -> Recipe:
     """The values of Schwarzschild et al."""
     max_epochs = _or(settings.max_epochs, 30 if settings.consensus_lambda <= 0.25 else 50)
-    batch_size = _batch_size(settings, situation.n_rows, 64)
+    batch_size = _batch_size(settings, conditions.n_rows, 64)
     network = NetworkRecipe(_sizes(settings, (100, 100, 100)), settings.activation)
     schedule = Schedule(
-        max_epochs=1 if situation.is_stream else int(max_epochs),
+        max_epochs=1 if conditions.is_stream else int(max_epochs),
         batch_size=batch_size,
         lr=float(_or(settings.lr, 5e-4)),
         weight_decay=float(_or(settings.weight_decay, 2e-4)),
         mixed_rows=_mixed_rows(batch_size, is_taught),
-        early_stopping=situation.stops_early,
+        early_stopping=conditions.stops_early,
     )
     term = Term(
         explained_class="true",
         rank_strength=0.2,
         normalize=False,
         keeps_effects=settings.keeps_effects,
-        named_columns=situation.named_columns,
+        named_columns=conditions.named_columns,
+        outcome_position=conditions.outcome.position,
+        outcome_sign=conditions.outcome.sign,
     )
     return Recipe(network, schedule, term)
 

@@ -10,11 +10,16 @@ import numpy as np
 from skorch.callbacks import Callback
 
 from sklearn_pear._checks import check_count, check_number, check_option
+from sklearn_pear.explainers import Lime, Shap
+from sklearn_pear.explainers._function import CLASS_OUTPUTS
+from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.nn._loss import ConsensusLoss
 from sklearn_pear.nn._network import ACTIVATIONS
 from sklearn_pear.nn._regression_losses import DEFAULT_POWER, check_loss_options
 
 AUTO = ["auto"]
+FIRST_PAIR = ("grad", "intgrad")
+SECOND_PAIR = ("lime", "shap")
 # These shape the network or its inputs, so training cannot go on after they change.
 STRUCTURAL = (
     "hidden_layer_sizes",
@@ -63,6 +68,7 @@ class Settings:
     power: float = DEFAULT_POWER
     keep_effects: Any = "auto"
     consensus_focus: str = "all"
+    reasons_for: Any = "auto"
 
     @classmethod
     def of(cls, estimator: Any) -> "Settings":
@@ -93,23 +99,35 @@ class Settings:
         """Whether `keep_effects` is a list."""
         return np.ndim(self.keep_effects) == 1
 
+    @property
+    def own_explainers(self) -> Any:
+        """Those that are trained where the second pair of "auto" is not."""
+        return FIRST_PAIR if is_auto(self.explainers) else self.explainers
+
+    def output_for(self, explainers: Any) -> str:
+        """People run LIME and SHAP on the probability."""
+        if not is_auto(self.explained_output):
+            return self.explained_output
+        found = resolve_explainers(explainers).values()
+        return "probability" if any(isinstance(each, Lime | Shap) for each in found) else "log_odds"
+
     def check(self) -> None:
-        self.make_loss()  # the loss checks its own arguments
         for name, check in _CHECKS.items():
             check(name, getattr(self, name))
+        self.make_loss(self.own_explainers)  # the loss checks its own arguments
         check_loss_options(self.loss, self.quantile, self.power)
         if self.monotonic_cst is not None and self.module is not None:
             raise ValueError(
                 "monotonic_cst needs the built-in network, and cannot constrain your own module."
             )
 
-    def make_loss(self, **options: Any) -> ConsensusLoss:
+    def make_loss(self, explainers: Any, **options: Any) -> ConsensusLoss:
         return ConsensusLoss(
             self.consensus_lambda,
             consensus_mu=self.consensus_mu,
-            consensus_focus=self.consensus_focus,
-            explainers=self.explainers,
-            explained_output=self.explained_output,
+            consensus_focus="all" if is_auto(self.consensus_focus) else self.consensus_focus,
+            explainers=explainers,
+            explained_output=self.output_for(explainers),
             **options,
         )
 
@@ -173,6 +191,8 @@ def _are_callbacks(entries: Any) -> bool:
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "hidden_layer_sizes": _check_sizes,
     "keep_effects": _check_keep_effects,
+    "consensus_focus": partial(check_option, options=("auto", "all", "top")),
+    "explained_output": partial(check_option, options=("auto", *CLASS_OUTPUTS)),
     "activation": partial(check_option, options=ACTIVATIONS),
     "module": _requires(callable, "None, a torch module or a callable (n_inputs, n_outputs)"),
     "scaling": partial(check_option, options=("auto", "standard", "minmax", None)),

@@ -4,15 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import resolve_device
 from sklearn_pear._rows import EncodedRows
-from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._teaching._lesson import Answers, TeacherInputs, TeacherOutputs, teach
+from sklearn_pear._teaching._lesson import TeacherInputs, TeacherOutputs, teach
 from sklearn_pear._teaching._objective import Objective
 from sklearn_pear._training._architectures import training_dtype
 from sklearn_pear._training._batches import TensorRows, count_batches
@@ -22,6 +19,7 @@ from sklearn_pear._training._recipe import Recipe
 from sklearn_pear._training._resolve import resolve_teacher
 from sklearn_pear._training._settings import Settings, is_auto
 from sklearn_pear._training._shape import Shape
+from sklearn_pear._training._tensors import Tensors
 from sklearn_pear.nn._monotone import signs_by_input
 
 # The curves' knots come from at most this many rows, or cells.
@@ -35,11 +33,11 @@ class TrainingStart:
 
     model: FittedModel
     data: EncodedRows  # without the validation rows
+    tensors: Tensors
     rows: TensorRows
     lesson: TeacherOutputs
     seed: int  # of the steps
     loss_scale: float = 1.0
-    unexplained: float = 1.0
     epochs_done: int = 0
 
 
@@ -47,7 +45,7 @@ def make_start(settings: Settings, recipe: Recipe, job: Job, holds_out: bool) ->
     shape = _shape(job)
     model = _first_model(settings, recipe, job, shape)
     data, validation = job.split if holds_out else (job.data, job.validation)
-    tensors = _Tensors(model.inputs, training_dtype(model.module), resolve_device(settings.device))
+    tensors = Tensors(model.inputs, training_dtype(model.module), resolve_device(settings.device))
     rows = tensors.rows(data, validation)
     starts_additive = _starts_additive(recipe, job)
     teacher = resolve_teacher(settings, job.is_stream)
@@ -59,7 +57,7 @@ def make_start(settings: Settings, recipe: Recipe, job: Job, holds_out: bool) ->
     if lesson.answers:
         tensors.add_answers(rows, lesson.answers)
     loss_scale = job.data.mean_loss_weight / model.progress.mean_weight
-    return TrainingStart(model, data, rows, lesson, steps_seed(model), loss_scale)
+    return TrainingStart(model, data, tensors, rows, lesson, steps_seed(model), loss_scale)
 
 
 def steps_seed(model: FittedModel) -> int:
@@ -137,42 +135,3 @@ def _learn_lesson(
         n_mixed=schedule.mixed_rows * n_steps,
     )
     return teach(course, teacher, derive_seed(job.seed, Stream.TEACHER))
-
-
-@dataclass(frozen=True)
-class _Tensors:
-    """Brings rows to the network's dtype and device."""
-
-    inputs: Inputs
-    dtype: torch.dtype
-    device: torch.device
-
-    def rows(self, data: EncodedRows, validation: EncodedRows | None = None) -> TensorRows:
-        X = self._encode(data.matrix)
-        held_out = self.rows(validation) if validation else None
-        return TensorRows(X, self._targets(data.targets), data.loss_weights, validation=held_out)
-
-    def add_answers(self, rows: TensorRows, answers: Answers) -> None:
-        rows.taught = self._targets(answers.real_targets)
-        rows.mixed = self._encode(answers.mixed), self._targets(answers.mixed_targets)
-
-    def _targets(self, values: np.ndarray) -> Tensor:
-        dtype = self.dtype if values.dtype.kind == "f" else torch.long
-        return torch.tensor(values, dtype=dtype).to(self.device)
-
-    def _encode(self, matrix: np.ndarray) -> Tensor:
-        """A chunk at a time, so that only the result is held."""
-        encoder = self.inputs.encoder
-        encoded = torch.empty(len(matrix), len(encoder.mean), dtype=self.dtype)
-        for rows in encoder.chunks(len(matrix)):
-            encoded[rows] = torch.from_numpy(encoder.transform(matrix[rows]))
-            is_finite = encoded[rows].isfinite()
-            if not is_finite.all():
-                row, position = (~is_finite).nonzero()[0].tolist()
-                j = encoder.layout.column[position]
-                raise ValueError(
-                    f"Column {self.inputs.schema.labels[j]!r} has the value "
-                    f"{matrix[rows][row, j]}, which is too large for {self.dtype}. Use "
-                    "scaling='auto', or rescale the column."
-                )
-        return encoded.to(self.device)

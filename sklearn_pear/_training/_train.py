@@ -6,8 +6,11 @@ from typing import Any
 
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import check_trainable, resolve_device
+from sklearn_pear._outcome import Outcome, resolve_outcome
 from sklearn_pear._tables._column_arguments import column_positions
 from sklearn_pear._tables._rarity import warn_of_rare_classes
+from sklearn_pear._teaching._lesson import Ask
+from sklearn_pear._teaching._mixing import mix
 from sklearn_pear._threads import LARGE_STEP, LARGE_TABLE, one_thread, threads_for
 from sklearn_pear._training._anchor import Anchor
 from sklearn_pear._training._background import with_best_background, with_first_background
@@ -22,7 +25,6 @@ from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._training._job import Job
 from sklearn_pear._training._net import ConsensusNet, make_net
 from sklearn_pear._training._plan import TrainingPlan
-from sklearn_pear._training._recipe import Recipe
 from sklearn_pear._training._resolve import FitConditions, resolve_recipe, wants_early_stopping
 from sklearn_pear._training._settings import Settings, is_auto
 from sklearn_pear._training._start import TrainingStart, make_start
@@ -37,7 +39,7 @@ Trained = tuple[FittedModel, ConsensusNet]
 
 
 def check_trainable_width(settings: Settings, n_columns: int) -> None:
-    for explainer in resolve_explainers(settings.explainers).values():
+    for explainer in resolve_explainers(settings.own_explainers).values():
         explainer._check_width(n_columns)
 
 
@@ -48,32 +50,27 @@ def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterat
         warn_of_rare_classes(job.data.targets, job.data.groups)
     job = with_first_background(job, settings.background_size)
     starts: dict[bool, TrainingStart] = {}  # a fit that ignores the labels has a start of its own
-    twins: dict[bool, FittedModel] = {}  # and so a twin and an anchor of its own
     anchors: dict[bool, Anchor] = {}
     for value in lambdas:
         candidate = replace(settings, consensus_lambda=_trainable_lambda(value, job))
+        learns = candidate.learns
         own = UserCallbacks.copy_of(settings.callbacks, job.task)
-        situation = _situation(candidate, job, own)
-        recipe = resolve_recipe(candidate, situation)
-        start = starts.get(candidate.learns)
-        if start is None:
-            holds_out = situation.stops_early or own.need_validation
+        conditions = _conditions(candidate, job, own)
+        if learns not in starts:
+            holds_out = conditions.stops_early or own.need_validation
+            recipe = resolve_recipe(candidate, conditions)
             with threads_for(job.data.matrix.size, LARGE_TABLE):
-                start = make_start(candidate, recipe, job, holds_out)
-        start = _with_recipe(start, candidate, recipe)
-        is_anchored = recipe.term.is_anchored and candidate.consensus_lambda > 0
+                starts[learns] = make_start(candidate, recipe, job, holds_out)
+        lesson = starts[learns].lesson
+        conditions = replace(conditions, teacher_loss=lesson.loss, boosting_gain=lesson.gain)
+        start = _with_recipe(starts[learns], candidate, conditions)
         # The user's callbacks must see every epoch of every fit.
-        if (len(lambdas) > 1 or is_anchored) and not own.entries:
-            start = _after_plain_epochs(candidate, start)
-        starts[candidate.learns] = start
-        if is_anchored and candidate.learns not in anchors:
-            twin = twins.get(candidate.learns) or _twin(candidate, situation, start)
-            anchors[candidate.learns] = _anchor(twin, start)
-        anchor = anchors[candidate.learns] if is_anchored else None
+        if len(lambdas) > 1 and not own.entries:
+            start = starts[learns] = _after_plain_epochs(candidate, start)
+        anchor = None
+        if start.model.recipe.term.is_anchored and candidate.consensus_lambda > 0:
+            anchor = anchors[learns] = anchors.get(learns) or _anchor(candidate, conditions, start)
         model, net = _run(candidate, start, own, anchor=anchor)
-        if candidate.consensus_lambda == 0 and not own.entries:
-            # A copy, since the next step changes the module.
-            twins[candidate.learns] = replace(model, module=model.copy_module())
         yield with_best_background(with_totals_and_signs(model, job), job), net
 
 
@@ -85,7 +82,7 @@ def _trainable_lambda(value: float, job: Job) -> float:
     return value
 
 
-def _situation(settings: Settings, job: Job, own: UserCallbacks) -> FitConditions:
+def _conditions(settings: Settings, job: Job, own: UserCallbacks) -> FitConditions:
     n_rows = len(job.data.targets)
     stops_early = wants_early_stopping(settings, job.is_stream, job.validation is not None)
     if (stops_early or own.need_validation) and job.split[1] is None:
@@ -104,39 +101,48 @@ def _situation(settings: Settings, job: Job, own: UserCallbacks) -> FitCondition
         callbacks_may_stop=own.may_stop,
         callbacks_set_the_rate=own.set_the_rate,
         named_columns=_named_columns(settings, job),
+        n_columns=len(job.labels),
+        n_inputs=len(job.inputs.encoder.mean),
+        outcome=_outcome(settings, job),
     )
 
 
 def _named_columns(settings: Settings, job: Job) -> tuple[int, ...]:
     if not settings.names_columns:
         return ()
-    labels = job.labels
-    return tuple(sorted(column_positions("keep_effects", settings.keep_effects, labels)))
+    return tuple(sorted(column_positions("keep_effects", settings.keep_effects, job.labels)))
 
 
-def _with_recipe(start: TrainingStart, settings: Settings, recipe: Recipe) -> TrainingStart:
-    model = replace(start.model, settings=settings.to_keep(), recipe=recipe)
-    return replace(start, model=model)
+def _outcome(settings: Settings, job: Job) -> Outcome:
+    if job.n_earlier_rows and job.earlier and is_auto(settings.reasons_for):
+        # The rarer class must not change from chunk to chunk.
+        term = job.earlier.recipe.term
+        return Outcome(term.outcome_position, term.outcome_sign)
+    classes = job.task.labels if job.task.picks_one else None
+    return resolve_outcome(settings.reasons_for, classes, job.data.targets, job.data.weights)
 
 
-def _twin(settings: Settings, situation: FitConditions, start: TrainingStart) -> FittedModel:
-    """The network that the same fit gives at lambda 0, without the user's callbacks."""
+def _with_recipe(
+    start: TrainingStart, settings: Settings, conditions: FitConditions
+) -> TrainingStart:
+    recipe = resolve_recipe(settings, conditions)
+    return replace(start, model=replace(start.model, settings=settings.to_keep(), recipe=recipe))
+
+
+def _anchor(settings: Settings, conditions: FitConditions, start: TrainingStart) -> Anchor:
+    model = start.model
+    ask = start.lesson.ask or _ask_twin(settings, conditions, start)
+    seed = derive_seed(start.seed, 3)
+    with one_thread():
+        return Anchor.to(ask, model.task, start.data, start.tensors, model.recipe.term, seed)
+
+
+def _ask_twin(settings: Settings, conditions: FitConditions, start: TrainingStart) -> Ask:
+    """Without a teacher, named columns are held to the same fit at lambda 0."""
     plain = replace(settings, consensus_lambda=0, verbose=0)
-    recipe = resolve_recipe(plain, replace(situation, callbacks_set_the_rate=False))
-    twin, _ = _run(plain, _with_recipe(start, plain, recipe), UserCallbacks([]))
-    return twin
-
-
-@one_thread()
-def _anchor(twin: FittedModel, start: TrainingStart) -> Anchor:
-    return Anchor.to(
-        twin.module,
-        twin.task,
-        start.rows,
-        Reference.of(twin.inputs),
-        start.model.recipe.term,
-        derive_seed(start.seed, 3),
-    )
+    conditions = replace(conditions, callbacks_set_the_rate=False)
+    twin, _ = _run(plain, _with_recipe(start, plain, conditions), UserCallbacks([]))
+    return lambda sources: twin.task.expected(twin.matrix_scores(mix(start.data.matrix, sources)))
 
 
 def _plan(start: TrainingStart) -> TrainingPlan:
@@ -148,7 +154,6 @@ def _plan(start: TrainingStart) -> TrainingPlan:
         seed=start.seed,
         first_epoch=start.epochs_done,
         loss_scale=start.loss_scale,
-        unexplained=start.unexplained,
     )
 
 

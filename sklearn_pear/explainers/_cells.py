@@ -92,10 +92,9 @@ class Cells:
         columns = reference.column.expand_as(X)
         return cells.scatter_reduce(1, columns, by_input.float(), "amax").long()
 
-    def own_shares(self, X: Tensor) -> Tensor:
-        """The share of the background that lies in the row's own cell: (rows, columns)."""
-        last_cell = len(self._share_table) - 1
-        return self._share_table.gather(0, self.locate(X).clamp(max=last_cell))
+    def shares_of(self, cells: Tensor) -> Tensor:
+        """The share of the background that lies in each of these cells, (rows, columns)."""
+        return self._share_table.gather(0, cells.clamp(max=len(self._share_table) - 1))
 
     def draw(self, n_rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Independent columns: their cells, and a share that places each value in its cell."""

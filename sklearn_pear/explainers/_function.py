@@ -29,7 +29,6 @@ class ExplainedFunction:
     n_outputs: int
     output: str  # one of CLASS_OUTPUTS, or "prediction"
     training: bool = False
-    shortcuts: bool = False  # whether a stand-in for the attributions will do
     link: Link = field(default_factory=Link)
     points_per_call: int = 1024  # activations of this size stay in the CPU's cache
     near_one: Tensor | None = None  # (rows,) which rows are explained as p - 1
@@ -39,7 +38,7 @@ class ExplainedFunction:
             return self(points[:, None])[:, 0]
         # A first axis of 1 holds points that all rows share.
         scores = self._in_pieces(self.model, points.flatten(0, 1))
-        return self._select(scores.unflatten(0, points.shape[:2]))
+        return self.select(scores.unflatten(0, points.shape[:2]))
 
     def on_pool(self, pool: Iterator[Tensor], made_from: list[Tensor]) -> Tensor:
         """Outputs (rows, points) at chunks of shared points, which a model may remember."""
@@ -47,7 +46,7 @@ class ExplainedFunction:
         def scores() -> Tensor:
             return torch.cat([self._in_pieces(self.model, chunk) for chunk in pool])
 
-        return self._select(self.model.recall(made_from, scores)[None])
+        return self.select(self.model.recall(made_from, scores)[None])
 
     def gradient(self, points: Tensor) -> Tensor:
         """The gradient with respect to each point, in the shape of `points`."""
@@ -73,7 +72,7 @@ class ExplainedFunction:
         for rows, part in self.blocks(keep.numel()):
             points = torch.where(keep, X[rows, None], background)
             scores = self._in_pieces(self.model.head, points.flatten(0, 1))
-            outputs.append(part._select(scores.unflatten(0, points.shape[:2])))
+            outputs.append(part.select(scores.unflatten(0, points.shape[:2])))
         return torch.cat(outputs)
 
     def blocks(self, elements_per_row: int) -> Iterator[tuple[slice, "ExplainedFunction"]]:
@@ -96,7 +95,7 @@ class ExplainedFunction:
             return model(points)
         return torch.cat([model(piece) for piece in points.split(self.points_per_call)])
 
-    def _select(self, scores: Tensor) -> Tensor:
+    def select(self, scores: Tensor) -> Tensor:
         """From scores (rows or 1, points, n_outputs) to outputs (rows, points)."""
         if self.output in ("logit", "prediction"):
             return self.link.to_units(_pick(scores, self.target))
@@ -107,6 +106,13 @@ class ExplainedFunction:
             return log_odds.sigmoid()
         sign = 1 - 2 * self.near_one[:, None].to(log_odds.dtype)
         return sign * (sign * log_odds).sigmoid()
+
+    def path_slopes(self, scores: Tensor, path: Tensor) -> Tensor:
+        """How each row's output moves along a linear path (outputs, units), near these scores."""
+        chosen = self.target[:, None] == torch.arange(self.n_outputs, device=path.device)
+        if self.output != "log_odds":
+            return chosen.to(path.dtype) @ path
+        return self._seed(scores.expand(chosen.shape), self.target, chosen) @ path
 
     def _flat_gradient(self, points: Tensor, target: Tensor) -> Tensor:
         chosen = target[:, None] == torch.arange(self.n_outputs, device=target.device)

@@ -14,7 +14,6 @@ from sklearn_pear.explainers._ridge import solve_ridge
 
 KERNEL_WIDTH = 0.75  # times the root of the number of columns, as in the lime package
 LASSO_PENALTY = 1e-4
-MIN_POOL = 256
 MAX_COLUMNS = 2000  # each row solves a system of this size
 
 
@@ -36,8 +35,8 @@ class Lime(Explainer):
     n_samples : int or None, default=None
         Samples per explanation. None is 5,000 for "quartile" and 200 for "mask".
     n_train_samples : int, default=512
-        The most samples that a training step uses. In a fit with a teacher, one regression
-        without the kernel then serves all rows, which is steadier and faster.
+        The most samples that a training step uses. In a fit with a teacher, or with
+        ``explainers="auto"``, one regression without the kernel then serves all rows.
     zero_tied_minimum : bool, default=False
         Where a quarter or more of a column equals its minimum, the lime package samples 0 in
         place of that minimum, which can reverse the column's sign. True does the same.
@@ -120,13 +119,10 @@ class Lime(Explainer):
         cells = Cells.of(reference, self.zero_tied_minimum)
         if self.backend == "lime":
             values = run_lime_package(function, X, cells, n_samples, generator)
-        elif function.shortcuts and cells.n_cells < n_samples:
-            n_samples = min(n_samples, max(MIN_POOL, 3 * cells.n_cells))
-            values = _by_main_effects(function, X, cells, n_samples, generator)
         else:
             values = _by_quartiles(function, X, cells, n_samples, generator)
         if self.centered:
-            return values * (1 - cells.own_shares(X))
+            return values * (1 - cells.shares_of(cells.locate(X)))
         return values
 
     def _budget(self) -> int:
@@ -157,22 +153,6 @@ def _by_quartiles(
         gram, moment = _normal_equations(differs, weights, outputs[rows])
         values.append(-solve_ridge(gram + ridge, moment)[..., 0])
     return torch.cat(values)
-
-
-def _by_main_effects(
-    function: ExplainedFunction, X: Tensor, cells: Cells, n_samples: int, generator: torch.Generator
-) -> Tensor:
-    """A steadier estimate for training: one regression on all cells serves every row.
-
-    It leaves out the kernel, which is so wide that it barely favours samples near the row.
-    """
-    pool_cells, within = cells.draw(n_samples, generator)
-    outputs = function(cells.values(pool_cells, within)[None])
-    design = cells.indicators(pool_cells)
-    design = design - design.mean(dim=0)
-    gram = design.T @ design + torch.eye(cells.n_cells, dtype=X.dtype, device=X.device)
-    effects = solve_ridge(gram, design.T @ outputs.T).T
-    return cells.contrasts(effects, cells.locate(X))
 
 
 def _by_masking(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 # The derivative of an output with respect to the scores, or a function of the scores that gives it.
@@ -41,6 +42,10 @@ class StagedModel:
     def to_inputs(self, by_unit: Tensor) -> Tensor:
         """Along the last axis, add up the units of each input."""
         return by_unit
+
+    def path_by_unit(self, dtype: torch.dtype) -> Tensor | None:
+        """The part of the head that is linear in the units, (outputs, units), if it is known."""
+        return None
 
     def head(self, embedded: Tensor) -> Tensor:
         """Map embedded rows to scores (rows, n_outputs)."""

@@ -1,6 +1,5 @@
 """Interventional Shapley values."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,6 @@ from sklearn_pear._checks import check_count, check_option
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._draws import draw_order, draw_uniform
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
-from sklearn_pear.explainers._model import Head
 from sklearn_pear.explainers._packages import run_shap_package
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._ridge import solve_ridge
@@ -23,7 +21,6 @@ MAX_EXACT_COLUMNS = 20
 CHEAP_EXACT_BUDGET = 6400
 DEFAULT_BUDGET = 2000
 TRAINING_BUDGET = 64
-TRAINING_PATHS = 4
 KERNEL_RIDGE = 1e-3
 
 
@@ -104,9 +101,6 @@ class Shap(Explainer):
         background = self._background_of(reference)
         d = reference.n_columns
         self._check_width(d)
-        is_default = self.method == "auto" and self.n_train_samples is None
-        if function.shortcuts and is_default and self.differentiable:
-            return _along_paths(function, X, reference, background, generator)
         function = function.for_differences(X)
         if self.backend == "shap":
             return run_shap_package(
@@ -244,31 +238,3 @@ def _permutations(
     whole = (function(X)[:, None] - function(background[None]))[..., None]
     chain = torch.cat([-whole, torch.cat(gaps, dim=1).view(len(X), -1, d - 1), whole], dim=2)
     return chain.diff(dim=2).gather(2, position.expand(len(X), -1, -1)).sum(dim=1) / 2
-
-
-def _along_paths(
-    function: ExplainedFunction,
-    X: Tensor,
-    reference: Reference,
-    background: Tensor,
-    generator: torch.Generator,
-) -> Tensor:
-    """A cheap stand-in for training, whose cost does not grow with the number of columns.
-
-    It takes gradients of the head on straight lines from embedded background rows to the row. That
-    equals the Shapley value wherever the head is linear in each embedded column by itself.
-    """
-    own, others = function.model.embed(torch.cat([X, background])).split([len(X), len(background)])
-    choice, jitter = draw_uniform((2, len(X), TRAINING_PATHS), generator).to(X)
-    chosen = (choice * len(others)).long().clamp(max=len(others) - 1)
-    starts = others.index_select(0, chosen.flatten()).view(*chosen.shape, -1)
-    shares = (torch.arange(TRAINING_PATHS, device=X.device) + jitter) / TRAINING_PATHS
-    runs = own[:, None] - starts
-    head = replace(function, model=Head(function.model))
-    slopes = head.gradient(torch.addcmul(starts, shares[..., None], runs))
-    # Most of the noise is that a few background rows miss the mean of them all. Each miss is made
-    # up for at the slopes of the other paths, which adds nothing on average.
-    other_slopes = (slopes.sum(dim=1, keepdim=True) - slopes) / (TRAINING_PATHS - 1)
-    correction = other_slopes * (starts - others.mean(dim=0))
-    by_unit = (slopes * runs + correction).mean(dim=1)
-    return reference.sum_by_feature(function.model.to_inputs(by_unit))

@@ -35,7 +35,7 @@ def noise_margins(
     with torch.no_grad(), cpu_by_default():
         cells = Cells.of(subject.reference, explainer.zero_tied_minimum)
         for index, X, function in subject.batches(targets):
-            shares = cells.own_shares(X)
+            shares = cells.shares_of(cells.locate(X))
             # A level that nearly all rows have is contrasted with few samples too.
             smaller_side = torch.minimum(shares, 1 - shares).clamp(min=0)
             is_rare = (smaller_side < limit) & (shares < 1)

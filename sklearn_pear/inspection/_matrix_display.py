@@ -105,7 +105,7 @@ class AgreementMatrixDisplay:
         trained = []
         if model and model.settings.consensus_lambda > 0:
             names = {
-                name_of(each) for each in resolve_explainers(model.settings.explainers).values()
+                name_of(each) for each in resolve_explainers(model.trained_explainers).values()
             }
             trained = [
                 label

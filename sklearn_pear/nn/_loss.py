@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations
 from typing import Any, Self
 
@@ -13,34 +13,23 @@ from torch import Tensor, nn
 
 from sklearn_pear import _tuning
 from sklearn_pear._checks import Seed, check_count, check_number, check_option, make_seed
-from sklearn_pear.explainers._base import is_built_in, run_explainer
 from sklearn_pear.explainers._draws import draw_order
-from sklearn_pear.explainers._function import CLASS_OUTPUTS, ExplainedFunction
-from sklearn_pear.explainers._gradients import GradientExplainer, attribute_together
+from sklearn_pear.explainers._function import CLASS_OUTPUTS
+from sklearn_pear.explainers._in_training import attribute_in_training
 from sklearn_pear.explainers._model import as_staged
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.nn._disagreement import disagreement
-from sklearn_pear.nn._emphasis import hold_sizes, top_disagreement
+from sklearn_pear.nn._emphasis import (
+    count_riskiest,
+    first_reason_disagreement,
+    hold_sizes,
+    nearness_to,
+)
+from sklearn_pear.nn._options import LossOptions, TermPart
 from sklearn_pear.nn._tasks import Classification, Regression, Task
 
 MIN_COLUMNS = 3
-
-
-@dataclass(frozen=True)
-class LossOptions:
-    """What the estimators' recipe sets in a `ConsensusLoss`, beyond its public arguments."""
-
-    task: Task | None = None  # None goes by the target's dtype
-    explained_class: str = "predicted"  # or "true"
-    rank_strength: float | None = None  # of the soft rank; None goes by the number of columns
-    # Rank the logarithms of each row's magnitudes relative to their mean, and not the raw ones.
-    normalize: bool = True
-    rank_floor: float = _tuning.RANK_FLOOR  # magnitudes far below this share of that mean tie
-    # Take the root of the Spearman term, straightened below this value. It then follows the share
-    # of pairs out of order.
-    rank_knee: float | None = None
-    shortcuts: bool = False  # LIME and SHAP train on cheaper and steadier stand-ins
 
 
 class ConsensusLoss(nn.Module):
@@ -66,7 +55,8 @@ class ConsensusLoss(nn.Module):
         inflating a column across the batch. Columns at the positions in a list also get no
         gradient from the term at all.
     consensus_focus : {"all", "top"}, default="all"
-        "top" spends half of the term on whether the two name the same largest columns.
+        "top" spends half of the term on whether the two name the same first reason: the largest
+        push towards the predicted class, or upwards, in the third of the rows that come nearest.
     explained_output : {"log_odds", "probability", "logit"}, default="log_odds"
         What is explained of a classifier's predicted class. A regression output is taken as it is.
     reference : array-like of shape (rows, inputs), default=None
@@ -129,6 +119,7 @@ class ConsensusLoss(nn.Module):
         self._seed = make_seed(random_state)
         self._generators: dict[torch.device, torch.Generator] = {}
         self._verified = False
+        self._row_factor = 1
         self._options = LossOptions()
 
     def _with_options(self, options: LossOptions) -> Self:
@@ -176,7 +167,7 @@ class ConsensusLoss(nn.Module):
         lambda_share: float = 1.0,
         consensus_scale: float = 1.0,
     ) -> Tensor:
-        """The loss with a share of lambda, and a multiple of the term. Either may be 0."""
+        """The loss with a share of lambda, and a multiple of the term."""
         weights = None if sample_weight is None else torch.as_tensor(sample_weight).to(output)
         if weights is not None and weights.shape != (len(X),):
             raise ValueError(
@@ -192,39 +183,44 @@ class ConsensusLoss(nn.Module):
         if len(reference.varying) < MIN_COLUMNS:
             warn_too_few_columns(len(reference.varying))
             return (1 - weight) * loss
-        if consensus_scale == 0:
-            return (1 - weight) * loss
-        rows, explained = self._choose(task, output.detach(), target)
-        function = task.function(
-            as_staged(module),
-            explained,
-            self.explained_output,
-            training=True,
-            shortcuts=self._options.shortcuts,
-        )
-        if weights is not None:
-            weights = weights[rows]
+        terms = []
         with evaluation_mode(module):
-            values = self._attributions(function, X.index_select(0, rows), reference)
-        if not self._verified and torch.is_grad_enabled():
-            self._verify(values, module)
-        consensus = consensus_scale * _mean(self._consensus(values, reference, weights), weights)
+            for part in self._options.parts or [self._only_part()]:
+                rows, explained = self._choose(part, task, output.detach(), target)
+                function = task.function(as_staged(module), explained, part.output, training=True)
+                values = attribute_in_training(
+                    {label: self.explainers[label] for label in part.labels},
+                    function,
+                    X.index_select(0, rows),
+                    reference,
+                    self._generator,
+                    self._options.shortcuts,
+                )
+                if not self._verified and torch.is_grad_enabled():
+                    self._verify(values, module)
+                own_weights = None if weights is None else weights[rows]
+                terms.append(self._consensus(part, values, reference, own_weights))
+        self._verified |= torch.is_grad_enabled()
+        consensus = consensus_scale * sum(terms[1:], terms[0])
         self.terms_ = loss.detach(), consensus.detach()
         return torch.lerp(loss, consensus, weight)
+
+    def _only_part(self) -> TermPart:
+        share = _tuning.TOP_SHARE if self.consensus_focus == "top" else 0.0
+        labels = tuple(self.explainers)
+        return TermPart(labels, self.explained_output, self.max_rows, 1 - share, share)
 
     @contextmanager
     def _validating(self) -> Iterator[None]:
         """More rows, and the same noise each time, so that epochs can be compared."""
         streams = self._generators
-        max_rows = self.max_rows
         self._generators = {}
-        if max_rows is not None:
-            self.max_rows = 2 * max_rows
+        self._row_factor = 2
         try:
             yield
         finally:
             self._generators = streams
-            self.max_rows = max_rows
+            self._row_factor = 1
 
     def _generator(self, device: torch.device) -> torch.Generator:
         device = device if device.type in ("cuda", "mps") else torch.device("cpu")
@@ -245,44 +241,65 @@ class ConsensusLoss(nn.Module):
             self._reference = reference
         return reference
 
-    def _choose(self, task: Task, output: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows to explain, and the output of each."""
+    def _choose(
+        self, part: TermPart, task: Task, output: Tensor, target: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The rows to explain, and the output of each. For first reasons, the riskiest lead."""
         per_row = 1 if task.picks_one else task.n_outputs
         picks = torch.arange(len(output) * per_row, device=output.device)
-        if self.max_rows is not None and self.max_rows < len(picks):
-            picks = draw_order(len(picks), self._generator(output.device))[: self.max_rows]
+        if part.max_rows is not None and (n_picks := self._row_factor * part.max_rows) < len(picks):
+            picks = draw_order(len(picks), self._generator(output.device))[:n_picks]
         picks = picks.to(output.device)
+        outcome = self._options.outcome
+        if part.first_reason_share:
+            nearness = nearness_to(outcome, output, task.picks_one)
+            picks = picks[nearness[picks].argsort(descending=True)]
         if not task.picks_one:
             return picks // per_row, picks % per_row
         favoured = target if self._options.explained_class == "true" else output
-        labels = favoured.argmax(dim=1) if favoured.ndim == 2 else favoured.long()
-        return picks, labels[picks]
+        labels = (favoured.argmax(dim=1) if favoured.ndim == 2 else favoured.long())[picks]
+        if part.first_reason_share and outcome.position is not None:
+            labels[: count_riskiest(len(picks))] = outcome.position
+        return picks, labels
 
     def _consensus(
-        self, values: dict[str, Tensor], reference: Reference, weights: Tensor | None
+        self,
+        part: TermPart,
+        values: dict[str, Tensor],
+        reference: Reference,
+        weights: Tensor | None,
     ) -> Tensor:
-        """The term of each row."""
-        strength = self._options.rank_strength or _tuning.RANK_SOFTNESS / len(reference.varying)
-        floor = self._options.rank_floor if self._options.normalize else None
+        options = self._options
+        strength = options.rank_strength or _tuning.RANK_SOFTNESS / len(reference.varying)
+        floor = options.rank_floor if options.normalize else None
         has_list = np.ndim(self.keep_effects) == 1
-        terms = []
-        for a, b in combinations(self.explainers, 2):
+        by_order = []
+        by_first_reason = []
+        for a, b in combinations(part.labels, 2):
             pair = torch.stack([values[a], values[b]])
+            kinds = {self.explainers[a].kind, self.explainers[b].kind}
             if has_list:
                 pair = torch.where(self._is_listed(reference), pair.detach(), pair)
             if len(reference.varying) < reference.n_columns:
                 pair = pair.index_select(2, reference.varying_tensor)
-            if self.explainers[a].kind != self.explainers[b].kind:
+            if len(kinds) > 1:
                 pair = pair.abs()
-            held = pair
-            if has_list or self.keep_effects:
-                held = hold_sizes(pair, weights)
-            term = disagreement(held, self.consensus_mu, strength, floor, self._options.rank_knee)
-            if self.consensus_focus == "top":
+            held = hold_sizes(pair, weights) if has_list or self.keep_effects else pair
+            by_order.append(
+                disagreement(held, self.consensus_mu, strength, floor, options.rank_knee)
+            )
+            if part.first_reason_share:
                 # With sizes held, the first reasons hardly move. An anchor guards the effects.
-                term = torch.lerp(term, top_disagreement(pair), _tuning.TOP_SHARE)
-            terms.append(term)
-        return terms[0] if len(terms) == 1 else torch.stack(terms).mean(dim=0)
+                riskiest = pair[:, : count_riskiest(pair.shape[1])]
+                # A slope pushes neither way, so its size stands in.
+                pushes = riskiest.abs() if "slope" in kinds else options.outcome.sign * riskiest
+                by_first_reason.append(first_reason_disagreement(pushes))
+        term = part.order_share * _mean(_over_pairs(by_order), weights)
+        if not by_first_reason:
+            return term
+        by_row = _over_pairs(by_first_reason)
+        riskiest_weights = None if weights is None else weights[: len(by_row)]
+        return term + part.first_reason_share * _mean(by_row, riskiest_weights)
 
     def _is_listed(self, reference: Reference) -> Any:
         listed = list(self.keep_effects)
@@ -296,28 +313,6 @@ class ConsensusLoss(nn.Module):
             reference.cache[key] = reference.tensor(is_listed)
         return reference.cache[key]
 
-    def _attributions(
-        self, function: ExplainedFunction, X: Tensor, reference: Reference
-    ) -> dict[str, Tensor]:
-        arguments = function, X, reference, self._generator(X.device)
-        together = {
-            label: explainer
-            for label, explainer in self.explainers.items()
-            if isinstance(explainer, GradientExplainer) and is_built_in(explainer)
-        }
-        values = {}
-        if together:
-            shared = attribute_together(list(together.values()), *arguments)
-            values = dict(zip(together, shared, strict=True))
-        for label, explainer in self.explainers.items():
-            if label not in values:
-                # A user's explainer is promised a generator on the CPU.
-                device = X.device if is_built_in(explainer) else torch.device("cpu")
-                values[label] = run_explainer(
-                    explainer, function, X, reference, self._generator(device)
-                )
-        return values
-
     def _verify(self, values: dict[str, Tensor], module: nn.Module) -> None:
         """Refuse an explainer with no path to the weights, even if it claims `requires_grad`."""
         weights = [weight for weight in module.parameters() if weight.requires_grad]
@@ -329,7 +324,6 @@ class ConsensusLoss(nn.Module):
             )
             if weights and all(gradient is None for gradient in gradients):
                 raise _untrainable(label)
-        self._verified = True
 
 
 def warn_too_few_columns(n_columns: int) -> None:
@@ -372,6 +366,10 @@ def _task_of(output: Tensor, target: Tensor) -> Task:
     if target.is_floating_point():
         return Regression.plain(n_outputs)
     return Classification(np.arange(n_outputs))
+
+
+def _over_pairs(terms: list[Tensor]) -> Tensor:
+    return terms[0] if len(terms) == 1 else torch.stack(terms).mean(dim=0)
 
 
 def _mean(values: Tensor, weights: Tensor | None) -> Tensor:

@@ -7,8 +7,7 @@ import torch
 from sklearn.linear_model import LinearRegression
 from skorch.callbacks import Callback
 
-from sklearn_pear import PearClassifier, PearRegressor
-from sklearn_pear._training._plan import TrainingPlan
+from sklearn_pear import PearClassifier, PearRegressor, _tuning
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +58,9 @@ def test_by_default_no_rows_are_held_out_and_the_rate_falls_to_zero(default_fit)
     model, steps, (training, validation), _ = default_fit
     assert len(training) == 2500
     assert validation is None
-    assert len(steps) == pytest.approx(55 * 2500 ** (1 / 3), rel=0.02)
+    n_plain = _tuning.PLAIN_STEPS_PER_ROOT * 2500**0.5
+    n_later = _tuning.LATER_STEPS_PER_CUBE_ROOT * 2500 ** (1 / 3)
+    assert len(steps) == pytest.approx(n_plain + n_later, rel=0.02)
     assert steps.epoch.max() == model.n_iter_
     assert steps.rate[0] < 0.001
     assert steps.rate.iloc[-1] < 0.0001
@@ -67,9 +68,9 @@ def test_by_default_no_rows_are_held_out_and_the_rate_falls_to_zero(default_fit)
     assert (plateau == 0.01).all()
 
 
-def test_by_default_the_term_sets_in_after_nearly_half_of_the_epochs(default_fit):
+def test_by_default_the_term_sets_in_after_the_plain_epochs(default_fit):
     model, steps, _, _ = default_fit
-    n_plain = int(0.45 * model.n_iter_)
+    n_plain = model.net_.plan.plain_epochs
     assert steps.consensus[steps.epoch <= n_plain].isna().all()
     share = steps.share[steps.epoch > n_plain].round(3)
     assert share.is_monotonic_increasing
@@ -79,7 +80,8 @@ def test_by_default_the_term_sets_in_after_nearly_half_of_the_epochs(default_fit
 
 def test_the_history_has_nan_wherever_the_term_is_skipped(default_fit):
     model = default_fit[0]
-    n_plain = int(0.45 * model.n_iter_)
+    n_plain = model.net_.plan.plain_epochs
+    assert n_plain > 0
     by_epoch = np.array(model.history_[:, "consensus_loss"])
     assert np.isnan(by_epoch[:n_plain]).all()
     assert (by_epoch[n_plain:] > 0).all()
@@ -104,23 +106,11 @@ def test_with_early_stopping_lambda_rises_from_the_first_step(watched):
     assert share.between(0.1, 0.4).sum() > 5 and (share[-20:] == 0.5).all()
 
 
-def test_the_term_comes_on_every_second_step(watched):
-    epochs = watched[0].consensus.to_numpy().reshape(8, -1)
-    assert (epochs[:, ::2] > 0).all()
-    assert np.isnan(epochs[:, 1::2]).all()
-
-
-@pytest.mark.parametrize("n_rows", [30, 34, 96, 500])
-def test_skipped_steps_do_not_change_the_mean_term(n_rows, large, monkeypatch):
-    def mean_term():
-        # So low a rate leaves the network as it starts.
-        model = PearClassifier(lr=1e-9, max_epochs=40, random_state=0)
-        model.fit(large[0][:n_rows], large[1][:n_rows])
-        return np.nanmean(model.history_[:, "consensus_loss"])
-
-    alternating = mean_term()
-    monkeypatch.setattr(TrainingPlan, "consensus_boost", lambda *_: 1.0)
-    assert alternating == pytest.approx(mean_term(), rel=0.15)
+def test_there_are_no_plain_epochs_where_boosting_adds_nothing(large):
+    X = large[0][:500]
+    y = X[:, 0] + np.random.default_rng(1).normal(size=500)
+    history = PearRegressor(random_state=0).fit(X, y).history_
+    assert not np.isnan(history[:, "consensus_loss"]).any()
 
 
 def test_an_average_of_the_weights_is_validated(watched):

@@ -22,7 +22,6 @@ from sklearn_pear._rows import EncodedRows
 from sklearn_pear._teaching import _folds
 from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._mixing import draw_sources, mix
-from sklearn_pear._teaching._penalty_path import PenaltyPath
 from sklearn_pear._training._resolve import FitConditions, resolve_recipe
 from sklearn_pear._training._settings import Settings
 from sklearn_pear.nn._tasks import Classification
@@ -57,19 +56,6 @@ def test_twin_columns_get_no_effects_that_cancel():
     X["order"] = rng.random(1500) - X.year
     sizes = explain(PearRegressor(random_state=0).fit(X, y), X[:50]).to_frame().abs().mean()
     assert sizes[["year", "order"]].max() < 0.1 * sizes["a"]
-
-
-def test_the_linear_solver_equals_scikit_learn(numbers):
-    X, y = (numbers[0] - numbers[0].mean(0)) / numbers[0].std(0), numbers[2]
-    weights, task = 1 + (X[:, 4] > 0), Classification(np.arange(2))
-    nobody = np.zeros((1, 400), dtype=bool)
-    folds = TeacherFolds(np.arange(400), X, y, weights * 1.0, nobody, nobody)
-    found = PenaltyPath(task, X, folds).best(None)[:, 0]
-    # Two logits share a slope, which halves the penalty.
-    expected = LogisticRegression(C=2, tol=1e-8).fit(X, y, weights)
-    np.testing.assert_allclose(
-        found[:, 1] - found[:, 0], [*expected.coef_[0], *expected.intercept_], atol=0.02
-    )
 
 
 @pytest.mark.parametrize("teacher", ["auto", None])

@@ -17,6 +17,7 @@ from sklearn_pear import PearClassifier, PearRegressor, explain
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
 from sklearn_pear.explainers._registry import resolve_explainers
+from sklearn_pear.explainers._stand_ins import attribute_by_stand_ins
 
 EFFECTS = {"plan": {"basic": 0, "plus": 5}, "city": {"Lima": -2, "Oslo": 1, "Pune": 4}}
 
@@ -82,9 +83,10 @@ def test_the_stand_in_for_training_is_centered_too(levels):
     model.fit(X, effects.sum(axis=1))
     subject = prepare(model, X, "prediction", None, "input")
     _, rows, function = next(subject.batches(subject.targets(None)))
-    rough = replace(function, training=True, shortcuts=True)
+    rough = replace(function, training=True)
     generator = torch.Generator().manual_seed(0)
-    found = Lime(centered=True).attribute(rough, rows, subject.reference, generator)
+    arguments = rough, rows, subject.reference, generator
+    (found,) = attribute_by_stand_ins([Lime(centered=True)], *arguments)
     expected = explain(model, X, background=X).values
     np.testing.assert_allclose(found.detach(), expected, atol=0.08 * np.abs(expected).max())
 

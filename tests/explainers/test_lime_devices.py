@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
 from sklearn_pear.explainers._function import ExplainedFunction
+from sklearn_pear.explainers._in_training import attribute_in_training
 from sklearn_pear.explainers._model import PlainModel
 from sklearn_pear.explainers._ridge import solve_ridge
 
@@ -36,10 +37,12 @@ def training_step(explainer, shortcuts, device, model, frame):
     weights = torch.linspace(-1, 2, 2 * X.shape[1], device=device).view(-1, 2).requires_grad_()
     network = PlainModel(lambda points: (points @ weights).tanh())
     target = torch.ones(8, dtype=torch.long, device=device)
-    function = ExplainedFunction(network, target, 2, "log_odds", True, shortcuts)
+    function = ExplainedFunction(network, target, 2, "log_odds", True)
 
     def step():
-        values = explainer.attribute(function, X, reference, torch.Generator().manual_seed(0))
+        generator = torch.Generator().manual_seed(0)
+        arguments = function, X, reference, lambda _: generator, shortcuts
+        values = attribute_in_training({"lime": explainer}, *arguments)["lime"]
         values.square().sum().backward()
 
     return step, weights
@@ -51,6 +54,7 @@ def training_step(explainer, shortcuts, device, model, frame):
 def test_a_step_uses_no_unsafe_operation(explainer, shortcuts, device, mixed_classifier, mixed):
     # A meta tensor has no data, so there a copy to the host raises.
     step, weights = training_step(explainer, shortcuts, device, mixed_classifier, mixed[0])
+    step()  # the first one also makes the tables that all steps share
     with Recorder() as recorder:
         step()
     assert weights.grad.device.type == device

@@ -13,6 +13,7 @@ from sklearn_pear import PearClassifier, PearRegressor, explain
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime, Shap
 from sklearn_pear.explainers._lime import LASSO_PENALTY, _lasso, _normal_equations
+from sklearn_pear.explainers._stand_ins import attribute_by_stand_ins
 from sklearn_pear.metrics import pairwise_rank_agreement
 
 
@@ -133,22 +134,25 @@ def test_lasso_matches_scikit_learn():
     assert (expected == 0).any()
 
 
-# Paths equal Shapley values where the output is additive, and a probability is further from that.
 @pytest.mark.parametrize(
     ("explainer", "output", "limit"),
-    [(Lime(), "probability", 0.2), (Shap(), "log_odds", 0.15), (Shap(), "probability", 0.5)],
+    [(Lime(), "probability", 0.2), (Shap(), "log_odds", 0.15), (Shap(), "probability", 0.3)],
 )
 def test_the_stand_ins_for_training_average_to_the_real_values(
     explainer, output, limit, mixed_classifier, mixed
 ):
     subject = prepare(mixed_classifier, mixed[0][:20], output, None, "input")
     _, X, function = next(subject.batches(np.ones(20, dtype=int)))
-    rough = replace(function, training=True, shortcuts=True)
+    rough = replace(function, training=True)
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
-        draws = [explainer.attribute(rough, X, subject.reference, generator) for _ in range(200)]
+        arguments = [explainer], rough, X, subject.reference, generator
+        draws = [attribute_by_stand_ins(*arguments)[0] for _ in range(100)]
         expected = explainer.attribute(function, X, subject.reference, generator).numpy()
-    found = np.mean(draws, axis=0)
+    # The term does not depend on a row's own factor, which the stand-ins leave out.
+    found, expected = (
+        each / np.abs(each).sum(axis=1, keepdims=True) for each in (np.mean(draws, 0), expected)
+    )
     assert 0 < distance(found, expected) < limit
     assert pairwise_rank_agreement(found, expected) > 0.85
 

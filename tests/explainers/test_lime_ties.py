@@ -13,6 +13,7 @@ from sklearn_pear import PearRegressor, explain
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
 from sklearn_pear.explainers._cells import Cells
+from sklearn_pear.explainers._in_training import attribute_in_training
 from sklearn_pear.inspection._package_faults import package_faults
 
 N_ROWS = 400
@@ -79,10 +80,11 @@ def test_saved_statistics_give_it_too_and_in_training(shortcuts, is_old, tied, l
     subject = prepare(model, X[:1], "prediction", None, "input")
     reference = as_format_3_saved_it(subject.reference) if is_old else subject.reference
     _, rows, function = next(subject.batches(subject.targets(None)))
-    function = replace(function, training=shortcuts, shortcuts=shortcuts)
+    function = replace(function, training=shortcuts)
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
-        draws = [Lime().attribute(function, rows, reference, generator) for _ in range(8)]
+        arguments = {"lime": Lime()}, function, rows, reference, lambda _: generator, shortcuts
+        draws = [attribute_in_training(*arguments)["lime"] for _ in range(8)]
     # An old model's share of the lower values is estimated from 100 rows.
     tolerance = np.where(is_old & (X.columns == "capped"), 0.25, 0.07)
     assert (abs(np.mean(draws, axis=0)[0] / (contrasts * slopes) - 1) < tolerance).all()

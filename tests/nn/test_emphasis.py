@@ -9,7 +9,7 @@ from torch import nn
 from sklearn_pear import _tuning
 from sklearn_pear.explainers import Explainer
 from sklearn_pear.nn import ConsensusLoss
-from sklearn_pear.nn._emphasis import top_disagreement
+from sklearn_pear.nn._emphasis import first_reason_disagreement
 
 N_ROWS = 400
 SIZES = np.array([1.6, 1.4, 1.2, 1.0, 0.8, 0.6])
@@ -77,22 +77,53 @@ def test_bad_options_are_named(options, message):
 
 def test_the_top_term_equals_its_formula():
     pair = np.random.default_rng(0).normal(size=(2, 20, 5))
-    shares = np.abs(pair) / np.abs(pair).max(axis=2, keepdims=True)
+    pair[..., 0] = np.abs(pair[..., 0])
+    shares = pair.clip(0) / pair.max(axis=2, keepdims=True)
     first, second = softmax(_tuning.TOP_SHARPNESS * np.log(shares + _tuning.TOP_FLOOR), axis=2)
     expected = np.abs(first - second).sum(axis=1) / 2
-    np.testing.assert_allclose(top_disagreement(torch.tensor(pair)), expected)
-    assert torch.autograd.gradcheck(top_disagreement, torch.tensor(pair[:, :3], requires_grad=True))
+    np.testing.assert_allclose(first_reason_disagreement(torch.tensor(pair)), expected)
+    assert torch.autograd.gradcheck(
+        first_reason_disagreement, torch.tensor(pair[:, :3], requires_grad=True)
+    )
 
 
-def test_the_top_term_sees_the_first_reason_and_not_the_order_of_the_rest():
-    row = [9.0, 1.0, 0.5, 0.1]
-    others = [[9.0, 0.1, 0.5, 1.0], [1.0, 9.0, 0.5, 0.1]]
-    same_first, other_first = top_disagreement(torch.tensor([[row, row], others]))
+def test_the_top_term_sees_the_first_reason_and_not_the_rest_or_a_larger_pull():
+    row = [90.0, 1.0, 0.5, 0.1]
+    others = [[90.0, -200, 0.5, 1.0], [1.0, 90.0, 0.5, 0.1]]
+    same_first, other_first = first_reason_disagreement(torch.tensor([[row, row], others]))
     assert same_first < 0.001
     assert other_first > 0.999
 
 
 def test_dead_rows_have_a_finite_gradient():
     pair = torch.zeros(2, 3, 4, requires_grad=True)
-    top_disagreement(pair).sum().backward()
+    first_reason_disagreement(pair).sum().backward()
     assert pair.grad.isfinite().all()
+
+
+class Pushes(Explainer):
+    """The row's own cells, times a factor for each column."""
+
+    def __init__(self, factors, module):
+        self.factors = factors
+        self.module = module
+
+    def attribute(self, function, X, reference, generator):
+        return X * self.factors * self.module.weight.abs().sum()
+
+
+@pytest.mark.parametrize(("disputed", "counts"), [("riskiest", True), ("others", False)])
+def test_first_reasons_are_those_of_the_riskiest_third(disputed, counts):
+    module = nn.utils.skip_init(nn.Linear, 4, 1, bias=False)
+    module.weight.data = torch.tensor([[1.0, 0, 0, 0]])
+    X = torch.tensor([[0, 100.0, 1, 1]]).repeat(30, 1) + torch.linspace(0, 0.01, 30)[:, None]
+    X[slice(20, 30) if disputed == "riskiest" else slice(20), 2] = 10
+    pair = [Pushes(torch.tensor(each), module) for each in ([0, 1.0, 1, 1], [0, 0.03, 1, 1])]
+
+    def term(focus):
+        criterion = ConsensusLoss(1, explainers=pair, consensus_focus=focus)
+        return criterion(module(X), X[:, :1], module=module, X=X).item()
+
+    share = _tuning.TOP_SHARE
+    of_first_reasons = (term("top") - (1 - share) * term("all")) / share
+    assert of_first_reasons == pytest.approx(counts, abs=0.1)

@@ -6,12 +6,14 @@ import torch
 from scipy.stats import pearsonr, spearmanr
 from torch import nn
 
+from sklearn_pear._tables._statistics import describe
 from sklearn_pear.explainers import Explainer, IntGrad
 from sklearn_pear.nn import ConsensusLoss
 from sklearn_pear.nn._curves import Curves
 from sklearn_pear.nn._disagreement import disagreement, plain_disagreement
-from sklearn_pear.nn._loss import LossOptions
+from sklearn_pear.nn._knots import place_all_knots
 from sklearn_pear.nn._network import Network
+from sklearn_pear.nn._options import LossOptions
 
 TRAINABLE = ["grad", "smoothgrad", "intgrad", "grad_x_input", "intgrad_x_input", "shap", "lime"]
 
@@ -20,7 +22,9 @@ def make(d=5, n_outputs=3, activation="relu"):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(24, d))
     X[:, -1] = X[:, -1] > 0
-    network = Network([d, 12, 9, n_outputs], activation, Curves.from_sample(X, 1000), True)
+    statistics = describe(X.T)
+    curves = Curves.on_knots(place_all_knots(X, 1000, statistics), statistics)
+    network = Network([d, 12, 9, n_outputs], activation, curves, d)
     for weight in network.parameters():
         weight.data = torch.tensor(rng.normal(size=weight.shape) / 3)
     return network, torch.tensor(X), torch.tensor(rng.integers(0, n_outputs, 24))

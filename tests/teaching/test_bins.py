@@ -7,13 +7,14 @@ from sklearn_pear._teaching._bins import MAX_BINS, PRIOR_ROWS, Bins
 from sklearn_pear._teaching._folds import TeacherFolds
 
 
-def fit_bins(matrix, soft, n_levels, weights=None, groups=None, training=None):
+def fit_bins(matrix, soft, n_levels, weights=None, groups=None, training=None, columns=None):
     n_rows = len(matrix)
     weights = np.ones(n_rows) if weights is None else weights
     training = np.ones(n_rows, dtype=bool) if training is None else training
     held_out = ~training[None]
     folds = TeacherFolds(np.arange(n_rows), matrix, soft, weights, held_out, held_out, groups)
-    return Bins.fit(folds, training, soft, np.array(n_levels), np.random.default_rng(1))
+    columns = np.arange(len(n_levels)) if columns is None else np.array(columns)
+    return Bins.fit(folds, training, soft, np.array(n_levels), columns, np.random.default_rng(1))
 
 
 def test_numbers_keep_their_order_in_even_bins_and_a_gap_gets_a_flag():
@@ -28,9 +29,9 @@ def test_numbers_keep_their_order_in_even_bins_and_a_gap_gets_a_flag():
     new = np.array([[-1e300, 7], [1e300, -1], [0, np.nan]])
     assert bins(new).tolist() == [[0, 2, 0], [MAX_BINS - 1, 0, 0], [0, 1, 1]]
     assert bins.signs(np.array([1, -1])).tolist() == [1, -1, 0]
-    kept = np.array([True, False, True])
-    np.testing.assert_array_equal(bins.only(kept)(matrix), table[:, kept])
-    assert bins.only(kept).signs(np.array([1, -1])).tolist() == [1, 0]
+    second, of_second = fit_bins(matrix, np.zeros((2540, 1)), [0, 0], columns=[1])
+    np.testing.assert_array_equal(of_second, table[:, 1:])
+    assert second.signs(np.array([1, -1])).tolist() == [-1, 0]
 
 
 def test_a_level_is_a_target_encoders_value_and_a_weight_counts_like_repeats():

@@ -9,12 +9,13 @@ from scipy.stats import norm
 from sklearn_pear._rows import EncodedRows
 from sklearn_pear._teaching._blend import Blend
 from sklearn_pear._teaching._folds import TeacherFolds
+from sklearn_pear._teaching._objective import Objective
 from sklearn_pear.explainers._model import Link
 from sklearn_pear.nn._regression_losses import Pinball
 from sklearn_pear.nn._tasks import Regression
 
 N_ROWS = 20_000
-# The linear model answers with the first column, and boosting with the second.
+# The additive model answers with the first column, and boosting with the second.
 X = np.random.default_rng(0).normal(size=(N_ROWS, 2))
 NOISE = np.random.default_rng(1).normal(size=(N_ROWS, 1))
 MEAN = Regression.plain(1)
@@ -22,39 +23,49 @@ QUANTILE = Regression(Link(np.zeros(1), np.ones(1)), Pinball(0.9))
 
 
 def rows(y, weights=None):
-    return EncodedRows(X, y, weights)
+    return EncodedRows(X[: len(y)], y, weights)
+
+
+def additive_for(task):
+    return SimpleNamespace(objective=Objective(task), scores=lambda matrix: matrix[:, :1].copy())
 
 
 def blend(task, data, validation=None):
     rng = np.random.default_rng(0)
     folds = TeacherFolds.split(task, data, validation, rng)
-    fold_of_bag = np.arange(2) % len(folds.held_out)
-    linear = SimpleNamespace(
-        by_fold=np.tile(folds.matrix[:, :1], (len(folds.held_out), 1, 1)),
-        scores=lambda matrix: matrix[:, :1],
-    )
+    by_fold = np.tile(folds.matrix[:, :1], (len(folds.held_out), 1, 1))
     boosting = SimpleNamespace(
-        fold_of_bag=fold_of_bag,
-        held_out_scores=lambda masks: folds.matrix[np.nonzero(masks[fold_of_bag])[1], 1:],
-        scores=lambda matrix: matrix[:, 1:],
+        fold_of_bag=np.arange(2) % len(folds.held_out),
+        fold_scores=np.tile(folds.matrix[:, 1:], (2, 1, 1)),
+        scores=lambda matrix, _: matrix[:, 1:],
     )
-    return Blend.fit(task, folds, linear, boosting, rng)
+    return Blend.fit(additive_for(task), by_fold, boosting, folds, rng)
 
 
 @pytest.mark.parametrize("share", [0, 0.3, 1])
-def test_it_finds_the_best_share_and_what_is_left_unexplained(share):
+def test_it_finds_the_best_share_with_its_loss_and_gain(share):
     signal = X @ [[1 - share], [share]]
     found = blend(MEAN, rows(signal + NOISE))
-    assert found.share == pytest.approx(share)
-    np.testing.assert_allclose(found.expected(X), signal, atol=1e-12)
-    assert found.unexplained == pytest.approx(1 / (1 + signal.var()), rel=0.05)
+    assert found.share == pytest.approx(share, abs=1e-3)
+    np.testing.assert_allclose(found.expected(X), signal, atol=5e-3)
+    assert found.loss == pytest.approx(1, rel=0.05)
+    assert found.gain == pytest.approx(1 - 1 / (1 + 2 * share**2), abs=0.02)
+
+
+def test_a_share_that_noise_explains_is_not_taken():
+    noises = 3 * NOISE[:8000].reshape(40, 200, 1)
+    shares = np.array([blend(MEAN, rows(X[:200, :1] + noise)).share for noise in noises])
+    # Half of the best shares are above zero, and a third of those by a standard error.
+    assert 0 < np.mean(shares > 0) < 0.3
 
 
 def test_the_share_follows_the_weights_or_else_the_validation_rows():
     likes_boosting = np.arange(N_ROWS) % 2 == 0
     y = np.where(likes_boosting, X[:, 1], X[:, 0])[:, None]
-    assert blend(MEAN, rows(y, np.where(likes_boosting, 4.0, 1))).share == pytest.approx(0.8)
-    assert blend(MEAN, rows(X[:, :1]), validation=rows(X[:, 1:])).share == 1
+    weighted = blend(MEAN, rows(y, np.where(likes_boosting, 4.0, 1)))
+    assert weighted.share == pytest.approx(0.8, abs=1e-3)
+    judged = blend(MEAN, rows(X[:, :1]), validation=rows(X[:, 1:]))
+    assert judged.share == pytest.approx(1, abs=1e-3)
 
 
 @pytest.mark.parametrize("shift", [None, 2])
@@ -68,7 +79,6 @@ def test_a_quantile_is_offset_by_held_out_training_rows_alone(shift):
     assert np.mean(found.scatter <= 0) == pytest.approx(0.9, abs=0.01)
 
 
-def test_without_boosting_it_is_the_linear_model():
-    linear = SimpleNamespace(scores=lambda matrix: matrix[:, :1])
-    found = Blend.fit(QUANTILE, None, linear, None, np.random.default_rng(0))
+def test_without_boosting_it_is_the_additive_model():
+    found = Blend.fit(additive_for(QUANTILE), None, None, None, np.random.default_rng(0))
     np.testing.assert_array_equal(found.expected(X), X[:, :1])
