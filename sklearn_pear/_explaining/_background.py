@@ -49,7 +49,7 @@ def is_resampled(chain: Chain) -> bool:
 def saved_background(chain: Chain, table: Any) -> Background | None:
     """The rows that Pear models inside a calibrator or ensemble saved, if they can be had back."""
     found = list(_saved_inputs(chain, []))
-    if not found:
+    if not found or not members(chain.final):
         return None
     first, _ = found[0]
     are_all_ours = all(map(fitted_model, fitted_models(chain.final)))

@@ -25,7 +25,8 @@ def list_values(background: pd.Series, rows: pd.Series, reader: ColumnReader | N
 
 def add_known_values(values: pd.Series, reader: ColumnReader, only_numbers: bool) -> pd.Series:
     """Append the levels that the model knows and the table lacks."""
-    known = pd.Series(reader.known_values(), dtype=object)
+    rare = [] if reader.rare_value is None else [reader.rare_value]
+    known = pd.Series([*reader.known_values(), *rare], dtype=object)
     if only_numbers:
         known = known[[isinstance(value, Real) for value in known]]
     lacking = known[find_codes(values, known, reader) < 0]

@@ -102,6 +102,9 @@ class Codec:
         reader = self.readers.get(j)
         if j in self.values:
             codes = find_codes(self.values[j], column, reader)
+            if reader and reader.rare_value is not None:  # the model reads them all alike
+                rare = find_codes(self.values[j], pd.Series([reader.rare_value]), reader)
+                codes = np.where((codes < 0) & column.notna().to_numpy(), rare, codes)
             is_new = codes < 0
             if is_new.any():
                 raise ValueError(

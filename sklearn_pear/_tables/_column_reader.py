@@ -28,6 +28,12 @@ class ColumnReader:
     def is_ordered(self) -> bool:
         return self.position in self.inputs.schema.orders
 
+    @property
+    def rare_value(self) -> Any:
+        """What stands for the levels that the fit hid. None if it hid none."""
+        schema = self.inputs.schema
+        return schema.nameless_level(self.position) if self.position in schema.hidden else None
+
     def known_values(self) -> list[Any]:
         """A category's levels, and NaN if training had gaps."""
         levels = self.inputs.schema.levels(self.position)

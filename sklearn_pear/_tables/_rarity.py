@@ -15,6 +15,7 @@ MIN_PEOPLE = 5
 # unless more than a few of them belong to one person each, or all do and stand among gaps.
 FEW_LEVELS = 10
 FEW_SINGLES = 3
+FAR_OUT = 3  # interquartile ranges beyond a quartile, where an amount singles its owner out
 
 
 def count_people(codes: np.ndarray, n_codes: int, groups: np.ndarray | None = None) -> np.ndarray:
@@ -86,14 +87,15 @@ class Amounts:
         return np.where(self.is_rare, means[block], self.values)
 
     def widened(self, edges: np.ndarray) -> np.ndarray:
-        """The minimum, quartiles and maximum, in any units, with a rare extreme rounded outwards.
+        """The minimum, quartiles and maximum, in any units, with a rare outlier rounded outwards.
 
-        It moves by under a hundredth of its distance from the quartile.
+        It moves by up to a tenth of its distance from the quartile.
         """
         edges = edges.copy()
+        fence = FAR_OUT * (edges[-2] - edges[1])
         for end, quartile, outwards in [(0, 1, np.floor), (-1, -2, np.ceil)]:
             distance = abs(edges[end] - edges[quartile])
-            if 0 < distance < np.inf and self.is_rare[end]:
-                step = 10 ** (np.floor(np.log10(distance)) - 2)
+            if fence < distance < np.inf and self.is_rare[end]:
+                step = 10 ** (np.floor(np.log10(distance)) - 1)
                 edges[end] = outwards(edges[end] / step) * step
         return edges

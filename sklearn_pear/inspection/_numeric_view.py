@@ -102,7 +102,8 @@ class NumericView:
         Parameters
         ----------
         table : table like X
-            Its categories must have occurred in X, or be known to a Pear model.
+            Its categories must have occurred in X, or be known to a Pear model. Where that model
+            hid rare ones, any other gets the one code that stands for them.
 
         Returns
         -------
