@@ -85,7 +85,7 @@ def test_slopes_of_categories_and_gaps_are_identified(mixed):
     X, y = mixed
     X = X[["age", "income", "city"]]
     model = PearRegressor(0.0, module=torch.nn.Linear, max_epochs=3, random_state=0)
-    model.fit(X, y == "yes")
+    model.fit(X, (y == "yes") - 0.5)  # a target of one sign would get a floor
     slopes = explain(model, X, "grad").to_frame()
     for column, rows in [("city", X.index), ("income", X.index[X.income.isna()])]:
         # For a linear model: the effect of this row's value, less the average effect.
