@@ -149,10 +149,7 @@ def test_other_models_take_lime_and_shap(wrap, obstacle, numbers, quick):
     np.testing.assert_allclose(ours, package_shap(model, rows, X[:20]), atol=1e-10)
     lime, package = (explain(model, rows, n, background=X).values for n in ("lime", "lime_package"))
     np.testing.assert_allclose(lime, package, atol=0.06)
-    refused = [("grad", X)]
-    if obstacle not in ("calibrator", "non-linear target"):  # there the saved background serves
-        refused.append(("shap", None))
-    for explainer, background in refused:
+    for explainer, background in [("grad", X), ("shap", None)][: 1 + (obstacle != "calibrator")]:
         with pytest.raises(ValueError, match=obstacle) as caught:
             explain(model, rows, explainer, background=background)
         assert "'lime' or 'shap' with background=" in str(caught.value)
