@@ -106,6 +106,8 @@ def _count_rows(progress: Progress, job: Job) -> Progress:
         mean_weight=mean_weight,
         had_weights=progress.had_weights or job.had_weights,
         had_groups=progress.had_groups or job.data.groups is not None,
+        had_validation=progress.had_validation or job.validation is not None,
+        came_in_steps=job.is_stream or job.earlier is not None,
     )
 
 

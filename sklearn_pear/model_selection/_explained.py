@@ -118,4 +118,4 @@ def _nearness(estimator: Any, X: Any, index: int | None, sign: int) -> np.ndarra
     if is_classifier(estimator):
         return Outcome(index).nearness(np.asarray(estimator.predict_proba(copy_of(X))))
     outputs = np.asarray(estimator.predict(copy_of(X))).reshape(count_rows(X), -1)
-    return Outcome(sign=sign).nearness(outputs[:, [index]])
+    return Outcome(sign=sign).nearness(outputs[:, index, None])

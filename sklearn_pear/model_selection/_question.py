@@ -70,7 +70,7 @@ def _trained_explainers(pear: Any, rows: Rows) -> dict[str, Any]:
     if not is_auto(pear.explainers):
         return resolve_explainers(pear.explainers)
     # "auto" never causes a refusal, so past LIME's limit the gradients are left.
-    shape = getattr(rows.X, "shape", ())
+    shape: tuple[int, ...] = getattr(rows.X, "shape", ())
     is_too_wide = len(shape) == 2 and shape[1] > MAX_COLUMNS
     gradients_only = pear.recipe == "paper" or is_too_wide
     return resolve_explainers(("grad", "intgrad") if gradients_only else ("lime", "shap"))
@@ -94,7 +94,7 @@ def _metric_options(pear: Any, metric: Any, rows: Rows) -> dict[str, Any]:
 
 def _outcome_as_target(pear: Any, rows: Rows) -> Any:
     """Resolved on all the rows, so that every fold is asked about the same class."""
-    reasons_for = getattr(pear, "reasons_for", "auto")
+    reasons_for = pear.reasons_for
     if not is_classifier(pear):
         return "high" if resolve_outcome(reasons_for).sign > 0 else "low"
     classes, labels = np.unique(np.ravel(rows.y), return_inverse=True)

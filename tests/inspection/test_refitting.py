@@ -28,7 +28,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn_pear import PearClassifier, PearRegressor
 from sklearn_pear._refitting._losses import loss_of
 from sklearn_pear._refitting._rivals import make_rivals
-from sklearn_pear._refitting._twins import chosen_model, fresh_twin, plain_twin
+from sklearn_pear._refitting._twins import chosen_model, fresh_twin, plain_twin, why_unlike
 from sklearn_pear._rows import Rows
 from sklearn_pear._wrappers._unwrap import fitted_models, innermost
 from sklearn_pear.inspection import junk_feature_rate, stability
@@ -217,3 +217,20 @@ def test_the_fitted_network_is_found_inside_any_wrapper(wrap, numbers):
     X, _, y = numbers
     found = fitted_models(wrap(PearClassifier(0, **TINY, random_state=7)).fit(X, y))
     assert found[-1]._model.progress.seed == 7
+
+
+@pytest.mark.parametrize(
+    ("fit", "cause"),
+    [
+        (lambda model, X, y: model.partial_fit(X, y), "in steps"),
+        (lambda model, X, y: model.set_params(warm_start=True).fit(X, y).fit(X, y), "in steps"),
+        (lambda model, X, y: model.fit(X[9:], y[9:], X_val=X[:9], y_val=y[:9]), "validation rows"),
+    ],
+)
+def test_a_model_that_no_fit_repeats_says_so(fit, cause, numbers):
+    X, y, _ = numbers
+    model = fit(PearRegressor(0, **TINY), X, y)
+    assert cause in why_unlike(make_pipeline("passthrough", FrozenEstimator(model)))
+    with pytest.warns(UserWarning, match=f"refits cannot be like it.*{cause}"):
+        stability(model, X, y, "grad", n_fits=2, max_samples=2)
+    assert why_unlike(model.set_params(warm_start=False).fit(X, y)) is None

@@ -6,12 +6,16 @@ import numpy as np
 import pytest
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 import sklearn_pear
-from sklearn_pear import PearRegressor, explain, make_agreement_scorer
+from sklearn_pear import PearClassifier, PearRegressor, explain, make_agreement_scorer
 from sklearn_pear.metrics import pairwise_rank_agreement
 from sklearn_pear.model_selection import (
+    ConsensusSearchCV,
+    TradeoffDisplay,
     make_agreement_scoring,
+    tradeoff_curve,
 )
 
 TINY = {"hidden_layer_sizes": (8,), "max_epochs": 2, "teacher": None, "random_state": 0}
@@ -79,3 +83,49 @@ def test_a_logarithm_can_be_scored():
     assert make_agreement_scorer(output="log")(model, ROWS) == pytest.approx(expected)
     with pytest.raises(ValueError, match="log link"):
         make_agreement_scorer(output="log")(PearRegressor(0, **TINY).fit(X, SIGNAL), ROWS)
+
+
+def test_the_ready_scorer_the_search_and_the_curve_ask_one_question():
+    y = SIGNAL > 0
+    model = PearClassifier(hidden_layer_sizes=(8,), max_epochs=2, teacher=None)
+    search = ConsensusSearchCV(model, lambdas=[0.5]).fit(X, y)
+    curve = tradeoff_curve(model, X, y, lambdas=[0.5], baselines=False)
+    ready = cross_val_score(
+        model.set_params(random_state=0),
+        X,
+        y,
+        scoring=sklearn_pear.pairwise_rank_agreement_scorer,
+        cv=StratifiedKFold(3, shuffle=True, random_state=0),
+    )
+    searched = [search.cv_results_[f"split{fold}_test_agreement"][0] for fold in range(3)]
+    assert searched == curve.agreement.tolist() == ready.tolist()
+
+
+@pytest.mark.parametrize(
+    ("options", "names", "target"),
+    [
+        ({}, ("lime", "shap"), "bad"),
+        ({"reasons_for": "good"}, ("lime", "shap"), "good"),
+        ({"explainers": ("grad", "intgrad")}, ("grad_x_input", "intgrad_x_input"), "bad"),
+    ],
+)
+def test_a_focus_on_the_top_is_scored_by_the_riskiest_rows_first_reasons(options, names, target):
+    y = np.where(SIGNAL > 0.8, "bad", "good")
+    model = PearClassifier(0, consensus_focus="top", **TINY, **options)
+    search = ConsensusSearchCV(model, lambdas=[0], cv=SPLIT).fit(X, y)
+    model.fit(X[:60], y[:60])
+    rows = top_third(model.predict_proba(ROWS)[:, int(target == "good")])
+    output = "probability" if "lime" in names else "log_odds"
+    expected = same_first_reason(model, rows, names=names, target=target, output=output)
+    assert search.cv_results_["mean_test_agreement"] == pytest.approx(expected)
+    assert "first reasons" in TradeoffDisplay.from_search(search).ax_.get_ylabel()
+
+
+def test_reasons_for_a_low_output_push_down():
+    model = PearRegressor(0, consensus_focus="top", reasons_for="low", **TINY)
+    search = ConsensusSearchCV(model, lambdas=[0], cv=SPLIT).fit(X, SIGNAL)
+    curve = tradeoff_curve(model, X, SIGNAL, lambdas=[0], cv=SPLIT, baselines=False)
+    model.fit(X[:60], SIGNAL[:60])
+    expected = same_first_reason(model, top_third(-model.predict(ROWS)), -1)
+    assert search.cv_results_["mean_test_agreement"] == pytest.approx(expected)
+    assert curve.agreement[0] == pytest.approx(expected)
