@@ -37,7 +37,7 @@ def make_background(
     if predict is None:
         return inputs.encoder.transform(copula.draw(1, size, rng)[0])
     n_tables = max(1, min(DRAWN_ROWS, 30 * size, DRAWN_CELLS // n_inputs) // size)
-    rows = np.vstack(copula.draw(n_tables, size, rng))
+    rows = copula.draw(n_tables, size, rng).reshape(n_tables * size, -1)
     found, wanted = _standard_predictions(predict, rows, population, size, seed)
     encoded = inputs.encoder.transform(rows)
 

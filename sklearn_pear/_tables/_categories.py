@@ -78,7 +78,7 @@ def find_levels(
     has_long_tail = len(levels) > MANY_LEVELS
     if has_long_tail or not is_named:
         _warn_of_identifiers(label, rows, len(column))
-    is_rare = are_rare(count_people(codes, len(levels), groups), np.count_nonzero(codes < 0))
+    is_rare = are_rare(count_people(codes, len(levels), groups), int((codes < 0).sum()))
     is_own = ~is_rare
     if has_long_tail and is_own.sum() >= MOST_KEPT + MIN_POOLED:
         is_own[np.argsort(-rows * is_own, kind="stable")[MOST_KEPT:]] = False

@@ -79,7 +79,7 @@ class Copula:
         for variable, latent in zip(self._variables, latents, strict=True):
             if gap := variable.gap:
                 is_gap = tables[..., gap.column] == gap.on
-                n_gaps = np.count_nonzero(is_gap[0])
+                n_gaps = int(is_gap[0].sum())
                 fills = np.full((n_gaps, 1), gap.fill)
                 cells = np.vstack([variable.quantiles(size - n_gaps), fills])
                 latent = np.where(is_gap, np.inf, latent)

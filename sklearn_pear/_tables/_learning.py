@@ -40,7 +40,7 @@ def learn_table(
         if not pooled:
             continue
         means = _level_means(schema, j, column, targets, weights, groups, rng)
-        if found := find_pools(means, np.count_nonzero(is_rare), rng):
+        if found := find_pools(means, int(is_rare.sum()), rng):
             pools[j] = found.of_level.tolist()
             centres[j] = found.centres.tolist()
             matrix[is_pooled, j] = first + found.of_row

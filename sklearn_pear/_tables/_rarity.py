@@ -38,7 +38,7 @@ def are_rare(people: np.ndarray, n_gaps: int = 0) -> np.ndarray:
 def rare_cells(column: Any, groups: np.ndarray | None = None) -> np.ndarray:
     """Which cells of a column hold a value that must be hidden. A gap never does."""
     codes, values = pd.factorize(pd.Series(column))
-    is_rare = are_rare(count_people(codes, len(values), groups), np.count_nonzero(codes < 0))
+    is_rare = are_rare(count_people(codes, len(values), groups), int((codes < 0).sum()))
     return np.append(is_rare, False)[codes]
 
 

@@ -61,7 +61,7 @@ def reason_codes(
         As in :func:`~sklearn_pear.explain`.
     background : table like X, default=None
         The rows to compare with, such as all applicants or those just above the cut-off. None
-        takes the training rows that the model saved.
+        takes the made-up rows that the model saved.
     space : {"input", "network"}, default="input"
         As in :func:`~sklearn_pear.explain`.
     random_state : int, default=0
