@@ -7,48 +7,27 @@ Run nothing beside it. The levels' frequencies fall as 1 / rank, and each has an
 """
 
 import argparse
-import resource
-import sys
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any
 
-import numpy as np
-import pandas as pd
-from scipy.special import expit
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import log_loss, mean_squared_error
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import TargetEncoder
+from speed import long_tail_table, peak_megabytes
 from threadpoolctl import threadpool_limits
 
 from sklearn_pear import PearClassifier, PearRegressor
 from sklearn_pear._tables import _rarity
 
-TEST_ROWS = 30_000
 BOOSTING = "boosting behind a TargetEncoder"
 WITHOUT = "Pear without the column"
 WITH = "Pear"
 UNHIDDEN = "Pear, if it kept rare codes"
-
-
-def make_table(task: str, n_rows: int, n_levels: int) -> tuple[pd.DataFrame, np.ndarray]:
-    """The first `n_rows` train, and hold every level at least once."""
-    rng = np.random.default_rng(0)
-    size = n_rows + TEST_ROWS
-    shares = 1 / np.arange(1, n_levels + 1)
-    levels = rng.choice(n_levels, size, p=shares / shares.sum())
-    levels[rng.choice(n_rows, n_levels, replace=False)] = np.arange(n_levels)
-    X = pd.DataFrame(rng.normal(size=(size, 8)), columns=list("abcdefgh"))
-    effect = rng.normal(size=n_levels)[levels]
-    signal = X.a + np.sin(2 * X.b) + X.c * X.d / 2 + effect * (1 + X.e / 4)
-    X["code"] = [f"P{level:05}" for level in levels]
-    if task == "classification":
-        return X, rng.random(size) < expit(signal.to_numpy())
-    return X, signal.to_numpy() + rng.normal(size=size)
 
 
 def make_model(task: str, name: str) -> Any:
@@ -60,16 +39,11 @@ def make_model(task: str, name: str) -> Any:
     return make_pipeline(encoder, kind(max_iter=500, early_stopping=True, random_state=0))
 
 
-def peak_megabytes() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
-
-
 def measure(task: str, name: str, n_rows: int, n_levels: int) -> tuple[float, float, float]:
     """Test loss, CPU seconds of the fit, and its peak memory above the imports."""
     warnings.filterwarnings("ignore", "In X")  # test rows may have new levels
     after_imports = peak_megabytes()
-    X, y = make_table(task, n_rows, n_levels)
+    X, y = long_tail_table(task, n_rows, n_levels)
     if name == WITHOUT:
         X = X.drop(columns="code")
     if name == UNHIDDEN:
@@ -92,7 +66,7 @@ def main() -> None:
     parser.add_argument("--levels", type=int, default=20_000)
     parser.add_argument("--task", choices=["regression", "classification"], default="regression")
     args = parser.parse_args()
-    X, _ = make_table(args.task, args.rows, args.levels)
+    X, _ = long_tail_table(args.task, args.rows, args.levels)
     is_rare = _rarity.rare_cells(X.code[: args.rows])
     print(f"{is_rare.mean():.0%} of the training rows have a rare code.\n")
     print("| model | test loss | over boosting's | seconds | peak above imports, MB |")

@@ -4,27 +4,37 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from common import background_rows, load, make_parser, real_lime, real_shap
+from common import load, make_parser
 from threadpoolctl import threadpool_limits
 
 from sklearn_pear import PearClassifier, explain, paper
-from sklearn_pear.explainers import Explainer, Shap
 from sklearn_pear.inspection import agreement_matrix
-from sklearn_pear.metrics import pairwise_rank_agreement
 
 
-class MeanOfStandIn(Explainer):
-    def attribute(self, function: Any, X: Any, reference: Any, generator: Any) -> Any:
-        rough = replace(function, training=True, shortcuts=True)
-        with torch.no_grad():
-            draws = [Shap().attribute(rough, X, reference, generator) for _ in range(500)]
-        return torch.stack(draws).mean(dim=0)
+def real_lime(model: Any, training: np.ndarray, rows: np.ndarray, seed: int) -> np.ndarray:
+    """The lime package on predict_proba, with its defaults but every feature."""
+    from lime.lime_tabular import LimeTabularExplainer
+
+    explainer = LimeTabularExplainer(training, random_state=seed)
+    values = np.zeros(rows.shape)
+    for row, found in zip(rows, values, strict=True):
+        result = explainer.explain_instance(row, model.predict_proba, num_features=len(row))
+        for feature, value in result.local_exp[1]:
+            found[feature] = value
+    return values
+
+
+def real_shap(model: Any, background: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The shap package's exact values on predict_proba."""
+    import shap
+
+    explainer = shap.ExactExplainer(lambda X: model.predict_proba(X)[:, 1], background)
+    return explainer(rows, silent=True).values
 
 
 def seconds(work: Callable[..., Any], *args: Any, **kwargs: Any) -> float:
@@ -76,7 +86,7 @@ def default_fit(X: np.ndarray, y: np.ndarray) -> PearClassifier:
 
 
 def explainers(model: PearClassifier, X: np.ndarray, rows: np.ndarray) -> None:
-    background = background_rows(X, 0)
+    background = np.random.default_rng(0).choice(X, 100, replace=False)
     real_shap(model, background, rows[:2])  # shap compiles on first use
     theirs, exact = timed(real_shap, model, background, rows)
     ours, sampled = timed(explain, model, rows, "shap", background=background)
@@ -89,15 +99,6 @@ def explainers(model: PearClassifier, X: np.ndarray, rows: np.ndarray) -> None:
         pooled = explain(model, rows, "lime", random_state=seed)
         print(f"Lime (seed {seed}) against the package: {relative_error(pooled.values, first)}")
     print(f"The package against itself: {relative_error(real_lime(model, X, rows, 1), first)}")
-
-
-def stand_in(model: PearClassifier, rows: np.ndarray) -> None:
-    """How far the paths that training uses for SHAP are from it, on average over their noise."""
-    for output in ("log_odds", "probability"):
-        exact = explain(model, rows, Shap(method="exact"), output=output).values
-        found = explain(model, rows, MeanOfStandIn(), output=output).values
-        agreement = pairwise_rank_agreement(found, exact)
-        print(f"The stand-in on {output}: {relative_error(found, exact)}; pairs {agreement:.3f}")
 
 
 def main() -> None:
@@ -127,7 +128,6 @@ def main() -> None:
     X, X_test, y, _ = data
     model = default_fit(X, y)
     explainers(model, X, X_test[:200])
-    stand_in(model, X_test[:50])
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """Wall time, peak memory and test loss of named cases, each in a fresh process.
 
-With --against, another checkout runs each of Pear's cases too, in turn with this one.
+With --against, another checkout runs each of Pear's cases too, in turn with this one. So this file
+uses only public names.
 """
 
 import argparse
 import json
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -17,8 +19,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import background_rows, load, make_parser
-from long_tail import make_table, peak_megabytes
+from common import load, make_parser
 from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss, mean_squared_error
@@ -30,11 +31,32 @@ from sklearn_pear.model_selection import pairwise_rank_agreement_scorer
 
 HERE = Path(__file__).resolve().parents[2]
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-TEST_ROWS = 10_000
+TEST_ROWS = 30_000
 EXPLAINED_ROWS = 1000
 
 Split = list[Any]  # X, X_test, y, y_test
 Figures = dict[str, float]
+
+
+def long_tail_table(task: str, n_rows: int, n_levels: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """The first `n_rows` train, and hold every level at least once."""
+    rng = np.random.default_rng(0)
+    size = n_rows + TEST_ROWS
+    shares = 1 / np.arange(1, n_levels + 1)
+    levels = rng.choice(n_levels, size, p=shares / shares.sum())
+    levels[rng.choice(n_rows, n_levels, replace=False)] = np.arange(n_levels)
+    X = pd.DataFrame(rng.normal(size=(size, 8)), columns=list("abcdefgh"))
+    effect = rng.normal(size=n_levels)[levels]
+    signal = X.a + np.sin(2 * X.b) + X.c * X.d / 2 + effect * (1 + X.e / 4)
+    X["code"] = [f"P{level:05}" for level in levels]
+    if task == "classification":
+        return X, rng.random(size) < expit(signal.to_numpy())
+    return X, signal.to_numpy() + rng.normal(size=size)
+
+
+def peak_megabytes() -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
 def california(folder: Path, n_rows: int) -> Split:
@@ -52,7 +74,7 @@ def simulated(n_rows: int, n_columns: int) -> Split:
 
 
 def long_tail(n_rows: int, n_levels: int) -> Split:
-    X, y = make_table("regression", n_rows, n_levels)
+    X, y = long_tail_table("regression", n_rows, n_levels)
     return [X[:n_rows], X[n_rows:], y[:n_rows], y[n_rows:]]
 
 
@@ -84,7 +106,8 @@ def boosting(split: Split) -> Figures:
     from shap import TreeExplainer
 
     def tree_shap(model: Any, rows: np.ndarray) -> None:
-        explainer = TreeExplainer(model, background_rows(split[0], 0), model_output="probability")
+        background = split[0][:100]  # the rows are shuffled
+        explainer = TreeExplainer(model, background, model_output="probability")
         explainer.shap_values(rows, check_additivity=False)
 
     model = HistGradientBoostingClassifier(max_iter=500, early_stopping=True, random_state=0)
