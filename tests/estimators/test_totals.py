@@ -76,12 +76,17 @@ def test_each_class_has_the_actual_total(options, quick):
     assert model.net_.module_ is model._model.module
 
 
-def test_the_total_is_that_of_predict_where_levels_are_pooled(quick):
-    codes = RNG.integers(400, size=1200)
-    table = pd.DataFrame(np.tile(X, (3, 1))).add_prefix("x").assign(code=[f"c{c}" for c in codes])
-    y = RNG.poisson(np.exp(RNG.normal(size=400))[codes])
-    model = PearRegressor(0, loss="poisson", **quick).fit(table, y)
-    assert model._model.inputs.schema.pools
+@pytest.mark.parametrize(
+    ("n_levels", "copies", "kept_as"), [(1100, 15, "pools"), (400, 3, "hidden")]
+)
+def test_the_total_is_that_of_predict_where_levels_are_rare(n_levels, copies, kept_as, quick):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(np.tile(X, (copies, 1))).add_prefix("x")
+    codes = rng.integers(n_levels, size=len(table))
+    table["code"] = [f"c{code}" for code in codes]
+    y = rng.poisson(np.exp(rng.normal(size=n_levels))[codes])
+    model = PearRegressor(0, loss="poisson", teacher=None, **quick).fit(table, y)
+    assert getattr(model._model.inputs.schema, kept_as)
     assert model.predict(table).sum() == pytest.approx(y.sum())
 
 
