@@ -12,8 +12,9 @@ import numpy as np
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._layout import Role
-from sklearn_pear._wrappers._unwrap import Chain, unwrap
+from sklearn_pear._wrappers._unwrap import Chain, fitted_models, unwrap
 from sklearn_pear.report._request import ReportRequest
+from sklearn_pear.report._stored import FORMAT
 from sklearn_pear.report._study import Study
 
 PACKAGES = ("sklearn-pear", "scikit-learn", "torch", "skorch", "numpy", "pandas", "shap", "lime")
@@ -22,18 +23,22 @@ LONGEST_PARAMETER = 300  # characters
 
 def about_section(study: Study) -> dict[str, Any]:
     request = study.request
-    subject = study.model.explained.subject
+    subject = study.subject
     about = _describe_model(request.estimator) | {
+        "format": FORMAT,
         "classifies": study.truth.classes is not None,
         "target": str(subject.task.labels[study.truth.focus]),
         "n_outputs": subject.task.n_outputs,
         "has_one_target": not np.ptp(study.targets),
+        "direction": study.direction,
         "n_rows": len(request.rows),
-        "n_explained_rows": study.sample.n_random,
+        "n_groups": None if request.rows.groups is None else request.rows.n_units,
+        "n_explained_rows": len(study.random),
         "n_background_rows": len(subject.reference.background),
         "background": _source_of_background(request),
         "is_weighted": request.rows.weights is not None,
         "scores_lack_weights": request.scores_lack_weights,
+        "scores_lack_groups": request.scores_lack_groups,
         "seed": request.seed,
     }
     if request.train is not None:
@@ -49,22 +54,49 @@ def _source_of_background(request: ReportRequest) -> str:
 
 def _describe_model(estimator: Any) -> dict[str, Any]:
     chain = unwrap(estimator)
-    model = fitted_model(chain.final)
-    parameters = {
-        name: textwrap.shorten(repr(value), LONGEST_PARAMETER)
-        for name, value in chain.final.get_params(deep=False).items()
-    }
+    inside = fitted_models(estimator)
+    networks = [(each, model) for each in inside if (model := fitted_model(each)) is not None]
+    fits = [
+        {"consensus_lambda": each.consensus_lambda, "seed": model.progress.seed}
+        for each, model in networks
+    ]
+    # Inside a calibrator or an ensemble, the first Pear model stands for the others.
+    described = networks[0][0] if networks else chain.final
+    parameters = _parameters(described)
+    if described is not chain.final:
+        outer = type(chain.final).__name__
+        parameters |= {f"{outer}: {name}": text for name, text in _parameters(chain.final).items()}
+    is_one_network = len(inside) == len(networks) == 1
     versions = {name: version(name) for name in PACKAGES}
     return {
-        "model": type(chain.final).__name__,
-        "wrapper": None if estimator is chain.final else type(estimator).__name__,
+        "model": type(described if len(networks) == len(inside) else chain.final).__name__,
+        "wrapper": None if estimator is described else type(estimator).__name__,
         "steps": [type(step).__name__ for step in chain.steps],
         "parameters": parameters,
-        "model_seed": None if model is None else model.progress.seed,
-        "n_training_rows": None if model is None else model.progress.n_rows,
+        "fits": fits,
+        "model_seed": fits[0]["seed"] if fits else None,
+        "n_training_rows": networks[0][1].progress.n_rows if is_one_network else None,
         "date": date.today().isoformat(),
         "versions": {"Python": platform.python_version(), **versions},
     }
+
+
+def _parameters(model: Any) -> dict[str, str]:
+    return {
+        name: textwrap.shorten(_outline(value), LONGEST_PARAMETER)
+        for name, value in model.get_params(deep=False).items()
+    }
+
+
+def _outline(value: Any) -> str:
+    """Like `repr`, without what other models and tables hold, such as an encoder's names."""
+    if isinstance(value, list | tuple):
+        items = ", ".join(_outline(each) for each in value)
+        return f"[{items}]" if isinstance(value, list) else f"({items})"
+    is_model = hasattr(value, "fit") and not isinstance(value, type)
+    if is_model or getattr(value, "ndim", 0):
+        return f"{type(value).__name__}(...)"
+    return repr(value)
 
 
 def constraints(chain: Chain, subject: ExplanationSubject) -> np.ndarray:

@@ -15,61 +15,67 @@ from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.explainers._shap import Shap
 from sklearn_pear.inspection._agreement_matrix import PAPER_SIX, matrix_of
-from sklearn_pear.metrics._agreement import first_reason_agreement, pairwise_rank_agreement
+from sklearn_pear.inspection._package_faults import package_faults
+from sklearn_pear.metrics._agreement import pairwise_rank_agreement
 from sklearn_pear.metrics._registry import METRICS
 from sklearn_pear.report._disputed import Disputes
+from sklearn_pear.report._distortions import MATTERS
+from sklearn_pear.report._explained import first_reason_share, next_row, same_first_reason
 from sklearn_pear.report._study import Study, background_pool
 
-N_RESAMPLES = 1000
-# The packages are slow.
-PACKAGE_ROWS = 40
-PACKAGE_EXACT_COLUMNS = 8
 OWN = "LIME and SHAP"
 PACKAGES = "the lime and shap packages"
 _SAMPLING = ("smoothgrad", "lime", "shap")
 
 
 def agreement_section(study: Study, disputes: Disputes) -> dict[str, Any]:
+    """Of a sample of all rows, but the sources of disagreement are those of the `disputes`."""
     explained = study.model.explained
-    n_rows = study.sample.n_random
-    seed = study.request.seed
+    rows = study.random
     methods = resolve_explainers(PAPER_SIX[-2:] if explained.subject.no_gradient else PAPER_SIX)
-    first = {label: explained.values(method, n_rows) for label, method in methods.items()}
+    first = {label: explained.values(method, rows) for label, method in methods.items()}
     second = dict(first)
     for label in set(methods) & set(_SAMPLING):
-        second[label] = explained.values(methods[label], n_rows, derive_seed(seed, 1))
+        second[label] = explained.values(methods[label], rows, derive_seed(explained.seed, 1))
     twice = {label: (first[label], second[label]) for label in methods}
     matrix = matrix_of(twice, pairwise_rank_agreement)
 
-    pairs = {OWN: (first["lime"], first["shap"]), PACKAGES: _by_packages(study)}
+    lime = first["lime"]
+    shap = first["shap"]
+    pairs = {OWN: (lime, shap), PACKAGES: explained.by_packages(rows)}
+    figures = {name: _with_intervals(study, a, b, True) for name, (a, b) in pairs.items()}
     if "grad" in first:
-        pairs["Grad and IntGrad"] = first["grad"], first["intgrad"]
+        figures["Grad and IntGrad"] = _with_intervals(study, first["grad"], first["intgrad"], False)
     moved = _under_another_background(study, {"lime": Lime(), "shap": Shap()})
     return {
-        "pairs": {name: _with_intervals(a, b, seed) for name, (a, b) in pairs.items()},
+        "pairs": figures,
         "matrix": matrix.to_dict(),
-        "between_rows": _between_rows(first["lime"], first["shap"]),
-        "first_reason_between_rows": _between_rows(*pairs[OWN], first_reason_agreement),
-        "agreed_reasons": disputes.main.agreed[:n_rows].mean(),
+        "between_rows": pairwise_rank_agreement(lime, next_row(shap)),
+        "first_reason_between_rows": first_reason_share(lime, next_row(shap)),
+        "agreed_reasons": Disputes.of(study, rows).main.agreed.mean(),
         "meaning": {
             label: {
                 "itself": matrix.loc[label, label],
-                "another_row": _between_rows(values, values),
+                "another_row": pairwise_rank_agreement(values, next_row(values)),
                 "another_background": moved.get(label),
             }
             for label, values in first.items()
         },
-        "sources": _sources(study),
+        "sources": _sources(study, disputes),
+        "package_faults": _package_faults(study),
     }
 
 
-def _by_packages(study: Study) -> tuple[np.ndarray, np.ndarray]:
-    explained = study.model.explained
-    n_rows = min(study.sample.n_random, PACKAGE_ROWS)
-    method = "exact" if len(study.names) <= PACKAGE_EXACT_COLUMNS else "permutation"
-    lime = explained.values(Lime(backend="lime"), n_rows)
-    shap = explained.values(Shap(backend="shap", method=method), n_rows)
-    return lime, shap
+def _package_faults(study: Study) -> dict[str, list[str]]:
+    faults = package_faults(study.subject)
+    names = np.array(study.names, dtype=object)
+    # A column that hardly matters changes no figure.
+    sizes = study.model.effects.sizes[:, study.truth.focus]
+    matters = sizes > MATTERS * sizes.sum()
+    return {
+        "blind": names[faults.blind & matters].tolist(),
+        "misplaced": names[faults.misplaced & matters].tolist(),
+    }
 
 
 def _under_another_background(study: Study, methods: dict[str, Explainer]) -> dict[str, float]:
@@ -79,26 +85,30 @@ def _under_another_background(study: Study, methods: dict[str, Explainer]) -> di
     weights = None if weights is None else weights[half]
     background = Background.sampled_from(take_rows(pool, half), seed, weights)
     other = study.explained(study.model.served, background)
-    n_rows = study.sample.n_random
     return {
         label: pairwise_rank_agreement(
-            study.model.explained.values(method, n_rows), other.values(method, n_rows)
+            study.model.explained.values(method, study.random), other.values(method, study.random)
         )
         for label, method in methods.items()
     }
 
 
-def _sources(study: Study) -> dict[str, dict[str, float]]:
+def _sources(study: Study, disputes: Disputes) -> dict[str, dict[str, float]]:
     """LIME and SHAP each twice, from other samples. SHAP's background rows are a sample too."""
     explained = study.model.explained
-    n_rows = study.sample.n_random
-    seeds = [study.request.seed, derive_seed(study.request.seed, 1)]
+    rows = disputes.rows
+    seeds = [explained.seed, derive_seed(explained.seed, 1)]
     resampled = study.explained(study.model.served, replace(study.background, seed=seeds[1]))
-    shap = [explained.shap(n_rows), resampled.values(Shap(), n_rows, derive_seed(seeds[1], 1))]
-    lime = [explained.values(Lime(), n_rows, seed) for seed in seeds]
-    centred = [explained.values(Lime(centered=True), n_rows, seed) for seed in seeds]
+    shap = [disputes.shap, resampled.values(Shap(), rows, derive_seed(seeds[1], 1))]
+    lime = [explained.values(Lime(), rows, seed) for seed in seeds]
+    centred = []
+    for seed in seeds:
+        values = explained.values(Lime(centered=True), rows, seed)
+        # Where LIME's bins hide a column, or its samples hardly meet a level, no model can help.
+        is_blind = (values == 0) | disputes.main.within_noise
+        centred.append(np.where(is_blind, disputes.shap, values))
     return {
-        "first_reason": split_disagreement(first_reason_agreement, lime, centred, shap),
+        "first_reason": split_disagreement(first_reason_share, lime, centred, shap),
         "pairs": split_disagreement(pairwise_rank_agreement, lime, centred, shap),
     }
 
@@ -126,19 +136,18 @@ def split_disagreement(
     return {"total": total, "noise": noise, "definitions": total - noise - model, "model": model}
 
 
-def _with_intervals(a: np.ndarray, b: np.ndarray, seed: int) -> dict[str, Any]:
-    """Each metric's mean, with a 95% bootstrap interval over the rows."""
-    resamples = np.random.default_rng(seed).integers(len(a), size=(N_RESAMPLES, len(a)))
-    found = {}
-    for name, metric in METRICS.items():
-        by_row = metric(a, b, average=False)
-        low, high = np.quantile(by_row[resamples].mean(axis=1), [0.025, 0.975])
-        found[name] = {"mean": by_row.mean(), "low": low, "high": high}
-    return {"n_rows": len(a), "metrics": found}
+def _with_intervals(study: Study, a: np.ndarray, b: np.ndarray, are_pushes: bool) -> dict[str, Any]:
+    """Each metric's mean, with a 95% interval. Slopes give no first reason."""
+    units = study.counted(study.random[: len(a)])
 
+    def summary(by_row: np.ndarray, lowest: float = 0) -> dict[str, float]:
+        ends = units.share_interval((by_row - lowest) / (1 - lowest))
+        low, high = lowest + (1 - lowest) * np.array(ends)
+        return {"mean": by_row.mean(), "low": low, "high": high}
 
-def _between_rows(
-    a: np.ndarray, b: np.ndarray, metric: Callable[..., float] = pairwise_rank_agreement
-) -> float:
-    """Each row against the next, which shows how much of the ranking all rows share."""
-    return metric(a, np.roll(b, 1, axis=0))
+    metrics = {
+        name: summary(metric(a, b, average=False), -1 if name == "rank_correlation" else 0)
+        for name, metric in METRICS.items()
+    }
+    first_reason = summary(same_first_reason(a, b)) if are_pushes else None
+    return {"n_rows": len(a), "metrics": metrics, "first_reason": first_reason}

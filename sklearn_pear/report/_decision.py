@@ -6,27 +6,27 @@ import numpy as np
 import pandas as pd
 
 from sklearn_pear.metrics._reasons import top_reasons
-from sklearn_pear.report._calibration import LEAST_BIN_ROWS, Calibration
+from sklearn_pear.report._calibration import Calibration
 from sklearn_pear.report._disputed import Disputes
-from sklearn_pear.report._explained import first_reasons
+from sklearn_pear.report._explained import first_reason_share, first_reasons
 from sklearn_pear.report._study import Contender, Study
 
 NO_REASON = "(no reason)"
-TENTH = 0.1
 NEAR = "near the cut-off"
-RISKIEST = "riskiest tenth"
+RISKIEST_TENTH = "riskiest tenth"
 
 
 def reasons_section(
     study: Study, threshold: float, disputes: Disputes, reseeded: list[Contender]
 ) -> dict[str, Any]:
-    is_above = study.model.is_above(threshold)
-    places = study.sample.above
+    """`disputes` are those of the rows above the cut-off, unless these are too few."""
+    model = study.model
+    n_explained = len(model.risky)
     section = {
         "threshold": threshold,
-        "n_rows": is_above.sum(),
-        "share": is_above.mean(),
-        "n_explained_rows": len(places),
+        "n_rows": model.is_risky.sum(),
+        "share": model.is_risky.mean(),
+        "n_explained_rows": n_explained,
         "calibration": _calibration(study, threshold),
         "first": {},
         "main": {},
@@ -35,48 +35,42 @@ def reasons_section(
         "within_noise": None,
         "refits": None,
     }
-    if not study.may_show(len(places)):
+    if not n_explained:
         return section
-    shap = disputes.shap[places]
-    main = top_reasons(shap, None)
-    section["first"] = reason_shares(first_reasons(shap), study.names, len(places))
-    section["main"] = reason_shares(main[main >= 0], study.names, len(places))
-    section["disputed"] = np.mean(~disputes.main.agreed[places])
-    section["first_disputed"] = np.mean(~disputes.first.agreed[places])
-    section["within_noise"] = disputes.main.excused[places].any(axis=1).mean()
+    first = first_reasons(disputes.shap)
+    main = top_reasons(disputes.shap, None)
+    section["first"] = reason_shares(reason_wordings(first, study.names), n_explained)
+    section["main"] = reason_shares(reason_wordings(main[main >= 0], study.names), n_explained)
+    section["disputed"] = np.mean(~disputes.main.agreed)
+    section["first_disputed"] = np.mean(~disputes.first.agreed)
+    section["within_noise"] = disputes.main.excused.any(axis=1).mean()
     if reseeded:
-        section["refits"] = _under_refits(study, threshold, reseeded)
+        same = [first_reason_share(disputes.shap, each.shap(model.risky)) for each in reseeded]
+        section["refits"] = {
+            "first_reason": np.mean(same),
+            "decision": np.mean([each.is_risky[model.is_risky] for each in reseeded]),
+        }
     return section
 
 
-def reason_shares(columns: np.ndarray, names: list[str], n_rows: int) -> dict[str, float]:
-    """How many of the rows name each column, the commonest first. -1 stands for no reason."""
-    wordings = np.array([*names, NO_REASON], dtype=object)
-    counts = pd.Series(wordings[columns]).value_counts()
-    return (counts / n_rows).to_dict()
+def reason_wordings(columns: np.ndarray, names: list[str]) -> np.ndarray:
+    """-1 stands for no reason."""
+    return np.array([*names, NO_REASON], dtype=object)[columns]
 
 
-def _under_refits(study: Study, threshold: float, reseeded: list[Contender]) -> dict[str, float]:
-    sample = study.sample
-    own, *others = (
-        first_reasons(each.shap(sample.n_decided)[sample.above])
-        for each in (study.model, *reseeded)
-    )
-    is_above = study.model.is_above(threshold)
-    return {
-        "first_reason": float(np.mean([own == other for other in others])),
-        "decision": float(np.mean([each.is_above(threshold)[is_above] for each in reseeded])),
-    }
+def reason_shares(wordings: np.ndarray, n_rows: int) -> dict[str, float]:
+    """Which share of the rows names each reason, the commonest first."""
+    return (pd.Series(wordings).value_counts() / n_rows).to_dict()
 
 
 def _calibration(study: Study, threshold: float) -> dict[str, Any]:
     predictions = study.model.predictions
     served = Calibration.of(study.truth, predictions.outputs)
     untilted = Calibration.of(study.truth, predictions.untilted)
-    size = max(round(TENTH * len(served.said)), LEAST_BIN_ROWS)
+    ladder = served.ladder
     parts = {
-        NEAR: np.argsort(np.abs(served.said - threshold), kind="stable")[:size],
-        RISKIEST: np.argsort(-served.said, kind="stable")[:size],
+        NEAR: ladder.tenth(np.abs(ladder.heights - threshold)),
+        RISKIEST_TENTH: ladder.tenth(-study.direction * ladder.heights),
     }
     return {
         name: served.gap(rows).to_dict() | {"is_off": untilted.gap(rows).is_off()}

@@ -1,10 +1,10 @@
-"""Finds effects that a model has and a sounder one lacks: invented, reversed or faded ones."""
+"""Finds effects that a model has and a sounder one lacks: invented, grown, reversed or faded."""
 
 from typing import Any
 
 import numpy as np
 
-from sklearn_pear.report._effects import Effects
+from sklearn_pear.inspection._effects import Effects
 from sklearn_pear.report._study import Contender
 
 # An importance has jumped if it is this many times as large, and by a share worth noticing.
@@ -29,6 +29,7 @@ WIDE_SPAN = 0.25
 FADED = 0.5
 FADED_AGAINST_RIVALS = 0.25
 LEAST_ROWS_FOR_SHAP = 30
+NEARLY_DOUBLED = 1.7
 
 
 def jumps(model: Contender, references: list[Contender]) -> list[dict[str, Any]]:
@@ -57,12 +58,19 @@ def _ranks(importance: np.ndarray) -> np.ndarray:
     return (-importance).argsort().argsort() + 1
 
 
-def kept(model: Contender, plain: Contender) -> tuple[float, str] | None:
-    """The smallest share of its size that a column which matters at lambda 0 has, and its name."""
-    if not plain.sizes.any():
-        return None
+def kept_and_grown(model: Contender, plain: Contender | None) -> dict[str, Any]:
+    """Of the columns that matter at lambda 0, the least and the most of its size that one has."""
+    if plain is None or not plain.sizes.any():
+        return dict.fromkeys(["kept", "kept_column", "grown", "grown_column"])
     ratios = _ratios(model.sizes, plain.sizes)
-    return float(ratios.min()), model.study.names[ratios.argmin()]
+    least = ratios.argmin()
+    most = np.where(np.isfinite(ratios), ratios, -1).argmax()
+    return {
+        "kept": ratios[least],
+        "kept_column": model.study.names[least],
+        "grown": ratios[most],
+        "grown_column": model.study.names[most],
+    }
 
 
 def _ratios(after: np.ndarray, before: np.ndarray) -> np.ndarray:
@@ -73,14 +81,33 @@ def _ratios(after: np.ndarray, before: np.ndarray) -> np.ndarray:
 
 def fades(model: Contender, plain: Contender) -> list[dict[str, Any]]:
     """Columns that have lost half of their size at lambda 0, or of their mean effect."""
-    study = model.study
-    focus = study.truth.focus
-    if study.sample.n_random >= LEAST_ROWS_FOR_SHAP:
-        by_size = _ratios(model.sizes, plain.sizes)
-    else:
-        by_size = _ratios(model.effects.sizes[:, focus], plain.effects.sizes[:, focus])
-    by_span = _span_ratios(model.effects, plain.effects, focus)
+    by_size = _ratios(_sizes(model), _sizes(plain))
+    by_span = _span_ratios(model.effects, plain.effects, model.study.truth.focus)
     return _faded(model, plain, np.where(by_size < FADED, by_size, by_span), FADED)
+
+
+def growths(model: Contender, plain: Contender) -> list[dict[str, Any]]:
+    """Columns whose size at lambda 0, or whose mean effect, has nearly doubled or more."""
+    focus = model.study.truth.focus
+    after = _sizes(model)
+    before = _sizes(plain)
+    # The size of a column that hardly matters doubles by chance.
+    has_gained = (after - before > MATTERS * before.sum()) & (before > 0)
+    by_size = np.divide(after, before, out=np.zeros(len(before)), where=has_gained)
+    by_span = np.nan_to_num(_span_ratios(model.effects, plain.effects, focus), posinf=0)
+    grown = np.where(by_size >= NEARLY_DOUBLED, by_size, by_span)
+    return [
+        _spans(model, plain, j) | {"grown": grown[j]}
+        for j in np.argsort(-grown, kind="stable").tolist()
+        if grown[j] >= NEARLY_DOUBLED
+    ]
+
+
+def _sizes(model: Contender) -> np.ndarray:
+    study = model.study
+    if len(study.random) >= LEAST_ROWS_FOR_SHAP:
+        return model.sizes
+    return model.effects.sizes[:, study.truth.focus]
 
 
 def fades_against_rivals(model: Contender, rivals: list[Contender]) -> list[dict[str, Any]]:
@@ -92,7 +119,7 @@ def fades_against_rivals(model: Contender, rivals: list[Contender]) -> list[dict
 
 
 def _span_ratios(model: Effects, plain: Effects, output: int) -> np.ndarray:
-    columns = range(len(model.curves))
+    columns = range(len(model.probe.grids))
     after = np.array([model.span(j, output) for j in columns])
     before = np.array([plain.span(j, output) for j in columns])
     is_wide = before > WIDE_SPAN * plain.spread[output]
@@ -102,17 +129,20 @@ def _span_ratios(model: Effects, plain: Effects, output: int) -> np.ndarray:
 def _faded(
     model: Contender, reference: Contender, left: np.ndarray, limit: float
 ) -> list[dict[str, Any]]:
-    focus = model.study.truth.focus
     return [
-        {
-            "column": model.study.names[j],
-            "before": reference.effects.span(j, focus),
-            "after": model.effects.span(j, focus),
-            "kept": left[j],
-        }
+        _spans(model, reference, j) | {"kept": left[j]}
         for j in np.argsort(left, kind="stable").tolist()
         if left[j] < limit
     ]
+
+
+def _spans(model: Contender, reference: Contender, j: int) -> dict[str, Any]:
+    focus = model.study.truth.focus
+    return {
+        "column": model.study.names[j],
+        "before": reference.effects.span(j, focus),
+        "after": model.effects.span(j, focus),
+    }
 
 
 def reversals(model: Contender, references: list[Contender]) -> list[dict[str, Any]]:
@@ -120,12 +150,12 @@ def reversals(model: Contender, references: list[Contender]) -> list[dict[str, A
     effects = [each.effects for each in (model, *references)]
     found = []
     for j, name in enumerate(study.names):
-        if len(study.probe.grids[j]) < 2:
+        if len(study.probe.grids[j].points) < 2:
             continue
         for output in _outputs_moved(references[0], j):
             step = NOTICEABLE * references[0].effects.spread[output]
             own, *others = (each.curves[j][..., output] / step for each in effects)
-            if study.probe.is_category(j):
+            if study.probe.grids[j].is_category:
                 # From the level that lowers the output most to the one that raises it most.
                 ends = others[0].mean(axis=1).argsort()[[0, -1]]
                 own = own[ends]
@@ -139,9 +169,10 @@ def reversals(model: Contender, references: list[Contender]) -> list[dict[str, A
 def _outputs_moved(reference: Contender, j: int) -> list[int]:
     """Of many classes, those that a column moves most. The others only make room for them."""
     truth = reference.study.truth
-    if truth.classes is None or len(truth.classes) == 2:
+    if not truth.has_many_classes:
         return [truth.focus]
-    spans = np.array([reference.effects.span(j, output) for output in range(len(truth.classes))])
+    outputs = range(len(reference.effects.spread))
+    spans = np.array([reference.effects.span(j, output) for output in outputs])
     return np.flatnonzero(spans >= spans.max() / 2).tolist()
 
 

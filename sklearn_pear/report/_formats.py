@@ -1,16 +1,21 @@
 """How each kind of figure is written, in the findings and on the page alike."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-MISSING = "(missing)"
+from sklearn_pear.inspection._grids import MISSING
+
 MOST_DECIMALS = 8
+MOST_NAMED = 3  # in one sentence
 _SHARE_SCORES = ("accuracy", "share covered")
 _UNITLESS_SCORES = ("ROC AUC", "R²")
+
+Findings = Iterator[tuple[str, str]]  # each with its level and its text
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,8 @@ class Formats:
     classifies: bool
     scores: dict[str, float]  # the model's own, which set each score's decimals
     output_range: float
+    direction: int
+    has_cut_off: bool
 
     @classmethod
     def of(cls, summary: dict[str, Any]) -> "Formats":
@@ -29,7 +36,19 @@ class Formats:
         # A loss near zero would otherwise give every other model's loss many decimals.
         name = next(iter(task["scores"]))
         scores = task["scores"] | {name: max(task["scores"][name], task["blind_loss"] / 100)}
-        return cls(summary["about"]["classifies"], scores, output_range)
+        about = summary["about"]
+        has_cut_off = summary["reasons"] is not None
+        return cls(about["classifies"], scores, output_range, about["direction"], has_cut_off)
+
+    @property
+    def above(self) -> str:
+        return "at or above" if self.direction > 0 else "at or below"
+
+    @property
+    def risky_rows(self) -> str:
+        if self.has_cut_off:
+            return f"the rows {self.above} the cut-off"
+        return "the riskiest third of the rows"
 
     @property
     def loss_name(self) -> str:
@@ -99,6 +118,16 @@ def listed(texts: list[str]) -> str:
 
 def quoted(name: Any) -> str:
     return f"“{name}”"
+
+
+def named(names: list[str]) -> str:
+    return listed(at_most_a_few([quoted(name) for name in names]))
+
+
+def at_most_a_few(texts: list[str]) -> list[str]:
+    if len(texts) <= MOST_NAMED:
+        return texts
+    return [*texts[: MOST_NAMED - 1], f"{len(texts) - MOST_NAMED + 1} more"]
 
 
 def as_text(cell: Any) -> str:

@@ -9,12 +9,12 @@ import numpy as np
 
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._refitting._rivals import make_rivals
-from sklearn_pear._refitting._twins import chosen_model, fresh_twin, plain_twin
+from sklearn_pear._refitting._twins import chosen_model, fresh_twin, plain_twin, why_unlike
 from sklearn_pear._rows import Rows
 from sklearn_pear._wrappers._parts import seeded
 from sklearn_pear.metrics._agreement import pairwise_rank_agreement
-from sklearn_pear.report._distortions import fades, fades_against_rivals, jumps, reversals
-from sklearn_pear.report._explained import first_reasons
+from sklearn_pear.report._distortions import fades, fades_against_rivals, growths, jumps, reversals
+from sklearn_pear.report._explained import first_reason_share
 from sklearn_pear.report._served import ServedModel
 from sklearn_pear.report._study import Contender, Study
 
@@ -27,27 +27,32 @@ N_FITS = 1 + len(RIVAL_NAMES) + N_RESEEDED
 
 @dataclass(frozen=True)
 class Refits:
-    plain: Contender | None  # None where the model has no consensus term
+    plain: Contender | None  # None where the model has no consensus term, or no twin
     rivals: dict[str, Contender]
     reseeded: list[Contender]
 
     @classmethod
-    def fit(cls, study: Study, train: Rows, advance: Callable[[], Any]) -> "Refits":
+    def fit(cls, study: Study, train: Rows, advance: Callable[[int], Any]) -> "Refits":
         estimator = study.request.estimator
         seed = study.request.seed
 
         def fitted(model: Any) -> Contender:
-            contender = Contender(study, ServedModel(train.fit(seeded(model, seed))))
-            advance()
+            served = ServedModel(train.fit(seeded(model, seed)))
+            contender = study.contender(served, keeps_own_cut_off=study.request.threshold is None)
+            advance(1)
             return contender
 
+        unfitted = make_rivals(estimator, seed, tuned=True)
+        rivals = {RIVAL_NAMES[name]: fitted(rival) for name, rival in unfitted.items()}
+        if why_unlike(estimator):
+            # Such twins would put the difference in training down to the term, or to the seed.
+            advance(1 + N_RESEEDED)
+            return cls(None, rivals, [])
         plain = None
         if (twin := plain_twin(estimator)) is not None:
             plain = fitted(twin)
         else:
-            advance()
-        unfitted = make_rivals(estimator, seed, tuned=True)
-        rivals = {RIVAL_NAMES[name]: fitted(rival) for name, rival in unfitted.items()}
+            advance(1)
         seeds = [derive_seed(seed, 100 + number) for number in range(N_RESEEDED)]
         reseeded = [fitted(fresh_twin(chosen_model(estimator), each)) for each in seeds]
         return cls(plain, rivals, reseeded)
@@ -59,23 +64,47 @@ class Refits:
     def distortions(self, model: Contender) -> dict[str, Any]:
         changes = []
         faded = []
+        grown = []
         if self.plain is not None:
             faded = fades(model, self.plain)
+            grown = growths(model, self.plain)
             changes.append(_changes(model, [self.plain]) | {"against": PLAIN, "faded": faded})
         rivals = list(self.rivals.values())
         lacking = fades_against_rivals(model, rivals)
         changes.append(_changes(model, rivals) | {"against": BOTH_RIVALS, "faded": lacking})
-        return {"changes": changes, "faded": faded}
+        return {"changes": changes, "faded": faded, "grown": grown}
 
-    def stability(self, model: Contender) -> dict[str, Any]:
-        sample = model.study.sample
-        fits = [each.shap(sample.n_decided)[: sample.n_random] for each in (model, *self.reseeded)]
-        pairs = list(combinations(fits, 2))
+    def stability(self, model: Contender) -> dict[str, Any] | None:
+        if not self.reseeded:
+            return None
+        study = model.study
+        fits = [model, *self.reseeded]
+        pairs = list(combinations([each.shap(study.random) for each in fits], 2))
         score = 1.0
-        if len(model.study.names) > 1:
+        if len(study.names) > 1:
             score = float(np.mean([pairwise_rank_agreement(a, b) for a, b in pairs]))
-        same_first = np.mean([first_reasons(a) == first_reasons(b) for a, b in pairs])
-        return {"n_fits": len(fits), "score": score, "first_reason": same_first}
+        return {
+            "n_fits": len(fits),
+            "score": score,
+            "first_reason": np.mean([first_reason_share(a, b) for a, b in pairs]),
+            "predictions": _moves(fits),
+        }
+
+
+def _moves(fits: list[Contender]) -> dict[str, float]:
+    """How far a row's prediction differs between two fits: on average, and in one row of twenty.
+
+    `of_spread` is the root mean square of those moves over the predictions' standard deviation.
+    """
+    study = fits[0].study
+    rows = np.arange(len(study.targets))
+    outputs = [each.predictions.outputs[rows, study.targets] for each in fits]
+    moves = np.abs([a - b for a, b in combinations(outputs, 2)])
+    return {
+        "mean": moves.mean(),
+        "large": np.quantile(moves, 0.95),
+        "of_spread": np.sqrt(np.mean(moves**2)) / (np.std(outputs) or 1),
+    }
 
 
 def _changes(model: Contender, references: list[Contender]) -> dict[str, Any]:

@@ -30,8 +30,9 @@ class Report:
         -------
         dict
             Ready for ``json.dump``. Its keys are ``findings``, ``task``, ``trade``, ``compare``,
-            ``reasons``, ``segments``, ``agreement``, ``columns``, ``disputed``, ``faithfulness``,
-            ``refits`` and ``about``. The names of models and segments are text.
+            ``reasons``, ``segments``, ``agreement``, ``columns``, ``disputed_columns``,
+            ``disputed``, ``faithfulness``, ``refits`` and ``about``. The names of models and
+            segments are text.
         """
         return deepcopy(self._summary)
 

@@ -9,14 +9,18 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.utils.validation import check_is_fitted
 
 from sklearn_pear._checks import check_count, check_number
+from sklearn_pear._explaining._outputs import resolve_direction
+from sklearn_pear._explaining._reading import check_can_predict
 from sklearn_pear._refitting._twins import forgotten, warn_of_forgotten
 from sklearn_pear._rows import Rows
-from sklearn_pear._tables._containers import from_records
+from sklearn_pear._tables._containers import as_table, from_records
+from sklearn_pear._tables._rarity import MIN_PEOPLE
 from sklearn_pear._wrappers._unwrap import unwrap
-from sklearn_pear.report._grids import LEAST_SHARED_ROWS
+from sklearn_pear.explainers._lime import Lime
+from sklearn_pear.explainers._shap import Shap
+from sklearn_pear.inspection._limits import check_limits
 from sklearn_pear.report._segment_labels import SegmentLabels
 from sklearn_pear.report._served import ServedModel
 
@@ -31,6 +35,7 @@ class ReportRequest:
     threshold: float | None
     segments: SegmentLabels | None
     target: Any
+    direction: int  # -1 where low predictions must be explained
     background: Any
     max_samples: int
     include_rows: bool
@@ -45,20 +50,23 @@ class ReportRequest:
         *,
         max_samples: int,
         seed: int,
-        sample_weight: Any = None,
-        train: Any = None,
-        compare: Any = None,
-        threshold: Any = None,
-        segments: Any = None,
-        target: Any = None,
-        background: Any = None,
-        include_rows: bool = True,
+        sample_weight: Any,
+        groups: Any,
+        train: Any,
+        compare: Any,
+        threshold: Any,
+        segments: Any,
+        target: Any,
+        background: Any,
+        include_rows: bool,
     ) -> "ReportRequest":
         check_count("max_samples", max_samples, 2)
         if np.ndim(target):
             raise ValueError(f"target must be one label for all rows; got {target!r}.")
-        check_fitted(estimator)
-        rows = read_rows(estimator, X, y, sample_weight)
+        check_can_predict(estimator)
+        rows = read_rows(estimator, X, y, sample_weight, groups)
+        check_limits(estimator, rows.X, [Lime(), Shap()], makes_dense=True)
+        target, direction = resolve_direction(estimator, target)
         request = cls(
             estimator=estimator,
             rows=rows,
@@ -68,12 +76,13 @@ class ReportRequest:
             threshold=read_threshold(estimator, threshold, target),
             segments=None if segments is None else SegmentLabels.of(segments, rows.X),
             target=target,
+            direction=direction,
             background=background,
             max_samples=max_samples,
             include_rows=include_rows,
             seed=seed,
         ).without_zero_weights()
-        _check_enough_rows(len(request.rows), include_rows)
+        _check_enough(request.rows, include_rows)
         return request
 
     def without_zero_weights(self) -> "ReportRequest":
@@ -88,6 +97,15 @@ class ReportRequest:
         )
 
     @property
+    def least_shown(self) -> int:
+        """The fewest rows, or groups, whose figures may be shown."""
+        return 1 if self.include_rows else MIN_PEOPLE
+
+    @property
+    def scores_lack_groups(self) -> bool:
+        return "groups" in forgotten(self.estimator, self.rows)
+
+    @property
     def scores_lack_weights(self) -> bool:
         return "sample_weight" in forgotten(self.estimator, self.rows)
 
@@ -96,10 +114,10 @@ class ReportRequest:
         return [] if self.train is None else forgotten(self.estimator, self.train)
 
     def warn_of_what_is_forgotten(self) -> None:
-        if self.train is not None:
+        if self.train is not None and self.refits_lack:
             remedy = "Pass train=(X_train, y_train, sample_weight, groups), with None for either."
             warn_of_forgotten(self.estimator, self.train, remedy, stacklevel=4)
-        elif self.scores_lack_weights:
+        elif self.train is None and self.scores_lack_weights:
             warnings.warn(
                 "The model was fitted with sample_weight, but none is given here, so each row "
                 "counts once in the scores. Pass sample_weight, which may be all ones.",
@@ -108,19 +126,15 @@ class ReportRequest:
             )
 
 
-def _check_enough_rows(n_rows: int, include_rows: bool) -> None:
-    if n_rows < 2:
-        raise ValueError(f"A report needs at least 2 rows; got {n_rows}.")
-    if n_rows < LEAST_SHARED_ROWS and not include_rows:
+def _check_enough(rows: Rows, include_rows: bool) -> None:
+    units = "rows" if rows.groups is None else "groups"
+    if rows.n_units < 2:
+        raise ValueError(f"A report needs at least 2 {units}; got {rows.n_units}.")
+    if rows.n_units < MIN_PEOPLE and not include_rows:
         raise ValueError(
-            f"With include_rows=False, a report needs at least {LEAST_SHARED_ROWS} rows to hide "
-            f"each among the others; got {n_rows}."
+            f"A report needs at least {MIN_PEOPLE} {units} to hide each among the others; got "
+            f"{rows.n_units}. Pass include_rows=True if they need not be hidden."
         )
-
-
-def check_fitted(estimator: Any) -> None:
-    if not hasattr(estimator, "cv_results_"):
-        check_is_fitted(estimator)
 
 
 def read_rows(
@@ -142,9 +156,13 @@ def read_train(estimator: Any, train: Any) -> Rows | None:
             f"groups may follow; got {got}."
         )
     try:
-        return read_rows(estimator, *train).without_zero_weights()
+        rows = read_rows(estimator, *train).without_zero_weights()
+        check_limits(estimator, rows.X, [])
+        # The rivals are explained in every column, also in those that a step drops.
+        Lime()._check_width(as_table(rows.X).shape[1])
     except ValueError as error:
         raise ValueError(f"In train: {error}") from error
+    return rows
 
 
 def read_threshold(estimator: Any, threshold: Any, target: Any) -> float | None:
@@ -176,13 +194,15 @@ def read_compare(estimator: Any, compare: Any, X: Any) -> dict[str, ServedModel]
     models = {}
     for name, model in compare.items():
         _check_comparable(estimator, model, f"compare[{name!r}]")
-        models[str(name)] = ServedModel.on_its_columns(model, X)
+        served = ServedModel.on_its_columns(model, X)
+        check_limits(model, served.select(X), [Lime(), Shap()])
+        models[str(name)] = served
     return models
 
 
 def _check_comparable(estimator: Any, model: Any, label: str) -> None:
     try:
-        check_fitted(model)
+        check_can_predict(model)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{label} must be a fitted model: {error}") from error
     kind = "classifier" if is_classifier(estimator) else "regressor"

@@ -9,7 +9,7 @@ from sklearn import metrics
 from sklearn_pear._refitting._losses import Loss
 from sklearn_pear._rows._class_weights import weights_by_class
 from sklearn_pear._wrappers._unwrap import unwrap
-from sklearn_pear.report._chance import mean_interval
+from sklearn_pear.report._chance import Units
 from sklearn_pear.report._served import ServedModel
 
 WITHOUT_CLASS_WEIGHTS = "log loss without class weights"
@@ -32,12 +32,33 @@ class Truth:
     """What happened in the scored rows, and the loss by which every model is judged."""
 
     y: np.ndarray  # a class's position, or the value of the output in focus
-    weights: np.ndarray
+    units: Units
     loss: Loss
     focus: int  # the class or output that the report is about
     classes: np.ndarray | None
+    least_shown: int  # the fewest rows, or groups, whose figures may be shown
     # The training rows' classes and weights, which "balanced" class weights came from.
     training: tuple[np.ndarray, np.ndarray | None] | None = None
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.units.weights
+
+    @property
+    def has_many_classes(self) -> bool:
+        return self.classes is not None and len(self.classes) > 2
+
+    @property
+    def has_one_outcome(self) -> bool:
+        return not np.ptp(self.y)
+
+    @property
+    def is_amount(self) -> bool:
+        """Whether the mean of a count or an amount is predicted."""
+        return self.classes is None and self.loss.quantile is None and bool(self.y.min() >= 0)
+
+    def may_show(self, rows: Any) -> bool:
+        return self.units.take(rows).count >= self.least_shown
 
     def predictions_of(self, served: ServedModel, X: Any) -> Predictions:
         outputs = served.outputs(X)
@@ -65,7 +86,7 @@ class Truth:
         return self._as_shown(np.average(self.losses(outputs)[rows], weights=self.weights[rows]))
 
     def loss_interval(self, outputs: np.ndarray, rows: np.ndarray) -> list[float] | None:
-        interval = mean_interval(self.losses(outputs)[rows], self.weights[rows])
+        interval = self.units.take(rows).estimate(self.losses(outputs)[rows]).interval()
         return None if interval is None else [self._as_shown(max(end, 0)) for end in interval]
 
     def _as_shown(self, mean: float) -> float:
@@ -75,7 +96,7 @@ class Truth:
         """The first outputs' loss less the second's, with a 95% interval over paired rows."""
         differences = self._parts_of_loss(first) - self._parts_of_loss(second)
         mean = self.mean_loss(first) - self.mean_loss(second)
-        low, high = mean_interval(differences, self.weights) or (mean, mean)
+        low, high = self.units.estimate(differences).interval() or (mean, mean)
         return {"mean": mean, "low": low, "high": high}
 
     def _parts_of_loss(self, outputs: np.ndarray) -> np.ndarray:
@@ -106,7 +127,7 @@ class Truth:
         if self.classes is None:
             return scores | self._regression_scores(predictions.outputs[:, self.focus])
         scores["accuracy"] = np.average(predictions.labels == self.y, weights=self.weights)
-        if len(self.classes) == 2 and np.ptp(self.y):
+        if len(self.classes) == 2 and not self.has_one_outcome:
             found = predictions.outputs[:, 1]
             scores["ROC AUC"] = metrics.roc_auc_score(self.y, found, sample_weight=self.weights)
         return scores

@@ -8,7 +8,9 @@ import pandas as pd
 
 from sklearn_pear._explaining._subject import feature_names
 from sklearn_pear._tables._containers import as_table, column_labels, dense, is_polars
-from sklearn_pear.report._formats import MISSING, as_text
+from sklearn_pear._tables._rarity import count_people
+from sklearn_pear.inspection._grids import MISSING
+from sklearn_pear.report._formats import as_text
 
 MOST_SEGMENTS = 120  # ten years of months
 SMALL = "(small segments)"
@@ -17,7 +19,7 @@ SMALL = "(small segments)"
 @dataclass(frozen=True)
 class SegmentLabels:
     names: list[str]
-    codes: np.ndarray  # per row, a position in `names`; -1 for a row that is in no segment
+    codes: np.ndarray  # per row, a position in `names`
 
     @classmethod
     def of(cls, segments: Any, X: Any) -> "SegmentLabels":
@@ -45,14 +47,22 @@ class SegmentLabels:
 
     def members(self) -> dict[str, np.ndarray]:
         """Per segment that has rows, whether each row is in it."""
-        present = np.unique(self.codes[self.codes >= 0])
+        present = np.unique(self.codes)
         return {self.names[code]: self.codes == code for code in present}
 
-    def without_small(self, least_rows: int) -> "SegmentLabels":
-        """Pool the segments whose figures would be those of a few people."""
-        is_small = np.bincount(self.codes)[self.codes] < least_rows
-        pooled = len(self.names) if is_small.sum() >= least_rows else -1
-        return SegmentLabels([*self.names, SMALL], np.where(is_small, pooled, self.codes))
+    def without_small(self, least: int, groups: np.ndarray | None) -> "SegmentLabels":
+        """Pool the segments whose figures would be those of fewer than `least` rows or groups.
+
+        Every row stays in a segment, or the total less the shown ones would give it away. So a
+        pool that is too small takes in the smallest of the other segments.
+        """
+        people = count_people(self.codes, len(self.names), groups)[self.codes]
+        is_pooled = people < least
+        if 0 < count_people(1 * is_pooled, 2, groups)[1] < least:
+            smallest = self.codes[people == people[~is_pooled].min()].min()
+            is_pooled |= self.codes == smallest
+        names = [*self.names, SMALL]
+        return SegmentLabels(names, np.where(is_pooled, names.index(SMALL), self.codes))
 
 
 def _labels(segments: Any) -> pd.Series:

@@ -1,127 +1,151 @@
 """Each segment's figures, and those in which it differs by more than chance."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from sklearn_pear.metrics._agreement import first_reason_agreement, pairwise_rank_agreement
+from sklearn_pear.metrics._agreement import pairwise_rank_agreement
 from sklearn_pear.report._calibration import Calibration
-from sklearn_pear.report._chance import mean_interval, means_differ, share_interval, shares_differ
-from sklearn_pear.report._decision import reason_shares
-from sklearn_pear.report._explained import first_reasons
-from sklearn_pear.report._scores import Predictions
+from sklearn_pear.report._chance import means_differ, shares_differ
+from sklearn_pear.report._decision import reason_shares, reason_wordings
+from sklearn_pear.report._explained import first_reasons, same_first_reason
 from sklearn_pear.report._study import Study
 
 N_REASONS = 3
 # The chance that any segment is flagged for one figure where none differs in it.
 LEVEL = 0.01
-LEAST_ROWS_TO_TEST = 10
+LEAST_TO_TEST = 10  # rows, or groups
+# All segments together get this many samples' worth of explained rows.
+N_SAMPLES = 3
 
 
 @dataclass(frozen=True)
-class _Reasons:
-    """Of each explained row. One column has no agreement."""
+class SegmentStudy:
+    study: Study
+    members: dict[str, np.ndarray]  # per segment, whether each row is in it
 
-    first: np.ndarray
-    pairs: np.ndarray | None
-    same_first: np.ndarray | None
+    def section(self) -> dict[str, dict[str, Any]]:
+        # One call for all segments, since LIME's samples serve every row of a call.
+        self.study.model.explained.lime(self._explained_rows)
+        level = LEVEL / len(self.members)
+        section = {}
+        for name, is_inside in self.members.items():
+            is_tested = self.study.counted(is_inside).count >= LEAST_TO_TEST
+            worst = self._worst_gap(is_inside, level) if is_tested else None
+            p_values = self._p_values(name) if is_tested else {}
+            section[name] = self._figures(name) | {
+                "is_tested": is_tested,
+                "miscalibrated": worst is not None,
+                "worst_gap": worst,
+                "differs": [figure for figure, value in p_values.items() if value < level],
+            }
+        return section
 
-    @classmethod
-    def of(cls, study: Study) -> "_Reasons":
-        explained = study.model.explained
-        n_rows = len(study.sample.positions)
-        shap = explained.shap(n_rows)
-        if len(study.names) < 2:
-            return cls(first_reasons(shap), None, None)
-        lime = explained.lime(n_rows)
-        pairs = pairwise_rank_agreement(lime, shap, average=False)
-        return cls(first_reasons(shap), pairs, first_reason_agreement(lime, shap, average=False))
+    @cached_property
+    def _samples(self) -> dict[str, np.ndarray]:
+        study = self.study
+        size = max(LEAST_TO_TEST, N_SAMPLES * len(study.random) // len(self.members))
+        return {name: study.sample_of(each)[:size] for name, each in self.members.items()}
 
+    @cached_property
+    def _explained_rows(self) -> np.ndarray:
+        return np.unique(np.concatenate([self.study.random, *self._samples.values()]))
 
-def segments_section(study: Study) -> dict[str, dict[str, Any]]:
-    reasons = _Reasons.of(study)
-    off = miscalibrated_segments(study, study.model.predictions)
-    level = LEVEL / max(len(study.segments), 1)
-    section = {}
-    for name in study.segments:
-        figures = _figures(study, name, reasons)
-        p_values = _p_values(study, name, reasons)
-        figures["miscalibrated"] = name in off
-        figures["differs"] = [figure for figure, value in p_values.items() if value < level]
-        section[name] = figures
-    return section
+    @cached_property
+    def _served(self) -> dict[int, Calibration]:
+        return Calibration.of_each_class(self.study.truth, self.study.model.predictions.outputs)
 
+    @cached_property
+    def _untilted(self) -> dict[int, Calibration]:
+        return Calibration.of_each_class(self.study.truth, self.study.model.predictions.untilted)
 
-def miscalibrated_segments(study: Study, predictions: Predictions) -> list[str]:
-    calibration = Calibration.of(study.truth, predictions.untilted)
-    return [
-        name
-        for name, is_inside in study.segments.items()
-        if is_inside.sum() >= LEAST_ROWS_TO_TEST
-        and calibration.gap(is_inside).is_off(LEVEL / len(study.segments))
-    ]
+    def others(self, name: str) -> np.ndarray:
+        """A random sample of the rows outside a segment, among those that are explained."""
+        order = self.study.order
+        shuffled = order[~self.members[name][order]]
+        # Beyond the first row that is not explained, small segments would count too much.
+        return shuffled[np.logical_and.accumulate(np.isin(shuffled, self._explained_rows))]
 
+    def _worst_gap(self, is_inside: np.ndarray, level: float) -> dict[str, Any] | None:
+        """That of the class which is most clearly miscalibrated, if any is."""
+        gaps = {output: each.gap(is_inside) for output, each in self._untilted.items()}
+        off = [output for output, gap in gaps.items() if gap.is_off(level / len(gaps))]
+        if not off:
+            return None
+        output = min(off, key=lambda each: gaps[each].p_value)
+        target = str(self.study.subject.task.labels[output])
+        return self._served[output].gap(is_inside).to_dict() | {"target": target}
 
-def _figures(study: Study, name: str, reasons: _Reasons) -> dict[str, Any]:
-    is_inside = study.segments[name]
-    places = study.sample.by_segment[name]
-    predictions = study.model.predictions
-    gap = Calibration.of(study.truth, predictions.outputs).gap(is_inside)
-    shares = reason_shares(reasons.first[places], study.names, len(places))
-    commonest = dict(list(shares.items())[:N_REASONS])
-    figures: dict[str, Any] = {
-        "n_rows": gap.n_rows,
-        "predicted": gap.predicted,
-        "observed": gap.observed,
-        "loss": study.truth.mean_loss(predictions.untilted, is_inside),
-        "above_threshold": None,
-        "n_explained_rows": len(places),
-        "reasons": commonest,
-        "pairs": None,
-        "first_reason": None,
-    }
-    intervals: dict[str, Any] = {
-        "observed": gap.interval,
-        "loss": study.truth.loss_interval(predictions.untilted, is_inside),
-        "above_threshold": None,
-        "reasons": {key: share_interval(value, len(places)) for key, value in commonest.items()},
-        "pairs": None,
-        "first_reason": None,
-    }
-    if study.threshold is not None:
-        figures["above_threshold"] = study.model.is_above(study.threshold)[is_inside].mean()
-        intervals["above_threshold"] = share_interval(figures["above_threshold"], gap.n_rows)
-    if reasons.pairs is not None and reasons.same_first is not None:
-        figures["pairs"] = reasons.pairs[places].mean()
-        figures["first_reason"] = reasons.same_first[places].mean()
-        interval = mean_interval(reasons.pairs[places])
-        intervals["pairs"] = None if interval is None else np.clip(interval, 0, 1)
-        intervals["first_reason"] = share_interval(figures["first_reason"], len(places))
-    return figures | {"intervals": intervals}
+    def _agreements(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """By figure, of each row. One column has no agreement."""
+        if len(self.study.names) < 2:
+            return {}
+        lime = self.study.model.explained.lime(rows)
+        shap = self.study.model.explained.shap(rows)
+        return {
+            "pairs": pairwise_rank_agreement(lime, shap, average=False),
+            "first_reason": same_first_reason(lime, shap),
+        }
 
+    def _figures(self, name: str) -> dict[str, Any]:
+        study = self.study
+        model = study.model
+        is_inside = self.members[name]
+        rows = self._samples[name]
+        units = study.counted(rows)
+        gap = self._served[study.truth.focus].gap(is_inside)
+        first = reason_wordings(first_reasons(model.shap(rows)), study.names)
+        commonest = dict(list(reason_shares(first, len(rows)).items())[:N_REASONS])
+        optional = dict.fromkeys(["above_threshold", "pairs", "first_reason"])
+        figures: dict[str, Any] = {
+            "n_rows": gap.n_rows,
+            "predicted": gap.predicted,
+            "observed": gap.observed,
+            "loss": study.truth.mean_loss(model.predictions.untilted, is_inside),
+            "n_explained_rows": len(rows),
+            "reasons": commonest,
+            **optional,
+        }
+        intervals: dict[str, Any] = {
+            "observed": gap.interval,
+            "loss": study.truth.loss_interval(model.predictions.untilted, is_inside),
+            "reasons": {each: units.share_interval(first == each) for each in commonest},
+            **optional,
+        }
+        if model.cut_off is not None:
+            is_above = model.is_risky[is_inside]
+            figures["above_threshold"] = is_above.mean()
+            intervals["above_threshold"] = study.counted(is_inside).share_interval(is_above)
+        for figure, by_row in self._agreements(rows).items():
+            figures[figure] = by_row.mean()
+            intervals[figure] = units.share_interval(by_row)
+        return figures | {"intervals": intervals}
 
-def _p_values(study: Study, name: str, reasons: _Reasons) -> dict[str, float]:
-    """By figure, of the segment against all other rows."""
-    is_inside = study.segments[name]
-    if min(is_inside.sum(), (~is_inside).sum()) < LEAST_ROWS_TO_TEST:
-        return {}
-    truth = study.truth
-    losses = truth.losses(study.model.predictions.untilted)
-    p_values = {"loss": means_differ(losses, truth.weights, is_inside)}
-    if study.threshold is not None:
-        is_above = study.model.is_above(study.threshold)
-        p_values["above_threshold"] = shares_differ(is_above[is_inside], is_above[~is_inside])
+    def _p_values(self, name: str) -> dict[str, float]:
+        """By figure, of the segment against all other rows."""
+        study = self.study
+        model = study.model
+        units = study.truth.units
+        is_inside = self.members[name]
+        if units.take(~is_inside).count < LEAST_TO_TEST:
+            return {}
+        losses = study.truth.losses(model.predictions.untilted)
+        p_values = {"loss": means_differ(losses, units, is_inside)}
+        if model.cut_off is not None:
+            p_values["above_threshold"] = shares_differ(model.is_risky, units, is_inside)
 
-    places = np.concatenate([study.sample.by_segment[name], study.sample.outside[name]])
-    is_own = np.isin(places, study.sample.by_segment[name])
-    if min(is_own.sum(), (~is_own).sum()) < LEAST_ROWS_TO_TEST:
+        parts = [self._samples[name], self.others(name)]
+        if min(units.take(part).count for part in parts) < LEAST_TO_TEST:
+            return p_values
+        rows = np.concatenate(parts)
+        units = study.counted(rows)
+        is_own = is_inside[rows]
+        first = first_reasons(model.shap(rows))
+        by_reason = [shares_differ(first == j, units, is_own) for j in np.unique(first)]
+        p_values["reasons"] = min(by_reason) * len(by_reason)
+        if agreements := self._agreements(rows):
+            p_values["pairs"] = means_differ(agreements["pairs"], units, is_own)
+            p_values["first_reason"] = shares_differ(agreements["first_reason"], units, is_own)
         return p_values
-    first = reasons.first[places]
-    by_reason = [shares_differ(first[is_own] == j, first[~is_own] == j) for j in np.unique(first)]
-    p_values["reasons"] = min(by_reason) * len(by_reason)
-    if reasons.pairs is not None and reasons.same_first is not None:
-        p_values["pairs"] = means_differ(reasons.pairs[places], np.ones(len(places)), is_own)
-        is_same = reasons.same_first[places] > 0.5
-        p_values["first_reason"] = shares_differ(is_same[is_own], is_same[~is_own])
-    return p_values

@@ -13,10 +13,16 @@ from sklearn_pear._wrappers._unwrap import THRESHOLD_WRAPPERS, unwrap
 
 @dataclass(frozen=True)
 class CutOff:
-    """A row gets the decision if one of its outputs is at or above a value."""
+    """A row gets the decision if one of its outputs is at or above a value, or at or below it."""
 
     output: int
     value: float
+    direction: int = 1
+
+    def selects(self, outputs: np.ndarray, output: int) -> np.ndarray:
+        """The rows that get the decision for `output`, which may be the other of two classes."""
+        is_reached = self.direction * outputs[:, self.output] >= self.direction * self.value
+        return is_reached if output == self.output else ~is_reached
 
     def on(self, output: int) -> float:
         """The cut-off on either of two classes. A row on the line has the other decision."""

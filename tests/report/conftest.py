@@ -25,19 +25,22 @@ def claims():
     y = y[400:] + 8 * (region == "west")
     background = train[0][:20]
     weights = rng.integers(1, 3, 300)
-    report = make_report(
-        model,
-        X,
-        y,
-        sample_weight=weights,
-        train=train,
-        compare={"in use": in_use},
-        threshold=15,
-        segments=region,
-        background=background,
-        max_samples=90,
-        verbose=False,
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sklearn_pear.report._explained.PACKAGE_ROWS", (4, 4))  # they are slow
+        report = make_report(
+            model,
+            X,
+            y,
+            sample_weight=weights,
+            train=train,
+            compare={"in use": in_use},
+            threshold=15,
+            segments=region,
+            background=background,
+            max_samples=90,
+            include_rows=True,
+            verbose=False,
+        )
 
     def first_reasons(fitted):
         pushes = (X - background.mean())[fitted.feature_names_in_] * fitted.coef_

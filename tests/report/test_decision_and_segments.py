@@ -1,17 +1,19 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 from scipy.special import expit
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import FixedThresholdClassifier
 
 from sklearn_pear.report import make_report
-from sklearn_pear.report._chance import mean_interval, means_differ, share_interval
-from sklearn_pear.report._sample import Sample
 from sklearn_pear.report._segment_labels import SegmentLabels
+from sklearn_pear.report._segments import SegmentStudy
+from sklearn_pear.report._study import Study
 
 FAST = {"max_samples": 2, "verbose": False}
 
@@ -91,12 +93,44 @@ def test_each_segments_figures(claims):
 
 def test_a_segment_is_held_against_a_fair_sample_of_the_other_rows():
     labels = np.repeat([0, 1, 2], [1000, 970, 30])
-    segments = {label: labels == label for label in range(3)}
     order = np.random.default_rng(0).permutation(2000)
-    sample = Sample.of(order, 100, np.zeros(2000, dtype=bool), segments)
-    assert len(sample.by_segment[2]) == 30
-    others = labels[sample.positions[sample.outside[0]]]
+    study = SimpleNamespace(order=order, random=order[:100])
+    study.sample_of = lambda is_inside: Study.sample_of(study, is_inside)
+    segments = SegmentStudy(study, {label: labels == label for label in range(3)})
+    others = labels[segments.others(0)]
     assert len(others) >= 100 and set(others) <= {1, 2} and np.mean(others == 2) < 0.08
+
+
+def test_a_minor_class_is_judged_too():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 1))
+    y = (np.c_[1 + X, -X, 0 * X] + rng.gumbel(size=(2000, 3))).argmax(axis=1)
+    model = LogisticRegression().fit(X, y)
+    is_new = np.arange(2000) < 1000
+    report = make_report(model, X, np.where(is_new & (y == 2), 1, y), segments=is_new, **FAST)
+    found = report.to_dict()
+    classes = found["task"]["classes"]
+    assert [label for label in classes if classes[label]["mean"]["is_off"]] == ["1", "2"]
+    assert [each["miscalibrated"] for each in found["segments"].values()] == [False, True]
+    said = model.predict_proba(X[is_new])[:, 2].mean()
+    assert f"it predicts {said:.1%} for “2” on average, where 0.0% is observed" in repr(report)
+    assert "Each class" in report.to_html()
+
+
+def test_groups_reach_every_interval(loans):
+    model, X, y = loans
+    groups = np.arange(1200) // 20
+    options = {"threshold": 0.5, "compare": {"old": LogisticRegression(C=0.01).fit(X, y)}, **FAST}
+    once = make_report(model, X[:60], y[:60], segments=np.arange(60) % 2, **options).to_dict()
+    rows = X.iloc[groups], y[groups]
+    repeated = make_report(model, *rows, groups=groups, segments=groups % 2, **options).to_dict()
+    assert repeated["task"]["gain"] == pytest.approx(once["task"]["gain"])
+    differences = [each["compare"]["old"]["difference"] for each in (once, repeated)]
+    assert differences[1] == pytest.approx(differences[0])
+    for figure in ("observed", "loss", "above_threshold"):
+        intervals = [each["segments"]["0"]["intervals"][figure] for each in (once, repeated)]
+        # A share's interval allows for the error of the estimated correlation too.
+        assert np.ptp(intervals[1]) / np.ptp(intervals[0]) == pytest.approx(1.04, abs=0.05)
 
 
 def test_quarters_keep_their_order_and_only_the_one_that_drifted_is_flagged(loans):
@@ -131,20 +165,14 @@ def test_a_threshold_wrapper_gives_the_cut_off_and_its_class(response_method, lo
     assert found["compare"]["old"]["decisions_changed"] == changed > 0
 
 
-def test_without_rows_no_part_shows_one_person():
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame({"age": rng.normal(size=60), "payout": [48270.0] + [0.0] * 59})
-    y = X.age + X.payout / 1000
-    model = LinearRegression().fit(X, y)
-    segments = ["the mayor"] + ["others"] * 59
-    options = {"threshold": 10, "segments": segments, "compare": {"old": model}, **FAST}
-    report = make_report(model, X, y, include_rows=False, **options)
-    found = report.to_dict()
-    assert list(found["segments"]) == ["others"]
-    assert found["reasons"]["first"] == {} and found["disputed"] is None
-    assert found["compare"]["old"]["same_first_reason_above"] is None
-    for text in ("mayor", "48,270", "48270"):
-        assert text not in report.to_html() + str(found)
+def test_rows_on_the_line_keep_their_decision_for_the_other_class(loans):
+    _, X, y = loans
+    forest = RandomForestClassifier(10, random_state=0).fit(X[:300], y[:300])
+    model = FixedThresholdClassifier(FrozenEstimator(forest), threshold=0.8).fit(X, y)
+    assert (forest.predict_proba(X)[:, 1] == 0.8).any()
+    found = make_report(model, X, y, target="bad", compare={"bare": forest}, **FAST).to_dict()
+    assert found["reasons"]["n_rows"] == np.sum(model.predict(X) == "bad")
+    assert found["compare"]["bare"]["decisions_changed"] == 0
 
 
 @pytest.mark.parametrize(
@@ -180,19 +208,3 @@ def test_labels_as_people_hold_them(labels, names, as_frame):
 def test_a_wrong_option_is_named(options, message, loans):
     with pytest.raises(ValueError, match=message):
         make_report(*loans, **options, **FAST)
-
-
-def test_intervals_are_scipys():
-    values = np.random.default_rng(0).lognormal(size=30)
-    assert mean_interval(values) == pytest.approx(
-        stats.ttest_1samp(values, 0).confidence_interval()
-    )
-    wilson = stats.binomtest(3, 40).proportion_ci(method="wilson")
-    assert share_interval(3 / 40, 40) == pytest.approx(wilson)
-
-
-def test_a_small_segment_of_skewed_losses_is_seldom_flagged_by_chance():
-    losses = np.random.default_rng(0).exponential(size=(1000, 300))
-    is_inside = np.arange(300) < 20
-    p_values = np.array([means_differ(each, np.ones(300), is_inside) for each in losses])
-    assert 0.005 < np.mean(p_values < 0.05) < 0.06

@@ -1,4 +1,5 @@
 import json
+import pickle
 import re
 from copy import deepcopy
 from pathlib import Path
@@ -6,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from sklearn_pear.report import Report
-from sklearn_pear.report._charts import Axis
 from sklearn_pear.report._formats import share, whole_points
+from sklearn_pear.report._page import Axis
 
 # What to_dict gave in version 0.1.0, for a classifier with training rows.
 RELEASED = json.loads(Path(__file__).with_name("released_report.json").read_text("utf-8"))
@@ -19,11 +20,27 @@ def test_a_report_of_the_last_release_still_renders():
     assert "What consensus changed" in page and page.count('class="card"') == 3
 
 
+def test_a_pickle_of_the_last_release_opens_whole_and_keeps_its_meaning():
+    report = pickle.loads(Path(__file__).with_name("released_report.pkl").read_bytes())
+    before = report.to_dict()
+    page = report.to_html()
+    for words in ("The decision", "Segments", "“in use”", "Row ", "LIME and SHAP: largest value"):
+        assert words in page
+    assert "LIME and SHAP: first reason" not in page and report.to_dict() == before
+
+
+def test_a_finding_has_at_most_two_sentences_and_five_figures(claims):
+    for finding in claims.found["findings"]:
+        assert len(re.findall(r"\.( |$)", finding["text"])) <= 2
+        assert len(re.findall(r"\d[\d.,]*", finding["text"])) <= 5
+
+
 def test_the_parts_come_in_a_reviewers_order(claims):
     headings = re.findall("<h2>(.*?)</h2>", claims.report.to_html())
-    assert headings[:4] == [
+    assert headings[:5] == [
         "Findings",
         "What was bought, and at what price",
+        "Whether LIME and SHAP name the same first reason",
         "The decision",
         "Segments",
     ]

@@ -8,9 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from scipy.special import expit
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss, mean_pinball_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -64,7 +67,8 @@ class Bent(PearClassifier):
 def test_planted_distortions_are_flagged_and_a_sound_model_is_not(kind, credit):
     X, y = credit
     model = kind(hidden_layer_sizes=16, max_epochs=10, random_state=0).fit(X[:1500], y[:1500])
-    found = make_report(model, X[1500:], y[1500:], train=(X[:1500], y[:1500]), **FAST).to_dict()
+    options = {"train": (X[:1500], y[:1500]), "background": X[:20], "include_rows": True, **FAST}
+    found = make_report(model, X[1500:], y[1500:], **options).to_dict()
     change = found["refits"]["changes"][0]
     flagged = [[each["column"] for each in change[key]] for key in ("jumps", "reversals")]
     levels = [each["level"] for each in found["findings"]]
@@ -96,14 +100,16 @@ def test_figures_page_and_text(mixed, quick, tmp_path, monkeypatch, capsys):
     X = mixed[0].rename(columns={"age": MARKUP}).replace({"city": {"Lima": "<b>Lima"}})
     y = mixed[1].replace("yes", "<i>yes").replace("no", "0")
     model = PearClassifier(monotonic_cst={MARKUP: 1}, **quick).fit(X, y)
-    calls, explain = Counter(), ExplanationSubject.explain
+    calls = Counter()
+    explain = ExplanationSubject.explain
 
     def counted(subject, method, targets, seed):
-        calls[repr(method), seed, subject.reference.background_rows.sum()] += 1
+        background = subject.reference.background_rows.sum()
+        calls.update((repr(method), seed, background, row) for row in subject.data.index)
         return explain(subject, method, targets, seed)
 
     monkeypatch.setattr(ExplanationSubject, "explain", counted)
-    report = make_report(model, X, y, max_samples=6, title=MARKUP)
+    report = make_report(model, X, y, max_samples=6, include_rows=True, title=MARKUP)
     assert "100%" in capsys.readouterr().err
     source = pickle.loads(pickle.dumps(report)).to_html(tmp_path / "report.html")
     assert set(calls.values()) == {1}
@@ -122,15 +128,13 @@ def test_figures_page_and_text(mixed, quick, tmp_path, monkeypatch, capsys):
     assert Page(report._repr_html_()).tags == {"iframe", "sandbox", "style", "srcdoc"}
 
 
-def test_rows_can_be_left_out(mixed, quick):
-    X = mixed[0].assign(name=pd.Categorical([f"person {n // 2}" for n in range(400)]))
-    model = PearClassifier(categorical_features=["name"], **quick).fit(X, mixed[1])
-    report = make_report(model, X, mixed[1], include_rows=False, **FAST)
-    assert "person" not in report.to_html() + str(report.to_dict())
-    assert (
-        "disputed" not in report.to_html().split("<body")[1]
-        and "holds rows" not in report.to_html()
-    )
+def test_the_record_sees_through_a_calibrator(classifier, numbers):
+    X, _, y = numbers
+    model = CalibratedClassifierCV(FrozenEstimator(classifier), method="isotonic").fit(X, y)
+    about = make_report(model, X, y, background=X[:5], **FAST).to_dict()["about"]
+    assert (about["model"], about["wrapper"]) == ("PearClassifier", "CalibratedClassifierCV")
+    assert about["model_seed"] == 0 and about["parameters"]["consensus_lambda"] == "0.0"
+    assert about["parameters"]["CalibratedClassifierCV: method"] == "'isotonic'"
 
 
 def test_a_search_over_a_pipeline_with_two_outputs(numbers, quick):
@@ -139,7 +143,9 @@ def test_a_search_over_a_pipeline_with_two_outputs(numbers, quick):
     search = GridSearchCV(make_pipeline(SimpleImputer(), StandardScaler(), pear), {}, cv=2).fit(
         X, y
     )
-    report = make_report(search, X, y, target=1, train=(X[:100], y[:100]), **FAST)
+    report = make_report(
+        search, X, y, target=1, train=(X[:100], y[:100]), background=X[:20], **FAST
+    )
     found, expected = (
         report.to_dict(),
         mean_pinball_loss(y[:, 1], search.predict(X)[:, 1], alpha=0.8),
@@ -153,10 +159,65 @@ def test_bad_arguments(classifier, numbers):
     for options, message in [
         ({"train": X}, "train must be the pair"),
         ({"target": 7}, "got 7"),
+        ({"target": "all"}, "one class or output"),
+        ({"groups": [1, 2]}, "groups must have"),
         ({"y": y[:5]}, "inconsistent"),
     ]:
         with pytest.raises(ValueError, match=message):
             make_report(classifier, **{"X": X, "y": y, **FAST, **options})
+
+
+def test_a_table_past_a_limit_is_refused_before_any_prediction():
+    class Unasked(LinearRegression):
+        def predict(self, X):
+            raise AssertionError("The limit comes first.")
+
+    for X in (np.eye(6, 2001), sparse.eye(400_000, 1500, format="csr")):
+        model = Unasked().fit(X[:6], np.arange(6))
+        with pytest.raises(ValueError, match="limit"):
+            make_report(model, X, np.zeros(X.shape[0]), **FAST)
+
+
+def test_a_model_that_came_in_steps_meets_only_the_rivals(numbers, quick):
+    X = numbers[0][:100, :3]
+    y = numbers[1][:100]
+    model = PearRegressor(**quick).partial_fit(X, y)
+    report = make_report(model, X, y, train=(X, y), threshold=0, background=X[:5], **FAST)
+    found = report.to_dict()
+    assert list(found["trade"]["alternatives"]) == ["a linear model", "gradient boosting"]
+    assert found["refits"]["stability"] is None and found["reasons"]["refits"] is None
+    assert "cannot be fitted again as it was, since it was trained in steps" in report.to_html()
+
+
+def test_the_effects_are_mean_predictions_with_gaps_shown(mixed, mixed_classifier):
+    X = mixed[0][:200]
+    report = make_report(
+        mixed_classifier, X, mixed[1][:200], target="yes", background=X[:5], **FAST
+    )
+    columns = {each["name"]: each for each in report.to_dict()["columns"]}
+
+    def mean_risk(**cells):
+        return mixed_classifier.predict_proba(X.assign(**cells))[:, 1].mean()
+
+    expected = {city: mean_risk(city=city) for city in ("Oslo", "Lima", "Pune")}
+    expected["(missing)"] = mean_risk(city=None)
+    found = dict(zip(columns["city"]["grid"], columns["city"]["effect"], strict=True))
+    assert found == pytest.approx(expected, abs=1e-5)
+    expected = mean_risk(income=np.nan)
+    assert columns["income"]["effect_if_missing"] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("reasons_for", "threshold", "target"),
+    [("auto", None, "default"), ("auto", 0.5, "repaid"), ("default", 0.5, "default")],
+)
+def test_the_target_follows_the_models_reasons_for(reasons_for, threshold, target, numbers, quick):
+    X = numbers[0][:60, :1]
+    y = np.where(X[:, 0] > 0.5, "default", "repaid")
+    model = PearClassifier(0, reasons_for=reasons_for, teacher=None, **quick).fit(X, y)
+    found = make_report(model, X, y, threshold=threshold, **FAST).to_dict()
+    assert found["about"]["target"] == target
+    assert found["task"]["mean"]["observed"] == pytest.approx(np.mean(y == target))
 
 
 class Blunt(PearClassifier):
@@ -167,6 +228,6 @@ class Blunt(PearClassifier):
 def test_an_effect_that_consensus_removed_is_a_caution(credit):
     X, y = credit
     model = Blunt(hidden_layer_sizes=8, max_epochs=5, teacher=None, random_state=0).fit(X, y)
-    report = make_report(model, X[:300], y[:300], train=(X, y), **FAST)
+    report = make_report(model, X[:300], y[:300], train=(X, y), background=X[:20], **FAST)
     assert [each["column"] for each in report.to_dict()["refits"]["faded"]] == ["debt"]
     assert "caution: The consensus term has removed most of the effect of “debt”" in repr(report)

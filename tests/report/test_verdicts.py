@@ -5,14 +5,18 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.linear_model import LinearRegression, LogisticRegression, QuantileRegressor
+from sklearn.linear_model import (
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegressor,
+    QuantileRegressor,
+)
 
 from sklearn_pear import PearClassifier, PearRegressor
 from sklearn_pear.metrics import first_reason_agreement
 from sklearn_pear.report import make_report
 from sklearn_pear.report._agreement import split_disagreement
-from sklearn_pear.report._findings import find
-from sklearn_pear.report._verdicts._explanations import sources_sentence
+from sklearn_pear.report._verdicts._rules import find
 
 FAST = {"max_samples": 2, "verbose": False}
 TINY = {"hidden_layer_sizes": 4, "teacher": None, "random_state": 0}
@@ -48,15 +52,21 @@ def test_a_loss_is_judged_by_the_best_models_gain_over_a_constant(own, level, lo
 
 
 @pytest.mark.parametrize(
-    ("first", "main", "level"), [(0.9, 0.8, "fine"), (0.9, 0.12, "caution"), (0.15, 0.8, "caution")]
+    ("first", "main", "levels"),
+    [
+        (0.9, 0.8, ["fine", "fine"]),
+        (0.9, 0.12, ["fine", "caution"]),
+        (0.6, 0.8, ["caution", "fine"]),
+    ],
 )
-def test_agreement_on_pairs_alone_is_not_fine(first, main, level, claims):
+def test_agreement_on_pairs_alone_is_not_fine(first, main, levels, claims):
     summary = deepcopy(claims.found)
     summary["agreement"]["agreed_reasons"] = main
+    summary["trade"]["model"]["first_reasons"]["own"]["agree"] = first
     for pair in summary["agreement"]["pairs"].values():
         pair["metrics"]["pairwise_rank_agreement"] = {"mean": 0.95, "low": 0.9, "high": 1}
-        pair["metrics"]["first_reason_agreement"]["mean"] = first
-    assert finding(summary, "the same main reasons")["level"] == level
+    topics = ["SHAP name the same first reason", "the same main reasons"]
+    assert [finding(summary, words)["level"] for words in topics] == levels
 
 
 def test_each_source_of_disagreement_is_counted_in_its_own_rows():
@@ -71,18 +81,58 @@ def test_each_source_of_disagreement_is_counted_in_its_own_rows():
     lime = [naming(1, np.r_[:30, 90:94]), naming(1, np.r_[:30, 94:98])]
     found = split_disagreement(first_reason_agreement, lime, centred, shap)
     assert found == pytest.approx({"total": 0.34, "noise": 0.04, "definitions": 0.2, "model": 0.1})
-    assert sources_sentence(found).startswith(
-        "Of every 100 rows, 34 get different first reasons: 4 through sampling noise, 20 because"
-    )
 
 
-def test_an_additive_model_of_flags_disagrees_by_definition_only(rng):
-    """With the rare flag off, LIME's weight is -3, and SHAP's value a tenth of that."""
-    X = pd.DataFrame({"rare": np.arange(100) % 10 == 0, "even": np.arange(100) < 50})
-    y = 3.0 * X.rare + 2.0 * X.even
-    report = make_report(LinearRegression().fit(X, y), X, y, max_samples=12, verbose=False)
-    sources = report.to_dict()["agreement"]["sources"]["first_reason"]
-    assert sources["definitions"] > 0.6 and sources["model"] == sources["noise"] == 0
+def test_a_column_that_the_lime_package_cannot_see_is_not_blamed_on_the_model(rng):
+    X = pd.DataFrame({"age": rng.normal(size=200), "cover": rng.uniform(0, 1000, 200).clip(0, 150)})
+    y = X.age - X.cover / 10
+    report = make_report(LinearRegression().fit(X, y), X, y, max_samples=10, verbose=False)
+    found = report.to_dict()["agreement"]
+    assert found["package_faults"] == {"blind": ["cover"], "misplaced": []}
+    assert found["sources"]["first_reason"]["model"] < 0.1
+    assert "gives no weight to “cover”" in repr(report)
+
+
+def test_rows_of_one_class_are_not_held_against_a_constant(rng):
+    X = rng.normal(size=(300, 1))
+    y = X[:, 0] + rng.logistic(size=300) > 0
+    report = make_report(LogisticRegression().fit(X, y), X[y], y[y], **FAST)
+    assert not problems(report) and "All rows have the same outcome" in repr(report)
+
+
+def test_actual_against_expected_by_tenth(rng):
+    X = rng.normal(size=(400, 1))
+    exposure = rng.uniform(0.2, 1, 400)
+    y = rng.poisson(exposure * np.exp(X[:, 0])) / exposure
+    model = PoissonRegressor().fit(X, y, exposure)
+    report = make_report(model, X, y, sample_weight=exposure, **FAST)
+    totals = pd.DataFrame({"actual": y * exposure, "expected": model.predict(X) * exposure})
+    totals = totals.groupby(pd.qcut(model.predict(X), 10, labels=False)).sum()
+    ratios = [each["ratio"] for each in report.to_dict()["task"]["tenths"]]
+    assert ratios == pytest.approx((totals.actual / totals.expected).tolist())
+    assert f"<td>{ratios[-1]:.2f}" in report.to_html()
+
+
+class Seeded(RegressorMixin, BaseEstimator):
+    def __init__(self, random_state):
+        self.random_state = random_state
+
+    def fit(self, X, y):
+        self.shift_ = 0 if self.random_state == 1 else 3
+        return self
+
+    def predict(self, X):
+        return X[:, 0] + self.shift_
+
+
+def test_refits_that_keep_the_reasons_may_still_move_the_predictions(rng):
+    X = rng.normal(size=(60, 1))
+    report = make_report(Seeded(1).fit(X, None), X, X[:, 0], train=(X, X[:, 0]), **FAST)
+    found = report.to_dict()["refits"]["stability"]
+    assert found["first_reason"] == 1
+    # Two of the three pairs of fits differ by 3.
+    assert [found["predictions"][key] for key in ("mean", "large")] == pytest.approx([2, 3])
+    assert "caution: Refits move a row's prediction by 2.00 on average" in repr(report)
 
 
 class Formula(RegressorMixin, BaseEstimator):
@@ -116,18 +166,20 @@ def test_the_loss_of_a_large_effect_does_not_make_the_others_invented(rng):
 
 class Shrunk(PearRegressor):
     def predict(self, X):
-        slopes = [1, 0.7, 0.4] if self.consensus_lambda else [1, 1, 1]
+        slopes = [1.85, 0.7, 0.4] if self.consensus_lambda else [1, 1, 1]
         return X.to_numpy() @ slopes
 
 
-def test_an_effect_that_lost_half_of_its_size_is_named(rng):
-    X = pd.DataFrame(rng.normal(size=(60, 3)), columns=["whole", "most", "less"])
+def test_an_effect_that_lost_half_of_its_size_or_nearly_doubled_is_named(rng):
+    X = pd.DataFrame(rng.normal(size=(60, 3)), columns=["more", "most", "less"])
     y = X.sum(axis=1)
     model = Shrunk(max_epochs=1, **TINY).fit(X, y)
     report = make_report(model, X, y, train=(X, y), **FAST)
     assert "removed most of the effect of “less” (40% is left)." in repr(report)
     own = report.to_dict()["trade"]["model"]
     assert (own["kept"], own["kept_column"]) == (pytest.approx(0.4), "less")
+    assert (own["grown"], own["grown_column"]) == (pytest.approx(1.85), "more")
+    assert "caution: The consensus term has inflated the effect of “more” (1." in repr(report)
 
 
 @pytest.mark.parametrize("model", [LinearRegression(), QuantileRegressor(quantile=0.9, alpha=0)])

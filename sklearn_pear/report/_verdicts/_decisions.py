@@ -3,19 +3,25 @@
 from typing import Any
 
 from sklearn_pear.report._decision import NEAR, NO_REASON
-from sklearn_pear.report._formats import Formats, count, listed, quoted, share
-from sklearn_pear.report._segments import LEAST_ROWS_TO_TEST
-from sklearn_pear.report._verdicts import Findings
+from sklearn_pear.report._formats import (
+    MOST_NAMED,
+    Findings,
+    Formats,
+    count,
+    listed,
+    named,
+    quoted,
+    share,
+)
+from sklearn_pear.report._segment_labels import SMALL
+from sklearn_pear.report._segments import LEAST_TO_TEST
 from sklearn_pear.report._verdicts._predictions import predicted_and_observed
 from sklearn_pear.report._verdicts._refitted import STEADY_REASONS
 
 MANY_CHANGES = 0.05  # of the decisions
-MANY_DISPUTES = 0.2  # of the first reasons
-MANY_MAIN_DISPUTES = 0.5
-MOST_NAMED = 4  # segments in one sentence
 FIGURE_NAMES = {
     "loss": "the task score",
-    "above_threshold": "the share above the cut-off",
+    "above_threshold": "the share that reaches the cut-off",
     "reasons": "the reasons",
     "pairs": "the agreement on pairs",
     "first_reason": "the agreement on first reasons",
@@ -30,7 +36,15 @@ def compared_models(summary: dict[str, Any], formats: Formats) -> Findings:
         if changed is not None:
             text = f"{share(changed)} of the decisions change, and {text}"
         is_alike = same >= STEADY_REASONS and (changed or 0) <= MANY_CHANGES
-        yield "fine" if is_alike else "caution", f"Against the model {quoted(name)}, {text}."
+        text = f"Against the model {quoted(name)}, {text}."
+        ours = summary["trade"]["model"]["reasons_agree"]
+        if ours is not None and other["reasons_agree"] is not None:
+            text += (
+                f" In {formats.risky_rows}, LIME and SHAP agree on "
+                f"{share(other['reasons_agree'])} of that model's first reasons, and on "
+                f"{share(ours)} of this one's."
+            )
+        yield "fine" if is_alike else "caution", text
 
 
 def cut_off(summary: dict[str, Any], formats: Formats) -> Findings:
@@ -43,7 +57,7 @@ def cut_off(summary: dict[str, Any], formats: Formats) -> Findings:
             figures = predicted_and_observed(summary, gap, formats)
             yield "caution", f"The model is miscalibrated {where}: {figures}."
 
-    line = f"at or above the cut-off of {formats.output(reasons['threshold'])}"
+    line = f"{formats.above} the cut-off of {formats.output(reasons['threshold'])}"
     if not reasons["n_rows"]:
         yield "caution", f"No row is {line}."
         return
@@ -55,22 +69,16 @@ def cut_off(summary: dict[str, Any], formats: Formats) -> Findings:
         return
     commonest, its_share = next(iter(reasons["first"].items()))
     if commonest == NO_REASON:
-        text += f" In {share(its_share)} of them, no column pushes the output up."
+        text += f" In {share(its_share)} of them, no column pushes towards that outcome."
     else:
         text += f" Their commonest first reason is {quoted(commonest)}, in {share(its_share)}."
-    text += (
-        f" LIME puts another reason first in {share(reasons['first_disputed'])} of them, and names "
-        f"other main reasons in {share(reasons['disputed'])}."
-    )
-    is_fine = reasons["first_disputed"] <= MANY_DISPUTES
-    is_fine &= reasons["disputed"] <= MANY_MAIN_DISPUTES
+    yield "caution" if commonest == NO_REASON else "fine", text
     if refits := reasons["refits"]:
-        text += (
-            f" Refits keep the decision in {share(refits['decision'])}, and the first reason in "
-            f"{share(refits['first_reason'])}."
+        yield (
+            "fine" if min(refits.values()) >= STEADY_REASONS else "caution",
+            f"Refits keep the decision in {share(refits['decision'])} of {formats.risky_rows}, "
+            f"and the first reason in {share(refits['first_reason'])}.",
         )
-        is_fine &= min(refits.values()) >= STEADY_REASONS
-    yield "fine" if is_fine else "caution", text
 
 
 def segments(summary: dict[str, Any], formats: Formats) -> Findings:
@@ -79,34 +87,31 @@ def segments(summary: dict[str, Any], formats: Formats) -> Findings:
         return
     miscalibrated = [name for name, each in found.items() if each["miscalibrated"]]
     for name in miscalibrated[:MOST_NAMED]:
-        figures = predicted_and_observed(summary, found[name], formats)
+        figures = predicted_and_observed(summary, found[name]["worst_gap"], formats)
         yield "problem", f"The model is miscalibrated in the segment {quoted(name)}: {figures}."
     if rest := miscalibrated[MOST_NAMED:]:
-        others = listed([quoted(name) for name in rest])
-        yield "problem", f"The model is miscalibrated in {others} as well."
+        yield "problem", f"The model is miscalibrated in {named(rest)} as well."
 
-    differences = []
-    for key, figure in FIGURE_NAMES.items():
-        names = [quoted(name) for name, each in found.items() if key in each["differs"]]
-        if len(names) > MOST_NAMED:
-            names = [*names[: MOST_NAMED - 1], f"{len(names) - MOST_NAMED + 1} more"]
-        if names:
-            differences.append(f"{listed(names)} in {figure}")
-    if differences:
+    differing = [name for name, each in found.items() if each["differs"]]
+    if differing:
+        keys = {key for each in found.values() for key in each["differs"]}
+        figures = listed([figure for key, figure in FIGURE_NAMES.items() if key in keys])
         yield (
             "caution",
-            f"Some segments differ from the other rows by more than chance: "
-            f"{'; '.join(differences)}.",
+            f"Some segments differ from the other rows by more than chance: {named(differing)}. "
+            f"The differences are in {figures}.",
         )
-    elif not miscalibrated:
-        yield _nothing_found(found)
+    elif not miscalibrated and not summary["task"]["has_one_outcome"]:
+        yield _nothing_found(found, "groups" if summary["about"]["n_groups"] else "rows")
 
 
-def _nothing_found(found: dict[str, Any]) -> tuple[str, str]:
+def _nothing_found(found: dict[str, Any], units: str) -> tuple[str, str]:
+    if list(found) == [SMALL]:
+        return "caution", f"No segment can be shown without giving away a few {units}."
+    n_tested = sum(each["is_tested"] for each in found.values())
+    if not n_tested:
+        return "caution", f"No segment has the {LEAST_TO_TEST} {units} that a test needs."
     text = "No segment is miscalibrated, or differs from the others by more than chance."
-    n_small = sum(each["n_rows"] < LEAST_ROWS_TO_TEST for each in found.values())
-    if n_small == len(found):
-        return "caution", f"No segment has the {LEAST_ROWS_TO_TEST} rows that a test needs."
-    if n_small:
-        text += f" Those of fewer than {LEAST_ROWS_TO_TEST} rows are not tested."
+    if n_tested < len(found):
+        text += f" Those of fewer than {LEAST_TO_TEST} {units} are not tested."
     return "fine", text

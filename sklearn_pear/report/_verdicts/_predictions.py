@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from sklearn_pear.report._formats import Formats, count, probability, quoted, share
-from sklearn_pear.report._verdicts import Findings
+from sklearn_pear.report._formats import Findings, Formats, count, named, probability, quoted, share
 
 # The share of the best model's gain over a constant that a model may give up.
 NEARLY_AS_WELL = 0.1
@@ -23,7 +22,13 @@ def loss(summary: dict[str, Any], formats: Formats) -> Findings:
     others = summary["trade"]["alternatives"] | {
         f"the model {quoted(name)}": each for name, each in summary["compare"].items()
     }
-    if own >= blind and auc >= RANKS_WELL:
+    if task["has_one_outcome"]:
+        yield (
+            "caution",
+            "All rows have the same outcome, so the loss and the calibration are not judged. In "
+            f"them, {predicted_and_observed(summary, task['mean'], formats)}.",
+        )
+    elif own >= blind and auc >= RANKS_WELL:
         yield (
             "problem",
             f"The model ranks the rows well, with a ROC AUC of {formats.score('ROC AUC', auc)}, "
@@ -76,16 +81,28 @@ def calibration(summary: dict[str, Any], formats: Formats) -> Findings:
             f"{predicted_and_observed(summary, task['mean'], formats)}. The verdicts on its loss "
             "and calibration take those weights out.",
         )
-    curve = judged["calibration"]
-    if judged["mean"]["is_off"]:
-        figures = predicted_and_observed(summary, judged["mean"], formats)
-        yield "problem", f"The model is biased{condition}: {figures}."
-    if curve and curve["is_off"] and (formats.classifies or not judged["mean"]["is_off"]):
-        outputs = "probabilities" if formats.classifies else "predictions"
+    classes = judged["classes"]
+    means = {label: each["mean"] for label, each in classes.items()}
+    means = means or {summary["about"]["target"]: judged["mean"]}
+    biased = [label for label, gap in means.items() if gap["is_off"]]
+    if biased:
+        sizes = {label: abs(gap["observed"] - gap["predicted"]) for label, gap in means.items()}
+        worst = max(biased, key=lambda label: sizes[label])
+        figures = predicted_and_observed(summary, means[worst] | {"target": worst}, formats)
+        others = [label for label in biased if label != worst]
+        more = f" It is biased for {named(others)} too." if others else ""
+        yield "problem", f"The model is biased{condition}: {figures}.{more}"
+
+    curves = {"probabilities" if formats.classifies else "predictions": judged["calibration"]}
+    for label, each in classes.items():
+        if label not in biased:
+            curves[f"probabilities of {quoted(label)}"] = each["calibration"]
+    off = [outputs for outputs, curve in curves.items() if curve and curve["is_off"]]
+    if off and (formats.classifies or not biased):
         yield (
             "problem",
-            f"The model is poorly calibrated{condition}: its {outputs} are off by "
-            f"{formats.change(curve['error'])}{formats.unit} on average.",
+            f"The model is poorly calibrated{condition}: its {off[0]} are off by "
+            f"{formats.change(curves[off[0]]['error'])}{formats.unit} on average.",
         )
 
 
@@ -95,7 +112,8 @@ def predicted_and_observed(summary: dict[str, Any], gap: dict[str, Any], formats
             f"{probability(gap['observed'])} of the targets lie at or below the prediction, "
             f"where {probability(gap['predicted'])} should"
         )
-    subject = f" for {quoted(summary['about']['target'])}" if formats.classifies else ""
+    target = gap.get("target", summary["about"]["target"])
+    subject = f" for {quoted(target)}" if formats.classifies else ""
     return (
         f"it predicts {formats.output(gap['predicted'])}{subject} on average, where "
         f"{formats.output(gap['observed'])} is observed"
@@ -109,6 +127,16 @@ def limits(summary: dict[str, Any], formats: Formats) -> Findings:
             "caution",
             "The model was fitted with sample weights, but the scores count each row once.",
         )
-    if about["n_rows"] < FEW_ROWS:
-        rows = count(about["n_rows"])
-        yield "caution", f"The report rests on only {rows} rows, so its figures are rough."
+    if about["scores_lack_groups"]:
+        yield (
+            "caution",
+            "The model was fitted with groups, but the intervals and tests take each row as "
+            "independent. Pass the held-out rows' groups.",
+        )
+    size = about["n_groups"] or about["n_rows"]
+    if size < FEW_ROWS:
+        units = "groups" if about["n_groups"] else "rows"
+        yield (
+            "caution",
+            f"The report rests on only {count(size)} {units}, so its figures are rough.",
+        )

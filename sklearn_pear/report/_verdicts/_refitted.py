@@ -2,23 +2,13 @@
 
 from typing import Any
 
-from sklearn_pear.report._formats import Formats, listed, quoted, share
+from sklearn_pear.report._formats import Findings, Formats, at_most_a_few, listed, quoted, share
 from sklearn_pear.report._refits import PLAIN
-from sklearn_pear.report._verdicts import Findings
 from sklearn_pear.report._verdicts._predictions import NEARLY_AS_WELL
 
 STEADY_REASONS = 0.8
-LEAST_GAIN = 0.02  # in agreement, below which it is noise
-EXPLAINER_NAMES = {
-    "grad": "Grad",
-    "intgrad": "IntGrad",
-    "smoothgrad": "SmoothGrad",
-    "grad_x_input": "Grad × Input",  # noqa: RUF001
-    "intgrad_x_input": "IntGrad × Input",  # noqa: RUF001
-    "lime": "LIME",
-    "lime_centered": "centred LIME",
-    "shap": "SHAP",
-}
+STEADY_PREDICTIONS = 0.25  # how far refits may move them, as a share of their spread
+LEAST_GAINS = {"reasons_agree": 0.05, "pairs": 0.02}
 _ARGUMENTS = {"sample_weight": "sample weights", "groups": "groups"}
 
 
@@ -27,10 +17,16 @@ def distortions(summary: dict[str, Any], formats: Formats) -> Findings:
     if not refits:
         yield (
             "caution",
-            "No training rows were given, so nothing checks for erased, reversed or invented "
-            "effects, or for stability.",
+            "No training rows were given, so nothing checks for erased, reversed, grown or "
+            "invented effects, or for stability.",
         )
         return
+    if refits["unlike"]:
+        yield (
+            "caution",
+            f"The model cannot be fitted again as it was, since {refits['unlike']}. So it is held "
+            "against the rivals only, and neither against lambda 0 nor against other seeds.",
+        )
     if refits["lack"]:
         lacking = listed([_ARGUMENTS[name] for name in refits["lack"]])
         yield (
@@ -41,12 +37,15 @@ def distortions(summary: dict[str, Any], formats: Formats) -> Findings:
     invented_or_reversed = _invented_or_reversed(refits["changes"])
     for text in invented_or_reversed:
         yield "caution" if refits["lack"] else "problem", text
-    faded = _faded(refits["changes"])
-    for text in faded:
+    resized = [*_grown(refits), *_faded(refits["changes"])]
+    for text in resized:
         yield "caution", text
-    if not invented_or_reversed and not faded:
+    if not invented_or_reversed and not resized:
         against = ", or with ".join(change["against"] for change in refits["changes"])
-        yield "fine", f"No effect was erased, reversed or invented, compared with {against}."
+        yield (
+            "fine",
+            f"No effect was erased, inflated, reversed or invented, compared with {against}.",
+        )
 
 
 def _invented_or_reversed(changes: list[dict[str, Any]]) -> list[str]:
@@ -68,6 +67,18 @@ def _invented_or_reversed(changes: list[dict[str, Any]]) -> list[str]:
     return list(texts.values())
 
 
+def _grown(refits: dict[str, Any]) -> list[str]:
+    jumped = {each["column"] for change in refits["changes"] for each in change["jumps"]}
+    grown = [each for each in refits["grown"] if each["column"] not in jumped]
+    if not grown:
+        return []
+    sizes = [f"{quoted(each['column'])} ({each['grown']:.1f} times as large)" for each in grown]
+    return [
+        f"The consensus term has inflated the effect of {listed(at_most_a_few(sizes))}. A smaller "
+        "lambda keeps it nearer to its size at lambda 0."
+    ]
+
+
 def _faded(changes: list[dict[str, Any]]) -> list[str]:
     texts = []
     named = set()
@@ -76,7 +87,8 @@ def _faded(changes: list[dict[str, Any]]) -> list[str]:
         named |= {each["column"] for each in faded}
         if not faded:
             continue
-        columns = listed([f"{quoted(e['column'])} ({share(e['kept'])} is left)" for e in faded])
+        left = [f"{quoted(each['column'])} ({share(each['kept'])} is left)" for each in faded]
+        columns = listed(at_most_a_few(left))
         if change["against"] == PLAIN:
             texts.append(
                 f"The consensus term has removed most of the effect of {columns}. A smaller "
@@ -90,45 +102,57 @@ def _faded(changes: list[dict[str, Any]]) -> list[str]:
 
 
 def trade(summary: dict[str, Any], formats: Formats) -> Findings:
-    own = summary["trade"]["model"]
-    plain = summary["trade"]["alternatives"].get(PLAIN)
-    if plain is None or own["pairs"] is None:
+    """Only LIME and SHAP count, since those are what people check."""
+    gains = summary["trade"]["gains"]
+    if not gains:
         return
-    figures = {
-        "pairs": "LIME and SHAP's agreement on pairs",
-        "first_reason": "their agreement on first reasons",
+    own = summary["trade"]["model"]
+    plain = summary["trade"]["alternatives"][PLAIN]
+    subjects = {"reasons_agree": f"the first reason in {formats.risky_rows}", "pairs": "pairs"}
+    moves = {
+        key: f"on {subjects[key]} from {share(plain[key])} to {share(own[key])}" for key in gains
     }
-    if own["trained_pairs"] is not None:
-        trained = explainer_names(summary["trade"]["trained_explainers"])
-        figures["trained_pairs"] = f"{trained}'s agreement on pairs"
-    moves = [
-        f"{text} from {share(plain[key])} to {share(own[key])}" for key, text in figures.items()
-    ]
-    text = (
-        f"Against lambda 0, the consensus term moves {listed(moves)}. The {formats.loss_name} "
-        f"goes from {formats.loss(plain['loss'])} to {formats.loss(own['loss'])}."
+    opening = "Against lambda 0, the consensus term moves LIME and SHAP's agreement"
+    risen = [key for key, gain in gains.items() if gain["mean"] >= LEAST_GAINS[key]]
+    clear = [key for key in risen if gains[key]["low"] > 0]
+    has_fallen = any(
+        gain["mean"] <= -LEAST_GAINS[key] and gain["high"] < 0 for key, gain in gains.items()
     )
-    if max(own[key] - plain[key] for key in figures) < LEAST_GAIN:
-        yield "caution", f"{text} So it bought next to nothing."
-    elif _loses_much(summary, own["loss"], plain["loss"]) or summary["refits"]["faded"]:
-        yield "caution", f"{text} Weigh that against the price that the other findings name."
+    both = f"{opening} {', and '.join(moves.values())}."
+    if not risen:
+        yield "caution", f"{both} So it bought next to nothing, and lambda 0 is the simpler choice."
+    elif has_fallen:
+        yield "caution", f"{both} So what it bought in one, it lost in the other."
+    elif not clear:
+        yield "caution", f"{both} On the rows that were explained, that gain may be chance."
     else:
-        yield "fine", text
+        refits = summary["refits"]
+        is_dear = _loses_much(summary, own["loss"], plain["loss"])
+        is_dear |= bool(refits["faded"] or refits["grown"])
+        price = ", and the other findings name the price" if is_dear else ""
+        yield (
+            "caution" if is_dear else "fine",
+            f"{opening} {moves[clear[0]]}. The {formats.loss_name} goes from "
+            f"{formats.loss(plain['loss'])} to {formats.loss(own['loss'])}{price}.",
+        )
 
 
 def _loses_much(summary: dict[str, Any], own: float, plain: float) -> bool:
     return own - plain > NEARLY_AS_WELL * max(summary["task"]["blind_loss"] - plain, 0)
 
 
-def explainer_names(labels: list[str]) -> str:
-    return listed([EXPLAINER_NAMES.get(label, label) for label in labels])
-
-
 def stability(summary: dict[str, Any], formats: Formats) -> Findings:
-    if not summary["refits"]:
+    found = summary["refits"] and summary["refits"]["stability"]
+    if not found:
         return
-    kept = summary["refits"]["stability"]["first_reason"]
+    moves = found["predictions"]
     yield (
-        "fine" if kept >= STEADY_REASONS else "caution",
-        f"Refits under other seeds keep the first reason in {share(kept)} of the rows.",
+        "fine" if found["first_reason"] >= STEADY_REASONS else "caution",
+        f"Refits under other seeds keep the first reason in {share(found['first_reason'])} of all "
+        "rows.",
+    )
+    yield (
+        "fine" if moves["of_spread"] <= STEADY_PREDICTIONS else "caution",
+        f"Refits move a row's prediction by {formats.change(moves['mean'])}{formats.unit} on "
+        f"average, and by {formats.change(moves['large'])} or more in one row of twenty.",
     )
