@@ -138,6 +138,7 @@ report = make_report(
     model,
     applicants,
     test["defaulted"],
+    groups=test["customer"],
     train=(train[columns], train["defaulted"], None, train["customer"]),
     compare={"scorecard in use": scorecard},
     segments=test["region"],

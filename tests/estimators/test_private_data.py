@@ -1,5 +1,6 @@
 """By default, nothing that leaves a fit holds a person's data."""
 
+import json
 import pickle
 import re
 import warnings
@@ -13,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 
 from sklearn_pear import PearClassifier, PearRegressor
 from sklearn_pear.export import onnx_inputs, to_onnx
+from sklearn_pear.report import make_report
 
 QUICK = {"consensus_lambda": 0, "hidden_layer_sizes": (8,), "max_epochs": 2, "random_state": 0}
 NAME = "Quintessa Vandeleur"
@@ -69,8 +71,9 @@ def test_a_planted_name_amount_and_label_are_in_no_product(seed):
         X["who"] = pd.Categorical(X.who, ordered=True)
     model = PearRegressor(**QUICK).fit(X, y, **extra)
     graph = to_onnx(model)
-    texts = [repr(model.history_)]
-    binaries = [pickle.dumps(model), graph.SerializeToString()]
+    report = make_report(model, X, y, segments="who", max_samples=4, verbose=False, **extra)
+    texts = [repr(model.history_), report.to_html(), json.dumps(report.to_dict()), repr(report)]
+    binaries = [pickle.dumps(model), graph.SerializeToString(), pickle.dumps(report)]
 
     assert all(NAME.encode() not in each for each in [*binaries, "".join(texts).encode()])
     for number in (AMOUNT, LABEL):
