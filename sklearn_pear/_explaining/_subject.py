@@ -114,7 +114,7 @@ class ExplanationSubject:
         pieces = embedded.split(self.points_per_call)
         scores = torch.cat([self.model.head(piece) for piece in pieces])
         functions = [self.function(np.array([index])) for index in range(self.task.n_outputs)]
-        return torch.cat([function._select(scores[None]) for function in functions]).T
+        return torch.cat([function.select(scores[None]) for function in functions]).T
 
     def batches(
         self, targets: np.ndarray
