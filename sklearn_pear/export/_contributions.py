@@ -30,7 +30,7 @@ GROUP_POINTS = 512  # the activations of this many stay in the CPU's cache
 MAX_SHARES = 2**25  # the numbers that a server holds for one network's background
 _AFTER_A_SAMPLER = (
     "a sampler in the Pipeline chose the training rows, so the saved background is not your "
-    "population. Fit without the sampler, and set a cut-off or class_weight instead."
+    "population. Fit without the sampler, and set a cut-off instead."
 )
 _NO_BACKGROUND = (
     "the calibrated model has no saved background. Fit its Pear estimator with the default "
