@@ -31,6 +31,7 @@ MIXED_PER_BATCH = 96
 PLAIN_STEPS_PER_ROOT = 11
 FULL_GAIN = 0.3
 LATER_STEPS_PER_CUBE_ROOT = 16
+LATER_RATE = 1.0
 RATE_TIMES_ROOT = 0.6
 TAUGHT_RATE = (4e-3, 1e-2)
 TAUGHT_DECAY = 0.3
@@ -92,7 +93,7 @@ COMMON_PULL = (0.2, 2.0)
 N_FOLDS = 5
 N_BAGS = (2, 5)
 BAGGED_ROWS = 10_000  # the bags are this over n and over the scores
-START_SHARE = 0.5  # of the additive model
+START_SHARES = (0.1, 0.7)  # of the additive model
 BOOSTING_RATE = 0.15
 STAGE_ROUNDS = (10, 10, 15, 20, 30, 45, 70)
 LEAST_STAGE_GAIN = 0.002
@@ -103,7 +104,7 @@ LEAST_ROWS_IN_LEAF = 10
 COLUMN_SHARE = 0.5  # at each split
 
 # The teacher's answers.
-LABEL_SHARE = 0.0
+LABEL_SHARE = 0.3
 SCATTER = 0.3  # of a quantile's residuals
 MOST_SWAPPED = 0.5  # of a mixed row's cells
 MIXED_ROWS = (10_000, 50_000)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sklearn_pear import _tuning
 from sklearn_pear._teaching._additive import Additive
 from sklearn_pear._teaching._boosting import Boosting
 from sklearn_pear._teaching._coverage import Coverage
@@ -53,6 +54,11 @@ class Blend:
         offset = [_offset(each, own.weights, quantile) for each in residuals.T]
         scatter = drawn - np.quantile(drawn, quantile, axis=0)
         return replace(blend, offset=np.array(offset), scatter=scatter)
+
+    @property
+    def intricacy(self) -> float:
+        """From 0, where the table is additive, to 1, where boosting adds much."""
+        return min(1, self.gain / _tuning.FULL_GAIN) ** 0.5
 
     def expected(self, matrix: np.ndarray) -> np.ndarray:
         objective = self.additive.objective

@@ -48,8 +48,8 @@ class Boosting:
         n_levels = additive.encoder.n_levels
         columns = _choose_columns(additive, folds, rng)
         bags = []
-        for fold in fold_of_bag:
-            start = _start(constant, by_fold[fold])
+        for fold, share in zip(fold_of_bag, _start_shares(len(fold_of_bag)), strict=True):
+            start = constant + share * (by_fold[fold] - constant)
             training = ~folds.held_out[fold]
             bag = Bag.untrained(objective, folds, training, start, n_levels, signs, columns, rng)
             bags.append(bag)
@@ -61,7 +61,8 @@ class Boosting:
         for chunk in np.array_split(matrix, 1 + matrix.size // CHUNK_CELLS):
             by_bag = [bag.additions(chunk, self.n_stages) for bag in self.bags]
             additions.append(np.mean(by_bag, axis=0))
-        return _start(self.constant, additive_scores) + np.vstack(additions)
+        share = _start_shares(len(self.bags)).mean()
+        return self.constant + share * (additive_scores - self.constant) + np.vstack(additions)
 
 
 def count_bags(n_rows: int, n_scores: int) -> int:
@@ -70,8 +71,9 @@ def count_bags(n_rows: int, n_scores: int) -> int:
     return int(np.clip(round(affordable), *_tuning.N_BAGS))
 
 
-def _start(constant: np.ndarray, additive_scores: np.ndarray) -> np.ndarray:
-    return constant + _tuning.START_SHARE * (additive_scores - constant)
+def _start_shares(n_bags: int) -> np.ndarray:
+    """Some tables suit a small share and some a large one, and bags that differ average better."""
+    return np.linspace(*_tuning.START_SHARES, n_bags)
 
 
 def _varies(folds: TeacherFolds, fold: int) -> bool:

@@ -45,7 +45,7 @@ class TeacherOutputs:
     ask: Ask | None = None
     # Only the built-in teacher measures these, on held-out rows.
     loss: float | None = None
-    gain: float | None = None  # the share of the additive model's loss that it takes away
+    intricacy: float = 1.0  # see `Blend`
 
 
 @dataclass(frozen=True)
@@ -110,19 +110,23 @@ def _ask_built_in(course: TeacherInputs, rng: np.random.Generator) -> TeacherOut
 
     # A row that a large table's teacher never saw keeps its label, which tells more.
     real_targets = course.task.soften(data.targets).copy()
-    shift = blend.expected(data.matrix[seen]) - real_targets[seen]
-    real_targets[seen] += (1 - _tuning.LABEL_SHARE) * shift
+    labels = real_targets[seen]
+    answers = blend.expected(data.matrix[seen])
     mixed_targets = blend.expected(mixed)
-    if blend.scatter is not None:
+    if blend.scatter is None:
+        # Labels tell the network what trees miss. On an additive table they are only noise.
+        answers += _tuning.LABEL_SHARE * blend.intricacy * (labels - answers)
+    else:
         # Without scatter, a quantile's loss would have a kink at every target.
-        real_targets[seen] += _tuning.SCATTER * rng.choice(blend.scatter, len(seen))
+        answers += _tuning.SCATTER * rng.choice(blend.scatter, len(seen))
         mixed_targets += _tuning.SCATTER * rng.choice(blend.scatter, len(mixed))
+    real_targets[seen] = answers
 
     def ask(sources: np.ndarray) -> np.ndarray:
         return blend.expected(mix(data.matrix, sources))
 
-    answers = Answers(real_targets, mixed, mixed_targets)
-    return TeacherOutputs(blend.additive, answers, ask, blend.loss, blend.gain)
+    all_answers = Answers(real_targets, mixed, mixed_targets)
+    return TeacherOutputs(blend.additive, all_answers, ask, blend.loss, blend.intricacy)
 
 
 def _fit_own(course: TeacherInputs, teacher: Any, seed: int) -> tuple[np.ndarray, Ask]:

@@ -132,15 +132,17 @@ class ConsensusNet(NeuralNet):
             for weight in group["params"]:
                 weight.grad = None
         share = self.plan.lambda_share(self.step_)
-        term_weight = self.criterion_.consensus_lambda * share * self.plan.term.scale
-        anchor = self.anchor_ if term_weight else None
+        weight_of_term = self.criterion_.consensus_lambda * share
+        # The anchor gives way as the task does, or no lambda could gain more than it allows.
+        anchor_weight = 2 * weight_of_term * (1 - weight_of_term) * self.plan.term.scale
+        anchor = self.anchor_ if anchor_weight else None
         if anchor is None:
             step, _ = self._forward(batch, share)
             loss = step["loss"]
         else:
             self.n_anchored_ += 1
             step, scores = self._forward(batch, share, anchor.rows(self.n_anchored_))
-            loss = step["loss"].add(anchor.loss(self.n_anchored_, scores), alpha=term_weight)
+            loss = step["loss"].add(anchor.loss(self.n_anchored_, scores), alpha=anchor_weight)
         if self.plan.loss_scale != 1:
             loss = loss * self.plan.loss_scale
         loss.backward()

@@ -56,6 +56,8 @@ class TrainingPlan:
             return None
         rise = step / (_tuning.WARM_UP_SHARE * schedule.max_epochs * self.steps_per_epoch)
         fall = 1 - (1 - schedule.final_rate) * self._progress(step)
+        if self.plain_epochs and step > self.plain_epochs * self.steps_per_epoch:
+            fall *= _tuning.LATER_RATE
         return schedule.lr * min(rise, fall)
 
     def lambda_share(self, step: int) -> float:

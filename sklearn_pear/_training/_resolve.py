@@ -30,7 +30,7 @@ class FitConditions:
     outcome: Outcome = field(default_factory=Outcome)
     # These are known once the built-in teacher is fitted.
     teacher_loss: float | None = None  # on held-out rows
-    boosting_gain: float | None = None  # the share of the additive model's loss that it took away
+    intricacy: float = 1.0  # how much the network has to learn beyond its additive start
 
 
 def resolve_scaling(settings: Settings) -> str | None:
@@ -136,8 +136,8 @@ def _count_epochs(
         return 0, _clip(round(n_steps / per_epoch), *_tuning.N_EPOCHS)
     later = _tuning.LATER_STEPS_PER_CUBE_ROOT * n_rows ** (1 / 3)
     plain = _tuning.PLAIN_STEPS_PER_ROOT * min(n_rows, MAX_ROWS) ** 0.5
-    if conditions.boosting_gain is not None and _has_curves(settings):
-        plain *= min(1, conditions.boosting_gain / _tuning.FULL_GAIN) ** 0.5
+    if _has_curves(settings):
+        plain *= conditions.intricacy
     most = _tuning.N_EPOCHS[1] // 2
     return min(round(plain / per_epoch), most), _clip(round(later / per_epoch), 1, most)
 

@@ -62,7 +62,7 @@ def train_path(settings: Settings, lambdas: Sequence[float], job: Job) -> Iterat
             with threads_for(job.data.matrix.size, LARGE_TABLE):
                 starts[learns] = make_start(candidate, recipe, job, holds_out)
         lesson = starts[learns].lesson
-        conditions = replace(conditions, teacher_loss=lesson.loss, boosting_gain=lesson.gain)
+        conditions = replace(conditions, teacher_loss=lesson.loss, intricacy=lesson.intricacy)
         start = _with_recipe(starts[learns], candidate, conditions)
         # The user's callbacks must see every epoch of every fit.
         if len(lambdas) > 1 and not own.entries:
