@@ -31,7 +31,7 @@ MIXED_PER_BATCH = 96
 PLAIN_STEPS_PER_ROOT = 11
 FULL_GAIN = 0.3
 LATER_STEPS_PER_CUBE_ROOT = 16
-LATER_RATE = 1.0
+LATER_RATE = 0.5
 RATE_TIMES_ROOT = 0.6
 TAUGHT_RATE = (4e-3, 1e-2)
 TAUGHT_DECAY = 0.3
@@ -69,13 +69,13 @@ MOST_INPUTS_FOR_BOTH_PAIRS = 3000
 STRENGTH = {"slopes": 0.7, "contributions": 2.0, "both pairs": 2.4}
 FREE_STRENGTH = 2.0
 TYPICAL_LOSS = 0.3
-SHARES_BY_FOCUS = {"auto": (0.33, 0.54, 0.13), "all": (0.38, 0.62, 0.0), "top": (0.25, 0.15, 0.6)}
+SHARES_BY_FOCUS = {"auto": (0.33, 0.54, 0.13), "all": (0.38, 0.62, 0.0), "top": (0.22, 0.1, 0.68)}
 TOP_SHARE = 0.5
 TOP_SHARPNESS = 3
 TOP_FLOOR = 0.01
 
 # Keeping effects.
-ANCHOR = {"slopes": 0.75, "contributions": 0.75, "both pairs": 0.75}  # against the term
+ANCHOR = {"slopes": 0.75, "contributions": 0.75, "both pairs": 0.85}  # against the term
 NAMED_ANCHOR = 3.0  # for each named column
 ANCHOR_FLOOR = 0.3  # of the columns' mean squared effect
 LEAST_ANCHORED = 1e-10

@@ -53,6 +53,13 @@ class FittedModel:
         return self.architecture.load(self.architecture.dump(self.module))
 
     @property
+    def trained_groups(self) -> list[Any]:
+        """The explainers in each group were trained to agree with each other."""
+        if self.recipe.term.has_both_pairs:
+            return [FIRST_PAIR, SECOND_PAIR]
+        return [self.settings.own_explainers]
+
+    @property
     def trained_explainers(self) -> Any:
         if self.recipe.term.has_both_pairs:
             return (*FIRST_PAIR, *SECOND_PAIR)

@@ -62,9 +62,9 @@ def attribute_by_stand_ins(
         pool = pools[index]
         own_cells = pool.cells.locate(X)
         found = _lime(model, inner, own_cells, pool, _Units(own, mean, by_pool.pop(0)))
-        values.append(
-            found * (1 - pool.cells.shares_of(own_cells)) if explainer.centered else found
-        )
+        if explainer.centered:
+            found = found * (1 - pool.cells.shares_of(own_cells))
+        values.append(found)
     return values
 
 

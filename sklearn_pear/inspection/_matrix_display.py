@@ -30,8 +30,8 @@ class AgreementMatrixDisplay:
         The same for another model, such as one with lambda 0. It is drawn on the left.
     kinds : dict, default=None
         "slope" or "contribution" per label. None takes them from `matrix`, or from known names.
-    trained : sequence of str, default=()
-        The labels of the explainers that were trained to agree.
+    trained : sequence, default=()
+        The labels of the explainers that were trained to agree, or a list of them for each pair.
     titles : sequence of str, default=None
         One title per panel, from left to right.
 
@@ -61,7 +61,7 @@ class AgreementMatrixDisplay:
         *,
         before: Any = None,
         kinds: Mapping[str, str] | None = None,
-        trained: Sequence[str] = (),
+        trained: Sequence[Any] = (),
         titles: Sequence[str] | None = None,
     ) -> None:
         self.matrix = matrix
@@ -104,14 +104,10 @@ class AgreementMatrixDisplay:
         model = fitted_model(unwrap(estimator).final)
         trained = []
         if model and model.settings.consensus_lambda > 0:
-            names = {
-                name_of(each) for each in resolve_explainers(model.trained_explainers).values()
-            }
-            trained = [
-                label
-                for label, each in shown.items()
-                if name_of(each).removesuffix("_package") in names
-            ]
+            methods = {label: name_of(each).removesuffix("_package") for label, each in shown.items()}
+            for group in model.trained_groups:
+                names = {name_of(each) for each in resolve_explainers(group).values()}
+                trained.append([label for label, method in methods.items() if method in names])
         titles = [title_of(each) for each in (before, estimator) if each is not None]
         return cls(matrix, before=earlier, trained=trained, titles=titles).plot(ax=ax)
 
@@ -185,12 +181,15 @@ class AgreementMatrixDisplay:
     def _outline(self, ax: Any, order: list[Any]) -> None:
         from matplotlib.patches import Rectangle
 
-        if unknown := [label for label in self.trained if label not in order]:
+        is_nested = all(isinstance(each, list | tuple) for each in self.trained)
+        groups: Sequence[Any] = self.trained if is_nested else [self.trained]
+        if unknown := [label for group in groups for label in group if label not in order]:
             raise ValueError(f"trained must name explainers among {order}; got {unknown}.")
-        for row, column in permutations(map(order.index, self.trained), 2):
+        cells = [cell for group in groups for cell in permutations(map(order.index, group), 2)]
+        for row, column in cells:
             corner = (column - 0.46, row - 0.46)
             ax.add_patch(Rectangle(corner, 0.92, 0.92, fill=False, color=_MARK, lw=2.5, zorder=3))
-        if len(self.trained) > 1:
+        if cells:
             ax.set_xlabel("outlined: trained to agree", color=_MARK)
 
 
