@@ -13,8 +13,8 @@ from sklearn_pear import PearRegressor
 from sklearn_pear.model_selection import TradeoffDisplay
 
 X, y = load_diabetes(return_X_y=True, as_frame=True)
-model = PearRegressor(explainers=("lime", "shap"), random_state=0)
-display = TradeoffDisplay.from_estimator(model, X, y, lambdas=[0, 0.25, 0.75], cv=3)
+model = PearRegressor(random_state=0)
+display = TradeoffDisplay.from_estimator(model, X, y, lambdas=[0, 0.5, 0.75])
 points = display.results.groupby(["model", "consensus_lambda"], dropna=False)
 print(points[["task", "agreement"]].mean().round(3))
 plt.show()

@@ -2,8 +2,8 @@
 Six explainers, before and after
 ================================
 
-Grad and IntGrad are trained to agree. The matrix also shows what that does for the pairs that
-were not trained, and its diagonal how much disagreement is only sampling noise.
+Two pairs are trained to agree. The matrix also shows what that does for the pairs that were not
+trained, and its diagonal how much disagreement is only sampling noise.
 """
 
 import matplotlib.pyplot as plt

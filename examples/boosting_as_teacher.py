@@ -19,13 +19,7 @@ X, amount = make_friedman1(5000, n_features=8, noise=2, random_state=0)
 X_train, X_test, y_train, y_test = train_test_split(X, amount > 14, random_state=0)
 boosting = HistGradientBoostingClassifier(early_stopping=True, random_state=0).fit(X_train, y_train)
 
-network = PearClassifier(
-    0.25,
-    teacher=FrozenEstimator(boosting),
-    explainers=("lime", "shap"),
-    explained_output="probability",
-    random_state=0,
-).fit(X_train, y_train)
+network = PearClassifier(teacher=FrozenEstimator(boosting), random_state=0).fit(X_train, y_train)
 
 agreement = make_agreement_scorer(max_samples=50)
 for name, model in {"boosting": boosting, "network": network}.items():

@@ -2,7 +2,7 @@
 Quickstart: from a table to a report
 ====================================
 
-The search trains LIME and SHAP to name the same first reason, and picks the most agreeing model
+The search fits the default model at three lambdas, and picks the one whose LIME and SHAP agree most
 within 0.02 of the best R2, or accuracy. The script then explains one held-out row, and saves a plot
 and a report.
 
@@ -42,20 +42,20 @@ else:
     X = X.rename(columns=DIABETES_NAMES)
     print("The target is how far a patient's diabetes has progressed after a year.")
 
-options = {"explainers": ("lime", "shap"), "consensus_focus": "top", "random_state": 0}
 if y.dtype.kind in "iuf" and (y.nunique() > 20 or (y % 1).any()):
     score_name = "R2"
-    model = PearRegressor(**options)
+    model = PearRegressor(random_state=0)
 else:
     score_name = "accuracy"
-    model = PearClassifier(explained_output="probability", **options)
+    model = PearClassifier(random_state=0)
 
 X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
 
 # %%
 # Choose lambda. The search warns where its choice is in doubt, as it often is on a small table.
 
-search = ConsensusSearchCV(model, lambdas=[0, 0.25, 0.5], tolerance=0.02, random_state=0, verbose=1)
+print("Choosing lambda ...")
+search = ConsensusSearchCV(model, lambdas=[0, 0.25, 0.5], tolerance=0.02, random_state=0)
 with warnings.catch_warnings(record=True) as notes:
     search.fit(X_train, y_train)
 
@@ -66,7 +66,7 @@ def describe(name, index):
     return f"{mean:.3f} ± {error:.3f}"
 
 
-print(f"lambda  {score_name:13}  same first reason   (mean ± standard error over folds)")
+print(f"lambda  {score_name:13}  agreement       (mean ± standard error over folds)")
 for index, value in enumerate(search.lambdas):
     print(f"{value:<6}  {describe('task', index)}  {describe('agreement', index)}")
 print("chosen lambda:", search.best_lambda_)

@@ -187,7 +187,7 @@ def _term(settings: Settings, conditions: FitConditions, is_taught: bool) -> Ter
         max_rows=min(explainer._training_rows for explainer in explainers),
         keeps_effects=settings.keeps_effects,
         named_columns=conditions.named_columns,
-        anchor=_tuning.ANCHOR[mix] if is_taught and settings.keeps_effects else 0.0,
+        anchor=_tuning.ANCHOR if is_taught and settings.keeps_effects else 0.0,
         has_both_pairs=has_both_pairs,
         outcome_position=conditions.outcome.position,
         outcome_sign=conditions.outcome.sign,

@@ -120,8 +120,11 @@ def test_lime_and_its_package_agree_on_text_and_gaps(mixed_classifier, mixed):
 def test_lime_by_masking_recovers_a_linear_model(linear_regressor, numbers):
     model, coefficients = linear_regressor
     X = numbers[0]
+    inputs = model._model.inputs
+    # A minimum that is one row's far outlier is saved as a rounder number.
+    lowest = inputs.encoder.restore(inputs.statistics["edges"][:, :1].T)
     values = explain(model, X[:5], Lime(method="mask")).values
-    np.testing.assert_allclose(values, coefficients * (X[:5] - X.min(axis=0)), atol=0.05)
+    np.testing.assert_allclose(values, coefficients * (X[:5] - lowest), atol=0.05)
 
 
 def test_lasso_matches_scikit_learn():
