@@ -3,7 +3,8 @@
 import time
 
 import numpy as np
-from everyday import linear, pear, read
+from everyday import pear, read
+from rivals import linear
 from threadpoolctl import threadpool_limits
 
 from sklearn_pear.report import make_report
@@ -21,7 +22,7 @@ def main() -> None:
     groups = np.arange(len(X)) // 2
     train = X.iloc[trained], y.iloc[trained], weights[trained]
     model = pear(TABLE, 0.5, 0).fit(*train)
-    in_use = linear(TABLE).fit(*train[:2])
+    in_use = linear("classes", 0).fit(*train[:2])
 
     start = time.perf_counter()
     report = make_report(
