@@ -209,7 +209,10 @@ class Inputs:
         for row in np.flatnonzero(~np.isnan(codes)).tolist():
             members = np.flatnonzero(level_codes == round(codes[row]))
             cells[row] = levels[members[row % len(members)]] if len(members) else nameless
-        return pd.Series(cells, dtype=object).infer_objects()
+        typed = pd.Series(cells, dtype=object).infer_objects()
+        # Floats cannot tell long codes apart.
+        is_exact = typed.dtype.kind != "f" or not (typed.abs() >= 2**53).any()
+        return typed if is_exact else pd.Series(cells, dtype=object)
 
 
 def _warn_of_drift(labels: list[Any], problem: str) -> None:

@@ -87,6 +87,8 @@ def wrapped_by(estimator: Any) -> Any:
 
 
 def is_search(estimator: Any) -> bool:
+    if isinstance(estimator, FrozenEstimator):  # it shows the attributes of what it holds
+        return is_search(estimator.estimator)
     if isinstance(estimator, THRESHOLD_WRAPPERS):
         return False
     has_candidates = hasattr(estimator, "refit") and hasattr(estimator, "estimator")

@@ -94,7 +94,7 @@ def _outline(value: Any) -> str:
         items = ", ".join(_outline(each) for each in value)
         return f"[{items}]" if isinstance(value, list) else f"({items})"
     is_model = hasattr(value, "fit") and not isinstance(value, type)
-    if is_model or getattr(value, "ndim", 0):
+    if is_model or getattr(value, "ndim", 0) > 0:
         return f"{type(value).__name__}(...)"
     return repr(value)
 
