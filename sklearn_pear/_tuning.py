@@ -7,7 +7,7 @@ They were chosen on validation rows, split from the training rows of everyday ta
 N_LAYERS = 3  # two do as well on small tables, and worse on large, sharp ones
 WIDTH = (64, 128)  # the root of n with a teacher, else the upper limit
 ROWS_PER_SEGMENT = 100  # of a curve
-N_SEGMENTS = (16, 256)  # the lower limit holds the additive model's ramps
+N_SEGMENTS = (4, 256)  # with a teacher, at least one for each ramp
 RANK_SHARE = 0.25  # of a curve's first shape; the rest is a robust scaling
 EXTRA_CURVES = 4  # of an input; interactions are learned far less well from one bend
 EXTRA_HEIGHT = 0.4  # of an extra curve's first shape
@@ -24,12 +24,14 @@ CURVE_DECAY = 0.3
 # The schedule with a teacher.
 TAUGHT_BATCH = (32, 128)
 LARGEST_BATCH = 256
-MOST_BATCHES = 400  # in an epoch, before a batch grows past its upper limit
+MOST_BATCHES = 400  # in a pass, before a batch grows past its upper limit
+EPOCH_BATCHES = 150  # at most, or a large table's steps could only be whole passes
 MIXED_PER_BATCH = 96
 PLAIN_STEPS_PER_ROOT = 11  # of n, where boosting gains in full
 FULL_GAIN = 0.3  # of the additive model's loss
 LATER_STEPS_PER_CUBE_ROOT = 16  # these have the term, and cost several times as much
-LATER_RATE = 0.5  # the term's noise would shake out what the plain epochs have learned
+LEAST_LATER_STEPS = 160
+LATER_RATE = 0.5  # the noise of both pairs would shake out what the plain epochs have learned
 RATE_TIMES_ROOT = 0.6
 TAUGHT_RATE = (4e-3, 1e-2)
 TAUGHT_DECAY = 0.3
@@ -63,8 +65,8 @@ RANK_FLOOR = 0.03  # a lower one spends the term on columns that LIME's noise or
 LOWEST_RANK_FLOOR = 1e-4
 RANK_KNEE = 0.01  # the root keeps the term pulling when the ranks nearly agree
 # The term is the teacher's held-out loss times one of these.
-STRENGTH = {"slopes": 0.7, "contributions": 2.0, "both pairs": 2.4}
-FREE_STRENGTH = 2.0  # with keep_effects=False
+STRENGTH = {"slopes": 0.9, "contributions": 3.5, "both pairs": 2.4}
+FREE_STRENGTH = 2.4  # with keep_effects=False
 TYPICAL_LOSS = 0.3  # stands in where no held-out loss is measured
 
 # Both pairs.
@@ -81,9 +83,12 @@ TOP_SHARPNESS = 3
 TOP_FLOOR = 0.01
 
 # Keeping effects.
-ANCHOR = 0.85  # against the term, at lambda 0.5; with less, the reasons are less right
+# Against the term, at lambda 0.5. With less, the default's reasons are less right.
+ANCHOR = {"slopes": 0.0, "contributions": 0.3, "both pairs": 0.85}
+TOP_ANCHOR = 1.0
 NAMED_ANCHOR = 3.0  # for each named column
-ANCHOR_FLOOR = 0.3  # of the columns' mean squared effect; a minor column may move that much more
+# Of the columns' mean squared effect. Where the anchor is firm, a minor column may move more.
+ANCHOR_FLOOR = {"slopes": 0.03, "contributions": 0.03, "both pairs": 0.2}
 LEAST_ANCHORED = 1e-10  # a smaller squared effect is rounding
 ANCHOR_PAIRS = 48  # in a step
 ANCHOR_STEPS = 100  # after which the pairs repeat

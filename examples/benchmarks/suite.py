@@ -46,7 +46,9 @@ def agreement(model: Any, X: Any, outcome: Any, with_packages: bool) -> dict[str
     riskiest = X[is_riskiest(risk(model, X, outcome))][: round(PACKAGE_SHARE * n_rows)]
 
     def first_reasons(name: str, *explainers: Any) -> dict[str, float]:
-        return firsts(name, *(explain(model, riskiest, e, target=outcome).values for e in explainers))
+        return firsts(
+            name, *(explain(model, riskiest, e, target=outcome).values for e in explainers)
+        )
 
     found = {
         **pairs("LIME-SHAP", lime, shap),

@@ -82,7 +82,7 @@ class _HeldOut:
     """Rows with the scores of models that did not learn from them, bag after bag."""
 
     objective: Objective
-    rows: np.ndarray
+    units: np.ndarray  # each row's number, or that of its group
     targets: np.ndarray
     weights: np.ndarray
     additive: np.ndarray
@@ -100,7 +100,12 @@ class _HeldOut:
         bag, rows = np.nonzero(masks[boosting.fold_of_bag])
         additive = by_fold[boosting.fold_of_bag[bag], rows]
         boosted = boosting.fold_scores[bag, rows]
-        return cls(objective, rows, folds.targets[rows], folds.weights[rows], additive, boosted)
+        units = np.arange(len(folds.targets))
+        if folds.groups is not None:
+            units[folds.is_own] = np.unique(folds.groups, return_inverse=True)[1]
+        return cls(
+            objective, units[rows], folds.targets[rows], folds.weights[rows], additive, boosted
+        )
 
     def scores(self, share: float) -> np.ndarray:
         return self.additive + share * (self.boosted - self.additive)
@@ -114,7 +119,7 @@ class _HeldOut:
     def earned_share(self) -> float:
         """The best share, less the part of it that noise in these rows could explain."""
         best = float(min(SHARES, key=self.loss))
-        gains = np.bincount(self.rows, self.weights * (self.losses(0) - self.losses(best)))
+        gains = np.bincount(self.units, self.weights * (self.losses(0) - self.losses(best)))
         if gains.sum() <= 0:
             return 0.0
         # Near its best, a share is twice as many standard errors from zero as its gain is.

@@ -76,7 +76,7 @@ def _start_shares(n_bags: int) -> np.ndarray:
     return np.linspace(*_tuning.START_SHARES, n_bags)
 
 
-def _varies(folds: TeacherFolds, fold: int) -> bool:
+def _varies(folds: TeacherFolds, fold: int | np.integer) -> bool:
     targets = folds.targets[~folds.held_out[fold]]
     return bool((targets != targets[:1]).any())
 

@@ -5,6 +5,7 @@ estimates. scikit-learn's linear models take neither such groups, nor signs, nor
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from sklearn_pear._teaching._basis import Basis
 from sklearn_pear._teaching._objective import Objective
 
 FIRST_VARIANCE = 0.02
+FIRST_RAMP_VARIANCE = 0.004  # few rows hardly move it, and should leave a curve straight
 VARIANCES = (1e-8, 1e3)
 LEAST_PENALTY = 1e-8  # of the curvature, so that terms which depend on each other can be solved
 N_HALVINGS = 8  # of a step that raises the loss
@@ -59,8 +61,8 @@ class Evidence:
         shapes = [(design.shape[1], self.objective.n_scores) for design in self.designs]
         coefficients = [np.zeros(shape) for shape in shapes]
         coefficients[0][0] = self.objective.constant(self.targets, self.weights)
-        ones = np.ones(len(self.basis.is_ramps))
-        return Estimate(coefficients, FIRST_VARIANCE * ones, ones)
+        variances = np.where(self.basis.is_ramps, FIRST_RAMP_VARIANCE, FIRST_VARIANCE)
+        return Estimate(coefficients, variances, np.ones(len(variances)))
 
     def improve(self, estimate: Estimate, n_sweeps: int, sets_penalties: bool = True) -> Estimate:
         for _ in range(n_sweeps):
@@ -74,7 +76,7 @@ class Evidence:
         slopes, curvatures = self._derivatives(scores)
         noise = self._noise(slopes, curvatures, estimate.n_used)
         repeats = np.maximum(estimate.repeats, self._repeats(slopes))
-        coefficients = []
+        coefficients: list[np.ndarray] = []
         n_determined = np.zeros(len(repeats))
         squares = np.zeros(len(repeats))
         for block, design, before in zip(
@@ -113,19 +115,36 @@ class Evidence:
 
     def _repeats(self, slopes: np.ndarray) -> np.ndarray:
         """Where a group's rows err together, a column that they share has less evidence."""
-        n_groups = len(self.basis.is_ramps)
         if self.groups is None:
-            return np.ones(n_groups)
+            return np.ones(len(self.basis.is_ramps))
+        sizes = np.bincount(self.groups)
+        n_pairs = max(1, int(sizes @ (sizes - 1)))
+        sums = self._add_up @ slopes
+        covariance = (np.square(sums).sum() - np.square(slopes).sum()) / n_pairs
+        correlation = covariance / max(np.square(slopes).sum() / len(slopes), 1e-300)
+        n_others = n_pairs / len(slopes)
+        # What varies within a group keeps all of its evidence.
+        shared = np.minimum(1, self._n_alike / n_others)
+        return 1 / (1 - shared + shared / (1 + n_others * np.clip(correlation, 0, 1)))
+
+    @cached_property
+    def _add_up(self) -> Any:
+        """(groups of rows, rows)"""
+        n_rows = len(self.targets)
+        return sparse.csr_array((np.ones(n_rows), (self.groups, np.arange(n_rows))))
+
+    @cached_property
+    def _n_alike(self) -> np.ndarray:
+        """By group of terms, how many other rows of a row's group have the same values."""
+        n_groups = len(self.basis.is_ramps)
         together = np.zeros(n_groups)
         apart = np.zeros(n_groups)
-        errors = slopes[:, np.square(slopes).sum(axis=0).argmax()]
-        add_up = sparse.csr_array((errors, (self.groups, np.arange(len(errors)))))
         for block, design in zip(self.basis.blocks, self.designs, strict=True):
             centred = design if sparse.issparse(design) else design - design.mean(axis=0)
-            by_term = ((add_up @ centred) ** 2).sum(axis=0)
-            together += np.bincount(block.groups, by_term[1:], n_groups)
-            apart += np.bincount(block.groups, (errors**2 @ centred**2)[1:], n_groups)
-        return together / np.where(apart > 0, apart, np.inf)
+            sums = self._add_up @ centred
+            together += np.bincount(block.groups, (sums**2).sum(axis=0)[1:], n_groups)
+            apart += np.bincount(block.groups, (centred**2).sum(axis=0)[1:], n_groups)
+        return np.maximum(0, together / np.where(apart > 0, apart, np.inf) - 1)
 
     def _step_length(
         self,
@@ -151,7 +170,8 @@ class Evidence:
         votes = n_determined + 1e-12
         log_common = np.bincount(kinds, votes * np.log(before)) / np.bincount(kinds, votes)
         common = np.exp(log_common[kinds])
-        pull = np.clip(_tuning.COMMON_PULL_ROWS / len(self.targets), *_tuning.COMMON_PULL)
+        n_units = len(self.targets) if self.groups is None else len(np.unique(self.groups))
+        pull = np.clip(_tuning.COMMON_PULL_ROWS / n_units, *_tuning.COMMON_PULL)
         return np.clip((squares + pull * common) / (n_determined + pull), *VARIANCES)
 
 

@@ -8,16 +8,18 @@ import torch
 from torch import Tensor
 
 from sklearn_pear import _tuning
+from sklearn_pear._checks import derive_seed
 from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._teaching._lesson import Ask
 from sklearn_pear._teaching._mixing import mix
-from sklearn_pear._training._recipe import Term
+from sklearn_pear._training._plan import TrainingPlan
 from sklearn_pear._training._tensors import Tensors
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._tasks import Regression, Task
 
 MAX_CELLS = 2_000_000  # a wide table gets fewer pairs
+LEAST_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -31,18 +33,22 @@ class Anchor:
 
     @classmethod
     def to(
-        cls, ask: Ask, task: Task, data: EncodedRows, tensors: Tensors, term: Term, seed: int
+        cls, ask: Ask, task: Task, data: EncodedRows, tensors: Tensors, plan: TrainingPlan
     ) -> "Anchor":
-        rng = np.random.default_rng(seed)
+        term = plan.term
+        rng = np.random.default_rng(derive_seed(plan.seed, 3))
         reference = Reference.of(tensors.inputs)
         per_step = _tuning.ANCHOR_PAIRS
         affordable = MAX_CELLS // (per_step * len(reference.layout.column))
-        n_steps = int(np.clip(affordable, 4, _tuning.ANCHOR_STEPS))
+        n_steps = int(
+            np.clip(min(affordable, plan.n_later_steps), LEAST_STEPS, _tuning.ANCHOR_STEPS)
+        )
         chance = _chances(reference, term.named_columns)
         columns = rng.choice(len(chance), (n_steps, per_step), p=chance)
-        real, donors = _draw_rows(data, (2, n_steps, per_step, 1), rng)
+        real = _draw_rows(data, (n_steps, per_step, 1), rng)
+        donors = _draw_rows(data, real.shape, rng)
         changed = np.where(columns[..., None] == np.arange(len(chance)), donors, real)
-        sources = np.concatenate([np.broadcast_to(real, changed.shape), changed], axis=1)
+        sources = np.concatenate([real.repeat(len(chance), axis=2), changed], axis=1)
         sources = sources.reshape(-1, len(chance))
         before, after = np.split(ask(sources).reshape(n_steps, 2 * per_step, -1), 2, axis=1)
         changes = after - before
@@ -51,7 +57,7 @@ class Anchor:
         counts = np.bincount(columns.ravel(), minlength=len(chance))
         by_column = np.bincount(columns.ravel(), sizes.ravel(), len(chance)) / counts.clip(1)
         # A column's miss is measured against its own effect, unless that is next to nothing.
-        unit = by_column + _tuning.ANCHOR_FLOOR * by_column[reference.varying].mean()
+        unit = by_column + term.anchor_floor * by_column[reference.varying].mean()
         unit = np.where(unit > _tuning.LEAST_ANCHORED, unit, np.inf)
         importance = np.full(len(chance), term.anchor / len(reference.varying))
         importance[list(term.named_columns)] = _tuning.NAMED_ANCHOR

@@ -53,16 +53,23 @@ class Batches:
     """
 
     def __init__(
-        self, rows: Any, batch_size: int, seed: int | None = None, epoch: int = 0, n_mixed: int = 0
+        self,
+        rows: Any,
+        batch_size: int,
+        seed: int | None = None,
+        epoch: int = 0,
+        n_mixed: int = 0,
+        most: int | None = None,
     ) -> None:
         self.rows = rows
         self.batch_size = batch_size
         self.seed = seed
         self.epoch = epoch
         self.n_mixed = n_mixed
+        self.most = most
 
     def __len__(self) -> int:
-        return count_batches(len(self.rows), self.batch_size)
+        return count_batches(len(self.rows), self.batch_size, self.most)
 
     def __iter__(self) -> Iterator[Batch]:
         rows = self.rows
@@ -72,11 +79,12 @@ class Batches:
         positions = torch.from_numpy(order).to(X.device)
         by_row = None if weights is None else torch.from_numpy(weights / weights.mean()).to(X)
         n_batches = len(self)
+        last = count_batches(len(X), self.batch_size) - 1
         first_step = self.epoch * n_batches
         self.epoch += 1
         for number in range(n_batches):
             start = number * self.batch_size
-            stop = len(X) if number == n_batches - 1 else start + self.batch_size
+            stop = len(X) if number == last else start + self.batch_size
             index = positions[start:stop]
             batch = Batch((X.index_select(0, index), y.index_select(0, index)))
             if by_row is not None:
@@ -105,6 +113,7 @@ class Batches:
         return torch.cat([X, mixed[part]]), torch.cat([real_targets, mixed_targets[part]])
 
 
-def count_batches(n_rows: int, batch_size: int) -> int:
+def count_batches(n_rows: int, batch_size: int, most: int | None = None) -> int:
     """A last batch of one row joins the one before, since batch normalisation fails on it."""
-    return max(1, math.ceil((n_rows - (batch_size > 1)) / batch_size))
+    n_batches = max(1, math.ceil((n_rows - (batch_size > 1)) / batch_size))
+    return min(n_batches, most or n_batches)

@@ -259,6 +259,7 @@ def make_net(
         iterator_train__seed=derive_seed(plan.seed, 1),
         iterator_train__epoch=plan.first_epoch,
         iterator_train__n_mixed=schedule.mixed_rows,
+        iterator_train__most=schedule.most_batches,
         iterator_valid=Batches,
         train_split=split_rows,
         callbacks=list(callbacks),

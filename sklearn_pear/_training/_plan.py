@@ -25,12 +25,17 @@ class TrainingPlan:
 
     @property
     def steps_per_epoch(self) -> int:
-        return count_batches(self.n_training_rows, self.schedule.batch_size)
+        schedule = self.schedule
+        return count_batches(self.n_training_rows, schedule.batch_size, schedule.most_batches)
 
     @property
     def plain_epochs(self) -> int:
         max_epochs = self.schedule.max_epochs
         return min(round(self.term.plain_share * max_epochs), max_epochs - 1)
+
+    @property
+    def n_later_steps(self) -> int:
+        return (self.schedule.max_epochs - self.plain_epochs) * self.steps_per_epoch
 
     @property
     def averaged_steps(self) -> float:
@@ -56,8 +61,8 @@ class TrainingPlan:
             return None
         rise = step / (_tuning.WARM_UP_SHARE * schedule.max_epochs * self.steps_per_epoch)
         fall = 1 - (1 - schedule.final_rate) * self._progress(step)
-        if self.plain_epochs and step > self.plain_epochs * self.steps_per_epoch:
-            fall *= _tuning.LATER_RATE
+        if self.plain_epochs and self._progress(step):
+            fall *= self.term.rate_share
         return schedule.lr * min(rise, fall)
 
     def lambda_share(self, step: int) -> float:
@@ -69,5 +74,4 @@ class TrainingPlan:
     def _progress(self, step: int) -> float:
         """From 0 to nearly 1 over the steps after the plain epochs."""
         n_plain = self.plain_epochs * self.steps_per_epoch
-        n_later = self.schedule.max_epochs * self.steps_per_epoch - n_plain
-        return min(max(0, step - n_plain), n_later) / (n_later + 1)
+        return min(max(0, step - n_plain), self.n_later_steps) / (self.n_later_steps + 1)

@@ -24,6 +24,7 @@ class Schedule:
     curve_decay: float = 0.0
     beta2: float = 0.999
     mixed_rows: int = 0  # a teacher adds these to each batch
+    most_batches: int | None = None  # in an epoch, which is then a sample of the rows
     final_rate: float | None = None  # the rate rises briefly, then falls to this share of lr
     early_stopping: bool = False
     averaged_epochs: float = 0.0  # the horizon of the weight average; 0 for none
@@ -35,6 +36,7 @@ class Term:
 
     plain_share: float = 0.0  # of the epochs, before the term sets in
     ramp: float = 0.0  # the share of the later steps over which lambda rises from zero
+    rate_share: float = 1.0  # what the rate drops to after the plain epochs
     scale: float = 1.0
     explained_class: str = "predicted"
     rank_strength: float | None = None
@@ -46,6 +48,7 @@ class Term:
     keeps_effects: bool = False
     named_columns: tuple[int, ...] = ()  # these keep their effects most firmly
     anchor: float = 0.0  # the weight of holding the other columns' effects, against the term
+    anchor_floor: float = 0.0
     has_both_pairs: bool = False  # of explainers="auto"
     outcome_position: int | None = None  # these two make the `Outcome` of `reasons_for`
     outcome_sign: int = 1

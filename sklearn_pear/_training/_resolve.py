@@ -1,6 +1,5 @@
 """What each "auto" stands for. No value jumps with the rows, so that a fold predicts the refit."""
 
-import math
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from sklearn_pear import _tuning
 from sklearn_pear._outcome import Outcome
 from sklearn_pear._teaching._folds import MAX_ROWS
+from sklearn_pear._training._batches import count_batches
 from sklearn_pear._training._recipe import NetworkRecipe, Recipe, Schedule, Term
 from sklearn_pear._training._settings import Settings, is_auto
 from sklearn_pear.explainers._registry import resolve_explainers
@@ -92,6 +92,7 @@ def _schedule(settings: Settings, conditions: FitConditions, is_taught: bool) ->
     n_rows = conditions.n_rows
     batch_size = _batch_size(settings, n_rows, _default_batch_size(n_rows, is_taught))
     max_epochs = _or(settings.max_epochs, sum(_count_epochs(settings, conditions, is_taught)))
+    samples_rows = is_taught and is_auto(settings.max_epochs) and not conditions.is_stream
     is_averaged = conditions.stops_early and settings.is_built_in
     final_rate: float | None = _tuning.STOPPING_FINAL_RATE if is_averaged else 0.0
     if conditions.is_stream or conditions.callbacks_set_the_rate:
@@ -109,6 +110,7 @@ def _schedule(settings: Settings, conditions: FitConditions, is_taught: bool) ->
         curve_decay=curve_decay,
         beta2=_tuning.BETA2,
         mixed_rows=_mixed_rows(batch_size, is_taught),
+        most_batches=_tuning.EPOCH_BATCHES if samples_rows else None,
         final_rate=final_rate,
         early_stopping=conditions.stops_early,
         averaged_epochs=_tuning.AVERAGED_EPOCHS if is_averaged else 0.0,
@@ -129,12 +131,13 @@ def _count_epochs(
     """The plain epochs, in which the network learns what its start misses, and the later ones."""
     n_rows = conditions.n_rows
     batch_size = _batch_size(settings, n_rows, _default_batch_size(n_rows, is_taught))
-    per_epoch = math.ceil(n_rows / batch_size)
+    per_epoch = count_batches(n_rows, batch_size)
     if not is_taught:
         for_small = min(_tuning.STEPS_PER_ROW * n_rows, _tuning.LABEL_STEPS)
         n_steps = _clip(max(for_small, n_rows / _tuning.ROWS_PER_STEP), *_tuning.N_STEPS)
         return 0, _clip(round(n_steps / per_epoch), *_tuning.N_EPOCHS)
-    later = _tuning.LATER_STEPS_PER_CUBE_ROOT * n_rows ** (1 / 3)
+    per_epoch = min(per_epoch, _tuning.EPOCH_BATCHES)
+    later = max(_tuning.LEAST_LATER_STEPS, _tuning.LATER_STEPS_PER_CUBE_ROOT * n_rows ** (1 / 3))
     plain = _tuning.PLAIN_STEPS_PER_ROOT * min(n_rows, MAX_ROWS) ** 0.5
     if _has_curves(settings):
         plain *= conditions.intricacy
@@ -176,10 +179,12 @@ def _term(settings: Settings, conditions: FitConditions, is_taught: bool) -> Ter
         mix = "both pairs"
     elif all(each.kind == "slope" for each in explainers):
         mix = "slopes"
+    anchor = _tuning.TOP_ANCHOR if settings.consensus_focus == "top" else _tuning.ANCHOR[mix]
     plain, later = _count_epochs(settings, conditions, is_taught)
     return Term(
         plain_share=plain / (plain + later) if comes_late else 0.0,
         ramp=_ramp(settings, conditions, is_taught),
+        rate_share=_tuning.LATER_RATE if has_both_pairs and settings.consensus_lambda else 1.0,
         scale=_scale(settings, conditions, mix) if is_taught or has_both_pairs else 1.0,
         rank_floor=max(_tuning.LOWEST_RANK_FLOOR, floor),
         rank_knee=_tuning.RANK_KNEE if is_taught else None,
@@ -187,7 +192,8 @@ def _term(settings: Settings, conditions: FitConditions, is_taught: bool) -> Ter
         max_rows=min(explainer._training_rows for explainer in explainers),
         keeps_effects=settings.keeps_effects,
         named_columns=conditions.named_columns,
-        anchor=_tuning.ANCHOR if is_taught and settings.keeps_effects else 0.0,
+        anchor=anchor if is_taught and settings.keeps_effects else 0.0,
+        anchor_floor=_tuning.ANCHOR_FLOOR[mix],
         has_both_pairs=has_both_pairs,
         outcome_position=conditions.outcome.position,
         outcome_sign=conditions.outcome.sign,
@@ -233,6 +239,7 @@ def _paper(settings: Settings, conditions: FitConditions, is_taught: bool) -> Re
         normalize=False,
         keeps_effects=settings.keeps_effects,
         named_columns=conditions.named_columns,
+        anchor_floor=_tuning.ANCHOR_FLOOR["slopes"],
         outcome_position=conditions.outcome.position,
         outcome_sign=conditions.outcome.sign,
     )

@@ -18,12 +18,13 @@ class Shape:
     sample: np.ndarray
     targets: np.ndarray  # the sample's, (rows, outputs)
     n_rows: int
+    n_segments: int  # of a curve
     statistics: Statistics
     signs: np.ndarray | None  # each input's monotonic constraint
 
     @cached_property
     def placed_knots(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        return place_all_knots(self.sample, self.n_rows, self.statistics)
+        return place_all_knots(self.sample, self.n_segments, self.statistics)
 
     @cached_property
     def by_relevance(self) -> list[int]:

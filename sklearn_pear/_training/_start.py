@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_pear import _tuning
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import resolve_device
 from sklearn_pear._rows import EncodedRows
@@ -42,13 +43,13 @@ class TrainingStart:
 
 
 def make_start(settings: Settings, recipe: Recipe, job: Job, holds_out: bool) -> TrainingStart:
-    shape = _shape(job)
+    teacher = resolve_teacher(settings, job.is_stream)
+    shape = _shape(job, is_taught=teacher is not None)
     model = _first_model(settings, recipe, job, shape)
     data, validation = job.split if holds_out else (job.data, job.validation)
     tensors = Tensors(model.inputs, training_dtype(model.module), resolve_device(settings.device))
     rows = tensors.rows(data, validation)
     starts_additive = _starts_additive(recipe, job)
-    teacher = resolve_teacher(settings, job.is_stream)
     lesson = _learn_lesson(recipe, teacher, job, data, shape, starts_additive)
     if starts_additive and lesson.additive:
         model = replace(
@@ -81,13 +82,17 @@ def _first_model(settings: Settings, recipe: Recipe, job: Job, shape: Shape) -> 
     return FittedModel(job.inputs, job.task, architecture, module, kept, recipe, progress)
 
 
-def _shape(job: Job) -> Shape:
+def _shape(job: Job, is_taught: bool) -> Shape:
     data = job.data
     encoder = job.inputs.encoder
     n_rows = len(data.matrix)
     size = min(SAMPLE_ROWS, max(1000, SAMPLE_CELLS // len(encoder.mean)))
     chosen = sample_rows(n_rows, size, derive_seed(job.seed, Stream.KNOTS), data.weights)
+    n_segments = int(np.clip(n_rows // _tuning.ROWS_PER_SEGMENT, *_tuning.N_SEGMENTS))
+    if is_taught:  # on the labels alone, so many would be spent on noise
+        n_segments = max(n_segments, _tuning.N_RAMPS)
     return Shape(
+        n_segments=n_segments,
         sample=encoder.transform(data.matrix[chosen]),
         targets=job.task.soften(data.targets[chosen]),
         n_rows=n_rows,

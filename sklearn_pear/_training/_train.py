@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import check_trainable, resolve_device
 from sklearn_pear._outcome import Outcome, resolve_outcome
 from sklearn_pear._tables._column_arguments import column_positions
@@ -130,11 +129,9 @@ def _with_recipe(
 
 
 def _anchor(settings: Settings, conditions: FitConditions, start: TrainingStart) -> Anchor:
-    model = start.model
     ask = start.lesson.ask or _ask_twin(settings, conditions, start)
-    seed = derive_seed(start.seed, 3)
     with one_thread():
-        return Anchor.to(ask, model.task, start.data, start.tensors, model.recipe.term, seed)
+        return Anchor.to(ask, start.model.task, start.data, start.tensors, _plan(start))
 
 
 def _ask_twin(settings: Settings, conditions: FitConditions, start: TrainingStart) -> Ask:

@@ -167,10 +167,11 @@ class _Pool:
         drawn, within = cells.draw(N_POOLS * n_rows, torch.Generator().manual_seed(0))
         points = cells.values(drawn, within)
         bins = drawn.index_select(1, reference.column) * is_number
-        design = cells.indicators(drawn).unflatten(0, (N_POOLS, n_rows))
+        # A user's module may have a dtype in which nothing can be solved.
+        design = cells.indicators(drawn).float().unflatten(0, (N_POOLS, n_rows))
         design = design - design.mean(dim=1, keepdim=True)
         ridge = torch.eye(n_rows, dtype=design.dtype, device=design.device)
-        solver = solve_ridge(design @ design.mT + ridge, design)
+        solver = solve_ridge(design @ design.mT + ridge, design).to(points.dtype)
         shape = N_POOLS, n_rows, -1
         return cls(cells, is_number, points.reshape(shape), bins.reshape(shape), solver)
 

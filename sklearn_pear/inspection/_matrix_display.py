@@ -104,7 +104,9 @@ class AgreementMatrixDisplay:
         model = fitted_model(unwrap(estimator).final)
         trained = []
         if model and model.settings.consensus_lambda > 0:
-            methods = {label: name_of(each).removesuffix("_package") for label, each in shown.items()}
+            methods = {
+                label: name_of(each).removesuffix("_package") for label, each in shown.items()
+            }
             for group in model.trained_groups:
                 names = {name_of(each) for each in resolve_explainers(group).values()}
                 trained.append([label for label, method in methods.items() if method in names])

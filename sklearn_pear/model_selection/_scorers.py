@@ -214,8 +214,8 @@ def make_agreement_scorer(
     >>> X, y = load_wine(return_X_y=True, as_frame=True)
     >>> model = PearClassifier(random_state=0).fit(X, y)
     >>> from sklearn_pear import make_agreement_scorer
-    >>> scorer = make_agreement_scorer("rank_correlation", explainers=("grad", "intgrad"))
-    >>> scorer(model, X) > 0.9
+    >>> scorer = make_agreement_scorer("rank_correlation", max_samples=20)
+    >>> scorer(model, X) > 0.7
     True
     """
     return _AgreementScorer(

@@ -19,7 +19,7 @@ def hold_sizes(pair: Tensor, weights: Tensor | None) -> Tensor:
     A rank term can fall by pushing the columns' sizes apart, until no mismatch changes their
     order. That erases columns, and makes all rows alike.
     """
-    shares = (pair.abs() / row_sizes(pair)).mean(dim=0)
+    shares = (pair.abs() / row_sizes(pair.detach())).mean(dim=0)
     if weights is not None:
         shares = shares * weights[:, None] / weights.mean().clamp(min=DEAD_ROW)
     sizes = shares.mean(dim=0) + LEAST_SIZE

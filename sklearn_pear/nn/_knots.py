@@ -9,10 +9,9 @@ NORMAL_SPAN = 3.29  # standard deviations between a normal's 5% and 95% quantile
 
 
 def place_all_knots(
-    sample: np.ndarray, n_rows: int, statistics: Statistics
+    sample: np.ndarray, n_segments: int, statistics: Statistics
 ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     """By input with over two values. The `statistics` cover all rows, and not just the sample."""
-    n_segments = int(np.clip(n_rows // _tuning.ROWS_PER_SEGMENT, *_tuning.N_SEGMENTS))
     placed = {}
     for position, (values, edges) in enumerate(zip(sample.T, statistics["edges"], strict=True)):
         if found := place_knots(values, edges[0], edges[-1], n_segments):

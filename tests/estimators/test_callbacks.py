@@ -6,6 +6,7 @@ import pytest
 import torch
 from sklearn.base import clone
 from sklearn.metrics import accuracy_score, mean_absolute_error
+from sklearn.naive_bayes import GaussianNB
 from skorch import callbacks
 
 from sklearn_pear import PearClassifier, PearRegressor
@@ -27,7 +28,7 @@ def test_callbacks_are_copied(numbers, quick):
     ],
 )
 def test_a_schedule_goes_on_after_a_warm_start(options, numbers, quick):
-    model = PearRegressor(callbacks=[callbacks.LRScheduler(**options)], **quick)
+    model = PearRegressor(0, callbacks=[callbacks.LRScheduler(**options)], **quick)
     whole = clone(model).set_params(max_epochs=6).fit(*numbers[:2])
     model.set_params(max_epochs=3, warm_start=True).fit(*numbers[:2])
     resumed = pickle.loads(pickle.dumps(model)).fit(*numbers[:2])
@@ -43,7 +44,7 @@ def test_freezers_go_on_after_a_warm_start(numbers, quick):
     assert [torch.equal(*pair) for pair in pairwise(weights)] == [True, False, False]
 
 
-@pytest.mark.parametrize("teacher", ["auto", None])
+@pytest.mark.parametrize("teacher", [GaussianNB(), None])
 def test_checkpoints_hold_the_final_model(teacher, numbers, tmp_path, as_trained):
     own = [callbacks.TrainEndCheckpoint(dirname=tmp_path), callbacks.Checkpoint(dirname=tmp_path)]
     model = PearClassifier(

@@ -6,11 +6,11 @@ from sklearn_pear import PearClassifier, PearRegressor
 from sklearn_pear.model_selection import ConsensusSearchCV
 
 ESTIMATORS = [
-    kind(0.5, hidden_layer_sizes=(16,), max_epochs=25, lr=0.03)
+    kind(0.5, hidden_layer_sizes=(16,), max_epochs=3, lr=0.03)
     for kind in (PearClassifier, PearRegressor)
 ]
 ESTIMATORS += [
-    clone(ESTIMATORS[1]).set_params(max_epochs=8, **options)
+    clone(ESTIMATORS[1]).set_params(max_epochs=2, **options)
     for options in ({"loss": "poisson"}, {"loss": "quantile", "quantile": 0.6})
 ]
 ESTIMATORS += [

@@ -1,8 +1,8 @@
 """What lambda does with no other option set."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from sklearn.datasets import load_diabetes
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_pear import PearClassifier, PearRegressor, _tuning, explain
@@ -13,7 +13,13 @@ SECOND_PAIR = ["lime", "shap"]
 
 
 def test_agreement_rises_in_a_grid_search_with_a_ready_scorer():
-    X, y = load_diabetes(return_X_y=True, as_frame=True)
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(1200, 3)), columns=["income", "debt", "age"])
+    X["amount"] = rng.lognormal(size=1200)
+    X["home"] = rng.choice(["own", "rent", "other"], 1200, p=[0.6, 0.3, 0.1])
+    X["late"] = rng.random(1200) < 0.25
+    risk = X.debt - X.income / 2 - X.age / 3 + X.amount / 3 + (X.home == "rent") + X.late / 2
+    y = risk + rng.logistic(size=1200) > 1.5
     search = GridSearchCV(
         PearClassifier(random_state=0),
         {"consensus_lambda": [0, 0.5]},
@@ -21,7 +27,7 @@ def test_agreement_rises_in_a_grid_search_with_a_ready_scorer():
         refit=False,
         cv=2,
     )
-    results = search.fit(X, y > y.median()).cv_results_
+    results = search.fit(X, y).cv_results_
     assert np.diff(results["mean_test_agreement"])[0] > 0.02
     assert np.diff(results["mean_test_accuracy"])[0] > -0.02
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 
-from sklearn_pear import PearClassifier, PearRegressor, explain, paper
-from sklearn_pear.metrics import first_reason_agreement, pairwise_rank_agreement
+from sklearn_pear import PearClassifier, PearRegressor, explain, make_agreement_scorer, paper
+from sklearn_pear.metrics import pairwise_rank_agreement
 from sklearn_pear.model_selection import ConsensusSearchCV
 
 CONTRIBUTIONS = ("lime", "shap")
@@ -42,13 +42,18 @@ def agreement(metric, model, names):
     return metric(*(explain(model, ROWS, name).values for name in names))
 
 
-def test_the_effect_that_a_free_term_erases_is_kept():
+@pytest.mark.parametrize("focus", ["auto", "top"])
+def test_a_rare_flag_keeps_its_effect(focus):
+    plain = flag_effect(fitted(0))
+    assert plain == pytest.approx(1, abs=0.3)
+    assert flag_effect(fitted(0.5, consensus_focus=focus)) == pytest.approx(plain, rel=0.25)
+
+
+def test_a_weak_effect_that_a_free_term_erases_is_kept():
     plain = flag_effect(fitted(0, effect=0.5))
     assert plain == pytest.approx(0.5, abs=0.2)
-    free = flag_effect(fitted(0.5, effect=0.5, explainers=CONTRIBUTIONS, keep_effects=False))
-    held = flag_effect(fitted(0.5, effect=0.5, explainers=CONTRIBUTIONS))
-    assert free < 0.5 * plain
-    assert held == pytest.approx(plain, rel=0.25)
+    assert flag_effect(fitted(0.5, effect=0.5, keep_effects=False)) < 0.5 * plain
+    assert flag_effect(fitted(0.5, effect=0.5)) == pytest.approx(plain, rel=0.25)
 
 
 @pytest.mark.parametrize("focus", ["all", "top"])
@@ -66,10 +71,10 @@ def test_agreement_rises_with_lambda():
 
 
 def test_the_top_focus_makes_first_reasons_agree():
-    focused = fitted(0.5, effect=0.7, explainers=CONTRIBUTIONS, consensus_focus="top")
-    unfocused = fitted(0.5, effect=0.7, explainers=CONTRIBUTIONS)
-    before = agreement(first_reason_agreement, unfocused, CONTRIBUTIONS)
-    assert agreement(first_reason_agreement, focused, CONTRIBUTIONS) > before + 0.08
+    """The flag protects, so LIME cites its absence for nearly everybody."""
+    scorer = make_agreement_scorer("reason_agreement", k=1, riskiest=1 / 3)
+    focused, unfocused = (fitted(0.5, effect=-1.0, consensus_focus=each) for each in ("top", "all"))
+    assert scorer(focused, ROWS) > scorer(unfocused, ROWS) + 0.08
 
 
 def test_auto_keeps_effects_except_in_the_papers_recipe(numbers, quick):
@@ -92,9 +97,9 @@ def test_an_unknown_column_is_named(mixed, quick):
         PearClassifier(keep_effects=["town"], **quick).fit(*mixed)
 
 
-@pytest.mark.filterwarnings("ignore:The search chose lambda 0")
+@pytest.mark.filterwarnings("ignore:The search chose|No lambda gains")
 @pytest.mark.parametrize("lambdas", [[0.25, 0.5], [0, 0.25]])
-def test_a_search_shares_the_twin_and_gets_what_separate_fits_give(lambdas, numbers, quick):
+def test_a_search_shares_the_anchor_and_gets_what_separate_fits_give(lambdas, numbers, quick):
     X, signal, _ = numbers
     model = PearRegressor(explainers=CONTRIBUTIONS, keep_effects=[0], **quick)
     model.set_params(max_epochs=4)

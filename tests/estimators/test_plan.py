@@ -141,7 +141,7 @@ def test_other_activations_learn_an_interaction(activation, large):
 
 @pytest.mark.parametrize("options", [{"activation": "identity"}, {"hidden_layer_sizes": ()}])
 def test_without_a_bend_the_network_is_the_linear_model(options, large):
-    X, y = large[:2]
+    X, y = large[0], large[1] - 0.5  # a target that is never negative would get a floor
     model = PearRegressor(0, scaling="standard", random_state=0, **options).fit(X, y)
     found = model.predict(X)
     assert LinearRegression().fit(X, found).score(X, found) == pytest.approx(1)

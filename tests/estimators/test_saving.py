@@ -35,7 +35,7 @@ def test_round_trips_are_exact(options, mixed, quick, tmp_path):
         for name in ("grad", "lime", "shap"):
             expected = explain(model, X[:3], name).values
             np.testing.assert_array_equal(explain(copy, X[:3], name).values, expected)
-        assert list(copy.history_) == list(model.history_)
+        np.testing.assert_equal(list(copy.history_), list(model.history_))
 
 
 def test_a_pickle_holds_plain_data_and_public_names(mixed, quick):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from scipy.special import expit
+from scipy.stats import spearmanr
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegressor
@@ -22,6 +23,7 @@ from sklearn_pear._rows import EncodedRows
 from sklearn_pear._teaching import _folds
 from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._mixing import draw_sources, mix
+from sklearn_pear._training._batches import count_batches
 from sklearn_pear._training._resolve import FitConditions, resolve_recipe
 from sklearn_pear._training._settings import Settings
 from sklearn_pear.nn._tasks import Classification
@@ -62,7 +64,9 @@ def test_twin_columns_get_no_effects_that_cancel():
 def test_no_setting_jumps_with_the_number_of_rows(teacher):
     def settings(n):
         recipe = resolve_recipe(Settings.of(PearClassifier(teacher=teacher)), FitConditions(n))
-        n_steps = recipe.schedule.max_epochs * -(-n // recipe.schedule.batch_size)
+        n_steps = recipe.schedule.max_epochs * count_batches(
+            n, recipe.schedule.batch_size, recipe.schedule.most_batches
+        )
         return [
             n_steps,
             recipe.schedule.lr,
@@ -164,8 +168,10 @@ def test_rare_classes_many_classes_and_few_rows(numbers):
     X = numbers[0]
     y = np.digitize(X[:, 0], np.linspace(-2, 2, 20))
     y[:3] = [50, 51, 51]
-    model = PearClassifier(max_epochs=10, random_state=0).fit(X, y)
-    assert np.corrcoef(model.predict(X)[3:], y[3:])[0, 1] > 0.9
+    with pytest.warns(UserWarning, match="classes that fewer than 5 rows share"):
+        model = PearClassifier(max_epochs=10, random_state=0).fit(X, y)
+    # By rank, since the labels 50 and 51 are no amounts.
+    assert spearmanr(model.predict(X)[3:], y[3:]).statistic > 0.9
     assert PearClassifier(random_state=0).fit(X[:24], X[:24, 0] > 0).score(X, X[:, 0] > 0) > 0.8
 
 

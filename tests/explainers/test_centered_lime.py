@@ -88,6 +88,7 @@ def test_the_stand_in_for_training_is_centered_too(levels):
     arguments = rough, rows, subject.reference, generator
     (found,) = attribute_by_stand_ins([Lime(centered=True)], *arguments)
     expected = explain(model, X, background=X).values
+    found = found * function.link.scale  # which a stand-in leaves out
     np.testing.assert_allclose(found.detach(), expected, atol=0.08 * np.abs(expected).max())
 
 

@@ -86,6 +86,8 @@ def test_saved_statistics_give_it_too_and_in_training(shortcuts, is_old, tied, l
         arguments = {"lime": Lime()}, function, rows, reference, lambda _: generator, shortcuts
         draws = [attribute_in_training(*arguments)["lime"] for _ in range(8)]
     # An old model's share of the lower values is estimated from 100 rows.
+    if shortcuts:  # a stand-in leaves out the target's scale
+        draws = [each * function.link.scale for each in draws]
     tolerance = np.where(is_old & (X.columns == "capped"), 0.25, 0.07)
     assert (abs(np.mean(draws, axis=0)[0] / (contrasts * slopes) - 1) < tolerance).all()
 

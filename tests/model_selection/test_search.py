@@ -141,7 +141,8 @@ def test_a_subclass_runs_its_own_fit_for_each_lambda(numbers, quick):
 
     X, _, y = numbers
     model = make_pipeline(StandardScaler(), InWords(teacher=None, **quick))
-    options = {"scoring": lambda *_, **__: 1, "agreement": SCORER, "cv": 2}
+    slopes = make_agreement_scorer(explainers=("grad", "intgrad"), max_samples=20)
+    options = {"scoring": lambda *_, **__: 1, "agreement": slopes, "cv": 2}
     search = ConsensusSearchCV(model, lambdas=[0, 0.5], **options)
     search.fit(X, np.where(y, "high", "low"), 1 + y, groups=np.arange(400) // 4)
     lambdas = [0, 0.5, 0, 0.5, search.best_lambda_]

@@ -112,7 +112,7 @@ class Pushes(Explainer):
         return X * self.factors * self.module.weight.abs().sum()
 
 
-@pytest.mark.parametrize(("disputed", "counts"), [("riskiest", True), ("others", False)])
+@pytest.mark.parametrize(("disputed", "counts"), [("riskiest", 1), ("others", 0)])
 def test_first_reasons_are_those_of_the_riskiest_third(disputed, counts):
     module = nn.utils.skip_init(nn.Linear, 4, 1, bias=False)
     module.weight.data = torch.tensor([[1.0, 0, 0, 0]])

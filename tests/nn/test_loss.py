@@ -23,7 +23,7 @@ def make(d=5, n_outputs=3, activation="relu"):
     X = rng.normal(size=(24, d))
     X[:, -1] = X[:, -1] > 0
     statistics = describe(X.T)
-    curves = Curves.on_knots(place_all_knots(X, 1000, statistics), statistics)
+    curves = Curves.on_knots(place_all_knots(X, 10, statistics), statistics)
     network = Network([d, 12, 9, n_outputs], activation, curves, d)
     for weight in network.parameters():
         weight.data = torch.tensor(rng.normal(size=weight.shape) / 3)

@@ -1,10 +1,7 @@
 import numpy as np
 import pytest
 
-from sklearn_pear._rows import EncodedRows
 from sklearn_pear._rows._dealing import NO_FOLD, deal
-from sklearn_pear._teaching._folds import TeacherFolds
-from sklearn_pear.nn._tasks import Classification
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -34,12 +31,3 @@ def test_a_large_group_is_held_out_only_for_want_of_others(sizes, spared):
     groups = np.arange(len(sizes)).repeat(sizes)
     fold = deal(np.zeros(100, dtype=int), groups, 5, np.random.default_rng(0))
     assert np.unique(groups[fold == NO_FOLD]).tolist() == spared
-
-
-@pytest.mark.parametrize(("n_classes", "n_folds"), [(2, 5), (200, 1)])
-def test_many_classes_get_fewer_folds(n_classes, n_folds):
-    X = np.zeros((10_000, 1))
-    y = np.arange(10_000) % n_classes
-    task = Classification(np.arange(n_classes))
-    folds = TeacherFolds.split(task, EncodedRows(X, y), None, np.random.default_rng(0))
-    assert folds.held_out.sum(axis=1).tolist() == [2000] * n_folds

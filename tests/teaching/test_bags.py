@@ -41,7 +41,7 @@ def test_a_rare_class_in_a_corner_is_not_overshot(teacher_of):
     in_corner = (X[:, 0] > 0.8) & (X[:, 1] > 0.8)
     y = rng.random(4000) < np.where(in_corner, 0.4, 0.005)
     found = teacher_of(PearClassifier(), X, y).expected(X)[:, 1]
-    assert found[in_corner].mean() == pytest.approx(0.4, abs=0.08)
+    assert found[in_corner].mean() == pytest.approx(y[in_corner].mean(), abs=0.08)
     assert found.max() < 0.8
 
 
