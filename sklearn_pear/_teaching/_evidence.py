@@ -22,6 +22,7 @@ FIRST_RAMP_VARIANCE = 0.004  # few rows hardly move it, and should leave a curve
 VARIANCES = (1e-8, 1e3)
 LEAST_PENALTY = 1e-8  # of the curvature, so that terms which depend on each other can be solved
 N_HALVINGS = 8  # of a step that raises the loss
+LONGER_STEPS = (2, 4, 8)
 LEAST_FREE_SHARE = 0.1  # of the rows count as not used up by the fit
 
 
@@ -158,8 +159,11 @@ class Evidence:
             loss = self.objective.losses(scores + length * moves, self.targets) @ self.weights
             return loss + np.sum(penalties * np.square(coefficients + length * step)) / 2
 
-        before = total(0)
         lengths = 0.5 ** np.arange(N_HALVINGS)
+        if self.objective.task.quantile is not None:
+            # On its shallow side, a quantile's step covers only a part of the way.
+            return float(min([0, *lengths, *LONGER_STEPS], key=total))
+        before = total(0)
         return next((length for length in lengths if total(length) < before), 0.0)
 
     def _variances(

@@ -31,6 +31,7 @@ FAR = 20
 LEAST_FAR_ROWS = 5
 FARTHEST_TARGET = 1000  # a lone outlier is cut off here, or its loss would drown all the others
 KINK_ROUNDING = 0.03
+NEAR_SHARES = np.array([0.05, 0.15, 0.5])
 NORMAL_DECILE_RANGE = 2.56  # in standard deviations
 WIDEST_SPREAD = 5  # in median distances from the median, so that a far group cannot widen it
 
@@ -125,7 +126,9 @@ class Pinball(RegressionLoss):
         """A kink has no curvature, so that of one rounded to the typical error stands in."""
         errors = target.clip(-FARTHEST_TARGET, FARTHEST_TARGET) - scores
         slopes = 0.5 - self.quantile - errors / np.hypot(errors, KINK_ROUNDING) / 2
-        typical = np.median(np.abs(errors), axis=0) + KINK_ROUNDING
+        # The median error, unless more rows crowd at the kink than that suggests, as ties do.
+        sizes = np.quantile(np.abs(errors), NEAR_SHARES, axis=0) / (2 * NEAR_SHARES[:, None])
+        typical = sizes.min(axis=0) + KINK_ROUNDING
         return slopes, 0.5 / np.hypot(errors, typical)
 
     def by_row(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
