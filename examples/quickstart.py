@@ -54,8 +54,7 @@ X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
 # %%
 # Choose lambda. The search warns where its choice is in doubt, as it often is on a small table.
 
-print("Choosing lambda ...")
-search = ConsensusSearchCV(model, lambdas=[0, 0.25, 0.5], tolerance=0.02, random_state=0)
+search = ConsensusSearchCV(model, lambdas=[0, 0.25, 0.5], tolerance=0.02, random_state=0, verbose=1)
 with warnings.catch_warnings(record=True) as notes:
     search.fit(X_train, y_train)
 

@@ -84,7 +84,7 @@ TOP_FLOOR = 0.01
 
 # Keeping effects.
 # Against the term, at lambda 0.5. With less, the default's reasons are less right.
-ANCHOR = {"slopes": 0.0, "contributions": 0.3, "both pairs": 0.85}
+ANCHOR = {"slopes": 0.0, "contributions": 0.2, "both pairs": 0.85}
 TOP_ANCHOR = 1.0
 NAMED_ANCHOR = 3.0  # for each named column
 # Of the columns' mean squared effect. Where the anchor is firm, a minor column may move more.

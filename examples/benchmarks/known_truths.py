@@ -19,8 +19,8 @@ NETWORKS = {
     "top": {"consensus_focus": "top"},
 }
 MODELS = ["truth", "boosting", "CatBoost", "EBM", *NETWORKS]
-N_ROWS = 120
-N_BACKGROUND = 100
+N_ROWS = 100
+N_BACKGROUND = 50
 
 
 def make_network(table: str, seed: int, **options: Any) -> Any:

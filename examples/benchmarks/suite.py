@@ -22,7 +22,7 @@ from rivals import RIVALS
 from scipy.stats import gmean
 
 from sklearn_pear import explain
-from sklearn_pear.explainers import IntGrad, Shap
+from sklearn_pear.explainers import Shap
 
 PLAIN = "lambda 0"
 # By name: lambda, and the other arguments.
@@ -34,16 +34,16 @@ NETWORKS = {
 }
 USUAL_RIVALS = ["linear", "boosting"]
 TABLES = {"suite": list(SUITE), "unseen": list(UNSEEN), "sharp": ["bike", "Electricity"]}
-MOST_ROWS = 100
-MOST_CELLS = 1500  # SHAP is slow on a wide table, which therefore gets fewer rows
-PACKAGE_SHARE = 0.3  # of those rows
+MOST_ROWS = 60
+MOST_CELLS = 1000  # SHAP is slow on a wide table, which therefore gets fewer rows
+RISKIEST_SHARE = 0.5  # as many riskiest rows are explained
 
 
 def agreement(model: Any, X: Any, outcome: Any, with_packages: bool) -> dict[str, Any]:
     n_rows = min(MOST_ROWS, MOST_CELLS // X.shape[1])
     lime, shap = (explain(model, X[:n_rows], name).values for name in ("lime", "shap"))
-    grad, intgrad = (explain(model, X[:MOST_ROWS], each).values for each in ("grad", IntGrad()))
-    riskiest = X[is_riskiest(risk(model, X, outcome))][: round(PACKAGE_SHARE * n_rows)]
+    grad, intgrad = (explain(model, X[:MOST_ROWS], each).values for each in ("grad", "intgrad"))
+    riskiest = X[is_riskiest(risk(model, X, outcome))][: round(RISKIEST_SHARE * n_rows)]
 
     def first_reasons(name: str, *explainers: Any) -> dict[str, float]:
         return firsts(

@@ -106,7 +106,7 @@ default="squared_error"
     history_ : skorch.history.History
         One dict per epoch, with ``task_loss``, ``consensus_loss`` and their blend
         ``train_loss``; the same with ``valid_`` where rows are held out. ``consensus_loss`` is
-        the mean over the steps that computed the term, and NaN where none did.
+        NaN before the term sets in.
     n_iter_ : int
         Epochs run.
     feature_importances_ : ndarray of shape (columns,)

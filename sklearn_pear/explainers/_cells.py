@@ -99,8 +99,11 @@ class Cells:
     def draw(self, n_rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Independent columns: their cells, and a share that places each value in its cell."""
         uniform = draw_uniform((2, self.reference.n_columns, n_rows), generator)
-        choice, within = uniform.to(self._normals)
-        return torch.searchsorted(self._cumulative, choice, right=True).T, within.T
+        # In half precision a draw could round up to 1, which lies past the last cell.
+        dtype = torch.promote_types(self._normals.dtype, torch.float32)
+        choice, within = uniform.to(self._normals.device, dtype)
+        cells = torch.searchsorted(self._cumulative.to(dtype), choice, right=True)
+        return cells.T, within.T
 
     def values(self, cells: Tensor, within: Tensor) -> Tensor:
         """From some of those rows to (rows, inputs)."""
@@ -109,10 +112,10 @@ class Cells:
         by_input = cells.index_select(1, reference.column)
         index = (by_input.clamp(max=self.missing_cell) + self._offsets).flatten()
         normals = self._normals.index_select(0, index).view(n_rows, -1, 4)
-        mean, std, first, width = normals.unbind(dim=2)
+        mean, std, first, width = normals.to(within.dtype).unbind(dim=2)
         probability = first + width * within.index_select(1, reference.column)
         numbers = mean + std * 2**0.5 * (2 * probability.clamp(1e-6, 1 - 1e-6) - 1).erfinv()
-        return self.assemble(by_input, numbers)
+        return self.assemble(by_input, numbers.to(normals.dtype))
 
     def indicators(self, cells: Tensor) -> Tensor:
         """From (rows, columns) to (rows, n_cells)."""

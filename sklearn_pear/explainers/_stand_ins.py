@@ -26,6 +26,7 @@ from sklearn_pear.explainers._shap import Shap
 N_PATHS = 4  # for each row
 N_POOLS = 16
 POOL_ROWS = (128, 256)  # between these, two for each cell
+RIDGE = 0.4  # in rows; a small pool has few in each cell
 LINKED_ROWS = 24  # of a pool, over which the link is averaged
 
 
@@ -170,7 +171,7 @@ class _Pool:
         # A user's module may have a dtype in which nothing can be solved.
         design = cells.indicators(drawn).float().unflatten(0, (N_POOLS, n_rows))
         design = design - design.mean(dim=1, keepdim=True)
-        ridge = torch.eye(n_rows, dtype=design.dtype, device=design.device)
+        ridge = RIDGE * torch.eye(n_rows, dtype=design.dtype, device=design.device)
         solver = solve_ridge(design @ design.mT + ridge, design).to(points.dtype)
         shape = N_POOLS, n_rows, -1
         return cls(cells, is_number, points.reshape(shape), bins.reshape(shape), solver)

@@ -120,7 +120,11 @@ def test_a_minor_class_is_judged_too():
 def test_groups_reach_every_interval(loans):
     model, X, y = loans
     groups = np.arange(1200) // 20
-    options = {"threshold": 0.5, "compare": {"old": LogisticRegression(C=0.01).fit(X, y)}, **FAST}
+    options = {
+        "threshold": 0.5,
+        "compare": {"old": LogisticRegression().fit(X[:30], y[:30])},
+        **FAST,
+    }
     once = make_report(model, X[:60], y[:60], segments=np.arange(60) % 2, **options).to_dict()
     rows = X.iloc[groups], y[groups]
     repeated = make_report(model, *rows, groups=groups, segments=groups % 2, **options).to_dict()

@@ -18,16 +18,16 @@ from sklearn_pear.model_selection import ConsensusSearchCV, best_agreement_withi
 
 def long_tail(rng, options):
     """Pooled codes, a constraint on ordered grades, a named column and the focus on the top."""
-    codes = np.arange(600) % 150
-    grades = pd.Categorical.from_codes(rng.integers(3, size=600), ["C", "B", "A"], ordered=True)
+    codes = np.arange(6000) % 1100
+    grades = pd.Categorical.from_codes(rng.integers(3, size=6000), ["C", "B", "A"], ordered=True)
     table = pd.DataFrame(
         {
             "code": [f"P{code}" for code in codes],
             "grade": grades,
-            "size": rng.normal(size=600).round(3),
+            "size": rng.normal(size=6000).round(3),
         }
     )
-    y = rng.normal(size=150)[codes] + grades.codes + table["size"].to_numpy()
+    y = rng.normal(size=1100)[codes] + grades.codes + table["size"].to_numpy()
     model = PearRegressor(
         explainers=("lime_centered", "shap"),
         monotonic_cst={"grade": 1},

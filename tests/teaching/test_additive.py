@@ -50,8 +50,9 @@ def test_two_classes_equal_logistic_regression():
     y = (expit(SIGNAL) > RNG.random(600)).astype(int)
     rows = evidence(Classification(np.arange(2)), y)
     found = rows.improve(rows.constant(), 8, sets_penalties=False)
-    expected = LogisticRegression(C=FIRST_VARIANCE, tol=1e-10).fit(X, y)
-    np.testing.assert_allclose(slopes_of(found), expected.coef_[0], atol=1e-5)
+    spread = FIRST_VARIANCE**0.5  # in these units, the penalty is scikit-learn's default
+    expected = LogisticRegression(tol=1e-10).fit(spread * X, y)
+    np.testing.assert_allclose(slopes_of(found), spread * expected.coef_[0], atol=1e-5)
 
 
 @pytest.mark.parametrize(("name", "power"), [("poisson", 1), ("tweedie", 1.5), ("gamma", 2)])
