@@ -13,8 +13,6 @@ import numpy as np
 import pandas as pd
 import torch
 from joblib import Parallel, delayed
-from sklearn import datasets
-from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
 FITS = Path(".benchmark-cache/fits")
@@ -23,9 +21,6 @@ PAPER_TABLES = {
     "California": "californiahousing",
     "Electricity": "electricity",
 }
-OTHER_TABLES = ("adult", "spambase", "optdigits", "california_prices")
-BUNDLED_TABLES = ("breast_cancer", "wine", "diabetes")
-REGRESSIONS = ("california_prices", "diabetes")
 
 
 def make_parser(description: str | None) -> argparse.ArgumentParser:
@@ -53,24 +48,16 @@ def find(folder: Path, name: str) -> Path | None:
     return next(folder.rglob(f"{name}.csv"), None)
 
 
-def load(folder: Path, table: str, seed: int = 0) -> list[Any]:
-    """X_train, X_test, y_train, y_test. Only the small bundled tables are split anew per seed."""
-    if table in BUNDLED_TABLES:
-        X, y = getattr(datasets, f"load_{table}")(return_X_y=True)
-        return train_test_split(X, y, random_state=seed)
+def load(folder: Path, table: str) -> list[Any]:
+    """X_train, X_test, y_train, y_test of one of the paper's tables."""
 
     def read(name: str) -> pd.DataFrame:
         if (path := find(folder, name)) is None:
             raise SystemExit(f"There is no {name}.csv under {folder}.")
         return pd.read_csv(path)
 
-    if table in PAPER_TABLES:
-        parts = [read(f"{PAPER_TABLES[table]}-{part}") for part in ("train", "test")]
-        # Arrays, because the lime package takes nothing else.
-        features = [part.iloc[:, :-1].to_numpy(dtype=float) for part in parts]
-    else:
-        parts = train_test_split(read(table), random_state=0)
-        features = [part.iloc[:, :-1] for part in parts]
+    parts = [read(f"{PAPER_TABLES[table]}-{part}") for part in ("train", "test")]
+    features = [part.iloc[:, :-1].to_numpy(dtype=float) for part in parts]
     return [*features, *(part.iloc[:, -1].to_numpy() for part in parts)]
 
 

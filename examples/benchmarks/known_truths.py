@@ -1,6 +1,5 @@
 """How right the reasons are, where the truth is known. Run it again to resume."""
 
-from functools import cache
 from itertools import product
 from typing import Any
 
@@ -9,7 +8,7 @@ import pandas as pd
 from common import fitted_once, make_job_parser, print_frame, run_jobs
 from measures import effect_sizes, first_reasons, is_riskiest, kept_and_grown, risk
 from rivals import RIVALS
-from truths import STRONG, TRUTHS, draw_case
+from truths import N_BACKGROUND, STRONG, TRUTHS, case_with_true_values
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
 
@@ -19,8 +18,6 @@ NETWORKS = {
     "top": {"consensus_focus": "top"},
 }
 MODELS = ["truth", "boosting", "CatBoost", "EBM", *NETWORKS]
-N_ROWS = 100
-N_BACKGROUND = 50
 
 
 def make_network(table: str, seed: int, **options: Any) -> Any:
@@ -29,13 +26,6 @@ def make_network(table: str, seed: int, **options: Any) -> Any:
         return PearClassifier(random_state=seed, **options)
     loss = "poisson" if task == "counts" else "squared_error"
     return PearRegressor(loss=loss, random_state=seed, **options)
-
-
-@cache
-def case_with_true_values(table: str, seed: int) -> list[Any]:
-    truth, X, X_test, y, _ = draw_case(table, seed)
-    rows = X_test[:N_ROWS]
-    return [truth, X, y, rows, explain(truth, rows, background=X[:N_BACKGROUND]).values]
 
 
 def judge(model: Any, table: str, seed: int) -> dict[str, float]:

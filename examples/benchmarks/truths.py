@@ -6,6 +6,7 @@ teacher's basis of ramps.
 """
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations
 from typing import Any
 
@@ -15,6 +16,8 @@ from everyday import read
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.model_selection import train_test_split
+
+from sklearn_pear import explain
 
 WEAK = 0.15
 STRONG = 0.6
@@ -35,6 +38,8 @@ TRUTHS = {
 }
 MOST_ROWS = 4000
 MOST_COLUMNS = 15
+N_EXPLAINED = 100
+N_BACKGROUND = 50
 SHAPES = ("line", "rank", "smooth step", "bend", "jump", "wave", "bump")
 FARTHEST = 3  # standard deviations, at which an effect is cut off
 
@@ -150,3 +155,11 @@ def draw_case(table: str, seed: int) -> list[Any]:
     kind = TrueClassifier if task == "classes" else TrueRegressor
     truth = kind(task, interaction, int(rng.integers(2**31))).fit(X)
     return [truth, *train_test_split(X, truth.draw_labels(X, rng), random_state=seed)]
+
+
+@cache
+def case_with_true_values(table: str, seed: int) -> list[Any]:
+    """The truth, the training rows and labels, some test rows, and their true SHAP values."""
+    truth, X, X_test, y, _ = draw_case(table, seed)
+    rows = X_test[:N_EXPLAINED]
+    return [truth, X, y, rows, explain(truth, rows, background=X[:N_BACKGROUND]).values]
