@@ -105,6 +105,7 @@ COMMON_PULL = (0.2, 2.0)
 N_FOLDS = 5
 N_BAGS = (2, 5)  # one bag loses several percent on a sharp table
 BAGGED_ROWS = 10_000  # the bags are this over n and over the scores
+BAGGED_COUNTS = 30_000  # likewise under a log link, where a bag depends much on the rows it omits
 START_SHARES = (0.1, 0.7)  # of the additive model
 BOOSTING_RATE = 0.15
 STAGE_ROUNDS = (10, 10, 15, 20, 30, 45, 70)  # short at first, while Newton's step is far off

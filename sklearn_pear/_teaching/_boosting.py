@@ -12,6 +12,7 @@ from sklearn_pear import _tuning
 from sklearn_pear._teaching._additive import Additive
 from sklearn_pear._teaching._bag import Bag
 from sklearn_pear._teaching._folds import TeacherFolds
+from sklearn_pear._teaching._objective import Objective
 
 CHUNK_CELLS = 2**18  # rows that stay in the CPU's cache from one tree to the next
 # On a wider table, trees read only the columns with the largest additive effects.
@@ -41,7 +42,7 @@ class Boosting:
     ) -> "Boosting | None":
         """`by_fold` are the additive scores. None where the rows are too few to split."""
         objective = additive.objective
-        fold_of_bag = np.arange(count_bags(len(folds.rows), objective.n_scores)) % len(by_fold)
+        fold_of_bag = np.arange(count_bags(len(folds.rows), objective)) % len(by_fold)
         if not folds.judges.any() or not all(_varies(folds, fold) for fold in fold_of_bag):
             return None
         constant = objective.constant(folds.targets[folds.is_own], folds.weights[folds.is_own])
@@ -65,9 +66,10 @@ class Boosting:
         return self.constant + share * (additive_scores - self.constant) + np.vstack(additions)
 
 
-def count_bags(n_rows: int, n_scores: int) -> int:
+def count_bags(n_rows: int, objective: Objective) -> int:
     """Few rows need more bags to be steady, and can afford them."""
-    affordable = _tuning.BAGGED_ROWS / (n_rows * n_scores)
+    rows = _tuning.BAGGED_COUNTS if objective.task.has_log_link else _tuning.BAGGED_ROWS
+    affordable = rows / (n_rows * objective.n_scores)
     return int(np.clip(round(affordable), *_tuning.N_BAGS))
 
 

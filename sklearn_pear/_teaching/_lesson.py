@@ -80,7 +80,7 @@ def fit_built_in(course: TeacherInputs, rng: np.random.Generator) -> tuple[Blend
     assert course.basis is not None
     objective = Objective(course.task)
     folds = TeacherFolds.split(course.task, course.data, course.validation, rng)
-    n_bags = count_bags(len(folds.rows), objective.n_scores)
+    n_bags = count_bags(len(folds.rows), objective)
     additive, by_fold = fit_additive(objective, course.basis, folds, n_bags)
     boosting = Boosting.fit(additive, by_fold, folds, course.signs, rng)
     return Blend.fit(additive, by_fold, boosting, folds, rng), folds.rows
@@ -114,8 +114,10 @@ def _ask_built_in(course: TeacherInputs, rng: np.random.Generator) -> TeacherOut
     answers = blend.expected(data.matrix[seen])
     mixed_targets = blend.expected(mixed)
     if blend.scatter is None:
-        # Labels tell the network what trees miss. On an additive table they are only noise.
-        answers += _tuning.LABEL_SHARE * blend.intricacy * (labels - answers)
+        # Labels tell the network what trees miss. On an additive table they are only noise, and
+        # a single count or amount is mostly noise on any table.
+        share = 0 if course.task.has_log_link else _tuning.LABEL_SHARE
+        answers += share * blend.intricacy * (labels - answers)
     else:
         # Without scatter, a quantile's loss would have a kink at every target.
         answers += _tuning.SCATTER * rng.choice(blend.scatter, len(seen))

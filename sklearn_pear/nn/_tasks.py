@@ -86,6 +86,11 @@ class Task(ABC):
         """None where the best prediction is a mean."""
         return None
 
+    @property
+    def has_log_link(self) -> bool:
+        """Such a target is a count or an amount, in which a few rows hold much of the total."""
+        return False
+
 
 @dataclass(frozen=True, eq=False)
 class Classification(Task):
@@ -235,6 +240,10 @@ class Regression(Task):
     @property
     def quantile(self) -> float | None:
         return self.loss.quantile
+
+    @property
+    def has_log_link(self) -> bool:
+        return bool(self.link.growth)
 
 
 def _bad_shapes(need: str, scores: Tensor, target: Tensor) -> ValueError:

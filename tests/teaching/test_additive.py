@@ -137,3 +137,15 @@ def test_two_seeds_give_nearly_the_same_model(consensus_lambda):
         for seed in (0, 1)
     )
     assert np.std(first - second) < 0.08 * first.std()
+
+
+def test_two_seeds_give_nearly_the_same_rates_for_overdispersed_counts():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(4000, 5))
+    rates = np.exp(1 + 0.4 * table[:, 0] + 0.2 * table[:, 1] * table[:, 2])
+    counts = rng.poisson(rates * rng.gamma(1, 1, len(rates)))
+    first, second = (
+        PearRegressor(0, loss="poisson", random_state=seed).fit(table, counts).predict(table)
+        for seed in (0, 1)
+    )
+    assert np.mean(np.abs(np.log(first / second)) > np.log(1.1)) < 0.15
