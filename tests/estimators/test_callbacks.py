@@ -62,7 +62,9 @@ def test_checkpoints_hold_the_final_model(teacher, numbers, tmp_path, as_trained
 def test_callbacks_see_the_epoch_that_stops_the_fit(numbers):
     own = [callbacks.LRScheduler("StepLR", step_size=100)]
     model = PearClassifier(callbacks=own, early_stopping=True, lr=0.05, random_state=0)
+    model.set_params(max_epochs=200)
     model.fit(numbers[0], np.random.default_rng(0).integers(0, 2, 400))
+    assert len(model.history_) < 200
     assert not model.history_[-1, "valid_loss_best"]
     assert all("event_lr" in epoch for epoch in model.history_)
 

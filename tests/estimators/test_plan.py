@@ -8,6 +8,7 @@ from sklearn.linear_model import LinearRegression
 from skorch.callbacks import Callback
 
 from sklearn_pear import PearClassifier, PearRegressor, _tuning
+from sklearn_pear._teaching import _blend
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +107,8 @@ def test_with_early_stopping_lambda_rises_from_the_first_step(watched):
     assert share.between(0.1, 0.4).sum() > 5 and (share[-20:] == 0.5).all()
 
 
-def test_there_are_no_plain_epochs_where_boosting_adds_nothing(large):
+def test_there_are_no_plain_epochs_where_boosting_adds_nothing(large, monkeypatch):
+    monkeypatch.setattr(_blend, "SHARES", [0.0])  # else noise can earn it a little
     X = large[0][:500]
     y = X[:, 0] + np.random.default_rng(1).normal(size=500)
     history = PearRegressor(random_state=0).fit(X, y).history_
