@@ -43,13 +43,13 @@ for value in LAMBDAS:
 # Each panel has one house's largest pushes. A star marks each explainer's first reason.
 
 COLOURS = {"LIME": "#1b9e77", "SHAP": "#7570b3"}
-figure = plt.figure(figsize=(10, 5), layout="constrained")
-left, right = figure.subfigures(1, 2, width_ratios=[2.4, 1])
+figure = plt.figure(figsize=(11, 5), layout="constrained")
+left, right = figure.subfigures(1, 2, width_ratios=[2, 1])
 axes = left.subplots(3, 2, sharex="row", sharey="row")
 for house, panels in zip(houses, axes, strict=True):
     pushes = [frame.loc[house] for pair in reasons.values() for frame in pair.values()]
     firsts = [each.idxmax() for each in pushes]
-    columns = list(dict.fromkeys([*firsts, *sum(pushes).nlargest(3).index]))[:3]
+    columns = list(dict.fromkeys([*firsts, *sum(pushes).nlargest(3).index]))[:4]
     for value, ax in zip(LAMBDAS, panels, strict=True):
         for shift, (name, frame) in zip((-0.2, 0.2), reasons[value].items(), strict=True):
             row = frame.loc[house]
@@ -72,7 +72,7 @@ for shift, colour, value in zip((-0.2, 0.2), ("#bbbbbb", "#d95f02"), LAMBDAS, st
     bars = ax.barh(np.arange(3) + shift, shares, 0.38, color=colour, label=f"lambda {value}")
     ax.bar_label(bars, fmt="{:.2f}", padding=2)
 ax.set_yticks(range(3), list(figures[0]))
-ax.set(xlim=(0, 1.15), xticks=[], title=f"{len(X_test)} held-out houses")
+ax.set(xlim=(0, 1.15), xticks=[], title=f"{len(X_test)} test houses")
 ax.invert_yaxis()
 ax.spines[["top", "right", "bottom"]].set_visible(False)
 right.legend(frameon=False, loc="outside lower right", ncols=2)
