@@ -23,7 +23,7 @@ def resolve_output(output: str, chain: Chain) -> str:
     check_option("A regressor's output", output, ("prediction", "log"))
     model = fitted_model(chain.final)
     # Behind a target transform, as for any other model, only the predictions can tell.
-    if output == "log" and model and not chain.obstacle and not _has_log_link(model.task):
+    if output == "log" and model and not chain.obstacle and not model.task.has_log_link:
         raise ValueError(
             "output='log' needs a loss with a log link, which is 'poisson', 'gamma' or 'tweedie'; "
             f"got loss={chain.final.loss!r}. Use output='prediction'."
@@ -47,7 +47,3 @@ def resolve_direction(estimator: Any, target: Any) -> tuple[Any, int]:
 def is_shifted(task: Task) -> bool:
     """Whether a constant is added after the link, so that the scores are no logarithms."""
     return isinstance(task, Regression) and bool(np.any(task.link.shift))
-
-
-def _has_log_link(task: Task) -> bool:
-    return isinstance(task, Regression) and task.link.growth > 0
