@@ -144,7 +144,7 @@ def test_segments_seldom_differ_by_chance_and_do_differ_when_shifted(design):
 def test_a_small_segment_of_skewed_losses_is_seldom_flagged_by_chance():
     losses = np.random.default_rng(0).exponential(size=(500, 300))
     p_values = [means_differ(each, Units.of(300), np.arange(300) < 20) for each in losses]
-    assert 0 < alarms(p_values) < 0.06
+    assert 0.005 < alarms(p_values) < 0.06
 
 
 @pytest.mark.parametrize("design", DESIGNS)
