@@ -27,10 +27,10 @@ LARGEST_BATCH = 256
 MOST_BATCHES = 400  # in a pass, before a batch grows past its upper limit
 EPOCH_BATCHES = 150  # at most, or a large table's steps could only be whole passes
 MIXED_PER_BATCH = 96
-PLAIN_STEPS_PER_ROOT = 11  # of n, where boosting gains in full
+PLAIN_STEPS_PER_ROOT = 11  # of n, where boosting gains in full; 8 lose 2% on a sharp table
 FULL_GAIN = 0.3  # of the additive model's loss
 LATER_STEPS_PER_CUBE_ROOT = 16  # these have the term, and cost several times as much
-LEAST_LATER_STEPS = 160
+LATER_STEPS = (160, 260)  # more cost a large table loss, and add no agreement
 LATER_RATE = 0.5  # the noise of both pairs would shake out what the plain epochs have learned
 RATE_TIMES_ROOT = 0.6
 TAUGHT_RATE = (4e-3, 1e-2)
@@ -72,6 +72,8 @@ TYPICAL_LOSS = 0.3  # stands in where no held-out loss is measured
 # Both pairs.
 SLOPE_ROWS = 48  # explained in a step
 CONTRIBUTION_ROWS = 48
+LEAST_STEPS_FOR_TURNS = 20  # a shorter run would favour one pair
+TURN_STRENGTH = 7 / 6  # makes up for the noise of training one pair at a time
 MOST_COLUMNS_FOR_BOTH_PAIRS = 300  # past these, a step's samples tell too little of each column
 MOST_INPUTS_FOR_BOTH_PAIRS = 3000
 # For the slopes, the order of LIME and SHAP, and first reasons. The last bends the model most.

@@ -108,7 +108,7 @@ def _soft_values(task: Regression, values: np.ndarray) -> np.ndarray:
             f"y has {task.n_outputs} outputs, but the teacher predicts {values.shape[1]}."
         )
     soft = task.scaled(values)
-    return soft.clip(min=ABSENT_SHARE) if task.link.growth else soft
+    return soft.clip(min=ABSENT_SHARE) if task.has_log_link else soft
 
 
 def _soft_classes(task: Task, probabilities: np.ndarray, theirs: list[Any]) -> np.ndarray:

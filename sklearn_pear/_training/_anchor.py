@@ -77,7 +77,7 @@ class Anchor:
     def _expected(self, scores: Tensor) -> Tensor:
         if not isinstance(self.task, Regression):
             return torch.softmax(scores, dim=1)
-        return self.task.link.bend(scores) if self.task.link.growth else scores
+        return self.task.link.bend(scores) if self.task.has_log_link else scores
 
 
 def _chances(reference: Reference, named: Sequence[int]) -> np.ndarray:

@@ -134,7 +134,7 @@ class ConsensusNet(NeuralNet):
         share = self.plan.lambda_share(self.step_)
         weight_of_term = self.criterion_.consensus_lambda * share
         # The anchor gives way as the task does, or no lambda could gain more than it allows.
-        anchor_weight = 2 * weight_of_term * (1 - weight_of_term) * self.plan.term.scale
+        anchor_weight = 2 * weight_of_term * (1 - weight_of_term) * self.plan.term_scale
         anchor = self.anchor_ if anchor_weight else None
         if anchor is None:
             step, _ = self._forward(batch, share)
@@ -162,10 +162,12 @@ class ConsensusNet(NeuralNet):
     ) -> tuple[dict[str, Tensor], Any]:
         """skorch's result of a step, and the scores of any `extra` rows."""
         X, y = batch.taught or batch
+        scale = self.plan.term_scale
+        turn = self.step_ if self.module_.training and self.plan.takes_turns else None
         with self.randomness_ or nullcontext():
             output, extra_scores = self._scores(X, extra)
             loss = self.criterion_._scheduled(
-                output, y, self.module_, X, batch.weights, lambda_share, self.plan.term.scale
+                output, y, self.module_, X, batch.weights, lambda_share, scale, turn
             )
         if self.randomness_ and not self.randomness_.was_needed and self.module_.training:
             self.randomness_ = None  # it costs time on every operation

@@ -22,6 +22,7 @@ class TrainingPlan:
     seed: int
     first_epoch: int = 0  # above zero where the plain epochs have been run already
     loss_scale: float = 1.0  # a chunk of a stream counts by its weight against the earlier ones
+    has_built_in_teacher: bool = False
 
     @property
     def steps_per_epoch(self) -> int:
@@ -36,6 +37,19 @@ class TrainingPlan:
     @property
     def n_later_steps(self) -> int:
         return (self.schedule.max_epochs - self.plain_epochs) * self.steps_per_epoch
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether each step trains only one of two pairs, which costs a third less.
+
+        From a user's teacher, the network would stray further.
+        """
+        is_long = self.n_later_steps >= _tuning.LEAST_STEPS_FOR_TURNS
+        return self.term.has_both_pairs and self.has_built_in_teacher and is_long
+
+    @property
+    def term_scale(self) -> float:
+        return self.term.scale * (_tuning.TURN_STRENGTH if self.takes_turns else 1)
 
     @property
     def averaged_steps(self) -> float:

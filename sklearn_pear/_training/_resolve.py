@@ -137,7 +137,7 @@ def _count_epochs(
         n_steps = _clip(max(for_small, n_rows / _tuning.ROWS_PER_STEP), *_tuning.N_STEPS)
         return 0, _clip(round(n_steps / per_epoch), *_tuning.N_EPOCHS)
     per_epoch = min(per_epoch, _tuning.EPOCH_BATCHES)
-    later = max(_tuning.LEAST_LATER_STEPS, _tuning.LATER_STEPS_PER_CUBE_ROOT * n_rows ** (1 / 3))
+    later = _clip(_tuning.LATER_STEPS_PER_CUBE_ROOT * n_rows ** (1 / 3), *_tuning.LATER_STEPS)
     plain = _tuning.PLAIN_STEPS_PER_ROOT * min(n_rows, MAX_ROWS) ** 0.5
     if _has_curves(settings):
         plain *= conditions.intricacy

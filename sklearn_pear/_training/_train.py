@@ -151,6 +151,7 @@ def _plan(start: TrainingStart) -> TrainingPlan:
         seed=start.seed,
         first_epoch=start.epochs_done,
         loss_scale=start.loss_scale,
+        has_built_in_teacher=start.lesson.loss is not None,
     )
 
 

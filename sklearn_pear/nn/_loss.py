@@ -166,8 +166,12 @@ class ConsensusLoss(nn.Module):
         sample_weight: Tensor | None,
         lambda_share: float = 1.0,
         consensus_scale: float = 1.0,
+        turn: int | None = None,
     ) -> Tensor:
-        """The loss with a share of lambda, and a multiple of the term."""
+        """The loss with a share of lambda, and a multiple of the term.
+
+        With `turn`, one part of the term stands for all, so that a round of turns has their mean.
+        """
         weights = None if sample_weight is None else torch.as_tensor(sample_weight).to(output)
         if weights is not None and weights.shape != (len(X),):
             raise ValueError(
@@ -183,9 +187,13 @@ class ConsensusLoss(nn.Module):
         if len(reference.varying) < MIN_COLUMNS:
             warn_too_few_columns(len(reference.varying))
             return (1 - weight) * loss
+        parts = self._options.parts or (self._only_part(),)
+        if turn is not None:
+            consensus_scale *= len(parts)
+            parts = (parts[turn % len(parts)],)
         terms = []
         with evaluation_mode(module):
-            for part in self._options.parts or [self._only_part()]:
+            for part in parts:
                 rows, explained = self._choose(part, task, output.detach(), target)
                 function = task.function(as_staged(module), explained, part.output, training=True)
                 values = attribute_in_training(

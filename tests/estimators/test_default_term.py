@@ -1,12 +1,17 @@
 """What lambda does with no other option set."""
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.model_selection import GridSearchCV
+from skorch.callbacks import Callback
 
 from sklearn_pear import PearClassifier, PearRegressor, _tuning, explain
 from sklearn_pear.model_selection import pairwise_rank_agreement_scorer
+from sklearn_pear.nn import _loss
 
 FIRST_PAIR = ["grad", "intgrad"]
 SECOND_PAIR = ["lime", "shap"]
@@ -53,6 +58,43 @@ def trained(model, X, y):
 )
 def test_what_auto_stands_for(options, expected, numbers):
     assert trained(PearClassifier(**options), numbers[0], numbers[2]) == expected
+
+
+def test_a_round_of_turns_has_the_loss_of_both_pairs(numbers):
+    net = PearClassifier(max_epochs=2, random_state=0).fit(numbers[0], numbers[2]).net_
+    X = torch.randn(64, numbers[0].shape[1], generator=torch.Generator().manual_seed(0))
+    y = torch.arange(64) % 2
+
+    def losses(*turns):
+        # Validation starts the noise afresh, so that the turns draw what both pairs do.
+        with net.criterion_._validating():
+            arguments = net.module_(X), y, net.module_, X, None
+            return [net.criterion_._scheduled(*arguments, turn=each).item() for each in turns]
+
+    by_turn = losses(0, 1)
+    assert by_turn[0] != pytest.approx(by_turn[1], rel=0.01)
+    assert np.mean(by_turn) == pytest.approx(losses(None)[0], rel=1e-5)
+
+
+@pytest.mark.parametrize(("max_epochs", "expected"), [(1, [2]), (30, [1])])
+def test_the_pairs_take_turns_unless_the_run_is_short(max_epochs, expected, numbers, monkeypatch):
+    by_step = []
+    attribute = _loss.attribute_in_training
+
+    def count(explainers, *arguments):
+        by_step[-1].append(tuple(explainers))
+        return attribute(explainers, *arguments)
+
+    class NewStep(Callback):
+        def on_batch_begin(self, net, **kwargs):
+            by_step.append([])
+
+    monkeypatch.setattr(_loss, "attribute_in_training", count)
+    model = PearClassifier(max_epochs=max_epochs, callbacks=[NewStep()], random_state=0)
+    model.fit(numbers[0], numbers[2])
+    assert np.unique([len(step) for step in by_step if step]).tolist() == expected
+    counts = Counter(pair for step in by_step for pair in step)
+    assert abs(counts[tuple(FIRST_PAIR)] - counts[tuple(SECOND_PAIR)]) <= 1
 
 
 def test_a_table_that_is_too_wide_for_the_second_pair_is_not_refused(numbers, monkeypatch):
