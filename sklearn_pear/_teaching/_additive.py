@@ -65,6 +65,7 @@ def fit_additive(
         if held_out.any():
             part = own.take(np.flatnonzero(~held_out))
             copy = part.improve(estimate, _tuning.FOLD_SWEEPS, sets_penalties=own is evidence)
+            del part  # or two folds' copies of the design would be held at once
         by_fold.append(copy.scores(designs))
     return _as_model(objective, basis, estimate), np.array(by_fold)
 

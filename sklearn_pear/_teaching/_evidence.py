@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.linalg import cho_solve, cholesky, lapack
+from sklearn.utils import gen_batches
 
 from sklearn_pear import _tuning
 from sklearn_pear._tables._containers import dense
@@ -24,6 +25,7 @@ LEAST_PENALTY = 1e-8  # of the curvature, so that terms which depend on each oth
 N_HALVINGS = 8  # of a step that raises the loss
 LONGER_STEPS = (2, 4, 8)
 LEAST_FREE_SHARE = 0.1  # of the rows count as not used up by the fit
+GRAM_ROWS = 2048  # are weighted at a time, since a copy of them all would set the peak of memory
 
 
 @dataclass(frozen=True)
@@ -180,8 +182,12 @@ class Evidence:
 
 
 def _gram(design: Any, curvatures: np.ndarray) -> np.ndarray:
-    weighted = design * np.sqrt(curvatures)[:, None]
-    return dense(weighted.T @ weighted)
+    roots = np.sqrt(curvatures)[:, None]
+    gram = np.zeros((design.shape[1], design.shape[1]))
+    for rows in gen_batches(len(roots), GRAM_ROWS):
+        weighted = design[rows] * roots[rows]
+        gram += dense(weighted.T @ weighted)
+    return gram
 
 
 def _newton_step(
