@@ -111,7 +111,9 @@ class _AgreementScoring(_Scorer):
         usable = [
             each is None or callable(each) or isinstance(each, str) for each in self._tasks.values()
         ]
-        if not usable or not all(usable) or set(self._tasks) & set(METRICS):
+        # Saved scorers have tasks of this name, whose score then takes the metric's place.
+        reserved = set(METRICS) - {"first_reason_agreement"}
+        if not usable or not all(usable) or set(self._tasks) & reserved:
             raise ValueError(
                 "task_scoring must be a scorer, its name, or a list or dict of them under names "
                 f"other than those of the agreement metrics; got {task_scoring!r}."
@@ -121,6 +123,7 @@ class _AgreementScoring(_Scorer):
         self._metrics = {
             name: resolve_metric(name, options["k"] if takes_k(metric) else None)
             for name, metric in METRICS.items()
+            if name not in self._tasks
         }
 
     def __call__(

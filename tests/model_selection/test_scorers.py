@@ -66,7 +66,14 @@ def test_the_keys_of_a_scoring_keep_their_places_and_meanings(classifier, number
         "first_reason_agreement",
     ]
     with pytest.raises(ValueError, match="other than those of the agreement metrics"):
-        make_agreement_scoring({"first_reason_agreement": "accuracy"})
+        make_agreement_scoring({"rank_agreement": "accuracy"})
+
+
+def test_a_saved_scoring_whose_task_has_the_name_of_a_later_metric_opens(classifier, numbers):
+    X, y = numbers[0][:20], numbers[2][:20]
+    saved = pickle.dumps(make_agreement_scoring({"first_reason_agreement": "neg_log_loss"}))
+    found = pickle.loads(saved)(classifier, X, y)
+    assert found["first_reason_agreement"] == get_scorer("neg_log_loss")(classifier, X, y)
 
 
 def test_parallel_search_equals_serial(numbers, quick):
