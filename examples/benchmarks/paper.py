@@ -20,6 +20,7 @@ from sklearn_pear.model_selection import TradeoffDisplay
 from sklearn_pear.paper import make_classifier, make_explainers
 
 PAIRWISE = "pairwise_rank_agreement"
+METRICS = [name for name in metrics.__all__ if name != "first_reason_agreement"]  # the paper's six
 DECAY, MU = 2e-4, 0.5
 
 
@@ -35,7 +36,7 @@ def paper_fit(
         fitted,
         X_test[:500],
         explainers=make_explainers(),
-        metric=list(metrics.__all__),
+        metric=METRICS,
         k=5,
         target=y_test[:500],
         output="logit",
@@ -111,7 +112,7 @@ def main() -> None:
     print_table("Linearity", linearity, ["table", "consensus_lambda", "decay"], columns)
     print_table("Junk", junk, ["table", "consensus_lambda"], [*make_explainers(), "chance"])
     figure_4 = curves[(curves.model == "pear") & curves.consensus_lambda.isin([0, 0.5])]
-    means = {m: [mean_of_pairs(as_matrix([each])) for each in figure_4[m]] for m in metrics.__all__}
+    means = {m: [mean_of_pairs(as_matrix([each])) for each in figure_4[m]] for m in METRICS}
     print_table(
         "Mean of the 15 pairs", figure_4.assign(**means), ["table", "consensus_lambda"], list(means)
     )
@@ -125,7 +126,7 @@ def main() -> None:
     figure.savefig(args.figures / "paper_tradeoff.png", dpi=80)
     for table, rows in figure_4.groupby("table"):
         figure, axes = plt.subplots(3, 4, figsize=(20, 14), layout="constrained")
-        for metric, pair in zip(metrics.__all__, axes.reshape(6, 2), strict=True):
+        for metric, pair in zip(METRICS, axes.reshape(6, 2), strict=True):
             draw_matrices(rows, metric, pair)
         figure.savefig(args.figures / f"paper_matrices_{str(table).lower()}.png", dpi=60)
     california = draw_matrices(figure_4[figure_4.table == "California"], PAIRWISE)
