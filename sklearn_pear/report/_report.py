@@ -29,10 +29,18 @@ class Report:
         Returns
         -------
         dict
-            Ready for ``json.dump``. Its keys are ``findings``, ``task``, ``trade``, ``compare``,
-            ``reasons``, ``segments``, ``agreement``, ``columns``, ``disputed_columns``,
-            ``disputed``, ``faithfulness``, ``refits`` and ``about``. The names of models and
-            segments are text.
+            Ready for ``json.dump``. The names of models and segments are text. Its keys are these.
+
+            - ``findings``: problems, then cautions, then what is fine.
+            - ``task``: scores, each class's calibration, and actual against expected by tenth.
+            - ``trade``, ``compare``: this model beside the others, given `train` or `compare`.
+            - ``reasons``: the rows above a `threshold`, their reasons and their calibration.
+            - ``segments``: the main figures for each of the `segments`.
+            - ``agreement``, ``disputed_columns``, ``disputed``: how far explainers agree, why they
+              differ, and over which columns and rows.
+            - ``columns``, ``faithfulness``: each column's importance and effect.
+            - ``refits``: given `train`, the effects that changed, and what other seeds move.
+            - ``about``: parameters, lambdas, seeds and versions.
         """
         return deepcopy(self._summary)
 
