@@ -47,10 +47,12 @@ class Block:
     groups: np.ndarray  # of each term
     signs: np.ndarray  # of the intercept and each term; 0 is free
 
-    def __call__(self, encoded: np.ndarray) -> Any:
-        design = np.hstack([np.ones((len(encoded), 1)), *(each(encoded) for each in self.members)])
-        is_sparse = any(each.is_sparse for each in self.members)
-        return sparse.csr_array(design) if is_sparse else design
+    @property
+    def is_sparse(self) -> bool:
+        return any(each.is_sparse for each in self.members)
+
+    def __call__(self, encoded: np.ndarray) -> np.ndarray:
+        return np.hstack([np.ones((len(encoded), 1)), *(each(encoded) for each in self.members)])
 
 
 @dataclass(frozen=True)
@@ -98,15 +100,19 @@ class Basis:
     def designs(self, matrix: np.ndarray) -> list[Any]:
         """For each block, its values (rows, 1 + terms)."""
         encoder = self.inputs.encoder
-        by_block: list[list[Any]] = [[] for _ in self.blocks]
+        # A dense block is filled in place, since stacking its chunks would hold it twice.
+        designs: list[Any] = [
+            [] if block.is_sparse else np.empty((len(matrix), len(block.signs)))
+            for block in self.blocks
+        ]
         for rows in encoder.chunks(len(matrix)):
             encoded = encoder.transform(matrix[rows])
-            for chunks, block in zip(by_block, self.blocks, strict=True):
-                chunks.append(block(encoded))
-        return [
-            sparse.vstack(chunks, "csr") if sparse.issparse(chunks[0]) else np.vstack(chunks)
-            for chunks in by_block
-        ]
+            for design, block in zip(designs, self.blocks, strict=True):
+                if block.is_sparse:
+                    design.append(sparse.csr_array(block(encoded)))
+                else:
+                    design[rows] = block(encoded)
+        return [sparse.vstack(each, "csr") if isinstance(each, list) else each for each in designs]
 
 
 def count_ramped(n_rows: int, n_scores: int) -> int:

@@ -19,7 +19,7 @@ LEAST_MISS = 1e-5  # of the variance of all the effects
 def start_additive(network: Network, additive: Additive, sample: np.ndarray) -> Network:
     """`sample` holds encoded rows, among which each input takes its least and largest value."""
     effects = [additive.effect(*each) for each in enumerate(sample.T)]
-    units = network.embed(torch.from_numpy(sample)).numpy()
+    units = _embed(network, additive, sample)
     fits = [_fit_line(unit, effect) for unit, effect in zip(units.T, effects, strict=False)]
     slopes = np.array([slope for slope, _ in fits])
     if network.curves is not None:
@@ -33,12 +33,18 @@ def start_additive(network: Network, additive: Additive, sample: np.ndarray) -> 
             slopes[chosen] = 0
             slopes = np.vstack([slopes, loadings])
             network = network.with_path_curves(network.curves.with_first_extras(rows, heights))
-            units = network.embed(torch.from_numpy(sample)).numpy()
+            units = _embed(network, additive, sample)
     mean = additive.intercept + sum(effect.mean(axis=0) for effect in effects)
     intercept = mean - units[:, : len(slopes)].mean(axis=0) @ slopes
     by_output = additive.objective.by_output
     network.start_linear(by_output(slopes).T, by_output(intercept[None])[0])
     return network
+
+
+def _embed(network: Network, additive: Additive, sample: np.ndarray) -> np.ndarray:
+    """A chunk at a time, since the curves hold several copies of what they are given."""
+    chunks = (torch.from_numpy(sample[rows]) for rows in additive.encoder.chunks(len(sample)))
+    return np.vstack([network.embed(chunk).numpy() for chunk in chunks])
 
 
 def _fit_line(unit: np.ndarray, effect: np.ndarray) -> tuple[np.ndarray, float]:
