@@ -22,6 +22,7 @@ X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
 LAMBDAS = (0, 0.5)
 reasons = {}
 figures = {}
+agrees = {}
 for value in LAMBDAS:
     model = PearRegressor(consensus_lambda=value, random_state=0).fit(X_train, y_train)
     lime, shap = (explain(model, X_test, name).to_frame() for name in ("lime", "shap"))
@@ -29,9 +30,7 @@ for value in LAMBDAS:
     prices = model.predict(X_test)
     is_dear = prices >= np.quantile(prices, 2 / 3)
     is_same = lime.idxmax(axis=1) == shap.idxmax(axis=1)
-    if value == 0:
-        # The first three that are in dispute, whatever becomes of them.
-        houses = X_test.index[is_dear & ~is_same][:3]
+    agrees[value] = is_same
     figures[value] = {
         "same first reason,\ndearest third": is_same[is_dear].mean(),
         "same order of two\ncolumns, all houses": pairwise_rank_agreement(lime, shap),
@@ -40,7 +39,14 @@ for value in LAMBDAS:
     print(f"lambda {value}:", *(f"{each:.2f}" for each in figures[value].values()))
 
 # %%
-# Each panel has one house's largest pushes. A star marks each explainer's first reason.
+# Each panel has one house's largest pushes. A star marks each explainer's first reason. The houses
+# are the first three whose dispute ended, and the title counts those where it did not.
+
+before, after = (agrees[value][is_dear] for value in LAMBDAS)
+ended = before.index[~before & after]
+houses = ended[:3]
+n_remaining = (~before & ~after).sum()
+n_begun = (before & ~after).sum()
 
 COLOURS = {"LIME": "#1b9e77", "SHAP": "#7570b3"}
 figure = plt.figure(figsize=(11, 5), layout="constrained")
@@ -65,6 +71,7 @@ for value, top, bottom in zip(LAMBDAS, axes[0], axes[-1], strict=True):
     top.set_title(f"consensus_lambda={value}")
     bottom.set_xlabel("push on the price, $1,000")
 axes[0, 1].legend(frameon=False, loc="lower right")
+left.suptitle(f"3 of {len(ended)} disputes that ended ({n_remaining} remain, and {n_begun} began)")
 
 ax = right.subplots()
 for shift, colour, value in zip((-0.2, 0.2), ("#bbbbbb", "#d95f02"), LAMBDAS, strict=True):

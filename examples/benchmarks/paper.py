@@ -1,5 +1,6 @@
 """Reruns the PEAR paper on its three data sets. Run it again to resume."""
 
+import warnings
 from itertools import combinations, product
 from pathlib import Path
 from typing import Any
@@ -32,15 +33,17 @@ def paper_fit(
     fitted = make_classifier(
         consensus_lambda, consensus_mu=mu, weight_decay=decay, random_state=seed, **options
     ).fit(X, y)
-    found = agreement_matrix(
-        fitted,
-        X_test[:500],
-        explainers=make_explainers(),
-        metric=METRICS,
-        k=5,
-        target=y_test[:500],
-        output="logit",
-    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "A sign metric")  # the paper compares all pairs
+        found = agreement_matrix(
+            fitted,
+            X_test[:500],
+            explainers=make_explainers(),
+            metric=METRICS,
+            k=5,
+            target=y_test[:500],
+            output="logit",
+        )
     matrices = {name: matrix.to_numpy().tolist() for name, matrix in found.items()}
     pairs = as_matrix([matrices[PAIRWISE]])
     return {
