@@ -43,7 +43,7 @@ def test_it_has_each_columns_distribution_and_their_correlations(table):
     assert len(rows) == 100
     np.testing.assert_allclose(rows.isna().mean(), X.isna().mean(), atol=0.02)
     for name in ("claims", "town"):
-        shares = [each[name].value_counts(normalize=True)[:2] for each in (rows, X)]
+        shares = [each[name].value_counts(normalize=True).head(2) for each in (rows, X)]
         np.testing.assert_allclose(*shares, atol=0.02)
     levels = [0.1, 0.5, 0.9]
     np.testing.assert_allclose(rows.a.quantile(levels), X.a.quantile(levels), atol=0.07)

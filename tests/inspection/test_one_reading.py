@@ -44,8 +44,14 @@ CATEGORIES = {
 NAMED = {"float32 code", "long code", "version"}
 
 
+def plain(cell):
+    if pd.isna(cell):
+        return None
+    return cell.to_pytimedelta() if isinstance(cell, pd.Timedelta) else cell
+
+
 def cells_of(X):
-    return {name: [None if pd.isna(cell) else cell for cell in X[name].tolist()] for name in X}
+    return {name: [plain(cell) for cell in X[name].tolist()] for name in X}
 
 
 def to_polars(X):
