@@ -35,7 +35,10 @@ def watch(model, X, y):
                 validated.append((len(steps), weight))
                 return
             task, consensus = map(float, net.criterion_.terms_)
-            share = (loss.item() - task) / (np.nan_to_num(consensus) - task)
+            # Solving the loss for the share would magnify rounding where the two terms cross.
+            share = model.consensus_lambda * net.plan.lambda_share(net.step_)
+            mixed = (1 - share) * task + share * np.nan_to_num(consensus)
+            assert loss.item() == pytest.approx(mixed, rel=1e-6)
             rate = net.optimizer_.param_groups[0]["lr"]
             steps.append((len(net.history), rate, share, weight, consensus))
 
