@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from sklearn_pear import PearClassifier, PearRegressor
-from sklearn_pear._training import _train
+from sklearn_pear._training import _finish
 
 plt.switch_backend("Agg")
 
@@ -89,7 +89,7 @@ def linear_regressor(numbers):
 @pytest.fixture
 def as_trained(monkeypatch):
     """Leaves out a fit's last step, for tests that hold the model against what training saw."""
-    monkeypatch.setattr(_train, "with_totals_and_signs", lambda model, job: model)
+    monkeypatch.setattr(_finish, "match_totals", lambda module, data: data.task)
 
 
 @pytest.fixture

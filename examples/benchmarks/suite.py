@@ -1,12 +1,13 @@
 """Test loss, agreement and effects on everyday tables. Run it again to resume."""
 
-from itertools import product
+from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from common import fitted_once, make_job_parser, print_frame, run_jobs
-from everyday import SUITE, UNSEEN, pear, split, task_of
+from everyday import SAMPLES, SUITE, UNSEEN, pear, split, task_of
 from measures import (
     effect_sizes,
     firsts,
@@ -23,59 +24,60 @@ from scipy.stats import gmean
 
 from sklearn_pear import explain
 from sklearn_pear.explainers import Shap
+from sklearn_pear.metrics import pairwise_rank_agreement
 
 PLAIN = "lambda 0"
-# By name: lambda, and the other arguments.
-NETWORKS = {
-    PLAIN: (0, {}),
-    "defaults": (0.5, {}),
-    "lambda 0.75": (0.75, {}),
-    "top": (0.5, {"consensus_focus": "top"}),
-}
+LAMBDAS = {PLAIN: 0, "defaults": 0.5, "lambda 0.9": 0.9}
 USUAL_RIVALS = ["linear", "boosting"]
-TABLES = {"suite": list(SUITE), "unseen": list(UNSEEN), "sharp": ["bike", "Electricity"]}
-MOST_ROWS = 60
-MOST_CELLS = 1000  # SHAP is slow on a wide table, which therefore gets fewer rows
-RISKIEST_SHARE = 0.5  # as many riskiest rows are explained
+TABLES = {"suite": list(SUITE), "unseen": list(UNSEEN), "samples": list(SAMPLES)}
+SIX_EXPLAINERS = ("lime", "shap", "grad", "intgrad", "grad_x_input", "smoothgrad")
+MOST_ROWS = 100
+MOST_CELLS = 3000  # SHAP is slow on a wide table, which therefore gets fewer rows
+PACKAGE_SHARE = 0.3  # of those rows, since the real packages are slower still
+N_BACKGROUND = 100
+EXPLAINER_SEED = 12345  # no fit uses it
 
 
-def agreement(model: Any, X: Any, outcome: Any, with_packages: bool) -> dict[str, Any]:
+def agreement(model: Any, X: Any, X_test: Any, outcome: Any, with_packages: bool) -> dict[str, Any]:
+    """As a reviewer would measure it, with real training rows as the background."""
     n_rows = min(MOST_ROWS, MOST_CELLS // X.shape[1])
-    lime, shap = (explain(model, X[:n_rows], name).values for name in ("lime", "shap"))
-    grad, intgrad = (explain(model, X[:MOST_ROWS], each).values for each in ("grad", "intgrad"))
-    riskiest = X[is_riskiest(risk(model, X, outcome))][: round(RISKIEST_SHARE * n_rows)]
+    riskiest = X_test[is_riskiest(risk(model, X_test, outcome))][:n_rows]
+    sample = X.sample(N_BACKGROUND, random_state=EXPLAINER_SEED)
 
-    def first_reasons(name: str, *explainers: Any) -> dict[str, float]:
-        return firsts(
-            name, *(explain(model, riskiest, e, target=outcome).values for e in explainers)
-        )
+    def values(rows: Any, explainer: Any, target: Any = None) -> np.ndarray:
+        is_shap = explainer == "shap" or isinstance(explainer, Shap)
+        options = {"background": sample if is_shap else X, "random_state": EXPLAINER_SEED}
+        return explain(model, rows, explainer, target=target, **options).values
 
+    six = {name: values(X_test[:n_rows], name) for name in SIX_EXPLAINERS}
+    by_pair = [pairwise_rank_agreement(a, b) for a, b in combinations(six.values(), 2)]
     found = {
-        **pairs("LIME-SHAP", lime, shap),
-        **first_reasons("LIME-SHAP", "lime", "shap"),
-        **pairs("Grad-IntGrad", grad, intgrad),
-        "sizes": effect_sizes(shap),
+        **pairs("LIME-SHAP", six["lime"], six["shap"]),
+        **firsts("LIME-SHAP", values(riskiest, "lime", outcome), values(riskiest, "shap", outcome)),
+        **pairs("Grad-IntGrad", six["grad"], six["intgrad"]),
+        "six explainers' pairs": float(np.mean(by_pair)),
+        "sizes": effect_sizes(six["shap"]),
     }
     if not with_packages:
         return found
-    by_shap = Shap(backend="shap", method="permutation", n_samples=2)
-    return found | first_reasons("packages", "lime_package", by_shap)
+    rows = riskiest[: round(PACKAGE_SHARE * n_rows)]
+    by_lime = values(rows, "lime_package", outcome)
+    by_shap = values(rows, Shap(backend="shap", method="permutation", n_samples=2), outcome)
+    return found | firsts("packages", by_lime, by_shap)
 
 
 def trial(data: Path | None, table: str, seed: int, model: str) -> dict[str, Any]:
-    """The real packages are slow, and so run on the first split alone."""
     X, X_test, y, y_test = split(table, seed, data)
     if model in RIVALS:
         rival = RIVALS[model](task_of(table), seed)
         fitted = fitted_once(f"suite-{table}-{model}-{seed}", rival, X, y)
     else:
-        consensus_lambda, options = NETWORKS[model]
-        fitted = pear(table, consensus_lambda, seed, **options).fit(X, y)
+        fitted = pear(table, LAMBDAS[model], seed).fit(X, y)
     found = {"loss": loss(fitted, X_test, y_test), "score": score(fitted, X_test, y_test)}
     if model in RIVALS:
         return found
-    with_packages = seed == 0 and model != "lambda 0.75"
-    return found | agreement(fitted, X_test, outcome_of(fitted, y), with_packages)
+    with_packages = model != "lambda 0.9"
+    return found | agreement(fitted, X, X_test, outcome_of(fitted, y), with_packages)
 
 
 def with_kept_effects(results: pd.DataFrame) -> pd.DataFrame:
@@ -90,22 +92,25 @@ def print_results(results: pd.DataFrame) -> None:
         return results.pivot_table(column, "table", "model", sort=False)
 
     losses = means("loss")
-    ratios = losses.div(losses[USUAL_RIVALS].min(axis=1), axis=0)
-    over_plain = losses.div(losses[PLAIN], axis=0)
-    print_frame("Test loss over the better of a linear model's and boosting's", ratios)
+    baselines = {"the better of linear and boosting": losses[USUAL_RIVALS].min(axis=1)}
+    baselines |= {name: losses[name] for name in ("CatBoost", PLAIN) if name in losses}
+    summary = {"accuracy or R2": means("score").mean()}
+    for name, baseline in baselines.items():
+        ratios = losses.div(baseline, axis=0)
+        print_frame(f"Test loss over that of {name}", ratios)
+        summary[f"loss over {name}"] = ratios.apply(gmean)
+        summary[f"loss over {name}, worst table"] = ratios.max()
     for column in ("LIME-SHAP pairs", "LIME-SHAP first", "kept", "grown"):
         print_frame(column, means(column))
-    gains = means("LIME-SHAP pairs").sub(means("LIME-SHAP pairs")[PLAIN], axis=0)
-    summary = {
-        "loss": ratios.apply(gmean),
-        "loss, worst table": ratios.max(),
-        "loss over lambda 0's": over_plain.apply(gmean),
-        "loss over lambda 0's, worst table": over_plain.max(),
-        "accuracy or R2": means("score").mean(),
-        "tables on which LIME-SHAP pairs rise": (gains > 0).sum(),
-    }
     for column in results.filter(regex="pairs|first|kept|grown"):
         summary[column] = means(column).mean()
+    same_row = means("LIME-SHAP pairs")
+    other_row = means("LIME-SHAP pairs, another row")
+    summary["LIME-SHAP pairs beyond another row"] = (
+        (same_row - other_row) / (1 - other_row)
+    ).mean()
+    has_risen = same_row.diff(axis=1).iloc[:, 1:] > 0
+    summary["tables on which pairs rose at every step"] = has_risen.cummin(axis=1).sum()
     summary["kept, worst table"] = means("kept").min()
     summary["grown, worst table"] = means("grown").max()
     print_frame("Summary", pd.DataFrame(summary).T[list(losses)])
@@ -114,8 +119,8 @@ def print_results(results: pd.DataFrame) -> None:
 def main() -> None:
     parser = make_job_parser(__doc__, needs_data=False)
     parser.add_argument("tables", choices=TABLES)
-    parser.add_argument("--data", type=Path, help="the folder of CSV files, for the sharp tables")
-    parser.add_argument("--models", nargs="*", default=["CatBoost", "EBM", *list(NETWORKS)[1:]])
+    parser.add_argument("--data", type=Path, help="the folder of CSV files, for the samples")
+    parser.add_argument("--models", nargs="*", default=["CatBoost", "EBM", *list(LAMBDAS)[1:]])
     args = parser.parse_args()
     cases = product(range(args.seeds), TABLES[args.tables], [*USUAL_RIVALS, PLAIN, *args.models])
     jobs = [{"table": table, "seed": seed, "model": model} for seed, table, model in cases]

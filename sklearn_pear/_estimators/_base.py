@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from inspect import signature
@@ -25,13 +25,11 @@ from sklearn_pear._pickling import default_params, reduce_by_name
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import as_table, copy_of
 from sklearn_pear._threads import LARGE_TABLE, threads_for
-from sklearn_pear._training._fitted import FittedModel
-from sklearn_pear._training._job import Job
+from sklearn_pear._training._data import TrainingData, read_training_data
+from sklearn_pear._training._fit import Trained, fit_model, fit_models
+from sklearn_pear._training._fitted import FittedModel, copy_module
 from sklearn_pear._training._net import ConsensusNet, make_net
-from sklearn_pear._training._plan import TrainingPlan
 from sklearn_pear._training._settings import Settings
-from sklearn_pear._training._start import steps_seed
-from sklearn_pear._training._train import Trained, check_trainable_width, train_path
 from sklearn_pear._training._user_callbacks import with_params
 from sklearn_pear.nn._tasks import Task
 
@@ -96,8 +94,15 @@ class BasePear(BaseEstimator, ABC):
         return self._fit(X, y, sample_weight=sample_weight, groups=groups, **validation)
 
     def _fit(self, X: Any, y: Any, **arguments: Any) -> Self:
-        job, columns = self._read_job([self.consensus_lambda], X, y, **arguments)
-        (trained,) = self._train([self.consensus_lambda], job)
+        data, columns = self._read_data(X, y, **arguments)
+        if self.consensus_lambda == 1:
+            warnings.warn(
+                "consensus_lambda=1 ignores the labels: the model will not learn to predict.",
+                UserWarning,
+                stacklevel=3,
+            )
+        with _training_mode():
+            trained = fit_model(data)
         return self._adopt(trained, columns)
 
     def _fit_path(
@@ -105,19 +110,26 @@ class BasePear(BaseEstimator, ABC):
     ) -> Iterator[Self]:
         """Yield a fitted clone for each lambda, and do the work that they share only once."""
         signature(self.fit).bind(X, y, **fit_params)  # refuses what fit would refuse
-        clones = [clone(self).set_params(consensus_lambda=value) for value in lambdas]
-        if type(self).fit is not BasePear.fit:
-            # A subclass may do anything before or after.
-            for each in clones:
-                yield each.fit(copy_of(X), y, **fit_params)
-            return
-        job, columns = clones[0]._read_job(lambdas, X, y, **fit_params)
-        for each, trained in zip(clones, clones[0]._train(lambdas, job), strict=True):
-            yield each._adopt(trained, columns)
+        # A subclass may do anything in its fit, and callbacks must see every epoch of every fit.
+        can_share = type(self).fit is BasePear.fit and not self.callbacks
+        # Lambda 1 has no teacher and no first phase.
+        shared = [value for value in lambdas if can_share and value < 1]
+        if shared:
+            reader = clone(self).set_params(consensus_lambda=max(shared))
+            data, columns = reader._read_data(X, y, **fit_params)
+            path = fit_models(data, shared)
+        for value in lambdas:
+            model = clone(self).set_params(consensus_lambda=value)
+            if value not in shared:
+                yield model.fit(copy_of(X), y, **fit_params)
+                continue
+            # Entered anew for each model, so that the caller's code in between is not affected.
+            with _training_mode():
+                trained = next(path)
+            yield model._adopt(trained, columns)
 
-    def _read_job(
+    def _read_data(
         self,
-        lambdas: Sequence[float],
         X: Any,
         y: Any,
         *,
@@ -128,12 +140,12 @@ class BasePear(BaseEstimator, ABC):
         sample_weight_val: Any = None,
         is_stream: bool = False,
         classes: Any = None,
-    ) -> tuple[Job, dict[str, Any]]:
+    ) -> tuple[TrainingData, dict[str, Any]]:
         """Also gives the attributes that scikit-learn's validation sets."""
         settings = Settings.of(self)
         settings.check()
-        goes_on = self.__sklearn_is_fitted__() and (is_stream or settings.warm_start)
-        earlier = self._model if goes_on else None
+        is_warm_start = self.__sklearn_is_fitted__() and (is_stream or settings.warm_start)
+        earlier = self._model if is_warm_start else None
         # The columns are noted on a blank estimator, so that a failed fit changes nothing here.
         seen = self if earlier else self._blank()
         table = _table_for(seen, X)
@@ -141,18 +153,20 @@ class BasePear(BaseEstimator, ABC):
         if earlier:
             settings.check_structure(earlier.settings)
         rows = read_rows(X, table, y, sample_weight, self._read_target, groups)
-        if any(lambdas):
-            check_trainable_width(settings, table.shape[1])
+        if settings.consensus_lambda:
+            settings.check_width(table.shape[1])
         weights = rows.relative_weights
         task = earlier.task if earlier else self._new_task(rows.y, weights, classes)
         validation = None
         if has_validation(X_val, y_val, sample_weight_val):
             validation = seen._read_validation(task, X_val, y_val, sample_weight_val)
-        with threads_for(len(rows) * table.shape[1], LARGE_TABLE):
-            job = Job.read(settings, task, rows, validation, earlier)
         had_weights = weights is not None or len(rows) < table.shape[0]
+        with threads_for(len(rows) * table.shape[1], LARGE_TABLE):
+            data = read_training_data(
+                settings, task, rows, validation, earlier, is_stream, had_weights
+            )
         columns = {key: value for key, value in vars(seen).items() if key in _COLUMN_ATTRIBUTES}
-        return replace(job, is_stream=is_stream, had_weights=had_weights), columns
+        return data, columns
 
     def _blank(self) -> Self:
         blank = self.__new__(type(self))
@@ -168,20 +182,6 @@ class BasePear(BaseEstimator, ABC):
             rows = read_rows(X, table, y, sample_weight, self._read_target)
             task.encode(rows.y)  # refuses a target that the task cannot have
             return rows
-
-    def _train(self, lambdas: Sequence[float], job: Job) -> Iterator[Trained]:
-        path = train_path(Settings.of(self), lambdas, job)
-        for value in lambdas:
-            if value == 1:
-                warnings.warn(
-                    "consensus_lambda=1 ignores the labels: the model will not learn to predict.",
-                    UserWarning,
-                    stacklevel=4,
-                )
-            # Entered anew for each model, so that the caller's code in between is not affected.
-            with torch.inference_mode(False), torch.enable_grad(), cpu_by_default():
-                trained = next(path)
-            yield trained
 
     def _adopt(self, trained: Trained, columns: dict[str, Any]) -> Self:
         """In one assignment, which Ctrl-C cannot split."""
@@ -211,7 +211,7 @@ class BasePear(BaseEstimator, ABC):
         }
         if "device" in params and self.__sklearn_is_fitted__():
             with cpu_by_default():
-                module = self._model.copy_module().eval().to(resolve_device(params["device"]))
+                module = copy_module(self._model.module).eval().to(resolve_device(params["device"]))
             self._model = replace(self._model, module=module)
             self.__dict__.pop("net_", None)
         super().set_params(**params)
@@ -223,11 +223,8 @@ class BasePear(BaseEstimator, ABC):
     def net_(self) -> ConsensusNet:
         """A loaded model builds its net on first use, since serving needs no optimiser."""
         check_is_fitted(self)
-        model = self._model
-        recipe = model.recipe
-        plan = TrainingPlan(recipe.schedule, recipe.term, model.progress.n_rows, steps_seed(model))
         with cpu_by_default():
-            return make_net(model, plan, model.serving_format()[1])
+            return make_net(self._model.module, self._model, self._model.recipe)
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -284,6 +281,13 @@ def fitted_model(estimator: Any) -> FittedModel | None:
     return getattr(estimator, "_model", None) if isinstance(estimator, BasePear) else None
 
 
+@contextmanager
+def _training_mode() -> Iterator[None]:
+    """A fit needs gradients and its own choice of device, whatever the caller has set."""
+    with torch.inference_mode(False), torch.enable_grad(), cpu_by_default():
+        yield
+
+
 def _table_for(estimator: Any, X: Any) -> Any:
     model = fitted_model(estimator)
     names = getattr(estimator, "feature_names_in_", None)
@@ -296,5 +300,5 @@ def _table_for(estimator: Any, X: Any) -> Any:
 
 def _attributes_of(model: FittedModel) -> dict[str, Any]:
     history = History(model.progress.history)
-    classes = {"classes_": model.task.labels} if model.task.picks_one else {}
+    classes = {"classes_": model.task.labels} if model.task.is_classifier else {}
     return {"_model": model, "history_": history, "n_iter_": len(history), **classes}

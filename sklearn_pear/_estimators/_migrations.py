@@ -11,11 +11,12 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.linalg import helmert
 from sklearn.base import is_classifier
 
 State = dict[str, Any]
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 def migrate_model(state: State) -> State:
@@ -242,9 +243,99 @@ def _traces_of_calls(fit: State) -> State:
     }
 
 
+# Format 4
+
+# By focus, its weights of the gradients, the order of LIME and SHAP, and their first reasons.
+_WEIGHTS_OF_FORMAT_4 = {
+    "auto": (0.33, 0.54, 0.13),
+    "all": (0.38, 0.62, 0.0),
+    "top": (0.22, 0.1, 0.68),
+}
+
+
+def _from_format_4(state: State) -> State:
+    """It trained in one run, and its network had no main effects apart from its curves."""
+    return {**state, "fit": state["fit"] and _fit_from_format_4(state["fit"])}
+
+
+def _fit_from_format_4(fit: State) -> State:
+    term = fit["recipe"]["term"]
+    outcome = {"position": term.get("outcome_position"), "sign": term.get("outcome_sign", 1)}
+    if outcome["position"] is None and len(fit["task"].get("classes", ())) == 2:
+        outcome["position"] = 1  # older formats explained the second class
+    module = fit["module"]
+    moments = dict(fit["progress"]["moments"])
+    if "own" not in module:
+        module = _network_from_format_4(module, is_classifier="classes" in fit["task"])
+        if "linear_path" in moments:
+            width = module["linear_path"].shape[1]
+            moments["linear_path"] = {
+                key: _widened(values, width) if np.ndim(values) else values
+                for key, values in moments["linear_path"].items()
+            }
+    return {
+        **fit,
+        "module": module,
+        "outcome": outcome,
+        "recipe": _recipe_from_format_4(fit),
+        "progress": {**fit["progress"], "moments": moments},
+    }
+
+
+def _network_from_format_4(module: State, is_classifier: bool) -> State:
+    """The main effects are zero, and the linear path reads the other units with zero weights."""
+    n_units = module["layers"][0][0].shape[1]
+    n_outputs = len(module["layers"][-1][1])
+    path = module["linear_path"]
+    curves = module["curves"]
+    loadings = None
+    if curves is not None:
+        loadings = -helmert(n_outputs)[:10] if is_classifier else np.eye(n_outputs)
+        loadings = loadings.astype(np.float32)
+        n_curved, n_knots = curves["knots"].shape
+        curves = {**curves, "effects": np.zeros((n_curved, len(loadings), n_knots), np.float32)}
+        if path is None:
+            path = np.zeros((n_outputs, 0), np.float32)
+    path = None if path is None else _widened(path, n_units)
+    return {**module, "curves": curves, "loadings": loadings, "linear_path": path}
+
+
+def _widened(weights: np.ndarray, width: int) -> np.ndarray:
+    return np.pad(weights, [(0, 0), (0, width - weights.shape[1])])
+
+
+def _recipe_from_format_4(fit: State) -> State:
+    term = fit["recipe"]["term"]
+    settings = fit["settings"]
+    groups = []
+    if term.get("has_both_pairs"):
+        gradients, order, first_reasons = _WEIGHTS_OF_FORMAT_4[settings["consensus_focus"]]
+        for labels, output, weights in [
+            (("grad", "intgrad"), "log_odds", (gradients, 0.0)),
+            (("lime", "shap"), "probability", (order, first_reasons)),
+        ]:
+            if settings["explained_output"] != "auto":
+                output = settings["explained_output"]
+            group = {"labels": labels, "output": output, "max_rows": 48}
+            groups.append({**group, "order_weight": weights[0], "first_reason_weight": weights[1]})
+    loss = {
+        "groups": groups,
+        "scale": term["scale"],
+        "listed_columns": term["named_columns"],
+        "explained_class": term["explained_class"],
+        "rank_strength": term["rank_strength"],
+        "rank_floor": term["rank_floor"] if term["normalize"] else None,
+        "rank_knee": term["rank_knee"],
+        "approximates": term["shortcuts"],
+    }
+    first_phase = {**fit["recipe"]["schedule"], "has_consensus": True}
+    return {"loss": loss, "first_phase": first_phase, "second_phase": None, "corrects": False}
+
+
 # By the format that each step reads.
 _STEPS: dict[int, Callable[[State], State]] = {
     1: _from_format_1,
     2: _from_format_2,
     3: _from_format_3,
+    4: _from_format_4,
 }

@@ -6,26 +6,47 @@ class's default, which must therefore mean "as before".
 """
 
 from copy import deepcopy
-from dataclasses import asdict, fields, is_dataclass
-from typing import Any, get_type_hints
+from dataclasses import asdict, fields
+from typing import Any
 
 import numpy as np
 
-from sklearn_pear._estimators._saved_inputs import dump_inputs, load_inputs
-from sklearn_pear._training._fitted import ARCHITECTURES, FittedModel, Progress
-from sklearn_pear._training._recipe import Recipe
+from sklearn_pear._outcome import Outcome
+from sklearn_pear._tables._encoder import Encoder
+from sklearn_pear._tables._inputs import Inputs
+from sklearn_pear._tables._schema import Schema
+from sklearn_pear._training._fitted import FittedModel, Progress, copy_module
+from sklearn_pear._training._schedule import Recipe, Schedule
 from sklearn_pear._training._settings import Settings
 from sklearn_pear.explainers._model import Link
+from sklearn_pear.nn._consensus import ExplainerGroup, LossOptions
+from sklearn_pear.nn._network import Network
 from sklearn_pear.nn._regression_losses import make_regression_loss
 from sklearn_pear.nn._tasks import Classification, Regression, Task
 
+_SCHEMA_KEYS = (
+    "labels",
+    "categories",
+    "rare",
+    "kinds",
+    "from_frame",
+    "pools",
+    "orders",
+    "ranked",
+    "zones",
+    "hidden",
+    "centres",
+)
+_ENCODER_KEYS = ("n_levels", "flagged", "constant", "empty", "centre", "scale", "mean")
+
 
 def dump_model(model: FittedModel) -> dict[str, Any]:
+    module = model.module
     return {
-        "inputs": dump_inputs(model.inputs),
+        "inputs": _dump_inputs(model.inputs),
         "task": _dump_task(model.task),
-        "architecture": model.architecture.name,
-        "module": model.architecture.dump(model.module),
+        "module": module.dump() if isinstance(module, Network) else {"own": copy_module(module)},
+        "outcome": asdict(model.outcome),
         "settings": dict(vars(model.settings)),
         "recipe": asdict(model.recipe),
         "progress": {each.name: getattr(model.progress, each.name) for each in fields(Progress)},
@@ -33,24 +54,55 @@ def dump_model(model: FittedModel) -> dict[str, Any]:
 
 
 def load_model(state: dict[str, Any]) -> FittedModel:
-    architecture = ARCHITECTURES[state["architecture"]]
+    saved = state["module"]
+    module = saved["own"] if "own" in saved else Network.load(saved)
     return FittedModel(
-        inputs=load_inputs(state["inputs"]),
+        inputs=_load_inputs(state["inputs"]),
         task=_load_task(state["task"]),
-        architecture=architecture,
-        module=architecture.load(state["module"]).eval(),
+        module=module.eval(),
+        outcome=Outcome(**state["outcome"]),
         settings=_load_fields(Settings, state["settings"]),
-        recipe=_load_fields(Recipe, state["recipe"]),
+        recipe=_load_recipe(state["recipe"]),
         progress=Progress(**deepcopy(state["progress"])),
     )
 
 
 def _load_fields(kind: Any, saved: dict[str, Any]) -> Any:
-    values = {}
-    for name, hint in get_type_hints(kind).items():
-        if name in saved:
-            values[name] = _load_fields(hint, saved[name]) if is_dataclass(hint) else saved[name]
-    return kind(**values)
+    return kind(**{each.name: saved[each.name] for each in fields(kind) if each.name in saved})
+
+
+def _load_recipe(saved: dict[str, Any]) -> Recipe:
+    groups = tuple(_load_fields(ExplainerGroup, each) for each in saved["loss"]["groups"])
+    second_phase = saved["second_phase"]
+    return Recipe(
+        loss=_load_fields(LossOptions, {**saved["loss"], "groups": groups}),
+        first_phase=_load_fields(Schedule, saved["first_phase"]),
+        second_phase=second_phase and _load_fields(Schedule, second_phase),
+        corrects=saved["corrects"],
+    )
+
+
+def _dump_inputs(inputs: Inputs) -> dict[str, Any]:
+    return {
+        **{key: getattr(inputs.schema, key) for key in _SCHEMA_KEYS},
+        "encoder": {key: getattr(inputs.encoder, key) for key in _ENCODER_KEYS},
+        "statistics": inputs.statistics,
+        "background": inputs.background,
+        "unfilled": inputs.unfilled,
+        "background_is_real": inputs.background_is_real,
+    }
+
+
+def _load_inputs(saved: dict[str, Any]) -> Inputs:
+    # np.array copies, so that a model opened as a memory map does not depend on its file.
+    return Inputs(
+        Schema(**{key: saved[key] for key in _SCHEMA_KEYS}),
+        Encoder(**{key: np.array(saved["encoder"][key]) for key in _ENCODER_KEYS}),
+        {key: np.array(values) for key, values in saved["statistics"].items()},
+        np.array(saved["background"]),
+        deepcopy(saved["unfilled"]),
+        saved["background_is_real"],
+    )
 
 
 def _dump_task(task: Task) -> dict[str, Any]:

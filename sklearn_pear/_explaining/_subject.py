@@ -74,7 +74,7 @@ class ExplanationSubject:
         """The index of the class or output to explain in each row."""
         options = self.task.labels.tolist()
         if target is None:
-            if not self.task.picks_one and len(options) > 1:
+            if not self.task.is_classifier and len(options) > 1:
                 raise ValueError(
                     f"target must pick one of the outputs {options}, or be 'all'; got None."
                 )
@@ -94,7 +94,7 @@ class ExplanationSubject:
 
     def all_targets(self, target: Any) -> list[np.ndarray]:
         """Like `targets`, but each class or output for "all", and for a regressor also for None."""
-        if self.means_all(target) or (not self.task.picks_one and target is None):
+        if self.means_all(target) or (not self.task.is_classifier and target is None):
             return [np.full(self.n_rows, index) for index in range(self.task.n_outputs)]
         return [self.targets(target)]
 
@@ -121,7 +121,7 @@ class ExplanationSubject:
     ) -> Iterator[tuple[np.ndarray, Tensor, ExplainedFunction]]:
         """Chunks of rows: their positions, their encoded values, and the function to explain."""
         size = min(ROWS_PER_CHUNK, max(1, BLOCK_ELEMENTS // len(self.reference.layout.column)))
-        groups = np.zeros_like(targets) if self.task.picks_one else targets
+        groups = np.zeros_like(targets) if self.task.is_classifier else targets
         for start in range(0, self.n_rows, size):
             rows = slice(start, start + size)
             X = self.encode(rows)

@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_pear import _tuning
 from sklearn_pear._rows._dealing import hold_out_groups, hold_out_rows
 from sklearn_pear._rows._given import Rows
+
+VALIDATION_SHARE = 0.1  # as in scikit-learn's early stopping
+MAX_VALIDATION_ROWS = 10_000  # enough to compare epochs
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class EncodedRows:
         """Rows to train on, and validation rows if any can be spared."""
         n_rows = len(self.targets)
         rng = np.random.default_rng(seed)
-        share = min(_tuning.VALIDATION_SHARE, _tuning.MAX_VALIDATION_ROWS / n_rows)
+        share = min(VALIDATION_SHARE, MAX_VALIDATION_ROWS / n_rows)
         strata = self.targets if stratify else np.zeros(n_rows, dtype=int)
         if self.groups is None:
             held_out = hold_out_rows(strata, self.loss_weights, share, rng)

@@ -23,9 +23,9 @@ Predict = Callable[[np.ndarray], np.ndarray]  # from rows as the schema reads th
 
 
 def make_background(
-    inputs: Inputs, population: Population, size: int, seed: int, predict: Predict | None = None
+    inputs: Inputs, population: Population, size: int, seed: int, predict: Predict
 ) -> np.ndarray:
-    """Encoded rows. With `predict`, their predictions are spread like those of the real rows."""
+    """Encoded rows, whose predictions are spread like those of the real rows."""
     n_rows = len(population.matrix)
     n_inputs = len(inputs.encoder.mean)
     if population.weights is None:
@@ -34,8 +34,6 @@ def make_background(
         return np.zeros((0, n_inputs))
     rng = np.random.default_rng(seed)
     copula = Copula(inputs, population, seed)
-    if predict is None:
-        return inputs.encoder.transform(copula.draw(1, size, rng)[0])
     n_tables = max(1, min(DRAWN_ROWS, 30 * size, DRAWN_CELLS // n_inputs) // size)
     rows = copula.draw(n_tables, size, rng).reshape(n_tables * size, -1)
     found, wanted = _standard_predictions(predict, rows, population, size, seed)

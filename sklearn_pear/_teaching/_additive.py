@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_pear import _tuning
 from sklearn_pear._tables._encoder import Encoder
 from sklearn_pear._teaching._basis import Basis, interpolate
 from sklearn_pear._teaching._evidence import Estimate, Evidence
 from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._objective import Objective
 
+N_SWEEPS = 10  # of Newton's method, after which the penalties have settled
+FOLD_SWEEPS = 2  # from the model of all the rows to that of a fold, which is near it
 # Validation rows may come from another time or place, and so may ask for stronger penalties.
 STRONGER_PENALTIES = 4.0 ** np.arange(1, 8)
 
@@ -56,7 +57,7 @@ def fit_additive(
     smooth = Objective(objective.task.smoothed())
     evidence = Evidence(smooth, basis, designs, folds.targets, folds.weights, folds.groups)
     own = evidence if folds.is_own.all() else evidence.take(np.flatnonzero(folds.is_own))
-    estimate = own.improve(own.constant(), _tuning.N_SWEEPS)
+    estimate = own.improve(own.constant(), N_SWEEPS)
     if own is not evidence:
         estimate = _judged(estimate, own, replace(evidence, weights=folds.weights * ~folds.is_own))
     by_fold = []
@@ -64,7 +65,7 @@ def fit_additive(
         copy = estimate
         if held_out.any():
             part = own.take(np.flatnonzero(~held_out))
-            copy = part.improve(estimate, _tuning.FOLD_SWEEPS, sets_penalties=own is evidence)
+            copy = part.improve(estimate, FOLD_SWEEPS, sets_penalties=own is evidence)
             del part  # or two folds' copies of the design would be held at once
         by_fold.append(copy.scores(designs))
     return _as_model(objective, basis, estimate), np.array(by_fold)
@@ -79,7 +80,7 @@ def _judged(estimate: Estimate, own: Evidence, judges: Evidence) -> Estimate:
     variances = estimate.variances
     for factor in STRONGER_PENALTIES:
         stronger = replace(estimate, variances=variances / factor)
-        stronger = own.improve(stronger, _tuning.FOLD_SWEEPS, sets_penalties=False)
+        stronger = own.improve(stronger, FOLD_SWEEPS, sets_penalties=False)
         if not loss(stronger) < loss(estimate):
             break
         estimate = stronger

@@ -10,13 +10,17 @@ from typing import Any
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from sklearn_pear import _tuning
 from sklearn_pear._teaching._bins import Bins
 from sklearn_pear._teaching._far_groups import FarGroups
 from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._objective import Objective
 from sklearn_pear.nn._tasks import Regression
 
+BOOSTING_RATE = 0.15  # a lower one gains nothing, and needs more trees
+ROWS_PER_LEAF = 150  # sets the size of a tree, within N_LEAVES
+N_LEAVES = (8, 31)
+LEAST_ROWS_IN_LEAF = 10
+COLUMN_SHARE = 0.5  # tried at each split, so that the trees differ
 TIE_BREAK = 1e-6  # of the scaled target
 LEAF_PENALTY = 1.0
 LEAST_CURVATURE = 0.02  # of the mean, so that a confident mistake asks for no endless step
@@ -89,7 +93,7 @@ class Bag:
         mean = curvatures.mean(axis=0)
         curvatures = np.maximum(curvatures, LEAST_CURVATURE * mean)
         # A regression's loss has no natural unit against the leaves' penalty.
-        unit = 1 if task.picks_one else mean
+        unit = 1 if task.is_classifier else mean
         return (-slopes / curvatures).T, (weights * curvatures / unit).T
 
     def _step_of(self, stage: list[Any], binned: np.ndarray) -> np.ndarray:
@@ -97,16 +101,16 @@ class Bag:
 
     def _make_model(self, n_rounds: int, rng: np.random.Generator) -> Any:
         quantile = self.objective.task.quantile
-        n_leaves = np.clip(len(self.folds.rows) // _tuning.ROWS_PER_LEAF, *_tuning.N_LEAVES)
+        n_leaves = np.clip(len(self.folds.rows) // ROWS_PER_LEAF, *N_LEAVES)
         return HistGradientBoostingRegressor(
             "squared_error" if quantile is None else "quantile",
             quantile=quantile,
-            learning_rate=_tuning.BOOSTING_RATE,
+            learning_rate=BOOSTING_RATE,
             max_iter=n_rounds,
             max_leaf_nodes=int(n_leaves),
-            min_samples_leaf=_tuning.LEAST_ROWS_IN_LEAF,
+            min_samples_leaf=LEAST_ROWS_IN_LEAF,
             l2_regularization=LEAF_PENALTY,
-            max_features=_tuning.COLUMN_SHARE,
+            max_features=COLUMN_SHARE,
             monotonic_cst=self.signs if self.signs.any() else None,
             early_stopping=False,
             random_state=int(rng.integers(2**31)),

@@ -1,17 +1,18 @@
 """The terms of the additive model, in groups that share a penalty."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from sklearn_pear import _tuning
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._teaching._folds import MAX_ROWS
+from sklearn_pear.nn._knots import Knots
 
+N_RAMPS = 16  # of an input; boosting supplies what is finer
 FARTHEST = 8  # standard deviations, at which a straight term is cut off
 BLOCK_TERMS = 400  # these are solved at once, at a cost of their square for each row
 SPARSE_LEVELS = 40  # the terms of a column with more are mostly zero
@@ -66,18 +67,25 @@ class Basis:
         cls,
         inputs: Inputs,
         sample: np.ndarray,
-        knots: dict[int, np.ndarray],
-        ramped: Sequence[int],
-        signs: np.ndarray,
+        knots: Knots,
+        signs: np.ndarray | None,
+        n_rows: int,
+        n_scores: int,
     ) -> "Basis":
-        """`sample` holds encoded rows, and `knots` and `signs` go by input."""
+        """On the network's own knots, so that the network can equal the model.
+
+        `sample` holds encoded rows, and `signs` are the inputs' monotonic constraints.
+        """
+        if signs is None:
+            signs = np.zeros(sample.shape[1], dtype=int)
+        ramped = knots.by_relevance[: _count_ramped(n_rows, n_scores)]
         layout = inputs.encoder.layout
         varies = inputs.statistics["std"] > 0
         members: list[Terms] = []
         is_ramps: list[bool] = []
         for position in np.flatnonzero(varies & (layout.role != Role.LEVEL)).tolist():
             own = np.array([position])
-            points = knots.get(position)
+            points = knots.points[position].astype(float) if position in knots.points else None
             if points is None:
                 factor = 1 / np.ptp(inputs.statistics["edges"][position])
                 members.append(Terms(len(is_ramps), own, factor))
@@ -115,9 +123,9 @@ class Basis:
         return [sparse.vstack(each, "csr") if isinstance(each, list) else each for each in designs]
 
 
-def count_ramped(n_rows: int, n_scores: int) -> int:
+def _count_ramped(n_rows: int, n_scores: int) -> int:
     least, most = RAMPED_INPUTS
-    affordable = RAMP_CELLS // (min(n_rows, MAX_ROWS) * n_scores * _tuning.N_RAMPS)
+    affordable = RAMP_CELLS // (min(n_rows, MAX_ROWS) * n_scores * N_RAMPS)
     return int(np.clip(affordable, least // n_scores, most))
 
 
@@ -138,7 +146,7 @@ def _lines(inputs: Inputs, position: int, knots: np.ndarray, values: np.ndarray)
 
 def _ramps(n_knots: int) -> np.ndarray:
     """Each rises over its own share of the knots. With one penalty, they sum to a random walk."""
-    n_ramps = min(_tuning.N_RAMPS, n_knots - 1)
+    n_ramps = min(N_RAMPS, n_knots - 1)
     position = np.linspace(0, n_ramps, n_knots)[:, None]
     return ((position - np.arange(n_ramps)).clip(0, 1) - 0.5) * 2 / n_ramps**0.5
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_pear import _tuning
-from sklearn_pear._teaching._additive import Additive
-from sklearn_pear._teaching._boosting import Boosting
+from sklearn_pear._teaching._additive import Additive, fit_additive
+from sklearn_pear._teaching._basis import Basis
+from sklearn_pear._teaching._boosting import Boosting, count_bags
 from sklearn_pear._teaching._coverage import Coverage
 from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._objective import Objective
@@ -24,21 +24,24 @@ class Blend:
     gain: float = 0.0  # the share of the additive model's loss that boosting takes away
     # For a quantile, from the residuals of held-out training rows.
     offset: np.ndarray | float = 0.0
-    scatter: np.ndarray | None = None  # (rows, outputs) drawn by weight; their quantile is zero
+    residuals: np.ndarray | None = None  # (rows, outputs) drawn by weight; their quantile is zero
 
     @classmethod
     def fit(
         cls,
-        additive: Additive,
-        by_fold: np.ndarray,
-        boosting: Boosting | None,
+        objective: Objective,
+        basis: Basis,
         folds: TeacherFolds,
+        signs: np.ndarray,
         rng: np.random.Generator,
     ) -> "Blend":
-        """`by_fold` are the scores of the additive model's copies."""
+        """`signs` are the columns' monotonic constraints."""
+        additive, by_fold = fit_additive(
+            objective, basis, folds, count_bags(len(folds.rows), objective)
+        )
+        boosting = Boosting.fit(additive, by_fold, folds, signs, rng)
         if boosting is None:
             return cls(additive)
-        objective = additive.objective
         judges = _HeldOut.of(objective, folds, folds.judges, by_fold, boosting)
         share = judges.earned_share()
         loss = judges.loss(share)
@@ -52,13 +55,8 @@ class Blend:
         residuals = own.targets - own.scores(share)
         drawn = rng.choice(residuals, N_RESIDUALS, p=own.weights / own.weights.sum())
         offset = [_offset(each, own.weights, quantile) for each in residuals.T]
-        scatter = drawn - np.quantile(drawn, quantile, axis=0)
-        return replace(blend, offset=np.array(offset), scatter=scatter)
-
-    @property
-    def intricacy(self) -> float:
-        """From 0, where the table is additive, to 1, where boosting adds much."""
-        return min(1, self.gain / _tuning.FULL_GAIN) ** 0.5
+        centred = drawn - np.quantile(drawn, quantile, axis=0)
+        return replace(blend, offset=np.array(offset), residuals=centred)
 
     def expected(self, matrix: np.ndarray) -> np.ndarray:
         objective = self.additive.objective

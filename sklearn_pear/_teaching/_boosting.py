@@ -8,12 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_pear import _tuning
 from sklearn_pear._teaching._additive import Additive
 from sklearn_pear._teaching._bag import Bag
 from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._objective import Objective
 
+N_BAGS = (2, 5)  # one bag loses several percent on a sharp table
+BAGGED_ROWS = 10_000  # the bags are this over the rows and over the scores
+BAGGED_COUNTS = 30_000  # likewise under a log link, where a bag depends much on the rows it omits
+START_SHARES = (0.1, 0.7)  # of the additive model, for the first and the last bag
+STAGE_ROUNDS = (10, 10, 15, 20, 30, 45, 70)  # short at first, while Newton's step is far off
+LEAST_STAGE_GAIN = 0.002  # of the held-out loss; less is not worth another, longer stage
+MAX_TREES = 600  # of a bag; each score adds a tree to every round
 CHUNK_CELLS = 2**18  # rows that stay in the CPU's cache from one tree to the next
 # On a wider table, trees read only the columns with the largest additive effects.
 WIDE_COLUMNS = 100
@@ -68,14 +74,14 @@ class Boosting:
 
 def count_bags(n_rows: int, objective: Objective) -> int:
     """Few rows need more bags to be steady, and can afford them."""
-    rows = _tuning.BAGGED_COUNTS if objective.task.has_log_link else _tuning.BAGGED_ROWS
+    rows = BAGGED_COUNTS if objective.task.has_log_link else BAGGED_ROWS
     affordable = rows / (n_rows * objective.n_scores)
-    return int(np.clip(round(affordable), *_tuning.N_BAGS))
+    return int(np.clip(round(affordable), *N_BAGS))
 
 
 def _start_shares(n_bags: int) -> np.ndarray:
     """Some tables suit a small share and some a large one, and bags that differ average better."""
-    return np.linspace(*_tuning.START_SHARES, n_bags)
+    return np.linspace(*START_SHARES, n_bags)
 
 
 def _varies(folds: TeacherFolds, fold: int | np.integer) -> bool:
@@ -103,15 +109,15 @@ def _grow(
     lowest = np.inf
     best = 0, np.zeros(0)
     n_trees = 0
-    for n_stages, n_rounds in enumerate(_tuning.STAGE_ROUNDS, start=1):
+    for n_stages, n_rounds in enumerate(STAGE_ROUNDS, start=1):
         for bag in bags:
             bag.grow(n_rounds, rng)
         loss = np.sum(weights * [objective.losses(bag.scores, targets) for bag in bags])
-        has_gained = loss < (1 - _tuning.LEAST_STAGE_GAIN) * lowest
+        has_gained = loss < (1 - LEAST_STAGE_GAIN) * lowest
         if loss < lowest or n_stages == 1:
             lowest = loss
             best = n_stages, np.array([bag.scores for bag in bags])
         n_trees += n_rounds * objective.n_scores
-        if not has_gained or n_trees >= _tuning.MAX_TREES:
+        if not has_gained or n_trees >= MAX_TREES:
             break
     return best

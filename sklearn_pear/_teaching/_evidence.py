@@ -13,11 +13,13 @@ from scipy import sparse
 from scipy.linalg import cho_solve, cholesky, lapack
 from sklearn.utils import gen_batches
 
-from sklearn_pear import _tuning
 from sklearn_pear._tables._containers import dense
 from sklearn_pear._teaching._basis import Basis
 from sklearn_pear._teaching._objective import Objective
 
+# The common penalty counts as this over n terms. Few rows would pick columns by chance.
+COMMON_PULL_ROWS = 400
+COMMON_PULL = (0.2, 2.0)
 FIRST_VARIANCE = 0.02
 FIRST_RAMP_VARIANCE = 0.004  # few rows hardly move it, and should leave a curve straight
 VARIANCES = (1e-8, 1e3)
@@ -111,7 +113,7 @@ class Evidence:
 
     def _noise(self, slopes: np.ndarray, curvatures: np.ndarray, n_used: float) -> np.ndarray:
         """By score, what the loss is divided by to be a likelihood, whatever the weights mean."""
-        if self.objective.task.picks_one:
+        if self.objective.task.is_classifier:
             return self.weights @ curvatures / curvatures.sum(axis=0)
         free_share = max(LEAST_FREE_SHARE, 1 - n_used / len(slopes))
         return np.square(slopes).sum(axis=0) / curvatures.sum(axis=0) / free_share
@@ -177,7 +179,7 @@ class Evidence:
         log_common = np.bincount(kinds, votes * np.log(before)) / np.bincount(kinds, votes)
         common = np.exp(log_common[kinds])
         n_units = len(self.targets) if self.groups is None else len(np.unique(self.groups))
-        pull = np.clip(_tuning.COMMON_PULL_ROWS / n_units, *_tuning.COMMON_PULL)
+        pull = np.clip(COMMON_PULL_ROWS / n_units, *COMMON_PULL)
         return np.clip((squares + pull * common) / (n_determined + pull), *VARIANCES)
 
 

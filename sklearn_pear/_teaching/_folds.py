@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_pear import _tuning
 from sklearn_pear._rows import EncodedRows
 from sklearn_pear._rows._dealing import deal
 from sklearn_pear.nn._tasks import Task
 
+N_FOLDS = 5  # a bag learns from four fifths of the rows
 # A larger table is sampled down to these many rows, or cells.
 MAX_ROWS = 50_000
 MAX_CELLS = 5_000_000
@@ -36,7 +36,7 @@ class TeacherFolds:
     ) -> "TeacherFolds":
         """`soft_targets` take the place of the data's own."""
         targets = data.targets if soft_targets is None else soft_targets
-        has_labels = task.picks_one and targets.ndim == 1
+        has_labels = task.is_classifier and targets.ndim == 1
         labels = targets if has_labels else None
         rows, weights = _sample(data, labels, rng)
         groups = None if data.groups is None else data.groups[rows]
@@ -70,8 +70,8 @@ def hold_out_in_turn(
     strata: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
     """Masks (folds, rows). None is empty, unless no row can be spared and there is only that."""
-    fold = deal(strata, groups, _tuning.N_FOLDS, rng)
-    held_out = fold == np.arange(_tuning.N_FOLDS)[:, None]
+    fold = deal(strata, groups, N_FOLDS, rng)
+    held_out = fold == np.arange(N_FOLDS)[:, None]
     return held_out[held_out.any(axis=1)] if held_out.any() else held_out[:1]
 
 

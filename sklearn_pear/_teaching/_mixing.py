@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sklearn_pear import _tuning
 from sklearn_pear._tables._containers import as_table, dense, is_polars
 from sklearn_pear._tables._statistics import sample_rows
+
+MOST_SWAPPED = 0.5  # of a mixed row's cells; past a half, the donor would be the base row
 
 
 def draw_sources(
@@ -20,7 +21,7 @@ def draw_sources(
     if weights is not None:
         pool = sample_rows(shape[0], 2 * size, seed, weights)
     base = rng.choice(pool, (size, 1))
-    swapped = _tuning.MOST_SWAPPED * rng.random((size, 1))
+    swapped = MOST_SWAPPED * rng.random((size, 1))
     # SHAP takes all the other cells from one row, and LIME each from a row of its own.
     donors = rng.choice(pool, (size, shape[1]))
     donors[::2] = donors[::2, :1]

@@ -18,7 +18,7 @@ class Objective:
 
     @property
     def is_binary(self) -> bool:
-        return self.task.picks_one and self.task.n_outputs == 2
+        return self.task.is_classifier and self.task.n_outputs == 2
 
     @property
     def n_scores(self) -> int:

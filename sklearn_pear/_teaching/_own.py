@@ -31,14 +31,14 @@ class OwnTeacher:
         if not isinstance(teacher, FrozenEstimator):
             model = _fit(seeded(clone(teacher), seed), task, data, seed)
         # A stack shows this method only once it is fitted.
-        if task.picks_one and not hasattr(model, "predict_proba"):
+        if task.is_classifier and not hasattr(model, "predict_proba"):
             raise _no_probabilities(teacher)
         return cls(task, model)
 
-    def ask(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any) -> np.ndarray:
         """Its soft targets."""
-        predict = self.model.predict_proba if self.task.picks_one else self.model.predict
-        found = np.asarray(predict(X), dtype=np.float64)
+        method = self.model.predict_proba if self.task.is_classifier else self.model.predict
+        found = np.asarray(method(X), dtype=np.float64)
         if not np.isfinite(found).all():
             raise ValueError(f"The teacher {self.model!r} predicted NaN or infinity.")
         if isinstance(self.task, Regression):
@@ -66,9 +66,9 @@ def _no_probabilities(teacher: Any) -> ValueError:
 
 
 def _check_kind(teacher: Any, task: Task) -> None:
-    if task.picks_one and not is_classifier(teacher):
+    if task.is_classifier and not is_classifier(teacher):
         raise _no_probabilities(teacher)
-    if not task.picks_one and is_classifier(teacher):
+    if not task.is_classifier and is_classifier(teacher):
         raise ValueError(f"teacher must be a regressor; got {teacher!r}.")
 
 
@@ -80,7 +80,7 @@ def _rows_by_weight(
     if not any(map(_holds_rows_out, parts(model).values())):
         return sample_rows(n_rows, n_rows, seed, weights)
     # Copies of a row would land on both sides of its split, so light rows are left out instead.
-    strata = data.targets if task.picks_one else np.zeros(n_rows, dtype=int)
+    strata = data.targets if task.is_classifier else np.zeros(n_rows, dtype=int)
     sure_weight = np.quantile(weights, 1 - SURE_SHARE, weights=weights, method="inverted_cdf")
     lots = weights / (1 - np.random.default_rng(seed).random(n_rows))
     kept = lots >= sure_weight

@@ -100,7 +100,7 @@ def _unseen_answers(
     for held_out in masks:
         try:
             copy = OwnTeacher.fit(teacher, task, data.take(all_rows[~held_out]), seed)
-            unseen[held_out] = copy.ask(data.given.take(all_rows[held_out]).X)
+            unseen[held_out] = copy.predict(data.given.take(all_rows[held_out]).X)
         except ValueError:
             # It did work on all rows. An encoder, say, may refuse a level that this fold lacks.
             continue

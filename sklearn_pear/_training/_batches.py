@@ -13,36 +13,36 @@ from sklearn_pear._checks import derive_seed
 from sklearn_pear._tables._statistics import sample_rows
 
 
+class Batch(tuple[Tensor, Tensor]):
+    """The real rows and their labels, which skorch's callbacks expect."""
+
+    weights: Tensor | None = None
+    # What the loss gets in their place, if anything: an X whose first rows are the real ones, and
+    # soft targets.
+    for_loss: tuple[Any, Tensor] | None = None
+
+
 class TensorRows(Dataset):
-    """Encoded rows with their targets and loss weights, and what a teacher adds to them."""
+    """Encoded rows with their targets and loss weights."""
 
     def __init__(
         self,
         X: Tensor,
         y: Tensor,
         weights: np.ndarray | None = None,
-        taught: Tensor | None = None,
-        mixed: tuple[Tensor, Tensor] | None = None,
         validation: "TensorRows | None" = None,
     ) -> None:
         super().__init__(X, y)
         self.weights = weights
-        self.taught = taught  # soft targets, to train on in place of y
-        self.mixed = mixed
         self.validation = validation
+        self.soft_targets: Tensor | None = None  # a teacher's, to train on in place of y
+        self.mixed: tuple[Tensor, Tensor] | None = None  # its mixed rows, with their soft targets
+        self.fixed_batches: list[Batch] | None = None  # the second phase prepares its own
 
 
 def split_rows(rows: Any, y: Any = None) -> tuple[Any, Any]:
     """skorch's `train_split`."""
     return rows, getattr(rows, "validation", None)
-
-
-class Batch(tuple[Tensor, Tensor]):
-    """The real rows and labels, which skorch's callbacks expect."""
-
-    weights: Tensor | None = None
-    # What the loss gets instead: those rows, then mixed ones, with soft targets.
-    taught: tuple[Tensor, Tensor] | None = None
 
 
 class Batches:
@@ -57,22 +57,26 @@ class Batches:
         rows: Any,
         batch_size: int,
         seed: int | None = None,
-        epoch: int = 0,
         n_mixed: int = 0,
         most: int | None = None,
     ) -> None:
         self.rows = rows
         self.batch_size = batch_size
         self.seed = seed
-        self.epoch = epoch
         self.n_mixed = n_mixed
         self.most = most
+        self.epoch = 0
 
     def __len__(self) -> int:
+        if fixed := getattr(self.rows, "fixed_batches", None):
+            return len(fixed)
         return count_batches(len(self.rows), self.batch_size, self.most)
 
     def __iter__(self) -> Iterator[Batch]:
         rows = self.rows
+        if fixed := getattr(rows, "fixed_batches", None):
+            yield from fixed
+            return
         X = torch.as_tensor(rows.X)
         y = X.new_zeros(len(X)) if rows.y is None else torch.as_tensor(rows.y)
         order, weights = self._order_and_weights()
@@ -90,7 +94,7 @@ class Batches:
             if by_row is not None:
                 batch.weights = by_row.index_select(0, index)
             if self.n_mixed and getattr(rows, "mixed", None):
-                batch.taught = self._taught(batch[0], index, first_step + number)
+                batch.for_loss = self._with_mixed_rows(batch[0], index, first_step + number)
             yield batch
 
     def _order_and_weights(self) -> tuple[np.ndarray, np.ndarray | None]:
@@ -104,12 +108,12 @@ class Batches:
             order = sample_rows(n_rows, n_rows, seed, weights)
         return np.random.default_rng(seed + 1).permutation(order), None
 
-    def _taught(self, X: Tensor, index: Tensor, step: int) -> tuple[Tensor, Tensor]:
+    def _with_mixed_rows(self, X: Tensor, index: Tensor, step: int) -> tuple[Tensor, Tensor]:
         mixed, mixed_targets = self.rows.mixed
         n_starts = max(1, len(mixed) - self.n_mixed + 1)
         start = step * self.n_mixed % n_starts
         part = slice(start, start + self.n_mixed)
-        real_targets = self.rows.taught.index_select(0, index)
+        real_targets = self.rows.soft_targets.index_select(0, index)
         return torch.cat([X, mixed[part]]), torch.cat([real_targets, mixed_targets[part]])
 
 

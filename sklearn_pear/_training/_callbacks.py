@@ -1,18 +1,143 @@
-"""The skorch callbacks of a fit."""
+"""The skorch callbacks that every fit may run."""
 
 import math
+from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 import torch
 from skorch.callbacks import Callback
 from tqdm import tqdm
 
+from sklearn_pear._training._schedule import Schedule
+from sklearn_pear._training._user_callbacks import Resume
+from sklearn_pear.nn._network import Network
+
 # An epoch whose task loss is this many times the first batch's has diverged.
 EXPLOSION = 1000
+# Early stopping waits this long for a gain. Short epochs are noisy, so steps count too.
+PATIENCE_EPOCHS = 6
+PATIENCE_STEPS = 100
+LOSS_NAMES = {
+    True: ("train_loss", "task_loss", "consensus_loss"),
+    False: ("valid_loss", "valid_task_loss", "valid_consensus_loss"),
+}
+
+
+def built_in_callbacks(net: Any, schedule: Schedule, n_batches: int) -> tuple[list[Any], list[Any]]:
+    """Those that run before the user's callbacks, and those that run after them."""
+    before = [FollowSchedule(schedule, n_batches), RecordLosses(schedule), DivergenceCheck()]
+    after: list[Any] = []
+    if isinstance(net.module_, Network) and net.module_.signs is not None:
+        before.append(KeepMonotone())
+    if net.callbacks:
+        before.append(Resume())
+    if net.shows_progress_:
+        after.append(ProgressBar(schedule.max_epochs))
+    if schedule.averaged_epochs:
+        after.append(WeightAverage(schedule.averaged_epochs * n_batches))
+    if schedule.early_stopping:
+        before.append(KeepBest())
+        patience = max(PATIENCE_EPOCHS, math.ceil(PATIENCE_STEPS / n_batches))
+        after.append(StopWhenStale(patience, schedule.n_unkept))
+    return before, after
 
 
 class StopTraining(Exception):
     """Ends the epochs early."""
+
+
+class FollowSchedule(Callback):
+    """Sets the rate and the share of lambda before each step."""
+
+    def __init__(self, schedule: Schedule, n_batches: int) -> None:
+        self.schedule = schedule
+        self.n_batches = n_batches
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.step_ = 0
+        self.validating_: ExitStack | None = None
+
+    def on_batch_begin(self, net: Any, training: bool = False, **kwargs: Any) -> None:
+        schedule = self.schedule
+        if not training:
+            # Validation rows measure the term only where they decide on a network that trains it.
+            net.criterion_._lambda_share = float(schedule.has_consensus and not schedule.is_second)
+            if self.validating_ is None:
+                self.validating_ = ExitStack()
+                self.validating_.enter_context(net.criterion_._validating())
+            return
+        self.step_ += 1
+        n_steps = schedule.max_epochs * self.n_batches
+        net.criterion_._lambda_share = schedule.lambda_share(self.step_, n_steps)
+        rate = schedule.rate(self.step_, n_steps)
+        if rate is not None:
+            for group in net.optimizer_.param_groups:
+                group["lr"] = rate
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        if self.validating_ is not None:
+            self.validating_.close()
+            self.validating_ = None
+
+    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+        net.criterion_._lambda_share = 1.0
+
+
+class RecordLosses(Callback):
+    """Records the two terms of each batch's loss, and the means over each epoch.
+
+    skorch's own means ignore weights, and its "best" compares with every earlier epoch, even those
+    of another phase or of an earlier fit.
+    """
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.first_kept_ = len(net.history) + self.schedule.n_unkept
+
+    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
+        self.sizes_: dict[bool, list[float]] = {True: [], False: []}
+
+    def on_batch_end(
+        self, net: Any, batch: Any = None, training: bool = False, **kwargs: Any
+    ) -> None:
+        record = net.history[-1]["batches"][-1]
+        for name, term in zip(LOSS_NAMES[training][1:], net.criterion_.terms_, strict=True):
+            record[name] = term.item()
+        size = len(batch[0]) if batch.weights is None else batch.weights.sum().item()
+        self.sizes_[training].append(size)
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        history = net.history
+        batches = history[-1]["batches"]
+        for training, sizes in self.sizes_.items():
+            if not sizes:
+                continue
+            total, *_ = names = LOSS_NAMES[training]
+            for name in names:
+                values = [batch[name] for batch in batches if name in batch]
+                history.record(name, float(np.average(values, weights=sizes)))
+            rivals = [epoch[total] for epoch in list(history)[self.first_kept_ : -1]]
+            is_lowest = history[-1][total] < min(rivals, default=math.inf)
+            history.record(f"{total}_best", is_lowest and len(history) > self.first_kept_)
+
+
+class KeepMonotone(Callback):
+    """Projected gradient descent: after each step, a weight returns to the sign that it must have."""
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        network = net.module_
+        self.bounds_ = [
+            (network.get_parameter(name).detach(), low.to(net.device), high.to(net.device))
+            for name, (low, high) in network.bounds(net.criterion_._task.directions).items()
+        ]
+
+    def on_batch_end(self, net: Any, training: bool = False, **kwargs: Any) -> None:
+        if training:
+            for weight, low, high in self.bounds_:
+                weight.clamp_(low, high)
 
 
 class WeightAverage(Callback):
@@ -71,12 +196,16 @@ class KeepBest(Callback):
 class StopWhenStale(Callback):
     """Stops when the validation loss has not fallen for a while. It runs after all the others."""
 
+    def __init__(self, patience: int, n_unkept: int) -> None:
+        self.patience = patience
+        self.n_unkept = n_unkept
+
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.misses_ = -net.plan.grace_epochs
+        self.misses_ = -self.n_unkept
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         self.misses_ = 0 if net.history[-1]["valid_loss_best"] else self.misses_ + 1
-        if self.misses_ >= net.plan.patience:
+        if self.misses_ >= self.patience:
             raise StopTraining
 
 
@@ -104,10 +233,11 @@ class DivergenceCheck(Callback):
 class ProgressBar(Callback):
     """One bar over the epochs, with the two terms of the loss."""
 
-    bar_: Any = None
+    def __init__(self, n_epochs: int) -> None:
+        self.n_epochs = n_epochs
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.bar_ = tqdm(total=net.max_epochs, unit="epoch")
+        self.bar_ = tqdm(total=self.n_epochs, unit="epoch")
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         epoch = net.history[-1]
@@ -118,4 +248,3 @@ class ProgressBar(Callback):
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
         self.bar_.close()
-        self.bar_ = None

@@ -1,25 +1,26 @@
 """The result of training."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
+from sklearn_pear._outcome import Outcome
+from sklearn_pear._tables._encoder import Encoder
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._threads import one_torch_thread
-from sklearn_pear._training._architectures import Architecture, training_dtype
-from sklearn_pear._training._built_in import BuiltIn
 from sklearn_pear._training._importances import column_importances
-from sklearn_pear._training._own_module import OwnModule
-from sklearn_pear._training._recipe import Recipe
-from sklearn_pear._training._settings import FIRST_PAIR, SECOND_PAIR, Settings
+from sklearn_pear._training._schedule import Recipe
+from sklearn_pear._training._settings import Settings
 from sklearn_pear.explainers._reference import Reference
+from sklearn_pear.nn._network import Network
 from sklearn_pear.nn._tasks import Task
 
-SERVING_ROWS = 1024
-ARCHITECTURES = {each.name: each for each in (BuiltIn(), OwnModule())}
+SERVING_ROWS = 1024  # activations of this size stay in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -43,27 +44,19 @@ class FittedModel:
 
     inputs: Inputs
     task: Task
-    architecture: Architecture
-    module: Any
+    module: Any  # a `Network`, or the user's own
+    outcome: Outcome  # what `reasons_for` resolved to
     settings: Settings
     recipe: Recipe
     progress: Progress
 
-    def copy_module(self) -> Any:
-        return self.architecture.load(self.architecture.dump(self.module))
-
     @property
     def trained_groups(self) -> list[Any]:
         """The explainers in each group were trained to agree with each other."""
-        if self.recipe.term.has_both_pairs:
-            return [FIRST_PAIR, SECOND_PAIR]
+        groups = self.recipe.loss.groups
+        if len(groups) > 1:  # only "auto" has several, whose labels are the explainers' names
+            return [group.labels for group in groups]
         return [self.settings.own_explainers]
-
-    @property
-    def trained_explainers(self) -> Any:
-        if self.recipe.term.has_both_pairs:
-            return (*FIRST_PAIR, *SECOND_PAIR)
-        return self.settings.own_explainers
 
     @property
     def signs(self) -> np.ndarray:
@@ -74,42 +67,49 @@ class FittedModel:
         return np.bincount(layout.column, self.module.signs).astype(int)
 
     @cached_property
-    def n_weights(self) -> int:
-        return sum(weight.numel() for weight in self.module.parameters())
-
-    @cached_property
     def importances(self) -> np.ndarray:
         dtype, device = self.serving_format()
         reference = replace(Reference.of(self.inputs), dtype=dtype, device=device)
         return column_importances(self.module, self.task, reference)
 
     def serving_format(self) -> tuple[torch.dtype, torch.device]:
-        """float64 where possible, so that a row's result does not depend on its batch."""
-        device = next(self.module.parameters()).device
-        exact = self.architecture.takes_any_dtype and device.type != "mps"
-        return torch.float64 if exact else training_dtype(self.module), device
+        return serving_format(self.module)
 
     def scores(self, table: Any) -> np.ndarray:
         """The network's outputs, (rows, n_outputs)."""
-        return self.matrix_scores(self.inputs.read(table))
+        return network_scores(self.module, self.inputs.encoder, self.inputs.read(table))
 
-    def matrix_scores(self, matrix: Any) -> np.ndarray:
-        """For rows that the schema has read, a chunk at a time."""
-        encoder = self.inputs.encoder
-        dtype, device = self.serving_format()
-        scores = np.empty((matrix.shape[0], self.task.n_outputs))
-        with torch.no_grad(), one_torch_thread():
-            for rows in encoder.chunks(len(scores)):
-                encoded = encoder.transform(matrix[rows])
-                for start in range(0, len(encoded), SERVING_ROWS):
-                    piece = slice(start, start + SERVING_ROWS)
-                    outputs = self.module(torch.from_numpy(encoded[piece]).to(device, dtype))
-                    outputs = outputs.reshape(len(encoded[piece]), -1).cpu().double()
-                    scores[rows][piece] = outputs.numpy()
-        if not np.isfinite(scores).all():
-            row = int(np.isfinite(scores).all(axis=1).argmin())
-            raise ValueError(
-                f"The network's output for row {row} is {scores[row]}. The row's values are "
-                f"probably too large for {dtype}."
-            )
-        return scores
+
+def copy_module(module: nn.Module) -> nn.Module:
+    """A copy on the CPU."""
+    return Network.load(module.dump()) if isinstance(module, Network) else deepcopy(module).cpu()
+
+
+def training_dtype(module: nn.Module) -> torch.dtype:
+    return next(weight.dtype for weight in module.parameters() if weight.is_floating_point())
+
+
+def serving_format(module: nn.Module) -> tuple[torch.dtype, torch.device]:
+    """float64 where possible, so that a row's result does not depend on its batch."""
+    device = next(module.parameters()).device
+    is_exact = isinstance(module, Network) and device.type != "mps"
+    return torch.float64 if is_exact else training_dtype(module), device
+
+
+def network_scores(module: nn.Module, encoder: Encoder, matrix: Any) -> np.ndarray:
+    """The outputs for rows that the schema has read, a chunk at a time."""
+    dtype, device = serving_format(module)
+    pieces = []
+    with torch.no_grad(), one_torch_thread():
+        for rows in encoder.chunks(matrix.shape[0]):
+            for piece in torch.from_numpy(encoder.transform(matrix[rows])).split(SERVING_ROWS):
+                outputs = module(piece.to(dtype).to(device))
+                pieces.append(outputs.reshape(len(piece), -1).cpu().double().numpy())
+    scores = np.concatenate(pieces)
+    if not np.isfinite(scores).all():
+        row = int(np.isfinite(scores).all(axis=1).argmin())
+        raise ValueError(
+            f"The network's output for row {row} is {scores[row]}. The row's values are "
+            f"probably too large for {dtype}."
+        )
+    return scores

@@ -36,15 +36,15 @@ def column_importances(module: Any, task: Task, reference: Reference) -> np.ndar
             function = task.function(as_staged(module), target, "probability")
             values = Shap().attribute(function, X, reference, generator)
             sizes.append(values.abs().mean(dim=0).cpu().double().numpy())
-    if not task.picks_one:
+    if not task.is_classifier:
         sizes = [_shares(each) for each in sizes]  # each output has units of its own
     return _shares(np.sum(sizes, axis=0))
 
 
 def _targets(module: Any, task: Task, X: Tensor) -> list[Tensor]:
-    if task.picks_one and task.n_outputs > MOST_CLASSES:
+    if task.is_classifier and task.n_outputs > MOST_CLASSES:
         return [module(X).argmax(dim=1)]
-    is_binary = task.picks_one and task.n_outputs == 2
+    is_binary = task.is_classifier and task.n_outputs == 2
     outputs = [1] if is_binary else range(task.n_outputs)
     return [torch.full((len(X),), output, device=X.device) for output in outputs]
 

@@ -1,8 +1,13 @@
 """The skorch net whose criterion is the consensus loss."""
 
-from collections.abc import Iterable, Sequence
+import os
+import threading
+import warnings
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -10,59 +15,69 @@ import torch
 from skorch import NeuralNet, NeuralNetClassifier, NeuralNetRegressor
 from skorch.callbacks import EarlyStopping, EpochTimer, PrintLog
 from skorch.history import History
-from skorch.utils import TeeGenerator, to_tensor
-from torch import Tensor
+from skorch.utils import to_tensor
+from torch import Tensor, nn
 
 from sklearn_pear._checks import derive_seed
-from sklearn_pear._training._anchor import Anchor
-from sklearn_pear._training._architectures import Architecture, to_array, training_dtype
-from sklearn_pear._training._batches import Batch, Batches, split_rows
-from sklearn_pear._training._callbacks import StopTraining
-from sklearn_pear._training._criterion import make_criterion
-from sklearn_pear._training._fitted import FittedModel, Progress
-from sklearn_pear._training._plan import TrainingPlan
+from sklearn_pear._devices import check_trainable, resolve_device
+from sklearn_pear._rows import EncodedRows
+from sklearn_pear._tables._inputs import Inputs
+from sklearn_pear._threads import LARGE_STEP, threads_for
+from sklearn_pear._training._batches import Batch, Batches, TensorRows, split_rows
+from sklearn_pear._training._callbacks import StopTraining, built_in_callbacks
+from sklearn_pear._training._data import Stream, TrainingData
+from sklearn_pear._training._fitted import FittedModel, Progress, copy_module, training_dtype
 from sklearn_pear._training._random import PrivateRandomness
-from sklearn_pear._training._torch_imports import load_torch_compiler
-from sklearn_pear._training._user_callbacks import unnamed
-from sklearn_pear.nn._loss import evaluation_mode
+from sklearn_pear._training._schedule import Recipe, Schedule
+from sklearn_pear._training._user_callbacks import copy_callbacks, steers, unnamed
+from sklearn_pear.explainers._reference import Reference
+from sklearn_pear.nn._correction import LinearisedBatch
+from sklearn_pear.nn._loss import ConsensusLoss
+from sklearn_pear.nn._network import Network, to_array
+
+_IMPORT_LOCK = threading.Lock()
+_CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 
 
 class ConsensusNet(NeuralNet):
-    """Follows a plan, passes X to the criterion, reads losses once an epoch, and obeys Ctrl-C."""
+    """Differs from skorch's net in that its criterion gets the module and X, and Ctrl-C stops it."""
 
     def __init__(
-        self, *args: Any, plan: TrainingPlan, architecture: Architecture, **kwargs: Any
+        self, *args: Any, inputs: Inputs, seed: int, loss_scale: float = 1.0, **kwargs: Any
     ) -> None:
+        """`loss_scale` makes a chunk of a stream count by its weight against the earlier ones."""
         super().__init__(*args, **kwargs)
-        self.plan = plan
-        self.architecture = architecture
+        self.inputs = inputs
+        self.seed = seed
+        self.loss_scale = loss_scale
+        self.randomness_: PrivateRandomness | None = None
 
     def get_default_callbacks(self) -> list[Any]:
         return [("epoch_timer", EpochTimer())]
 
-    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.step_ = self.plan.first_epoch * self.plan.steps_per_epoch
-        self.first_epoch_ = len(self.history) - self.plan.first_epoch
-        bounds = self.architecture.bounds(self.module_, self.criterion_._options.task)
-        self.bounds_ = [
-            (self.module_.get_parameter(name).detach(), low.to(self.device), high.to(self.device))
-            for name, (low, high) in bounds.items()
-        ]
-        self.n_anchored_ = 0
-        self.randomness_ = None
-        if self.architecture.may_be_random:
-            self.randomness_ = PrivateRandomness(derive_seed(self.plan.seed, 2))
+    def run(self, rows: TensorRows, schedule: Schedule, *first: Any) -> None:
+        """Train for one phase. The callbacks `first` run before all others.
 
-    def partial_fit(
-        self,
-        X: Any,
-        y: Any = None,
-        classes: Any = None,
-        anchor: Anchor | None = None,
-        **fit_params: Any,
-    ) -> Any:
+        Of the user's callbacks, those that set the rate or stop the fit belong to the first phase.
+        """
+        all_callbacks = self.callbacks_
+        own = [entry for entry in all_callbacks if not (schedule.is_second and steers(entry[1]))]
+        seed = derive_seed(self.seed, 4) if schedule.is_second else self.seed
+        self.iterator_train__seed = derive_seed(seed, 1)
+        self.iterator_train__most = schedule.most_batches
+        n_batches = len(self.get_iterator(rows, training=True))
+        before, after = built_in_callbacks(self, schedule, n_batches)
+        self.callbacks_ = [*_named([*first, *before]), *own, *_named(after)]
+        if not isinstance(self.module_, Network):
+            self.randomness_ = PrivateRandomness(derive_seed(seed, 2))
+        n_rows = min(schedule.batch_size, len(rows)) + schedule.mixed_rows
+        n_weights = sum(weight.numel() for weight in self.module_.parameters())
+        with threads_for(n_rows * n_weights, LARGE_STEP):
+            self.partial_fit(rows, epochs=schedule.max_epochs)
+        self.callbacks_ = all_callbacks
+
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **fit_params: Any) -> Any:
         """As in skorch, but without swallowing KeyboardInterrupt."""
-        self.anchor_ = anchor
         self.notify("on_train_begin", X=X, y=y)
         try:
             self.fit_loop(X, y, **fit_params)
@@ -76,121 +91,88 @@ class ConsensusNet(NeuralNet):
         self.notify("on_train_end", X=X, y=y)
         self.optimizer_.zero_grad()
         self.module_.eval()
-        self.anchor_ = None  # it holds training rows
         return self
 
-    def run_single_epoch(
-        self, iterator: Iterable[Batch] | None, training: bool, prefix: str, step_fn: Any, **_: Any
-    ) -> None:
-        if iterator is None:
-            return
-        self.module_.train(training)
-        names = ["train_loss", "task_loss", "consensus_loss"]
-        if not training:
-            names = ["valid_loss", "valid_task_loss", "valid_consensus_loss"]
-        records = []
-        sizes = []  # a number of rows, or a sum of weights
-        with nullcontext() if training else self.criterion_._validating():
-            for batch in iterator:
-                self.notify("on_batch_begin", batch=batch, training=training)
-                step = step_fn(batch)
-                losses = (step["loss"].detach(), *self.criterion_.terms_)
-                # Left as tensors for now: reading one would wait for the device.
-                record = self.history[-1]["batches"][-1]
-                record.update(zip(names, losses, strict=True))
-                record[f"{prefix}_batch_size"] = len(batch[0])
-                records.append(record)
-                sizes.append(len(batch[0]) if batch.weights is None else batch.weights.sum())
-                self.notify("on_batch_end", batch=batch, training=training, **step)
-        self.history.record(f"{prefix}_batch_count", len(records))
-        weights = np.array([float(size) for size in sizes])
-        for name in names:
-            values = torch.stack([record[name] for record in records]).tolist()
-            for record, value in zip(records, values, strict=True):
-                record[name] = value
-            is_skipped = np.isnan(values) & name.endswith("consensus_loss")
-            mean = np.nan
-            if not is_skipped.all():
-                counted = np.compress(~is_skipped, values)
-                mean = float(np.average(counted, weights=weights[~is_skipped]))
-            self._record_epoch(name, mean)
-
-    def _record_epoch(self, name: str, value: float) -> None:
-        if name in ("train_loss", "valid_loss"):
-            # Only epochs that this run may end with compete, so a checkpoint keeps the same one.
-            rivals = list(self.history)[self.first_epoch_ + self.plan.grace_epochs :]
-            lowest = min((epoch.get(name, np.inf) for epoch in rivals), default=-np.inf)
-            self.history.record(f"{name}_best", value < lowest)
-        self.history.record(name, value)
-
-    def train_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
-        self.step_ += 1
-        rate = self.plan.rate(self.step_)
-        for group in self.optimizer_.param_groups:
-            if rate is not None:
-                group["lr"] = rate
-            for weight in group["params"]:
-                weight.grad = None
-        share = self.plan.lambda_share(self.step_)
-        weight_of_term = self.criterion_.consensus_lambda * share
-        # The anchor gives way as the task does, or no lambda could gain more than it allows.
-        anchor_weight = 2 * weight_of_term * (1 - weight_of_term) * self.plan.term_scale
-        anchor = self.anchor_ if anchor_weight else None
-        if anchor is None:
-            step, _ = self._forward(batch, share)
-            loss = step["loss"]
-        else:
-            self.n_anchored_ += 1
-            step, scores = self._forward(batch, share, anchor.rows(self.n_anchored_))
-            loss = step["loss"].add(anchor.loss(self.n_anchored_, scores), alpha=anchor_weight)
-        if self.plan.loss_scale != 1:
-            loss = loss * self.plan.loss_scale
-        loss.backward()
-        named = TeeGenerator(self.get_all_learnable_params())
-        self.notify("on_grad_computed", named_parameters=named, batch=batch, training=True)
-        self.optimizer_.step()
-        for weight, low, high in self.bounds_:
-            weight.clamp_(low, high)
+    def train_step_single(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
+        step = self._step(batch, training=True)
+        (step["loss"] if self.loss_scale == 1 else self.loss_scale * step["loss"]).backward()
+        if self.randomness_ and not self.randomness_.was_needed:
+            self.randomness_ = None  # it costs time on every operation
         return step
 
     def validation_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
         with torch.no_grad():
-            return self._forward(batch, 1)[0]
+            return self._step(batch, training=False)
 
-    def _forward(
-        self, batch: Batch, lambda_share: float, extra: Tensor | None = None
-    ) -> tuple[dict[str, Tensor], Any]:
-        """skorch's result of a step, and the scores of any `extra` rows."""
-        X, y = batch.taught or batch
-        scale = self.plan.term_scale
-        turn = self.step_ if self.module_.training and self.plan.takes_turns else None
+    def _step(self, batch: Batch, training: bool) -> dict[str, Tensor]:
+        """skorch's step, with a batch's soft targets and weights."""
+        if self.module_.training != training:
+            self.module_.train(training)
+        X, y = batch.for_loss or batch
         with self.randomness_ or nullcontext():
-            output, extra_scores = self._scores(X, extra)
-            loss = self.criterion_._scheduled(
-                output, y, self.module_, X, batch.weights, lambda_share, scale, turn
-            )
-        if self.randomness_ and not self.randomness_.was_needed and self.module_.training:
-            self.randomness_ = None  # it costs time on every operation
-        return {"loss": loss, "y_pred": output.detach()[: len(batch[0])]}, extra_scores
-
-    def _scores(self, X: Tensor, extra: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        if extra is None:
-            return self.module_(X), None
-        if not self.architecture.may_be_random:
-            # One pass for both saves time.
-            return self.module_(torch.cat([X, extra])).split([len(X), len(extra)])
-        with evaluation_mode(self.module_):
-            extra_scores = self.module_(extra)
-        return self.module_(X), extra_scores
-
-    def get_loss(self, y_pred: Any, y_true: Any, X: Any = None, training: bool = False) -> Tensor:
-        y_true, X = to_tensor((y_true, X), device=self.device)
-        return self.criterion_(y_pred, y_true, module=self.module_, X=X)
+            y_pred = self.infer(X)
+            loss = self.get_loss(y_pred, y, X=X, training=training, sample_weight=batch.weights)
+        return {"loss": loss, "y_pred": y_pred.detach()[: len(batch[0])]}
 
     def infer(self, x: Any, **fit_params: Any) -> Tensor:
-        return self.module_(to_tensor(x, device=self.device).to(training_dtype(self.module_)))
+        if isinstance(x, LinearisedBatch):
+            return x.corrected_scores()
+        return self.module_(self._as_inputs(x))
+
+    def get_loss(
+        self,
+        y_pred: Any,
+        y_true: Any,
+        X: Any = None,
+        training: bool = False,
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
+        if not isinstance(X, LinearisedBatch):
+            X = self._as_inputs(X)
+        y_true = to_tensor(y_true, device=self.device)
+        return self.criterion_(
+            y_pred, y_true, module=self.module_, X=X, sample_weight=sample_weight
+        )
+
+    def _as_inputs(self, X: Any) -> Tensor:
+        # The cast comes first, since MPS has no float64.
+        return torch.as_tensor(X).to(training_dtype(self.module_)).to(self.device)
+
+    def tensor_rows(self, rows: EncodedRows, validation: EncodedRows | None = None) -> TensorRows:
+        X = self.input_tensor(rows.matrix)
+        held_out = self.tensor_rows(validation) if validation else None
+        return TensorRows(X, self.target_tensor(rows.targets), rows.loss_weights, held_out)
+
+    def target_tensor(self, values: np.ndarray) -> Tensor:
+        dtype = training_dtype(self.module_) if values.dtype.kind == "f" else torch.long
+        return torch.tensor(values, dtype=dtype).to(self.device)
+
+    def input_tensor(self, matrix: np.ndarray) -> Tensor:
+        """Encode a chunk at a time, so that only the result is held."""
+        encoder = self.inputs.encoder
+        dtype = training_dtype(self.module_)
+        encoded = torch.empty(len(matrix), len(encoder.mean), dtype=dtype)
+        for rows in encoder.chunks(len(matrix)):
+            encoded[rows] = torch.from_numpy(encoder.transform(matrix[rows]))
+            is_finite = encoded[rows].isfinite()
+            if not is_finite.all():
+                row, position = (~is_finite).nonzero()[0].tolist()
+                j = encoder.layout.column[position]
+                raise ValueError(
+                    f"Column {self.inputs.schema.labels[j]!r} has the value "
+                    f"{matrix[rows][row, j]}, which is too large for {dtype}. Use "
+                    "scaling='auto', or rescale the column."
+                )
+        return encoded.to(self.device)
+
+    def copy_for(self, data: TrainingData, recipe: Recipe) -> "ConsensusNet":
+        """A net for another lambda, which goes on from where this one is."""
+        net = make_net(copy_module(self.module_), data, recipe)
+        net.resume(self.progress_after(data.progress))
+        return net
 
     def resume(self, progress: Progress) -> None:
+        """Take up the history and the optimiser's state."""
         self.history = History(dict(epoch) for epoch in progress.history)
         step_device = self.device if self.optimizer_.defaults["fused"] else "cpu"
         for name, weight in self.module_.named_parameters():
@@ -205,6 +187,7 @@ class ConsensusNet(NeuralNet):
                 }
 
     def progress_after(self, progress: Progress) -> Progress:
+        """The inverse of `resume`. Of the history, only the epochs are kept."""
         moments = {
             name: {key: to_array(value) for key, value in self.optimizer_.state[weight].items()}
             for name, weight in self.module_.named_parameters()
@@ -225,50 +208,98 @@ class RegressorNet(ConsensusNet, NeuralNetRegressor):
     """Works in the standardised target and the network's own inputs."""
 
 
-def make_net(
-    model: FittedModel,
-    plan: TrainingPlan,
-    device: torch.device,
-    callbacks: Sequence[Any] = (),
-) -> ConsensusNet:
-    """A net around the model's own module, which training then changes."""
-    load_torch_compiler()
-    schedule = plan.schedule
-    task = model.task
-    criterion = make_criterion(model, derive_seed(plan.seed, 0))
-    kind: type[ConsensusNet] = RegressorNet
-    as_classifier = {}
-    if task.picks_one:
-        kind = ClassifierNet
-        as_classifier = {
-            "classes": np.arange(task.n_outputs),
-            "predict_nonlinearity": torch.nn.Softmax(dim=-1),
-        }
-    net = kind(
-        model.module,
-        plan=plan,
-        architecture=model.architecture,
-        criterion=criterion,
+def make_net(module: nn.Module, source: TrainingData | FittedModel, recipe: Recipe) -> ConsensusNet:
+    """A net around this very module, for a fit or for a fitted model."""
+    _load_torch_compiler()
+    settings = source.settings
+    progress = source.progress
+    schedule = recipe.first_phase
+    # Each warm start draws new batches.
+    seed = derive_seed(derive_seed(progress.seed, Stream.STEPS), len(progress.history))
+    options: dict[str, Any] = {}
+    if isinstance(source, TrainingData):
+        device = resolve_device(settings.device)
+        check_trainable(module, device, is_explained=settings.consensus_lambda > 0)
+        options["loss_scale"] = source.all_rows.mean_loss_weight / progress.mean_weight
+    else:
+        device = next(module.parameters()).device
+    if source.task.is_classifier:
+        options["classes"] = np.arange(source.task.n_outputs)
+        options["predict_nonlinearity"] = nn.Softmax(dim=-1)
+    callbacks = copy_callbacks(settings.callbacks, source.task)
+    net = (ClassifierNet if source.task.is_classifier else RegressorNet)(
+        module,
+        inputs=source.inputs,
+        seed=seed,
+        criterion=make_criterion(source, recipe, derive_seed(seed, 0)),
         optimizer=torch.optim.AdamW,
         optimizer__weight_decay=schedule.weight_decay,
         optimizer__betas=(0.9, schedule.beta2),
         optimizer__fused=device.type in ("cpu", "cuda"),
-        optimizer__param_groups=model.architecture.parameter_groups(model.module, schedule),
+        optimizer__param_groups=_parameter_groups(module, schedule),
         lr=schedule.lr,
-        max_epochs=schedule.max_epochs - plan.first_epoch,
+        max_epochs=schedule.max_epochs,
         batch_size=schedule.batch_size,
         iterator_train=Batches,
-        iterator_train__seed=derive_seed(plan.seed, 1),
-        iterator_train__epoch=plan.first_epoch,
+        iterator_train__seed=derive_seed(seed, 1),
         iterator_train__n_mixed=schedule.mixed_rows,
-        iterator_train__most=schedule.most_batches,
         iterator_valid=Batches,
         train_split=split_rows,
-        callbacks=list(callbacks),
+        callbacks=callbacks,
         device=device,
         verbose=int(any(isinstance(each, PrintLog) for each in unnamed(callbacks))),
-        **as_classifier,
+        **options,
     ).initialize()
-    net.resume(model.progress)
+    net.shows_progress_ = bool(settings.verbose)
+    net.resume(progress)
     net.module_.eval()
     return net
+
+
+def make_criterion(source: TrainingData | FittedModel, recipe: Recipe, seed: int) -> ConsensusLoss:
+    settings = source.settings
+    options = recipe.loss
+    explainers = settings.own_explainers
+    if len(options.groups) > 1:  # only "auto" has several, whose labels are the explainers' names
+        explainers = [label for group in options.groups for label in group.labels]
+    reference = Reference.of(source.inputs)
+    if isinstance(source, TrainingData) and not source.has_earlier_chunks:
+        # The synthetic background is made last, so training compares with real rows.
+        reference = replace(reference, background_rows=source.draw_background(seed))
+    criterion = settings.make_loss(
+        explainers,
+        keep_effects=list(options.listed_columns) or settings.keeps_effects,
+        reference=reference,
+        random_state=seed,
+    )
+    return criterion._for_fit(options, source.task, source.outcome)
+
+
+def _parameter_groups(module: nn.Module, schedule: Schedule) -> list[tuple[str, dict[str, float]]]:
+    """skorch's patterns of parameter names, each with its own weight decay."""
+    if not isinstance(module, Network) or module.linear_path is None:
+        return []
+    return [
+        ("*.weight", {}),
+        ("*.rises", {"weight_decay": schedule.curve_decay}),
+        ("*", {"weight_decay": 0.0}),  # the biases and the linear path
+    ]
+
+
+def _named(callbacks: Sequence[Any]) -> list[tuple[str, Any]]:
+    return [(type(each).__name__, each) for each in callbacks]
+
+
+def _load_torch_compiler() -> None:
+    """An optimiser would import it by itself, but then leave a warning filter and a variable."""
+    with _IMPORT_LOCK:  # the import fails from two threads at once
+        _import_dynamo()
+
+
+@cache
+def _import_dynamo() -> None:
+    was_set = _CACHE_VARIABLE in os.environ
+    with warnings.catch_warnings():
+        import_module("torch._dynamo")
+    if not was_set:
+        os.environ.pop(_CACHE_VARIABLE, None)

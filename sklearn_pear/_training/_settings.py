@@ -89,13 +89,44 @@ class Settings:
         return self.consensus_lambda < 1
 
     @property
+    def has_curves(self) -> bool:
+        return self.is_built_in and not self.is_paper and is_auto(self.scaling)
+
+    @property
+    def starts_additive(self) -> bool:
+        """Whether a new network starts as an additive model, and not from random weights alone."""
+        return self.is_built_in and not self.is_paper and self.learns
+
+    @property
+    def resolved_scaling(self) -> str | None:
+        if not is_auto(self.scaling):
+            return self.scaling
+        if self.is_paper:
+            return "minmax"
+        return "median" if self.is_built_in else "standard"
+
+    def teacher_for(self, is_stream: bool) -> Any:
+        """None, the user's estimator, or "auto" for the built-in teacher."""
+        if not is_auto(self.teacher):
+            return self.teacher
+        return "auto" if self.starts_additive and not is_stream else None
+
+    def stops_early(self, is_stream: bool, has_validation: bool) -> bool:
+        """A teacher's soft targets cannot be overfitted, so no rows are held out for them."""
+        if is_stream:
+            return False
+        if not is_auto(self.early_stopping):
+            return bool(self.early_stopping)
+        return has_validation or (not self.is_paper and self.teacher_for(is_stream) is None)
+
+    @property
     def keeps_effects(self) -> bool:
         if is_auto(self.keep_effects):
             return not self.is_paper
-        return self.names_columns or bool(self.keep_effects)
+        return self.lists_columns or bool(self.keep_effects)
 
     @property
-    def names_columns(self) -> bool:
+    def lists_columns(self) -> bool:
         """Whether `keep_effects` is a list."""
         return np.ndim(self.keep_effects) == 1
 
@@ -120,6 +151,10 @@ class Settings:
             raise ValueError(
                 "monotonic_cst needs the built-in network, and cannot constrain your own module."
             )
+
+    def check_width(self, n_columns: int) -> None:
+        for explainer in resolve_explainers(self.own_explainers).values():
+            explainer._check_width(n_columns)
 
     def make_loss(self, explainers: Any, **options: Any) -> ConsensusLoss:
         return ConsensusLoss(

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from skorch.callbacks import Callback, Freezer, LRScheduler, Unfreezer
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import check_scoring
+from skorch.callbacks import Callback, EarlyStopping, Freezer, LoadInitState, LRScheduler, Unfreezer
 from skorch.callbacks.scoring import ScoringBase
 from skorch.history import History
 
-from sklearn_pear._training._scoring import InUserUnits
 from sklearn_pear.nn._tasks import Task
 
 
@@ -55,38 +56,37 @@ def _fresh(callback: Any, params: dict[str, Any]) -> Any:
     return callback
 
 
-@dataclass(frozen=True)
-class UserCallbacks:
-    entries: list[Any]
+def copy_callbacks(entries: Any, task: Task) -> list[Any]:
+    copies = []
+    for entry, original in zip(entries or (), unnamed(entries or ()), strict=True):
+        callback = _fresh(original, {})
+        if isinstance(callback, ScoringBase):
+            callback.initialize()
+            callback.name = callback.name_
+            callback.scoring = InUserUnits(callback.scoring_, task)
+        copies.append((entry[0], callback) if isinstance(entry, tuple | list) else callback)
+    return copies
 
-    @classmethod
-    def copy_of(cls, entries: Any, task: Task) -> "UserCallbacks":
-        copies = []
-        for entry, original in zip(entries or (), unnamed(entries or ()), strict=True):
-            callback = _fresh(original, {})
-            if isinstance(callback, ScoringBase):
-                callback.initialize()
-                callback.name = callback.name_
-                callback.scoring = InUserUnits(callback.scoring_, task)
-            copies.append((entry[0], callback) if isinstance(entry, tuple | list) else callback)
-        return cls(copies)
 
-    @property
-    def need_validation(self) -> bool:
-        return any(
-            str(getattr(callback, "monitor", "")).startswith("valid")
-            or getattr(callback, "on_train", True) is False
-            for callback in unnamed(self.entries)
-        )
+def need_validation(entries: Any) -> bool:
+    return any(
+        str(getattr(callback, "monitor", "")).startswith("valid")
+        or getattr(callback, "on_train", True) is False
+        for callback in _instances(entries)
+    )
 
-    @property
-    def set_the_rate(self) -> bool:
-        return any(isinstance(callback, LRScheduler) for callback in unnamed(self.entries))
 
-    @property
-    def may_stop(self) -> bool:
-        """Whether one may end training, slow it down or pick an epoch by a score."""
-        return any(getattr(callback, "monitor", None) for callback in unnamed(self.entries))
+def set_the_rate(entries: Any) -> bool:
+    return any(isinstance(callback, LRScheduler) for callback in _instances(entries))
+
+
+def steers(callback: Any) -> bool:
+    """Whether it sets the rate, stops training or loads weights, which only the first phase allows."""
+    return isinstance(callback, LRScheduler | EarlyStopping | LoadInitState)
+
+
+def _instances(entries: Any) -> list[Any]:
+    return [_fresh(callback, {}) for callback in unnamed(entries or ())]
 
 
 class Resume(Callback):
@@ -131,3 +131,50 @@ def _replay(callback: Any, net: Any, history: History) -> None:
             scheduler.step()
     # Put in place at the first epoch, since the callback has yet to start one of its own.
     callback.resumed_ = scheduler, [group["lr"] for group in net.optimizer_.param_groups]
+
+
+@dataclass(frozen=True)
+class InUserUnits:
+    """Lets a scoring callback see the user's labels and units, and not the encoded ones."""
+
+    scoring: Any
+    task: Task
+
+    def __call__(self, net: Any, X: Any, y: Any) -> float:
+        served = (_Classifier if self.task.is_classifier else _Regressor)(net, self.task)
+        return check_scoring(served, self.scoring)(served, X, self.task.decode(np.asarray(y)))
+
+
+class _NetAsEstimator(BaseEstimator):
+    """A net in training. What it does not define, such as `module_`, is the net's own."""
+
+    def __init__(self, net: Any, task: Task) -> None:
+        self.net = net
+        self.task = task
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith(("_", "predict")) or name == "net":
+            raise AttributeError(name)
+        return getattr(self.net, name)
+
+    def _serve(self, X: Any) -> np.ndarray:
+        scores = self.net.forward(X).detach().double().numpy()
+        return self.task.serve(scores.reshape(len(scores), -1))
+
+
+class _Classifier(ClassifierMixin, _NetAsEstimator):
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.task.labels
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._serve(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.classes_[self._serve(X).argmax(axis=1)]
+
+
+class _Regressor(RegressorMixin, _NetAsEstimator):
+    def predict(self, X: Any) -> np.ndarray:
+        values = self._serve(X)
+        return values[:, 0] if values.shape[1] == 1 else values

@@ -46,7 +46,7 @@ class ExplainedFunction:
         def scores() -> Tensor:
             return torch.cat([self._in_pieces(self.model, chunk) for chunk in pool])
 
-        return self.select(self.model.recall(made_from, scores)[None])
+        return self.select(self.model.cached(made_from, scores)[None])
 
     def gradient(self, points: Tensor) -> Tensor:
         """The gradient with respect to each point, in the shape of `points`."""

@@ -55,8 +55,8 @@ class StagedModel:
         """Pull `seed` back to X, which may be `embedded` already. None leaves it to autograd."""
         return None
 
-    def recall(self, question: list[Tensor], compute: Callable[[], Tensor]) -> Tensor:
-        """What `compute` gives, which depends only on the model and on `question`."""
+    def cached(self, key: list[Tensor], compute: Callable[[], Tensor]) -> Tensor:
+        """What `compute` gives, which must depend only on the model and on `key`."""
         return compute()
 
 

@@ -22,18 +22,26 @@ FINER = 8
 def mean_gradient_through_curves(
     function: ExplainedFunction, start: Tensor, X: Tensor, n_pieces: int
 ) -> Tensor:
-    mean = _mean_gradient(function, start, X, n_pieces)
+    mean = mean_gradient(function, start, X, n_pieces)
     output = function.for_differences(X)
     change = output(X) - output(start.expand_as(X))
     error = (mean * (X - start)).sum(dim=1) - change
     (missed,) = (error.abs() > TOLERANCE * change.abs()).nonzero(as_tuple=True)
     again = replace(function, target=function.target[missed])
     for rows, part in again.blocks(FINER * n_pieces * X.shape[1]):
-        mean[missed[rows]] = _mean_gradient(part, start, X[missed[rows]], FINER * n_pieces)
+        mean[missed[rows]] = mean_gradient(part, start, X[missed[rows]], FINER * n_pieces)
     return mean
 
 
-def _mean_gradient(function: ExplainedFunction, start: Tensor, X: Tensor, n_pieces: int) -> Tensor:
+def mean_gradient(
+    function: ExplainedFunction,
+    start: Tensor,
+    X: Tensor,
+    n_pieces: int,
+    n_refinements: int = N_REFINEMENTS,
+) -> Tensor:
+    """The midpoint rule for the head, times the curves' exact slope over each piece."""
+
     def line(steps: Tensor) -> Tensor:
         return torch.addcmul(start, steps[..., None], X[:, None] - start)
 
@@ -43,7 +51,7 @@ def _mean_gradient(function: ExplainedFunction, start: Tensor, X: Tensor, n_piec
     even = torch.linspace(0, 1, n_pieces + 1, dtype=X.dtype, device=X.device).repeat(len(X), 1)
     cuts = even
     with torch.no_grad():
-        for _ in range(N_REFINEMENTS):
+        for _ in range(n_refinements):
             cuts = _spread_by_movement(cuts, embed(line(cuts)), even)
 
     borders = line(cuts)

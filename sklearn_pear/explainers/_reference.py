@@ -1,6 +1,6 @@
 """The reference data of an explanation, and how inputs group into columns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -41,6 +41,12 @@ class Reference:
         sample = rows[sample_rows(len(rows), size, seed=0)]
         layout = Layout.plain(rows.shape[1])
         return cls(layout, statistics, statistics, sample)
+
+    def with_background(self, rows: np.ndarray) -> "Reference":
+        """The `cache` is shared, so nothing in it may depend on more of the rows than LIME's bins."""
+        reference = replace(self, background_rows=rows)
+        vars(reference)["cache"] = self.cache
+        return reference
 
     def tensor(self, values: np.ndarray) -> Tensor:
         dtype = self.dtype if values.dtype.kind == "f" else None

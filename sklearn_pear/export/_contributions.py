@@ -199,7 +199,7 @@ def add_contributions(
     def of_row(*rows: str) -> str:
         own = dict(zip(nodes, rows, strict=False))
         shares = {network: nodes[network].shares(row) for network, row in own.items()}
-        pick = graph("Transpose", rows[-1]) if first.model.task.picks_one else None
+        pick = graph("Transpose", rows[-1]) if first.model.task.is_classifier else None
 
         def outputs_at(starts: str, orders: str) -> str:
             def scores_of(network: NetworkPart) -> str:
@@ -212,7 +212,7 @@ def add_contributions(
         return walks.mean_gains(graph, outputs_at)
 
     by_row = [each.matrix for each in nodes.values()]
-    if first.model.task.picks_one:
+    if first.model.task.is_classifier:
         by_row.append(_pick_class(graph, served, len(classes_of(part))))
     values = graph.row_by_row(of_row, *by_row)
     # Rounding must not make a reason of a column that the model ignores.

@@ -41,12 +41,12 @@ def _set_types(operator: Any) -> None:
 
     is_double = isinstance(operator.inputs[0].type, data_types.DoubleTensorType)
     task = _network(operator).model.task
-    if task.picks_one:
+    if task.is_classifier:
         options = operator.scope_inst.get_options(operator.raw_operator, {"zipmap": True})
         is_double = is_double and options["zipmap"] is not True  # ZipMap takes only float32
     float_type = data_types.DoubleTensorType if is_double else data_types.FloatTensorType
     operator.outputs[-1].type = float_type([None, task.n_outputs])
-    if task.picks_one:
+    if task.is_classifier:
         is_text = plain_labels(task.labels).dtype == object
         label_type = data_types.StringTensorType if is_text else data_types.Int64TensorType
         operator.outputs[0].type = label_type([None])

@@ -15,7 +15,6 @@ from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._estimators._classifier import PearClassifier
 from sklearn_pear._estimators._regressor import PearRegressor
 from sklearn_pear._tables._inference import NUMBER
-from sklearn_pear._training._architectures import PlainForm
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._wrappers._steps import is_affine_scaler, is_identity
 from sklearn_pear._wrappers._unwrap import (
@@ -25,6 +24,8 @@ from sklearn_pear._wrappers._unwrap import (
     unwrap,
     wrapped_by,
 )
+from sklearn_pear.export._arrays import NetworkArrays
+from sklearn_pear.nn._network import Network
 
 _SERVING = ("predict", "predict_proba", "predict_log_proba", "decision_function", "_scores")
 _TRANSPARENT = (FrozenEstimator, *THRESHOLD_WRAPPERS)
@@ -34,7 +35,7 @@ _KNOWN_PACKAGES = ("sklearn", "sklearn_pear", "imblearn")
 @dataclass(frozen=True, eq=False)
 class NetworkPart:
     model: FittedModel
-    form: PlainForm
+    form: NetworkArrays
 
 
 @dataclass(frozen=True)
@@ -91,13 +92,12 @@ def _final_part(estimator: Any) -> Part:
     if model is None:
         raise _not_supported(estimator)
     _check_methods(estimator)
-    form = model.architecture.plain_form(model.module)
-    if form is None:
+    if not isinstance(model.module, Network):
         raise ValueError(
             f"Cannot export your own module ({type(model.module).__name__}), only the built-in "
             "network."
         )
-    return NetworkPart(model, form)
+    return NetworkPart(model, NetworkArrays.of(model.module))
 
 
 def _check_wrapper(wrapper: Any, is_outermost: bool) -> None:

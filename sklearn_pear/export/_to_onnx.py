@@ -97,7 +97,7 @@ def to_onnx(estimator: Any, *, contributions: bool = False) -> Any:
 def _build(part: Part, backgrounds: dict[NetworkPart, np.ndarray] | None) -> Any:
     networks = networks_of(part)
     task = networks[0].model.task
-    names = ["label", "probabilities"] if task.picks_one else ["prediction"]
+    names = ["label", "probabilities"] if task.is_classifier else ["prediction"]
     if backgrounds:
         names.append("contributions")
     columns = describe_columns([each.model.inputs for each in networks], names)

@@ -111,7 +111,7 @@ class ScoredExplanations:
 
 def _picks_by_row(subject: ExplanationSubject) -> bool:
     """Without a target, each row of more than two classes is explained for its predicted one."""
-    return subject.task.picks_one and subject.task.n_outputs > 2
+    return subject.task.is_classifier and subject.task.n_outputs > 2
 
 
 def _nearness(estimator: Any, X: Any, index: int | None, sign: int) -> np.ndarray:

@@ -1,37 +1,36 @@
-"""Learned piecewise-linear curves for the numeric inputs."""
-
-from collections.abc import Sequence
+"""Piecewise-linear curves of the numeric inputs."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-
-from sklearn_pear import _tuning
-from sklearn_pear._tables._statistics import Statistics
-from sklearn_pear.nn._knots import extra_shapes
 
 # An input without a curve goes flat this many of its ranges from its mean.
 REACH = 2.0
 
 
 class Curves(nn.Module):
-    """Bends each input by itself, with knots at its quantiles, and is flat beyond its range.
+    """Maps each input by itself to one or more units, and is flat beyond the input's range.
 
-    An input's first curve starts between its ranks and its smoothly clipped robust scaling, so
-    skew and outliers do no harm. An input with two values or fewer is only centred and scaled.
+    The units come in three groups.
 
-    Some inputs have extra curves on the same knots, so that each interaction can have a bend of
-    its own. The result has one unit for each input, and then one for each extra curve.
+    1. One for each input. An input with over two values passes through a learned curve, and any
+       other is only centred and scaled.
+    2. Extra learned curves for some inputs, so that each interaction can have a shape of its own.
+    3. The main effects of the curved inputs, which the network adds straight to its scores. They
+       are set by least squares and by the second phase of a fit, so they are no parameters.
+
+    All curves of one input have the same knots.
     """
 
     columns: Tensor  # (curved,) which inputs have a curve
-    knots: Tensor  # (curved, knots), increasing
+    knots: Tensor  # (curved, knots), increasing; a short row repeats its last knot
     parents: Tensor  # (extra,) the row of `knots` that each extra curve uses
-    start: Tensor  # (curved + extra, knots) heights before training
+    start: Tensor  # (curved + extra, knots) the learned curves' heights before training
+    effects: Tensor  # (curved, components, knots) the main effects' heights
     centre: Tensor  # (inputs,) for the inputs without a curve
     gain: Tensor
-    knot_rows: Tensor  # (curved + extra,) the row of `knots` of every curve
-    curve_units: Tensor  # (curved + extra,) the unit that each curve fills
+    knot_rows: Tensor  # (curves,) the row of `knots` of every curve
+    curve_units: Tensor  # (curves,) the unit that each curve fills
     sources: Tensor  # (units,) the input that each unit depends on
     order: Tensor  # (units,) where to find each unit among the plain inputs and then the curves
 
@@ -41,6 +40,7 @@ class Curves(nn.Module):
         knots: np.ndarray,
         parents: np.ndarray,
         start: np.ndarray,
+        effects: np.ndarray,
         centre: np.ndarray,
         gain: np.ndarray,
         reach: float = REACH,
@@ -52,75 +52,36 @@ class Curves(nn.Module):
         for name, values in {
             "knots": knots,
             "start": start,
+            "effects": effects,
             "centre": centre,
             "gain": gain,
         }.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
         # Each parameter is one segment's extra rise, so a step moves everything to its right.
         self.rises = nn.Parameter(torch.zeros_like(self.start))
-
         n_inputs = len(centre)
-        curve_units = torch.cat([self.columns, n_inputs + torch.arange(len(parents))])
-        order = torch.arange(n_inputs + len(parents))
-        order[curve_units] = n_inputs + torch.arange(len(start))
+        own_rows = torch.arange(len(columns))
+        later_rows = torch.cat([self.parents, own_rows.repeat_interleave(effects.shape[1])])
+        curve_units = torch.cat([self.columns, n_inputs + torch.arange(len(later_rows))])
+        order = torch.arange(n_inputs + len(later_rows))
+        order[curve_units] = n_inputs + torch.arange(len(curve_units))
         derived = {
-            "knot_rows": torch.cat([torch.arange(len(columns)), self.parents]),
+            "knot_rows": torch.cat([own_rows, later_rows]),
             "curve_units": curve_units,
-            "sources": torch.cat([torch.arange(n_inputs), self.columns[self.parents]]),
+            "sources": torch.cat([torch.arange(n_inputs), self.columns[later_rows]]),
             "order": order,
         }
         for name, indices in derived.items():
             self.register_buffer(name, indices, persistent=False)
 
-    @classmethod
-    def on_knots(
-        cls,
-        placed: dict[int, tuple[np.ndarray, np.ndarray]],
-        statistics: Statistics,
-        favoured: Sequence[int] = (),
-        signs: np.ndarray | None = None,
-    ) -> "Curves":
-        """The first few `favoured` inputs that have a curve get extra ones."""
-        low = statistics["edges"][:, 0]
-        high = statistics["edges"][:, -1]
-        columns = list(placed)
-        knots = [points for points, _ in placed.values()]
-        start = [heights for _, heights in placed.values()]
-        parents = []
-        chosen = [each for each in favoured if each in placed][: _tuning.MOST_BENT_INPUTS]
-        for position in sorted(chosen):
-            row = columns.index(position)
-            must_rise = signs is not None and signs[position] != 0
-            for heights in extra_shapes(len(knots[row]), must_rise):
-                parents.append(row)
-                start.append(heights)
-        return cls(
-            columns=np.array(columns, dtype=int),
-            knots=_padded(knots),
-            parents=np.array(parents, dtype=int),
-            start=_padded(start),
-            centre=statistics["mean"],
-            gain=1 / np.where(high > low, high - low, np.inf),
-        )
-
-    def with_first_extras(self, parents: np.ndarray, heights: np.ndarray) -> "Curves":
-        """Untrained curves, in which these come before the other extra ones."""
-        return Curves(
-            columns=self.columns.numpy(),
-            knots=self.knots.numpy(),
-            parents=np.append(parents, self.parents.numpy()),
-            start=np.insert(self.start.numpy(), len(self.columns), heights, axis=0),
-            centre=self.centre.numpy(),
-            gain=self.gain.numpy(),
-            reach=self.reach,
-        )
-
     def forward(self, X: Tensor) -> Tensor:
         return self.evaluate(X, with_slopes=False)[0]
 
     def heights(self, dtype: torch.dtype) -> Tensor:
+        """The heights of all curves at their knots, (curves, knots)."""
         offsets = self.rises.to(dtype).cumsum(dim=1)
-        return self.start.to(dtype) + offsets - offsets.mean(dim=1, keepdim=True)
+        learned = self.start.to(dtype) + offsets - offsets.mean(dim=1, keepdim=True)
+        return torch.cat([learned, self.effects.to(dtype).flatten(0, 1)])
 
     def evaluate(self, X: Tensor, with_slopes: bool) -> tuple[Tensor, Tensor | None]:
         """The units' values at X and, on request, the derivative of each in its own input."""
@@ -152,15 +113,8 @@ class Curves(nn.Module):
         return values.T.contiguous(), None if derivatives is None else derivatives.T
 
     def _by_curve(self, by_input: Tensor) -> Tensor:
-        return by_input.index_select(0, self.knot_rows) if len(self.parents) else by_input
+        return by_input.index_select(0, self.knot_rows)
 
     def _in_unit_order(self, plain: Tensor, curved: Tensor) -> Tensor:
         # Not index_copy, which MPS lacks before torch 2.8.
         return torch.cat([plain, curved]).index_select(0, self.order)
-
-
-def _padded(rows: list[np.ndarray]) -> np.ndarray:
-    """Spare knots repeat the last one, and their segments are never reached."""
-    width = max(map(len, rows), default=2)
-    padded = [np.pad(row, (0, width - len(row)), "edge") for row in rows]
-    return np.reshape(padded, (len(rows), width))

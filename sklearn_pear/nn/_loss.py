@@ -11,25 +11,30 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sklearn_pear import _tuning
 from sklearn_pear._checks import Seed, check_count, check_number, check_option, make_seed
+from sklearn_pear._outcome import Outcome
+from sklearn_pear.explainers._approximations import attribute_in_training
 from sklearn_pear.explainers._draws import draw_order
 from sklearn_pear.explainers._function import CLASS_OUTPUTS
-from sklearn_pear.explainers._in_training import attribute_in_training
 from sklearn_pear.explainers._model import as_staged
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.nn._disagreement import disagreement
-from sklearn_pear.nn._emphasis import (
+from sklearn_pear.nn._consensus import (
+    TOP_WEIGHT,
+    ExplainerGroup,
+    LossOptions,
     count_riskiest,
     first_reason_disagreement,
     hold_sizes,
     nearness_to,
 )
-from sklearn_pear.nn._options import LossOptions, TermPart
+from sklearn_pear.nn._correction import LinearisedBatch
+from sklearn_pear.nn._disagreement import disagreement
 from sklearn_pear.nn._tasks import Classification, Regression, Task
 
-MIN_COLUMNS = 3
+MIN_COLUMNS = 3  # the correlation of two columns is always 1 or -1
+# The soft rank's strength is this over the number of columns, since more columns lie closer together.
+RANK_SOFTNESS = 1.25
 
 
 class ConsensusLoss(nn.Module):
@@ -121,9 +126,14 @@ class ConsensusLoss(nn.Module):
         self._verified = False
         self._row_factor = 1
         self._options = LossOptions()
+        self._task: Task | None = None  # None goes by the target's dtype
+        self._outcome = Outcome()
+        self._lambda_share = 1.0  # a fit's schedule moves this between 0 and 1
 
-    def _with_options(self, options: LossOptions) -> Self:
+    def _for_fit(self, options: LossOptions, task: Task | None, outcome: Outcome) -> Self:
         self._options = options
+        self._task = task
+        self._outcome = outcome
         return self
 
     def forward(
@@ -155,68 +165,92 @@ class ConsensusLoss(nn.Module):
         Tensor
             The scalar loss.
         """
-        return self._scheduled(output, target, module, X, sample_weight)
-
-    def _scheduled(
-        self,
-        output: Tensor,
-        target: Tensor,
-        module: nn.Module,
-        X: Tensor,
-        sample_weight: Tensor | None,
-        lambda_share: float = 1.0,
-        consensus_scale: float = 1.0,
-        turn: int | None = None,
-    ) -> Tensor:
-        """The loss with a share of lambda, and a multiple of the term.
-
-        With `turn`, one part of the term stands for all, so that a round of turns has their mean.
-        """
         weights = None if sample_weight is None else torch.as_tensor(sample_weight).to(output)
         if weights is not None and weights.shape != (len(X),):
             raise ValueError(
                 f"sample_weight must have shape ({len(X)},); got {tuple(weights.shape)}."
             )
-        task = self._options.task or _task_of(output, target)
-        weight = self.consensus_lambda * lambda_share
-        loss = _mean(task.losses(output, target), weights)
-        self.terms_ = loss.detach(), loss.new_full((), torch.nan)
+        task = self._task or _task_of(output, target)
+        if isinstance(X, LinearisedBatch):
+            task_loss = X.task_loss(output, target)
+        else:
+            task_loss = _mean(task.losses(output, target), weights)
+        self.terms_ = task_loss.detach(), task_loss.new_full((), torch.nan)
+        weight = self.consensus_lambda * self._lambda_share
         if weight == 0:
-            return loss
+            return task_loss
+
+        if isinstance(X, LinearisedBatch):
+            terms = self._terms_of_correction(X)
+        else:
+            terms = self._terms_of_network(task, module, X, output.detach(), target, weights)
+        if not terms:
+            return (1 - weight) * task_loss
+        consensus = self._options.scale * sum(terms[1:], terms[0])
+        self.terms_ = task_loss.detach(), consensus.detach()
+        return torch.lerp(task_loss, consensus, weight)
+
+    def _terms_of_correction(self, batch: LinearisedBatch) -> list[Tensor]:
+        """The term of each group of explainers, in the second phase of a fit."""
+        generator = self._generator(batch.scores.device)
+        reference = self._reference_like(batch.scores)
+        return [
+            self._term(group, batch.correction.attributions(linearised, generator), reference)
+            for group, linearised in zip(self._groups, batch.groups, strict=True)
+        ]
+
+    def _terms_of_network(
+        self,
+        task: Task,
+        module: nn.Module,
+        X: Tensor,
+        output: Tensor,
+        target: Tensor,
+        weights: Tensor | None,
+    ) -> list[Tensor]:
+        """The term of each group of explainers, through the whole network."""
         reference = self._reference_like(X)
+        if X.ndim != 2 or X.shape[1] != len(reference.layout.column):
+            raise ValueError(
+                f"X must have shape (rows, {len(reference.layout.column)}), like the reference; "
+                f"got {tuple(X.shape)}."
+            )
         if len(reference.varying) < MIN_COLUMNS:
             warn_too_few_columns(len(reference.varying))
-            return (1 - weight) * loss
-        parts = self._options.parts or (self._only_part(),)
-        if turn is not None:
-            consensus_scale *= len(parts)
-            parts = (parts[turn % len(parts)],)
+            return []
+        holds_sizes = np.ndim(self.keep_effects) == 1 or bool(self.keep_effects)
         terms = []
         with evaluation_mode(module):
-            for part in parts:
-                rows, explained = self._choose(part, task, output.detach(), target)
-                function = task.function(as_staged(module), explained, part.output, training=True)
+            for group in self._groups:
+                rows, explained = self._choose(group, task, output, target)
+                function = task.function(as_staged(module), explained, group.output, training=True)
                 values = attribute_in_training(
-                    {label: self.explainers[label] for label in part.labels},
+                    {label: self.explainers[label] for label in group.labels},
                     function,
                     X.index_select(0, rows),
                     reference,
                     self._generator,
-                    self._options.shortcuts,
+                    self._options.approximates,
                 )
                 if not self._verified and torch.is_grad_enabled():
                     self._verify(values, module)
+                if np.ndim(self.keep_effects) == 1:
+                    is_listed = self._is_listed(reference)
+                    values = {
+                        key: each.detach().where(is_listed, each) for key, each in values.items()
+                    }
                 own_weights = None if weights is None else weights[rows]
-                terms.append(self._consensus(part, values, reference, own_weights))
+                terms.append(self._term(group, values, reference, own_weights, holds_sizes))
         self._verified |= torch.is_grad_enabled()
-        consensus = consensus_scale * sum(terms[1:], terms[0])
-        self.terms_ = loss.detach(), consensus.detach()
-        return torch.lerp(loss, consensus, weight)
+        return terms
 
-    def _only_part(self) -> TermPart:
-        share = _tuning.TOP_SHARE if self.consensus_focus == "top" else 0.0
+    @property
+    def _groups(self) -> tuple[ExplainerGroup, ...]:
+        if self._options.groups:
+            return self._options.groups
+        top = TOP_WEIGHT if self.consensus_focus == "top" else 0.0
         labels = tuple(self.explainers)
-        return TermPart(labels, self.explained_output, self.max_rows, 1 - share, share)
+        return (ExplainerGroup(labels, self.explained_output, self.max_rows, 1 - top, top),)
 
     @contextmanager
     def _validating(self) -> Iterator[None]:
@@ -238,11 +272,6 @@ class ConsensusLoss(nn.Module):
 
     def _reference_like(self, X: Tensor) -> Reference:
         reference = self._reference or _reference_from(X)
-        if X.ndim != 2 or X.shape[1] != len(reference.layout.column):
-            raise ValueError(
-                f"X must have shape (rows, {len(reference.layout.column)}), like the reference; "
-                f"got {tuple(X.shape)}."
-            )
         if (reference.dtype, reference.device) != (X.dtype, X.device):
             reference = replace(reference, dtype=X.dtype, device=X.device)
         if self._reference is not None:
@@ -250,64 +279,68 @@ class ConsensusLoss(nn.Module):
         return reference
 
     def _choose(
-        self, part: TermPart, task: Task, output: Tensor, target: Tensor
+        self, group: ExplainerGroup, task: Task, output: Tensor, target: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The rows to explain, and the output of each. For first reasons, the riskiest lead."""
-        per_row = 1 if task.picks_one else task.n_outputs
+        """The rows to explain, and the class or output of each.
+
+        Where first reasons count, the rows are sorted so that the riskiest come first.
+        """
+        per_row = 1 if task.is_classifier else task.n_outputs
         picks = torch.arange(len(output) * per_row, device=output.device)
-        if part.max_rows is not None and (n_picks := self._row_factor * part.max_rows) < len(picks):
+        if group.max_rows is not None and (n_picks := self._row_factor * group.max_rows) < len(
+            picks
+        ):
             picks = draw_order(len(picks), self._generator(output.device))[:n_picks]
         picks = picks.to(output.device)
-        outcome = self._options.outcome
-        if part.first_reason_share:
-            nearness = nearness_to(outcome, output, task.picks_one)
+        if group.first_reason_weight:
+            nearness = nearness_to(self._outcome, output, task.is_classifier)
             picks = picks[nearness[picks].argsort(descending=True)]
-        if not task.picks_one:
+        if not task.is_classifier:
             return picks // per_row, picks % per_row
         favoured = target if self._options.explained_class == "true" else output
         labels = (favoured.argmax(dim=1) if favoured.ndim == 2 else favoured.long())[picks]
-        if part.first_reason_share and outcome.position is not None:
-            labels[: count_riskiest(len(picks))] = outcome.position
+        if group.first_reason_weight and self._outcome.position is not None:
+            labels[: count_riskiest(len(picks))] = self._outcome.position
         return picks, labels
 
-    def _consensus(
+    def _term(
         self,
-        part: TermPart,
+        group: ExplainerGroup,
         values: dict[str, Tensor],
         reference: Reference,
-        weights: Tensor | None,
+        weights: Tensor | None = None,
+        holds_sizes: bool = False,
     ) -> Tensor:
+        """A group's mean disagreement, from its attributions of the rows that `_choose` gave."""
         options = self._options
-        strength = options.rank_strength or _tuning.RANK_SOFTNESS / len(reference.varying)
-        floor = options.rank_floor if options.normalize else None
-        has_list = np.ndim(self.keep_effects) == 1
+        strength = options.rank_strength or RANK_SOFTNESS / len(reference.varying)
         by_order = []
         by_first_reason = []
-        for a, b in combinations(part.labels, 2):
+        for a, b in combinations(group.labels, 2):
             pair = torch.stack([values[a], values[b]])
             kinds = {self.explainers[a].kind, self.explainers[b].kind}
-            if has_list:
-                pair = torch.where(self._is_listed(reference), pair.detach(), pair)
             if len(reference.varying) < reference.n_columns:
                 pair = pair.index_select(2, reference.varying_tensor)
             if len(kinds) > 1:
                 pair = pair.abs()
-            held = hold_sizes(pair, weights) if has_list or self.keep_effects else pair
+            held = hold_sizes(pair, weights) if holds_sizes else pair
             by_order.append(
-                disagreement(held, self.consensus_mu, strength, floor, options.rank_knee)
+                disagreement(
+                    held, self.consensus_mu, strength, options.rank_floor, options.rank_knee
+                )
             )
-            if part.first_reason_share:
-                # With sizes held, the first reasons hardly move. An anchor guards the effects.
+            if group.first_reason_weight:
+                # Sizes are left free here, since first reasons hardly move without them.
                 riskiest = pair[:, : count_riskiest(pair.shape[1])]
-                # A slope pushes neither way, so its size stands in.
-                pushes = riskiest.abs() if "slope" in kinds else options.outcome.sign * riskiest
-                by_first_reason.append(first_reason_disagreement(pushes))
-        term = part.order_share * _mean(_over_pairs(by_order), weights)
+                # A slope points towards no outcome, so its magnitude is compared.
+                towards = riskiest.abs() if "slope" in kinds else self._outcome.sign * riskiest
+                by_first_reason.append(first_reason_disagreement(towards))
+        term = group.order_weight * _mean(_over_pairs(by_order), weights)
         if not by_first_reason:
             return term
         by_row = _over_pairs(by_first_reason)
         riskiest_weights = None if weights is None else weights[: len(by_row)]
-        return term + part.first_reason_share * _mean(by_row, riskiest_weights)
+        return term + group.first_reason_weight * _mean(by_row, riskiest_weights)
 
     def _is_listed(self, reference: Reference) -> Any:
         listed = list(self.keep_effects)

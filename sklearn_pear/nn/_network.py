@@ -1,4 +1,4 @@
-"""The built-in network: curves, then a multilayer perceptron beside a linear path."""
+"""The built-in network: additive main effects, plus a multilayer perceptron for interactions."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -12,7 +12,7 @@ from torch.nn.functional import linear, pad
 
 from sklearn_pear.explainers._model import OutputGradient, StagedModel
 from sklearn_pear.nn._curves import Curves
-from sklearn_pear.nn._monotone import ceilings
+from sklearn_pear.nn._monotone import Bounds, ceilings, layer_bounds, rise_bounds, weight_bounds
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
@@ -20,23 +20,31 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "logistic": torch.sigmoid,
     "identity": lambda hidden: hidden,
 }
+_CURVE_KEYS = ("columns", "knots", "parents", "start", "effects", "centre", "gain")
 
 
 class Network(nn.Module, StagedModel):
-    """Computes in the dtype of its input: float32 in training, float64 when it is served."""
+    """scores = main effects + linear path(units) + layers(units).
+
+    `Curves` turns each input into units, of which the last are the main effects. Each main effect
+    has one or more components, and `loadings` says what a component adds to each score. Without
+    curves the units are the inputs, and the paper's network has the layers alone.
+
+    It computes in the dtype of its input: float32 in training, and float64 when it is served.
+    """
+
+    loadings: Tensor  # (components, outputs), with orthonormal rows
 
     def __init__(
         self,
         sizes: Sequence[int],
         activation: str,
-        curves: Curves | None,
-        path_units: int,
+        has_linear_path: bool = False,
+        curves: Curves | None = None,
+        loadings: np.ndarray | None = None,
         signs: np.ndarray | None = None,
     ) -> None:
-        """`sizes` starts with the inputs, and `signs` holds each one's monotonic constraint.
-
-        The linear path reads the first `path_units` units. At 0 there is none.
-        """
+        """`sizes` runs from the inputs to the outputs. `signs` are the inputs' constraints."""
         super().__init__()
         self.sizes = list(sizes)
         self.activation = activation
@@ -44,15 +52,61 @@ class Network(nn.Module, StagedModel):
         self.signs = signs
         self.is_curved = curves is not None
         self.is_capped = signs is not None and activation == "relu"
-        self.n_extra = 0 if curves is None else len(curves.parents)
-        widths = [sizes[0] + self.n_extra, *sizes[1:]]
-        self.layers = nn.ModuleList(_Layer(*shape) for shape in pairwise(widths))
+        # The layers and the linear path read these first units, and so not the main effects.
+        self.n_read = sizes[0] + (0 if curves is None else len(curves.parents))
+        self.layers = nn.ModuleList(_Layer(*shape) for shape in pairwise([self.n_read, *sizes[1:]]))
         if self.is_capped:
             for index, size in enumerate(sizes[1:-1]):
                 self.layers[index].register_buffer("ceiling", ceilings(size), persistent=False)
         self.linear_path = None
-        if path_units:
-            self.linear_path = nn.Parameter(torch.zeros(sizes[-1], path_units, dtype=torch.float32))
+        if has_linear_path:
+            self.linear_path = nn.Parameter(
+                torch.zeros(sizes[-1], self.n_read, dtype=torch.float32)
+            )
+        if curves is not None:
+            self.register_buffer("loadings", torch.tensor(loadings, dtype=torch.float32))
+
+    def dump(self) -> dict[str, Any]:
+        """The network as plain data, which is part of the saved format."""
+        state: dict[str, Any] = {
+            "activation": self.activation,
+            "layers": [[to_array(each.weight), to_array(each.bias)] for each in self.layers],
+            "signs": self.signs,
+            "linear_path": None if self.linear_path is None else to_array(self.linear_path),
+            "curves": None,
+            "loadings": None,
+            "reach": None,
+        }
+        if self.curves is not None:
+            keys = (*_CURVE_KEYS, "rises")
+            state["curves"] = {key: to_array(getattr(self.curves, key)) for key in keys}
+            state["loadings"] = to_array(self.loadings)
+            state["reach"] = self.curves.reach
+        return state
+
+    @classmethod
+    def load(cls, state: dict[str, Any]) -> "Network":
+        """The inverse of `dump`, on the CPU."""
+        arrays = {}
+        sizes = [state["layers"][0][0].shape[1]]
+        for index, (weight, bias) in enumerate(state["layers"]):
+            arrays[f"layers.{index}.weight"] = weight
+            arrays[f"layers.{index}.bias"] = bias
+            sizes.append(len(bias))
+        curves = None
+        if state["curves"] is not None:
+            fixed = {key: state["curves"][key] for key in _CURVE_KEYS}
+            curves = Curves(**fixed, reach=state["reach"])
+            sizes[0] = len(curves.centre)
+            arrays |= {f"curves.{key}": values for key, values in state["curves"].items()}
+            arrays["loadings"] = state["loadings"]
+        has_linear_path = state["linear_path"] is not None
+        if has_linear_path:
+            arrays["linear_path"] = state["linear_path"]
+        signs = None if state["signs"] is None else np.array(state["signs"])
+        network = cls(sizes, state["activation"], has_linear_path, curves, state["loadings"], signs)
+        network.load_state_dict({key: torch.tensor(values) for key, values in arrays.items()})
+        return network
 
     def reset(self, generator: torch.Generator) -> None:
         """Draw the weights as `torch.nn.Linear` would, but not from the global generator."""
@@ -63,27 +117,27 @@ class Network(nn.Module, StagedModel):
             for parameter in (weight, bias):
                 nn.init.uniform_(parameter, -bound, bound, generator=generator)
 
-    @torch.no_grad()
-    def with_path_curves(self, curves: Curves) -> "Network":
-        """A copy whose linear path also reads the new first extra curves. The layers may later."""
-        n_inputs = self.sizes[0]
-        n_units = n_inputs + len(curves.parents) - self.n_extra
-        path_units = 0 if self.linear_path is None else n_units
-        network = Network(self.sizes, self.activation, curves, path_units, self.signs)
-        state = self.layers.state_dict()
-        of_inputs, of_extras = state["0.weight"].split([n_inputs, self.n_extra], dim=1)
-        state["0.weight"] = torch.cat([pad(of_inputs, (0, n_units - n_inputs)), of_extras], dim=1)
-        network.layers.load_state_dict(state)
-        return network
+    def bounds(self, directions: np.ndarray) -> dict[str, Bounds]:
+        """By name, the range in which a parameter keeps the monotonic constraints.
 
-    @torch.no_grad()
-    def start_linear(self, slopes: Any, intercepts: Any) -> None:
-        """Become this linear model of the first units."""
-        weight, bias = self._weights(torch.float32)[-1]
-        weight.zero_()
-        path = weight if self.linear_path is None else self.linear_path
-        path[:, : slopes.shape[1]] = torch.as_tensor(slopes)
-        bias.copy_(torch.as_tensor(intercepts))
+        `directions` is -1 or 1 for each score: the way that it moves when the prediction rises.
+        """
+        if self.signs is None:
+            return {}
+        by_unit = to_array(self.to_units(torch.as_tensor(self.signs, device=self.device)))
+        read = by_unit[: self.n_read]
+        by_layer = layer_bounds(read, self.sizes[1:-1], directions)
+        bounds = {f"layers.{index}.weight": each for index, each in enumerate(by_layer)}
+        if self.linear_path is not None:
+            bounds["linear_path"] = weight_bounds(read, directions)
+        if self.curves is not None:
+            learned = to_array(self.curves.curve_units)[: len(self.curves.start)]
+            bounds["curves.rises"] = rise_bounds(by_unit[learned], self.curves.start.cpu())
+        return bounds
+
+    @property
+    def device(self) -> torch.device:
+        return self.layers[0].weight.device
 
     def forward(self, X: Tensor) -> Tensor:
         return self.head(self.embed(X))
@@ -96,23 +150,24 @@ class Network(nn.Module, StagedModel):
         return super().slopes(X) if slopes is None else slopes
 
     def to_units(self, by_input: Tensor) -> Tensor:
-        if self.curves is None or not self.n_extra:
+        if self.curves is None:
             return by_input
         return by_input.index_select(-1, self.curves.sources)
 
     def to_inputs(self, by_unit: Tensor) -> Tensor:
-        if self.curves is None or not self.n_extra:
+        if self.curves is None:
             return by_unit
         totals = by_unit.new_zeros(*by_unit.shape[:-1], self.sizes[0])
         return totals.index_add(-1, self.curves.sources, by_unit)
 
     def path_by_unit(self, dtype: torch.dtype) -> Tensor | None:
-        """The linear path, (outputs, units)."""
+        """The weights (outputs, units) of the linear path and of the main effects."""
         if self.linear_path is None:
             return None
-        path = self.linear_path.to(dtype)
-        n_unread = self.sizes[0] + self.n_extra - path.shape[1]
-        return pad(path, (0, n_unread)) if n_unread else path
+        if self.curves is None:
+            return self.linear_path.to(dtype)
+        of_effects = self.loadings.T.repeat(1, len(self.curves.columns))
+        return torch.cat([self.linear_path, of_effects], dim=1).to(dtype)
 
     def head(self, embedded: Tensor) -> Tensor:
         *inner, last = self._weights(embedded.dtype)
@@ -139,25 +194,25 @@ class Network(nn.Module, StagedModel):
         gradient = _MaskedChain.apply(seed, masks, *(weight for weight, _ in (*inner, last)))
         path = self.path_by_unit(X.dtype)
         if path is not None:
-            gradient = torch.addmm(gradient, seed, path)
+            gradient = torch.addmm(pad(gradient, (0, X.shape[1] - self.n_read)), seed, path)
         return gradient if slopes is None else self.to_inputs(gradient * slopes)
 
-    def recall(self, question: list[Tensor], compute: Callable[[], Tensor]) -> Tensor:
-        """Keeps the last answer. The weights are part of the question: `net_` can change them."""
+    def cached(self, key: list[Tensor], compute: Callable[[], Tensor]) -> Tensor:
+        """Keeps the last result. The weights are part of the key, since `net_` can change them."""
         if torch.is_grad_enabled() or not self.layers[0].weight.is_cpu:
             return compute()
-        question = [*question, *self.parameters(), *self.buffers()]
-        asked, answer = vars(self).get("_last_answer", ([], None))
-        if len(asked) != len(question) or not all(map(torch.equal, asked, question)):
-            answer = compute()
-            vars(self)["_last_answer"] = [each.clone() for each in question], answer
-        return answer
+        key = [*key, *self.parameters(), *self.buffers()]
+        last_key, result = vars(self).get("_last_result", ([], None))
+        if len(last_key) != len(key) or not all(map(torch.equal, last_key, key)):
+            result = compute()
+            vars(self)["_last_result"] = [each.clone() for each in key], result
+        return result
 
     def _weights(self, dtype: torch.dtype) -> list[tuple[Tensor, Tensor]]:
         return [layer(dtype) for layer in self.layers]
 
     def _activations(self, embedded: Tensor, inner: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
-        hidden = [embedded]
+        hidden = [embedded if self.curves is None else embedded[:, : self.n_read]]
         for (weight, bias), ceiling in zip(inner, self._ceilings(embedded.dtype), strict=True):
             active = ACTIVATIONS[self.activation](linear(hidden[-1], weight, bias))
             hidden.append(active if ceiling is None else active.clamp(max=ceiling))
@@ -172,6 +227,13 @@ class Network(nn.Module, StagedModel):
         scores = linear(hidden, *last)
         path = self.path_by_unit(embedded.dtype)
         return scores if path is None else torch.addmm(scores, embedded, path.T)
+
+
+def to_array(tensor: Any) -> np.ndarray:
+    tensor = tensor.detach().cpu()
+    if tensor.dtype == torch.bfloat16:  # NumPy has none
+        tensor = tensor.float()
+    return tensor.numpy().copy()
 
 
 def _mask(hidden: Tensor, ceiling: Tensor | None, overwrite: bool = False) -> Tensor:

@@ -23,7 +23,7 @@ class Task(ABC):
     """Scores are the network's outputs. A soft target is what it should serve, once encoded."""
 
     # Whether a row has one answer among the outputs, or each output is an answer of its own.
-    picks_one: bool
+    is_classifier: bool
 
     @property
     @abstractmethod
@@ -68,6 +68,13 @@ class Task(ABC):
     ) -> ExplainedFunction:
         """What an explainer explains."""
 
+    @abstractmethod
+    def excess_losses(self, scores: Tensor, best_scores: Tensor, best_loss: float) -> Tensor:
+        """By row, the share by which `scores` are expected to raise the loss of the best ones.
+
+        `best_loss` is the mean loss of those on new rows.
+        """
+
     def smoothed(self) -> "Task":
         """With a loss that has no kink."""
         return self
@@ -79,7 +86,7 @@ class Task(ABC):
     @property
     def directions(self) -> np.ndarray:
         """The way each score moves when the prediction rises."""
-        return np.array([-1, 1]) if self.picks_one else np.ones(self.n_outputs, dtype=int)
+        return np.array([-1, 1]) if self.is_classifier else np.ones(self.n_outputs, dtype=int)
 
     @property
     def quantile(self) -> float | None:
@@ -97,7 +104,7 @@ class Classification(Task):
     """Cross-entropy against class indices (rows,) or probabilities (rows, classes)."""
 
     classes: np.ndarray
-    picks_one = True
+    is_classifier = True
 
     @property
     def labels(self) -> np.ndarray:
@@ -130,6 +137,11 @@ class Classification(Task):
     ) -> ExplainedFunction:
         return ExplainedFunction(model, target, self.n_outputs, output, **options)
 
+    def excess_losses(self, scores: Tensor, best_scores: Tensor, best_loss: float) -> Tensor:
+        """The Kullback-Leibler divergence, over the loss."""
+        best = best_scores.log_softmax(dim=1)
+        return (best.exp() * (best - scores.log_softmax(dim=1))).sum(dim=1) / best_loss
+
     def decode(self, targets: np.ndarray) -> np.ndarray:
         return self.classes[targets]
 
@@ -153,7 +165,7 @@ class Regression(Task):
     link: Link
     loss: RegressionLoss = field(default_factory=SquaredError)
     unit: float = 1.0  # about the loss of a model that reads no column
-    picks_one = False
+    is_classifier = False
 
     @classmethod
     def plain(cls, n_outputs: int) -> "Regression":
@@ -213,6 +225,14 @@ class Regression(Task):
             link = self.link.of_output(int(target[0]))
         return ExplainedFunction(model, target, self.n_outputs, "prediction", link=link, **options)
 
+    def excess_losses(self, scores: Tensor, best_scores: Tensor, best_loss: float) -> Tensor:
+        """In the units of y, so for a squared error or a deviance it is the share of their root."""
+        if self.quantile is not None:
+            # For normal errors of spread s, the scaled pinball loss is s, and a shift of d adds
+            # d ** 2 / (2 s) to it.
+            return (scores - best_scores).square().mean(dim=1) / (2 * best_loss**2)
+        return self.losses(scores, self.expected(best_scores)) / (2 * best_loss)
+
     def decode(self, targets: np.ndarray) -> np.ndarray:
         plain = self.link.unfloored(targets) if self.link.knee else targets
         values = plain * self.link.scale + self.link.shift
@@ -221,7 +241,7 @@ class Regression(Task):
     def soften(self, targets: np.ndarray) -> np.ndarray:
         return targets
 
-    def expected(self, scores: np.ndarray) -> np.ndarray:
+    def expected(self, scores: Any) -> Any:
         return self.link.bend(scores) if self.link.growth else scores
 
     def start(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

@@ -164,7 +164,7 @@ def _target(request: ReportRequest, subject: ExplanationSubject, own: CutOff | N
     network = fitted_model(fitted_models(request.estimator)[0])
     if network is None or len(labels) != 2 or request.threshold is not None:
         return None
-    position = network.recipe.term.outcome_position
+    position = network.outcome.position
     return None if position is None else labels[position]
 
 

@@ -1,10 +1,12 @@
-"""Cheap and steady stand-ins for LIME and SHAP in training, each up to a factor per row.
+"""Fast, differentiable approximations of LIME and SHAP, for training a whole network on them.
 
-Both work on the score before the link, in which a network is nearly additive, and apply the link
-afterwards. They share one pass through the curves.
+SHAP is approximated by expected gradients (Erion et al., arXiv 1906.10670), and LIME by a ridge
+regression on a small pool of samples. Both work on the score before the link, in which a network is
+nearly additive, and apply the link afterwards. Each is right up to one factor per row, which the
+consensus term ignores.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,37 +15,70 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from sklearn_pear._tables._layout import Role
-from sklearn_pear.explainers._base import Explainer
+from sklearn_pear.explainers._base import Explainer, is_built_in, run_explainer
 from sklearn_pear.explainers._cells import Cells
 from sklearn_pear.explainers._draws import draw_uniform
 from sklearn_pear.explainers._function import ExplainedFunction
+from sklearn_pear.explainers._gradients import GradientExplainer, attribute_together
 from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.explainers._model import LARGEST_EXPONENT, Head, Link, StagedModel
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._ridge import solve_ridge
 from sklearn_pear.explainers._shap import Shap
 
-N_PATHS = 4  # for each row
-N_POOLS = 16
-POOL_ROWS = (128, 256)  # between these, two for each cell
-RIDGE = 0.4  # in rows; a small pool has few in each cell
-LINKED_ROWS = 24  # of a pool, over which the link is averaged
+N_PATHS = 4  # gradients for each row's SHAP values; the steps of training average the noise
+N_POOLS = 16  # sets of LIME's samples, so that the network cannot fit the noise of one
+POOL_ROWS = (128, 256)  # the limits of a pool's size, which is two rows for each cell
+RIDGE = 0.4  # the penalty of LIME's regression, in rows; a small pool has few in each cell
+LINKED_ROWS = 24  # the rows of a pool over which the link is averaged
 
 
-def has_stand_in(explainer: Explainer) -> bool:
+def attribute_in_training(
+    explainers: dict[str, Explainer],
+    function: ExplainedFunction,
+    X: Tensor,
+    reference: Reference,
+    generator_on: Callable[[torch.device], torch.Generator],
+    approximates: bool,
+) -> dict[str, Tensor]:
+    """Run several explainers on one batch, sharing passes through the network where they can."""
+    arguments = function, X, reference, generator_on(X.device)
+    values: dict[str, Tensor] = {}
+    gradients = {
+        label: explainer
+        for label, explainer in explainers.items()
+        if isinstance(explainer, GradientExplainer) and is_built_in(explainer)
+    }
+    if gradients:
+        found = attribute_together(list(gradients.values()), *arguments)
+        values.update(zip(gradients, found, strict=True))
+    replaced = {label: each for label, each in explainers.items() if _has_approximation(each)}
+    if replaced and approximates:
+        found = approximate(list(replaced.values()), *arguments)
+        values.update(zip(replaced, found, strict=True))
+    for label, explainer in explainers.items():
+        if label not in values:
+            # A user's explainer is promised a generator on the CPU.
+            device = X.device if is_built_in(explainer) else torch.device("cpu")
+            values[label] = run_explainer(explainer, function, X, reference, generator_on(device))
+    return values
+
+
+def _has_approximation(explainer: Explainer) -> bool:
     if type(explainer) is Shap:
         is_default = explainer.method == "auto" and explainer.n_train_samples is None
         return is_default and explainer.baseline == "background"
     return type(explainer) is Lime and explainer.method == "quartile"
 
 
-def attribute_by_stand_ins(
+def approximate(
     explainers: Sequence[Explainer],
     function: ExplainedFunction,
     X: Tensor,
     reference: Reference,
     generator: torch.Generator,
 ) -> list[Tensor]:
+    """The values of each `Lime` or `Shap`, from one shared pass through the curves."""
     pools = {
         index: _Pool.of(each, reference).draw(generator)
         for index, each in enumerate(explainers)
@@ -53,11 +88,13 @@ def attribute_by_stand_ins(
     points += [pool.points for pool in pools.values()]
     model = function.model
     own, background, mean, *by_pool = model.embed(torch.cat(points)).split(list(map(len, points)))
-    inner = _BeforeLink.of(function)
+    inner = BeforeLink.of(function)
     values = []
     for index, explainer in enumerate(explainers):
         if not isinstance(explainer, Lime):
-            by_unit = _shap(inner, own, background, generator)
+            chances = inner.log_secants(own, background).softmax(dim=1)
+            uniform = draw_uniform((2, len(own), N_PATHS), generator).to(own)
+            by_unit = expected_gradients(inner.function, own, background, chances, uniform)
             values.append(reference.sum_by_feature(model.to_inputs(by_unit)))
             continue
         pool = pools[index]
@@ -79,7 +116,7 @@ class _Units:
 
 
 @dataclass(frozen=True)
-class _BeforeLink:
+class BeforeLink:
     """An explained output as a link of a score: a sigmoid, an exponential or nothing."""
 
     function: ExplainedFunction  # gives the score
@@ -87,7 +124,7 @@ class _BeforeLink:
     growth: float
 
     @classmethod
-    def of(cls, function: ExplainedFunction) -> "_BeforeLink":
+    def of(cls, function: ExplainedFunction) -> "BeforeLink":
         is_sigmoid = function.output == "probability"
         output = "log_odds" if is_sigmoid else function.output
         head = replace(function, model=Head(function.model), output=output, link=Link())
@@ -103,41 +140,42 @@ class _BeforeLink:
         return scores.sigmoid()
 
     @torch.no_grad()
-    def chances(self, own: Tensor, background: Tensor) -> Tensor:
-        """In proportion to the link's mean slope from each background row: (rows, background)."""
+    def log_secants(self, own: Tensor, background: Tensor) -> Tensor:
+        """The logarithm of the link's mean slope between two scores, (rows, background).
+
+        For a sigmoid that slope is sinh(g) / (4 g cosh(a / 2) cosh(b / 2)), where g = (a - b) / 2.
+        In logarithms it does not round to zero for a confident row.
+        """
         if self.is_straight:
-            return own.new_full((len(own), len(background)), 1 / len(background))
+            return own.new_zeros(len(own), len(background))
         scores = self.function.model(torch.cat([own, background]))
-        ends = self.function.select(scores[: len(own), None])
-        starts = self.function.select(scores[None, len(own) :])
         rate = 1.0 if self.is_sigmoid else self.growth
-        gaps = (rate * (ends - starts)).abs().clamp(min=1e-3)
-        # In logarithms, and without the row's own factor, so that no slope rounds to zero.
-        log_slopes = gaps / 2 + (-(-gaps).expm1() / gaps).log() + rate * starts / 2
-        if self.is_sigmoid:
-            log_slopes = log_slopes - softplus(starts)
-        return log_slopes.softmax(dim=1)
+        ends = rate * self.function.select(scores[: len(own), None])
+        starts = rate * self.function.select(scores[None, len(own) :])
+        gaps = (ends - starts).abs().clamp(min=1e-3)
+        logs = (gaps + starts + ends) / 2 + (rate * -(-gaps).expm1() / gaps).log()
+        return logs - softplus(starts) - softplus(ends) if self.is_sigmoid else logs
 
 
-def _shap(
-    inner: _BeforeLink, own: Tensor, background: Tensor, generator: torch.Generator
+def expected_gradients(
+    head: ExplainedFunction, own: Tensor, background: Tensor, chances: Tensor, uniform: Tensor
 ) -> Tensor:
-    """By unit, from gradients of the head on straight lines from background rows to the row.
+    """SHAP values by unit, from gradients on straight lines from background rows to each row.
 
-    Without a link, that is the Shapley value wherever the head is linear in each column by itself.
+    That is the Shapley value wherever the head is linear in each column by itself. `chances`
+    (rows, background) weigh the background rows, and `uniform` (2, rows, paths) holds the draws.
     """
-    chances = inner.chances(own, background)
-    choice, jitter = draw_uniform((2, len(own), N_PATHS), generator).to(own)
+    choice, jitter = uniform
+    n_paths = choice.shape[1]
     chosen = torch.searchsorted(chances.cumsum(dim=1), choice).clamp(max=len(background) - 1)
     starts = background.index_select(0, chosen.flatten()).view(*chosen.shape, -1)
-    shares = (torch.arange(N_PATHS, device=own.device) + jitter) / N_PATHS
+    steps = (torch.arange(n_paths, device=own.device) + jitter) / n_paths
     runs = own[:, None] - starts
-    slopes = inner.function.gradient(torch.addcmul(starts, shares[..., None], runs))
-    # Most of the noise is that a few background rows miss the mean of them all. Each miss is made
-    # up for at the slopes of the other paths, which adds nothing on average.
-    other_slopes = (slopes.sum(dim=1, keepdim=True) - slopes) / (N_PATHS - 1)
-    misses = starts - (chances @ background)[:, None]
-    return (slopes * runs + other_slopes * misses).mean(dim=1)
+    slopes = head.gradient(torch.addcmul(starts, steps[..., None], runs))
+    # A leave-one-out control variate, which removes most of the noise from sampling the background.
+    other_slopes = (slopes.sum(dim=1, keepdim=True) - slopes) / (n_paths - 1)
+    deviations = starts - (chances @ background)[:, None]
+    return (slopes * runs + other_slopes * deviations).mean(dim=1)
 
 
 @dataclass(frozen=True)
@@ -185,7 +223,7 @@ class _Pool:
 
 
 def _lime(
-    model: StagedModel, inner: _BeforeLink, own_cells: Tensor, pool: _Pool, units: _Units
+    model: StagedModel, inner: BeforeLink, own_cells: Tensor, pool: _Pool, units: _Units
 ) -> Tensor:
     """The mean output with a column in the row's cell, less that with the column elsewhere.
 

@@ -1,0 +1,191 @@
+"""The last step of a fit: totals are matched, and the synthetic background is made.
+
+Training misses the total of the target by a little, through its noise, the teacher and the
+consensus term. The remedy, and the floor of a target that is never negative, both rise with the
+score. So they keep every monotonic constraint and the order of the rows.
+"""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from scipy.optimize import brentq, minimize
+from scipy.special import log_softmax, softmax
+from torch import nn
+
+from sklearn_pear._tables._background import is_first_population, make_background
+from sklearn_pear._tables._containers import as_table
+from sklearn_pear._tables._copula import Population
+from sklearn_pear._tables._inputs import Inputs
+from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._threads import one_thread
+from sklearn_pear._training._data import Stream, TrainingData
+from sklearn_pear._training._fitted import FittedModel, network_scores
+from sklearn_pear._training._net import ConsensusNet, make_criterion
+from sklearn_pear._training._random import PrivateRandomness
+from sklearn_pear._training._schedule import Recipe
+from sklearn_pear.explainers._model import Link
+from sklearn_pear.nn._network import Network
+from sklearn_pear.nn._tasks import Regression, Task
+
+FLOOR_SHARE = 0.01  # predictions bend below this share of the target's mean, or of its spread
+PROBE_ROWS = 8  # on which a changed bias is checked
+
+
+@one_thread()
+def finish(net: ConsensusNet, data: TrainingData, recipe: Recipe) -> FittedModel:
+    module = net.module_
+    seed = data.seed(Stream.BACKGROUND)
+    with nullcontext() if isinstance(module, Network) else PrivateRandomness(seed):
+        task = match_totals(module, data)
+        inputs = _with_background(module, task, data, seed)
+    model = FittedModel(
+        inputs=inputs,
+        task=task,
+        module=module,
+        outcome=data.outcome,
+        settings=data.settings.to_keep(),
+        recipe=recipe,
+        progress=net.progress_after(data.progress),
+    )
+    # The criterion of the fit holds real rows as its background.
+    net.criterion = net.criterion_ = make_criterion(model, recipe, net.criterion_._seed)
+    return model
+
+
+def match_totals(module: nn.Module, data: TrainingData) -> Task:
+    """A regression gets a new link, and a classifier's bias is changed in place."""
+    task = data.task
+    if data.settings.is_paper:
+        return task
+    # A stream's earlier rows are gone, and one chunk's total is mostly noise.
+    has_all_rows = not data.has_earlier_chunks
+    if not isinstance(task, Regression):
+        if has_all_rows:
+            _match_classes(module, data)
+        return task
+    rows = data.all_rows
+    assert rows.given is not None
+    means = np.average(rows.given.y, axis=0, weights=rows.weights)
+    link = _with_floor(task.link, rows.given.y, means, is_new=data.earlier is None)
+    if has_all_rows and task.quantile is None:
+        link = _match_means(link, _served_scores(module, data), means, rows.weights)
+    return replace(task, link=link)
+
+
+def _with_background(module: nn.Module, task: Task, data: TrainingData, seed: int) -> Inputs:
+    """A warm start on other rows than the first fit's keeps the background that it has."""
+    inputs = data.inputs
+    rows = data.all_rows
+    size = data.settings.background_size
+    population = Population(rows.matrix, task.soften(rows.targets), rows.weights, rows.groups)
+    if data.earlier and (data.is_stream or not is_first_population(inputs, population)):
+        kept = sample_rows(len(inputs.background), size, seed)
+        return replace(inputs, background=inputs.background[kept])
+
+    def predict(matrix: np.ndarray) -> np.ndarray:
+        return task.serve(network_scores(module, inputs.encoder, matrix))
+
+    background = make_background(inputs, population, size, seed, predict)
+    return replace(inputs, background=background, background_is_real=False)
+
+
+def _served_scores(module: nn.Module, data: TrainingData) -> np.ndarray:
+    rows = data.all_rows
+    matrix = rows.matrix
+    if data.inputs.schema.pools:
+        # Training read a rare level without the row's own target, which `predict` cannot do.
+        assert rows.given is not None
+        matrix = data.inputs.read_quietly(as_table(rows.given.X))
+    return network_scores(module, data.inputs.encoder, matrix)
+
+
+def _with_floor(link: Link, y: np.ndarray, means: np.ndarray, is_new: bool) -> Link:
+    """Training that goes on can only lose a floor, since it does not know the earlier rows."""
+    is_floored = (y >= 0).all(axis=0) & (link.scale > 0) & (not link.growth)
+    if not is_new:
+        is_floored &= np.isfinite(link.floor)
+    if not is_floored.any():
+        return replace(link, floor=np.full(len(means), -np.inf), floor_width=0.0)
+    scale = np.where(is_floored, link.scale, 1)
+    width = link.floor_width
+    if is_new:
+        width = FLOOR_SHARE * float((means / scale)[is_floored].min(initial=1))
+    floor = np.where(is_floored, -link.shift / scale, -np.inf)
+    return replace(link, floor=floor, floor_width=width)
+
+
+def _match_means(
+    link: Link, scores: np.ndarray, means: np.ndarray, weights: np.ndarray | None
+) -> Link:
+    bent = np.average(link.unfloored(scores), axis=0, weights=weights)
+    if link.growth:
+        return replace(link, scale=np.where(means > 0, means / bent, link.scale))
+    shift = means - bent * link.scale
+    floor = link.floor.copy()
+    for output in np.flatnonzero(np.isfinite(floor)):
+        scale = link.scale[output]
+        height = means[output] / scale
+        if height > link.floor_width:  # else these rows are nearly all zero, unlike the first fit's
+            floor[output] = _floor_below(scores[:, output], height, link.floor_width, weights)
+        shift[output] = -floor[output] * scale
+    return replace(link, shift=shift, floor=floor)
+
+
+def _floor_below(
+    scores: np.ndarray, height: float, width: float, weights: np.ndarray | None
+) -> float:
+    """The floor that the floored scores exceed by `height` on average."""
+
+    def excess(floor: float) -> float:
+        floored = Link(floor=floor, floor_width=width).bend(scores)
+        return np.average(floored, weights=weights) - floor - height
+
+    return brentq(excess, scores.min() - 2 * height, scores.max())
+
+
+def _match_classes(module: nn.Module, data: TrainingData) -> None:
+    """Class weights count, since they ask for a model of rows that are weighted so."""
+    rows = data.all_rows
+    weights = np.ones(len(rows.targets)) if rows.loss_weights is None else rows.loss_weights
+    weights = weights / weights.sum()
+    scores = _served_scores(module, data)
+    shares = np.bincount(rows.targets, weights, minlength=scores.shape[1])
+    # A class without rows would sink without end, so it keeps the share that it has.
+    kept = np.where(shares > 0, 0, weights @ softmax(scores, axis=1))
+    wanted = kept + shares * (1 - kept.sum())
+    _add_to_bias(module, data, _class_offsets(scores, wanted, weights))
+
+
+def _class_offsets(scores: np.ndarray, wanted: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The intercepts of the least log loss, in units that make a rare class as easy as any."""
+    units = np.sqrt(wanted.clip(min=1e-12))
+
+    def loss_and_gradient(steps: np.ndarray) -> tuple[float, np.ndarray]:
+        log_probabilities = log_softmax(scores + steps / units, axis=1)
+        loss = -weights @ log_probabilities @ wanted
+        return loss, (weights @ np.exp(log_probabilities) - wanted) / units
+
+    options = {"gtol": 1e-7, "ftol": 0, "maxiter": 100}
+    start = np.zeros(len(wanted))
+    return (
+        minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x / units
+    )
+
+
+@torch.no_grad()
+def _add_to_bias(module: nn.Module, data: TrainingData, offsets: np.ndarray) -> None:
+    """The bias is found by trying, since a user's module may keep it anywhere, or have none."""
+    probe = partial(network_scores, module, data.inputs.encoder, data.all_rows.matrix[:PROBE_ROWS])
+    expected = probe() + offsets
+    for weight in reversed(list(module.parameters())):
+        if not weight.requires_grad or weight.numel() != len(offsets):
+            continue
+        before = weight.clone()
+        weight += torch.from_numpy(offsets).to(weight.dtype).to(weight.device).view_as(weight)
+        tolerance = np.abs(offsets).max() / 100 + 10 * torch.finfo(weight.dtype).eps
+        if np.allclose(probe(), expected, atol=tolerance):
+            return
+        weight.copy_(before)

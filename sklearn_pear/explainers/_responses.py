@@ -1,0 +1,292 @@
+"""How each built-in explainer's values respond when an additive function is added to the scores.
+
+Every one of them is linear in the function that it explains. Write the addition as a sum of basis
+functions B, each of one input and with a weight. A column's attribution then changes by the weights
+of its basis functions times these responses.
+
+    Grad, SmoothGrad, Grad x Input   the mean slope of B at the explainer's points
+    IntGrad                          (B at the row - B at the mean) / (the row - the mean)
+    SHAP                             the mean over the background of (B at the row - B there)
+    LIME                             B's mean in the row's cell - its mean elsewhere
+
+Without a link that is exact. Through a link, such as the sigmoid, each response is multiplied by
+the link's slope where the explainer looks, and holds to first order.
+
+Each class here also estimates its explainer's values, more cheaply than the explainer does and on
+fixed samples, so that the difference between two models has little noise.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from sklearn_pear.explainers._approximations import BeforeLink, expected_gradients
+from sklearn_pear.explainers._base import Explainer
+from sklearn_pear.explainers._cells import Cells
+from sklearn_pear.explainers._draws import draw_uniform
+from sklearn_pear.explainers._function import ExplainedFunction
+from sklearn_pear.explainers._gradients import Grad, GradXInput, IntGrad, SmoothGrad
+from sklearn_pear.explainers._lime import Lime
+from sklearn_pear.explainers._model import StagedModel
+from sklearn_pear.explainers._path import mean_gradient
+from sklearn_pear.explainers._reference import Reference
+from sklearn_pear.explainers._shap import Shap
+
+# The main effects are taken exactly, so these budgets only need to cover the interactions.
+N_PATHS = 16  # gradients for each row's SHAP values
+N_PIECES = 8  # of IntGrad's line
+N_SAMPLES = 2000  # of LIME
+SHORTEST_RUN = 1e-4  # of a basis function's width; over less, its slope replaces a difference
+
+
+@dataclass(frozen=True)
+class Ramps:
+    """Basis functions clip((x - origin) * gain, floor, ceiling), each of the one input `source`."""
+
+    source: Tensor
+    origin: Tensor
+    gain: Tensor
+    floor: Tensor
+    ceiling: Tensor
+
+    def __call__(self, X: Tensor) -> Tensor:
+        """From (..., inputs) to (..., ramps)."""
+        return self.unclipped(X).clamp(self.floor, self.ceiling)
+
+    def unclipped(self, X: Tensor) -> Tensor:
+        return (X.index_select(-1, self.source) - self.origin) * self.gain
+
+    def slopes(self, X: Tensor) -> Tensor:
+        """As in the network's curves, a point on a knot belongs to the segment below."""
+        heights = self.unclipped(X)
+        return self.gain * ((heights > self.floor) & (heights <= self.ceiling))
+
+
+class Response(ABC):
+    """One explainer on some rows. `function` is that of the model whose response is wanted."""
+
+    def __init__(self, function: ExplainedFunction, X: Tensor, reference: Reference) -> None:
+        self.function = function
+        self.X = X
+        self.reference = reference
+
+    @abstractmethod
+    def values(self, model: StagedModel) -> Tensor:
+        """The attributions (rows, columns) of this or another model with the same outputs."""
+
+    @abstractmethod
+    def to(self, ramps: Ramps) -> tuple[Tensor, Tensor]:
+        """The responses (rows, ramps), and the weight of each score in them (rows, outputs).
+
+        Adding w times ramp m to score k changes the attribution of that ramp's column in row i by
+        w * responses[i, m] * weights[i, k].
+        """
+
+    def noise(self, values: Tensor) -> Tensor:
+        """The standard error that the real explainer's sampling gives each of these values."""
+        return torch.zeros_like(values)
+
+
+def has_response(explainer: Explainer) -> bool:
+    """False for a user's subclass too, which may compute anything."""
+    return type(explainer) in (Grad, GradXInput, SmoothGrad, IntGrad, Shap, Lime)
+
+
+def response_of(
+    explainer: Explainer,
+    function: ExplainedFunction,
+    X: Tensor,
+    reference: Reference,
+    generator: torch.Generator,
+) -> Response:
+    if isinstance(explainer, Shap):
+        return _Shap(function, X, reference, explainer._background_of(reference), generator)
+    if isinstance(explainer, Lime) and explainer.method == "mask":
+        # Masks switch columns to their minimum, so this is nearly SHAP against that one row.
+        return _Shap(function, X, reference, reference.low[None], generator)
+    if isinstance(explainer, Lime):
+        return _Lime(function, X, reference, explainer, generator)
+    assert isinstance(explainer, Grad | GradXInput | SmoothGrad | IntGrad)
+    kind = _IntGrad if isinstance(explainer, IntGrad) else _Gradients
+    multiplier = explainer._multiplier(X, reference)
+    if isinstance(explainer, IntGrad):
+        explainer = IntGrad(n_steps=N_PIECES)
+    points, _ = explainer._probes(X, reference, generator, training=False)
+    return kind(function, X, reference, points, multiplier)
+
+
+class _Gradients(Response):
+    """The mean gradient over `points` (rows, points, inputs), times `multiplier`."""
+
+    def __init__(
+        self,
+        function: ExplainedFunction,
+        X: Tensor,
+        reference: Reference,
+        points: Tensor,
+        multiplier: Tensor,
+    ) -> None:
+        super().__init__(function, X, reference)
+        self.points = points
+        self.multiplier = multiplier
+
+    def values(self, model: StagedModel) -> Tensor:
+        gradient = self._mean_gradient(replace(self.function, model=model))
+        return self.reference.sum_by_feature(gradient * self.multiplier)
+
+    def to(self, ramps: Ramps) -> tuple[Tensor, Tensor]:
+        scores = self.function.model(self.points.flatten(0, 1)).unflatten(0, self.points.shape[:2])
+        responses = self._mean_slopes(ramps) * self.multiplier.index_select(-1, ramps.source)
+        return responses, _output_slopes(self.function, scores).mean(dim=1)
+
+    def _mean_gradient(self, function: ExplainedFunction) -> Tensor:
+        return function.gradient(self.points).mean(dim=1)
+
+    def _mean_slopes(self, ramps: Ramps) -> Tensor:
+        total = sum(ramps.slopes(each) for each in self.points.unbind(dim=1))
+        return total / self.points.shape[1]
+
+
+class _IntGrad(_Gradients):
+    """A curve's mean slope along the line is a secant, which needs no points."""
+
+    def _mean_gradient(self, function: ExplainedFunction) -> Tensor:
+        return mean_gradient(function, self.reference.mean, self.X, N_PIECES, n_refinements=0)
+
+    def _mean_slopes(self, ramps: Ramps) -> Tensor:
+        start = self.reference.mean
+        runs = ramps.unclipped(self.X) - ramps.unclipped(start)
+        secants = ramps.gain * (ramps(self.X) - ramps(start)) / runs
+        return secants.where(runs.abs() > SHORTEST_RUN, ramps.slopes(self.X))
+
+
+class _Shap(Response):
+    """The link enters by its secant slope to each background row, as in DeepLIFT's rescale rule."""
+
+    def __init__(
+        self,
+        function: ExplainedFunction,
+        X: Tensor,
+        reference: Reference,
+        background: Tensor,
+        generator: torch.Generator,
+    ) -> None:
+        super().__init__(function, X, reference)
+        self.background = background
+        self.uniform = draw_uniform((2, len(X), N_PATHS), generator).to(X)
+
+    def values(self, model: StagedModel) -> Tensor:
+        inner, own, background = self._embed(model)
+        log_secants = inner.log_secants(own, background)
+        chances = log_secants.softmax(dim=1)
+        by_unit = expected_gradients(inner.function, own, background, chances, self.uniform)
+        by_column = self.reference.sum_by_feature(model.to_inputs(by_unit))
+        return by_column * log_secants.exp().mean(dim=1, keepdim=True)
+
+    def to(self, ramps: Ramps) -> tuple[Tensor, Tensor]:
+        model = self.function.model
+        inner, own, background = self._embed(model)
+        log_secants = inner.log_secants(own, background)
+        chances = log_secants.softmax(dim=1)
+        responses = ramps(self.X) - chances @ ramps(self.background)
+        midway = (model.head(own) + chances @ model.head(background)) / 2
+        weights = _output_slopes(inner.function, midway[:, None])[:, 0]
+        return responses, weights * log_secants.exp().mean(dim=1, keepdim=True)
+
+    def _embed(self, model: StagedModel) -> tuple[BeforeLink, Tensor, Tensor]:
+        inner = BeforeLink.of(replace(self.function, model=model))
+        return inner, model.embed(self.X), model.embed(self.background)
+
+
+class _Lime(Response):
+    """A column's value is the mean output with it in the row's cell, less that with it elsewhere.
+
+    LIME's samples have independent columns, so its regression estimates just that. Its kernel is so
+    wide that it barely favours the samples near the row, and is left out.
+    """
+
+    def __init__(
+        self,
+        function: ExplainedFunction,
+        X: Tensor,
+        reference: Reference,
+        lime: Lime,
+        generator: torch.Generator,
+    ) -> None:
+        super().__init__(function, X, reference)
+        self.n_real_samples = lime._budget()
+        self.cells = Cells.of(reference, lime.zero_tied_minimum)
+        self.pool_cells, within = self.cells.draw(N_SAMPLES, generator)
+        self.pool = self.cells.values(self.pool_cells, within)
+        self.indicators = self.cells.indicators(self.pool_cells)
+        self.own_cells = self.cells.locate(X)
+        self.shares = self.cells.shares_of(self.own_cells)
+        self.factor = 1 - self.shares if lime.centered else torch.ones_like(self.shares)
+        # All rows share the pool, so its outputs are needed only once for each explained class.
+        targets, self.target_of_row = function.target.unique(return_inverse=True)
+        self.by_target = replace(function, target=targets)
+        self.scores = function.model(self.pool)
+
+    def values(self, model: StagedModel) -> Tensor:
+        """The linear part of the head is a control variate, whose contrasts have little noise."""
+        units = model.embed(self.pool)
+        scores = model.head(units)
+        path = model.path_by_unit(units.dtype)
+        slopes = self._slopes(scores).mean(dim=1) @ path  # (targets, units)
+        rest = self.by_target.select(scores[None]) - slopes @ units.T
+        column = model.to_units(self.reference.column)
+        by_unit = slopes[self.target_of_row] * self._contrasts(units, model.embed(self.X), column)
+        linear = self.reference.sum_by_feature(model.to_inputs(by_unit))
+        return self.factor * (linear + self._output_contrasts(rest))
+
+    def to(self, ramps: Ramps) -> tuple[Tensor, Tensor]:
+        column = self.reference.column[ramps.source]
+        contrasts = self._contrasts(ramps(self.pool), ramps(self.X), column)
+        slopes = self._slopes(self.scores)
+        # A strong column moves the link's slope, so that the slope differs between its cells.
+        sizes = slopes.norm(dim=2)
+        change = self._output_contrasts(sizes / sizes.mean(dim=1, keepdim=True).clamp(min=1e-30))
+        inside = 1 + (1 - self.shares) * change
+        elsewhere = 1 - self.shares * change
+        factor = self.factor * (inside * elsewhere).clamp(min=0)
+        return contrasts * factor.index_select(1, column), slopes.mean(dim=1)[self.target_of_row]
+
+    def noise(self, values: Tensor) -> Tensor:
+        """The standard error of a regression on indicators: residual / sqrt(n p (1 - p))."""
+        spreads = self.shares * (1 - self.shares)
+        variance = self.by_target.select(self.scores[None]).var(dim=1)[self.target_of_row, None]
+        explained = (spreads * (values / self.factor.clamp(min=1e-6)).square()).sum(1, keepdim=True)
+        residual = (variance - explained).clamp(min=0)
+        return self.factor * (residual / (1 + self.n_real_samples * spreads)).sqrt()
+
+    def _slopes(self, scores: Tensor) -> Tensor:
+        """The derivative of each explained output in the scores, (targets, pool, outputs)."""
+        return _output_slopes(self.by_target, scores.expand(len(self.by_target.target), -1, -1))
+
+    def _output_contrasts(self, outputs: Tensor) -> Tensor:
+        """From values (targets, pool) to their contrasts (rows, columns)."""
+        centred = outputs - outputs.mean(dim=1, keepdim=True)
+        by_cell = centred @ self.indicators / (self.indicators.sum(dim=0) + 1)
+        return self.cells.contrasts(by_cell[self.target_of_row], self.own_cells)
+
+    def _contrasts(self, on_pool: Tensor, own: Tensor, column: Tensor) -> Tensor:
+        """The contrasts (rows, functions) of functions that each depend on one `column`."""
+        pool_cells = self.pool_cells.index_select(1, column)
+        own_cells = self.own_cells.index_select(1, column)
+        zeros = own.new_zeros(self.cells.shares.shape[1], len(column))
+        counts = zeros.scatter_add(0, pool_cells, torch.ones_like(on_pool)).gather(0, own_cells)
+        totals = zeros.scatter_add(0, pool_cells, on_pool).gather(0, own_cells)
+        # As in LIME, the row is a sample too, and it may be the only one in its cell.
+        inside = (totals + own) / (counts + 1)
+        n_others = len(on_pool) - counts
+        elsewhere = (on_pool.sum(dim=0) - totals) / n_others.clamp(min=1)
+        return (inside - elsewhere) * (n_others > 0)
+
+
+def _output_slopes(function: ExplainedFunction, scores: Tensor) -> Tensor:
+    """The derivative of each row's output in the scores, both of shape (rows, points, outputs)."""
+    with torch.enable_grad():
+        scores = scores.detach().clone().requires_grad_()
+        return torch.autograd.grad(function.select(scores).sum(), scores)[0]

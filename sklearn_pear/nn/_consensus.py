@@ -1,0 +1,87 @@
+"""The consensus term: its options, the rows that it explains, and its part for first reasons."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sklearn_pear._outcome import RISKIEST_SHARE, Outcome
+from sklearn_pear.nn._disagreement import DEAD_ROW, row_sizes
+
+# Magnitudes far below this share of their row's mean count as tied. A lower floor spends the term
+# on columns whose order LIME's noise decides anyway.
+RANK_FLOOR = 0.03
+# The share of the term that consensus_focus="top" gives first reasons in a whole network.
+TOP_WEIGHT = 0.5
+# The temperature of the softmax that picks a first reason, as a share of the row's largest value.
+FIRST_REASON_TEMPERATURE = 0.12
+# Against its row's mean magnitude, a column below this has no size worth holding.
+LEAST_SIZE = 1e-6
+
+
+@dataclass(frozen=True)
+class ExplainerGroup:
+    """Explainers that are trained to agree with each other, and their weights in the term."""
+
+    labels: tuple[str, ...]
+    output: str  # what they explain of a classifier
+    max_rows: int | None  # of each batch
+    order_weight: float  # for the order of all the columns
+    first_reason_weight: float = 0.0  # for the riskiest rows' first reasons
+
+
+@dataclass(frozen=True)
+class LossOptions:
+    """What a fit sets in its `ConsensusLoss`. It is saved with the model, so it is plain data."""
+
+    groups: tuple[ExplainerGroup, ...] = ()  # with none, all the explainers make one group
+    scale: float = 1.0  # multiplies the term
+    listed_columns: tuple[int, ...] = ()  # those in `keep_effects`
+    explained_class: str = "predicted"  # or "true"
+    rank_strength: float | None = None  # of the soft rank; None goes by the number of columns
+    # Rank log(magnitude / the row's mean + floor). None ranks the raw magnitudes, as the paper does.
+    rank_floor: float | None = RANK_FLOOR
+    # Take the root of the Spearman term, straightened below this value. It then follows the share
+    # of pairs out of order.
+    rank_knee: float | None = None
+    approximates: bool = False  # whether a whole network trains on fast forms of LIME and SHAP
+
+
+def nearness_to(outcome: Outcome, scores: Tensor, is_classifier: bool) -> Tensor:
+    """How near to the outcome each row of a classifier is, or each row and output otherwise."""
+    if not is_classifier:
+        return outcome.sign * scores.flatten()
+    log_chances = scores.log_softmax(dim=1)
+    if outcome.position is None:
+        return log_chances.amax(dim=1)
+    return log_chances[:, outcome.position]
+
+
+def count_riskiest(n_rows: int) -> int:
+    return math.ceil(RISKIEST_SHARE * n_rows)
+
+
+def hold_sizes(pair: Tensor, weights: Tensor | None) -> Tensor:
+    """The same attributions (2, rows, columns), with no gradient along a column's overall size.
+
+    A rank term can fall by pushing the columns' sizes apart, until no mismatch changes their
+    order. That erases columns, and makes all rows alike.
+    """
+    relative = (pair.abs() / row_sizes(pair.detach())).mean(dim=0)
+    if weights is not None:
+        relative = relative * weights[:, None] / weights.mean().clamp(min=DEAD_ROW)
+    sizes = relative.mean(dim=0) + LEAST_SIZE
+    return pair * (sizes.detach() / sizes)
+
+
+def first_reason_disagreement(contributions: Tensor) -> Tensor:
+    """From two explainers' contributions towards the outcome, (2, rows, columns), to (rows,).
+
+    Each picks a column by a softmax of its contributions over their largest magnitude. The result
+    is the chance that they pick different ones.
+    """
+    largest = contributions.detach().abs().amax(dim=2, keepdim=True)
+    relative = contributions / torch.where(largest <= DEAD_ROW, torch.inf, largest)
+    first, second = (relative / FIRST_REASON_TEMPERATURE).softmax(dim=2)
+    return 1 - (first * second).sum(dim=1)

@@ -1,0 +1,135 @@
+"""What the second phase of a fit trains: a correction to a network whose hidden layers are frozen.
+
+    corrected scores = scores + sum of (ramps x their rises) - shrinkage x interactions
+
+The scores and every attribution are linear in the rises and the shrinkage. So each is computed once
+as a base plus a response, and a step of training needs no pass through the network.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from sklearn_pear.explainers._draws import draw_normal
+
+# The penalties that keep effects, against an excess loss that is a share of the held-out loss.
+# On the sum of the columns' squared changes, over that of their squared sizes. It keeps reasons right.
+ALL_CHANGES = 0.5
+# On the mean of that ratio by column. It keeps the shape of a weak column.
+EACH_CHANGE = 0.05
+# On the mean squared logarithm of the factor by which a column's size changes.
+EACH_SIZE = 5.0
+# A column that the user lists in `keep_effects` has its ratio penalised this much more.
+LISTED_CHANGE = 10.0
+# This share of the columns' mean squared size is added to each, so that one with next to no effect
+# may still change.
+SIZE_FLOOR = 0.03
+
+
+@dataclass(frozen=True)
+class EffectGrid:
+    """Each column's main effect at points that cover its training distribution.
+
+    Values are centred and multiplied by the root of their point's share of the rows. A sum of
+    squares over the points is therefore a variance over all training rows, in which a rare level
+    counts even if no batch holds it.
+    """
+
+    ramps: Tensor  # (ramps, points)
+    effects: Tensor  # (columns, points, components)
+    interactions: Tensor  # (columns,) the variance of the SHAP values that interactions add
+
+
+@dataclass(frozen=True)
+class LinearisedExplanations:
+    """A group of explainers on the same rows."""
+
+    labels: tuple[str, ...]
+    values: Tensor  # (explainers, rows, columns)
+    interactions: Tensor  # the part of the values that a shrinkage of 1 removes
+    noise: Tensor  # the standard error of the real explainers
+    responses: Tensor  # (ramps, explainers x rows)
+    weights: Tensor  # (components, explainers x rows)
+
+
+class Correction(nn.Module):
+    """The rises and the shrinkage, both zero at first."""
+
+    def __init__(
+        self,
+        column: Tensor,
+        grid: EffectGrid,
+        loadings: Tensor,
+        is_listed: Tensor,
+        divergence: Callable[[Tensor, Tensor], Tensor],
+    ) -> None:
+        """`column` is that of each ramp, and `divergence` the excess loss of scores by row."""
+        super().__init__()
+        self.column = column
+        self.grid = grid
+        self.loadings = loadings
+        self.divergence = divergence
+        self.sizes = grid.effects.square().sum(dim=(1, 2)) + grid.interactions
+        self.is_used = torch.zeros_like(self.sizes).index_fill(0, column, 1)
+        self.floor = SIZE_FLOOR * self.sizes.sum() / self.is_used.sum() + 1e-12
+        self.change_weights = ALL_CHANGES / (self.sizes.sum() + self.floor) + (
+            EACH_CHANGE / self.is_used.sum() + LISTED_CHANGE * is_listed
+        ) / (self.sizes + self.floor)
+        # Adam moves every parameter about equally far, so each is in units of its column's effect.
+        spreads = self._by_column(grid.ramps.square().sum(dim=1)).clamp(min=0.01)
+        self.units = ((self.sizes + self.floor) / spreads).sqrt().index_select(0, column)[:, None]
+        self.steps = nn.Parameter(self.units.new_zeros(len(column), len(loadings)))
+        self.shrinkage = nn.Parameter(self.units.new_zeros(()))
+
+    @property
+    def rises(self) -> Tensor:
+        """(ramps, components)"""
+        return self.steps * self.units
+
+    def attributions(
+        self, linearised: LinearisedExplanations, generator: torch.Generator
+    ) -> dict[str, Tensor]:
+        """With new noise of the real explainers' size, which no correction could make agree."""
+        by_ramp = linearised.responses * (self.rises @ linearised.weights)
+        change = self._by_column(by_ramp).T.reshape(linearised.values.shape)
+        noise = linearised.noise * draw_normal(change.shape, generator).to(change)
+        values = linearised.values + noise + change - self.shrinkage * linearised.interactions
+        return dict(zip(linearised.labels, values, strict=True))
+
+    def effect_penalty(self) -> Tensor:
+        """How far the columns' effects have moved from those of the first phase."""
+        grid = self.grid
+        moves = self._by_column(grid.ramps[:, :, None] * self.rises[:, None])
+        changes = moves.square().sum(dim=(1, 2)) + self.shrinkage.square() * grid.interactions
+        sizes = (grid.effects + moves).square().sum(dim=(1, 2))
+        sizes = sizes + (1 - self.shrinkage).square() * grid.interactions
+        log_ratios = ((sizes + self.floor) / (self.sizes + self.floor)).log() / 2
+        by_size = log_ratios.square().sum() / self.is_used.sum()
+        return changes @ self.change_weights + EACH_SIZE * by_size
+
+    def _by_column(self, by_ramp: Tensor) -> Tensor:
+        totals = by_ramp.new_zeros(len(self.sizes), *by_ramp.shape[1:])
+        return totals.index_add(0, self.column, by_ramp)
+
+
+@dataclass(frozen=True)
+class LinearisedBatch:
+    """Some rows as a `Correction` sees them. In the second phase, it is the criterion's X."""
+
+    correction: Correction
+    scores: Tensor  # (rows, outputs) of the first phase
+    interactions: Tensor  # the part of the scores that a shrinkage of 1 removes
+    ramps: Tensor  # (rows, ramps), less their means
+    groups: list[LinearisedExplanations]
+
+    def corrected_scores(self) -> Tensor:
+        correction = self.correction
+        additions = self.ramps @ correction.rises @ correction.loadings
+        return self.scores + additions - correction.shrinkage * self.interactions
+
+    def task_loss(self, scores: Tensor, first_scores: Tensor) -> Tensor:
+        """The distance from the first phase, in the predictions and in each column's effect."""
+        correction = self.correction
+        return correction.divergence(scores, first_scores).mean() + correction.effect_penalty()
