@@ -32,16 +32,31 @@ def resolve_output(output: str, chain: Chain) -> str:
 
 
 def resolve_direction(estimator: Any, target: Any) -> tuple[Any, int]:
-    """The target that reasons are for, and the sign that turns a contribution into a push.
+    """The class or output that reasons are for, and the sign that points contributions at it.
 
-    What `target` leaves open is taken from the model's `reasons_for`, if the user has set that.
+    This is the one place that decides the outcome. What `target` leaves open comes from the
+    outcome stored on the fitted Pear model, which may be inside any wrapper. In an ensemble it is
+    that of the first Pear model.
+
+    The target returned is None where the default of `explain` applies: the second of two classes,
+    each row's predicted class among more, or a regressor's prediction. That is also the outcome
+    of a model that is not ours, with the sign 1.
     """
-    named = getattr(fitted_models(estimator)[0], "reasons_for", "auto")
-    if is_classifier(estimator):
-        return named if target is None and named != "auto" else target, 1
-    if is_side(target):
-        return None, SIDES[target]
-    return target, SIDES.get(named, 1)
+    inner = next((each for each in fitted_models(estimator) if fitted_model(each)), None)
+    pear = fitted_model(inner)
+    if not is_classifier(estimator):
+        if is_side(target):
+            return None, SIDES[target]
+        return target, 1 if pear is None else pear.outcome.sign
+    if target is not None or pear is None or pear.outcome.position is None:
+        return target, 1
+    classes = np.asarray(estimator.classes_).tolist()
+    if len(pear.task.labels) == len(classes):
+        # By position, since an ensemble gives its members the numbers 0, 1, ... as labels.
+        return classes[pear.outcome.position], 1
+    # Its rows lacked a class, or it is one of several that each tell one class from the rest.
+    named = getattr(inner, "reasons_for", None)
+    return named if named in classes else None, 1
 
 
 def is_shifted(task: Task) -> bool:
