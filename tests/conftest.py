@@ -93,6 +93,13 @@ def as_trained(monkeypatch):
 
 
 @pytest.fixture
-def quick():
-    """Settings for tests in which the quality of the fit does not matter."""
+def quick(request, monkeypatch):
+    """Settings for tests in which the quality of the fit does not matter.
+
+    The teacher is most of such a fit's time, so its default becomes None; pass "auto" to have one.
+    Tests of fitting itself keep the real default, since their odd tables must get through it too.
+    """
+    if request.path.parent.name not in ("estimators", "teaching", "rows"):
+        for kind in (PearClassifier, PearRegressor):
+            monkeypatch.setitem(kind.__init__.__kwdefaults__, "teacher", None)
     return {"hidden_layer_sizes": (8,), "max_epochs": 2, "random_state": 0}
