@@ -2,5 +2,6 @@
 
 from sklearn_pear._rows._encoded import EncodedRows
 from sklearn_pear._rows._given import Rows
+from sklearn_pear._rows._repeats import repeated_rows
 
-__all__ = ["EncodedRows", "Rows"]
+__all__ = ["EncodedRows", "Rows", "repeated_rows"]

@@ -12,6 +12,7 @@ from sklearn_pear._checks import derive_seed, make_seed
 from sklearn_pear._outcome import Outcome, resolve_outcome
 from sklearn_pear._rows import EncodedRows, Rows
 from sklearn_pear._rows._class_weights import check_class_weight, weights_by_class
+from sklearn_pear._rows._repeats import merge_copies, repeated_rows
 from sklearn_pear._tables._column_arguments import column_positions, read_signs
 from sklearn_pear._tables._containers import as_table, column_labels, dense
 from sklearn_pear._tables._inputs import Inputs
@@ -32,6 +33,7 @@ from sklearn_pear.nn._tasks import Task
 # The curves' knots come from a sample of at most this many rows or cells, which bounds its memory.
 SAMPLE_ROWS = 30_000
 SAMPLE_CELLS = 4_000_000
+MOST_DRAWS_PER_ROW = 4  # on average; a draw by weight repeats rows, and more would only cost time
 BACKGROUND_ROWS = 100  # as many as people give the shap package
 
 
@@ -98,6 +100,7 @@ class TrainingData:
         """Rows drawn by weight, which stand for all of them."""
         rows = self.all_rows
         size = min(SAMPLE_ROWS, max(1000, SAMPLE_CELLS // len(self.inputs.encoder.mean)))
+        size = min(size, MOST_DRAWS_PER_ROW * len(rows.matrix))
         chosen = sample_rows(len(rows.matrix), size, self.seed(Stream.KNOTS), rows.weights)
         return EncodedRows(rows.matrix[chosen], rows.targets[chosen])
 
@@ -126,6 +129,10 @@ def read_training_data(
     had_weights: bool,
 ) -> TrainingData:
     """`had_weights` says whether the user's weights differed, if only by dropping rows."""
+    given = rows
+    records = repeated_rows(rows.X, rows.y, rows.groups)
+    if records is not None:
+        rows = merge_copies(rows, records)
     table = as_table(rows.X)
     labels = column_labels(table)
     targets = task.encode(rows.y)
@@ -146,7 +153,9 @@ def read_training_data(
             table, settings.categorical_features, weights, signs != 0, soft, groups, level_seed
         )
         inputs = Inputs.fit(schema, matrix, weights, settings.resolved_scaling, groups)
-    check_for_totals(inputs.schema, table, matrix, np.asarray(rows.y))
+    # A row of totals has counted every copy.
+    with_copies = matrix if records is None else matrix[records]
+    check_for_totals(inputs.schema, as_table(given.X), with_copies, np.asarray(given.y))
     if task.is_classifier and not is_stream:
         warn_of_rare_classes(targets, groups)
     all_rows = EncodedRows(matrix, targets, weights, groups, class_weights, rows)

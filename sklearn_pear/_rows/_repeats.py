@@ -1,0 +1,85 @@
+"""Finds rows that are one record several times over, as after a join or oversampling.
+
+Copies on both sides of a split make a model that memorises them look good, and they would count as
+several people where a rare value must be hidden.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sklearn_pear._rows._given import Rows
+from sklearn_pear._tables._containers import as_table, column_of, take_rows
+
+# Equal rows are different people if independent columns would give a row this many equals.
+CHANCE_MATCHES = 0.05
+# A row that occurs more often than this, and than all other repeated rows together, is a default
+# that many people share, such as the zeros of customers who never bought.
+COMMON_ROW = 20
+
+
+def repeated_rows(X: Any, y: Any, groups: Any = None) -> np.ndarray | None:
+    """Number the records from 0, so that the copies of a row share a label. None without copies.
+
+    Copies are equal in every column, in y and in their group. In a table of few distinct values,
+    equal rows are different people, and each keeps a label of its own.
+    """
+    table = as_table(X)
+    n_rows = table.shape[0]
+    others = pd.DataFrame(np.asarray(y).reshape(n_rows, -1)).assign(group=groups)
+    keys = np.zeros(n_rows, dtype=np.uint64)
+    try:
+        for hashes in _cell_hashes(others, table):
+            keys += hashes
+            if len(pd.unique(keys)) == n_rows:
+                return None
+    except TypeError:  # cells such as lists, which the reader of the table refuses in its own words
+        return None
+    _, first, labels, sizes = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
+    is_copied = _are_copied(take_rows(table, first), sizes)
+    if not is_copied.any():
+        return None
+    return pd.factorize(np.where(is_copied[labels], first[labels], np.arange(n_rows)))[0]
+
+
+def merge_copies(rows: Rows, labels: np.ndarray) -> Rows:
+    """One row for each label of `repeated_rows`, with the summed weight of its copies."""
+    first = np.unique(labels, return_index=True)[1]
+    return replace(rows.take(first), weights=np.bincount(labels, rows.weights).astype(np.float64))
+
+
+def _cell_hashes(*tables: Any) -> Iterator[np.ndarray]:
+    """A hash of each cell, column by column. Their sum is a hash of the row."""
+    columns = (column_of(table, j) for table in tables for j in range(table.shape[1]))
+    for position, column in enumerate(columns):
+        codes, _ = pd.factorize(column, use_na_sentinel=False)
+        yield pd.util.hash_array(codes + position * len(codes))
+
+
+def _are_copied(distinct: Any, sizes: np.ndarray) -> np.ndarray:
+    """Which of the distinct rows, that occur `sizes` times each, are not repeated by chance.
+
+    Chance gives far more rows that differ in one column than rows that are equal. So where most
+    repeated rows have such a neighbour, those that have one are taken for different people.
+    """
+    keys = sum(_cell_hashes(distinct))
+    has_neighbour = np.zeros(len(sizes), dtype=bool)
+    chance_matches = np.full(len(sizes), float(len(sizes)))
+    for hashes in _cell_hashes(distinct):
+        has_neighbour |= _count_equal(keys - hashes) > 1
+        chance_matches *= _count_equal(hashes) / len(sizes)
+    is_repeated = sizes > 1
+    is_by_chance = has_neighbour | (chance_matches > CHANCE_MATCHES)
+    is_by_chance &= is_by_chance[is_repeated].mean() > 0.5
+    is_default = sizes > max(COMMON_ROW, sizes[is_repeated].sum() / 2)
+    return is_repeated & ~is_by_chance & ~is_default
+
+
+def _count_equal(keys: np.ndarray) -> np.ndarray:
+    codes, _ = pd.factorize(keys)
+    return np.bincount(codes)[codes]
