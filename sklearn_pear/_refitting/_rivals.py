@@ -3,17 +3,18 @@
 They take the same raw tables as a Pear estimator.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression
 from sklearn.utils import Tags
 
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._refitting._losses import Loss, loss_of
-from sklearn_pear._refitting._rival_fits import Fit, Problem, fit_boosting, fit_linear
-from sklearn_pear._refitting._twins import frame_for_rivals
+from sklearn_pear._refitting._clones import wrappers_for_rivals
+from sklearn_pear._refitting._losses import LogLoss, Loss, loss_of
 from sklearn_pear._rows import Rows
 from sklearn_pear._rows._class_weights import weights_by_class
 from sklearn_pear._tables._column_arguments import read_signs
@@ -21,16 +22,24 @@ from sklearn_pear._tables._containers import as_table, column_labels
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._tables._learning import learn_table
+from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._wrappers._unwrap import innermost
 
-FITTERS = {"linear": fit_linear, "gradient boosting": fit_boosting}
+KINDS = ("linear", "gradient boosting")
+PENALTIES = np.logspace(-1, 3, 5)  # against the summed loss, like scikit-learn's 1 / C
+N_FOLDS = 3  # enough to choose between penalties that are a factor of ten apart
+LEAST_ROWS_TO_TUNE = 10  # in each class, so that every fold holds a few
+MOST_QUANTILE_ROWS = 5000  # the linear program's time grows faster than its rows
+# Boosting takes scikit-learn's default number of rounds, and stops early from its default number
+# of rows. Tuned boosting always stops early, so it may go on for longer.
+ROUNDS = 100
+ALWAYS_STOPS_FROM = 10_000
+MOST_ROUNDS = 500
+TIE_BREAKER = 1e-6  # of the target's spread: far too little to change a quantile
 
 
-def make_baselines(model: Any, y: Any, seed: int, tuned: bool = False) -> dict[str, Any]:
-    """Stand-ins for `model` itself, whose `fit` takes `sample_weight` and `groups`.
-
-    `tuned` cross-validates the linear model's penalty, and lets boosting stop early.
-    """
+def _bare_rivals(model: Any, seed: int, tuned: bool) -> dict[str, Any]:
+    """Unfitted models that can take the place of `model` itself, by kind."""
     kind = RivalClassifier if is_classifier(model) else RivalRegressor
     is_ours = isinstance(model, BasePear)
     options: dict[str, Any] = {
@@ -41,19 +50,22 @@ def make_baselines(model: Any, y: Any, seed: int, tuned: bool = False) -> dict[s
         "tuned": tuned,
         "random_state": seed,
     }
-    return {name: kind(name, **options) for name in FITTERS}
+    return {name: kind(name, **options) for name in KINDS}
 
 
 def make_rivals(estimator: Any, seed: int, tuned: bool = False) -> dict[str, Any]:
-    """Twins of `estimator` with a baseline inside, behind the same steps and wrappers."""
-    prefix, model = innermost(frame_for_rivals(estimator))
-    baselines = make_baselines(model, None, seed, tuned)
+    """Unfitted rivals by kind, behind the same steps and wrappers as the model in `estimator`.
+
+    `tuned` cross-validates the linear model's penalty, and lets boosting stop early.
+    """
+    prefix, model = innermost(wrappers_for_rivals(estimator))
+    rivals = _bare_rivals(model, seed, tuned)
     if not prefix:
-        return baselines
+        return rivals
     place = prefix.removesuffix("__")
     return {
-        name: frame_for_rivals(estimator).set_params(**{place: baseline})
-        for name, baseline in baselines.items()
+        name: wrappers_for_rivals(estimator).set_params(**{place: rival})
+        for name, rival in rivals.items()
     }
 
 
@@ -101,11 +113,12 @@ class _Rival(BaseEstimator):
         signs = by_column[layout.column] * (layout.role == Role.VALUE)
         self.fits_: list[Fit] = []
         encoded = self.inputs_.encoder.transform(matrix)
+        fit = fit_linear if self.kind == "linear" else fit_boosting
         for part in by_output:
             weights = None if part.weights is None else part.weights / part.weights.mean()
             ready = replace(part, X=encoded, weights=weights)
             problem = Problem(ready, self.loss, signs, self.random_state)
-            self.fits_.append(FITTERS[self.kind](problem, self.tuned))
+            self.fits_.append(fit(problem, self.tuned))
         return self
 
     def _rows_by_output(self, rows: Rows) -> list[Rows]:
@@ -150,3 +163,128 @@ class RivalRegressor(RegressorMixin, _Rival):
         encoded = self._encode(X)
         found = np.column_stack([fit.outputs(encoded) for fit in self.fits_])
         return found if len(self.fits_) > 1 else found[:, 0]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Encoded rows with one output to fit. Classes are counted from 0, and weights average 1."""
+
+    rows: Rows
+    loss: Loss
+    signs: np.ndarray  # the monotonic constraint of each input
+    seed: int
+
+    @property
+    def classifies(self) -> bool:
+        return self.loss.name == "log_loss"
+
+    @property
+    def can_be_split(self) -> bool:
+        rows = self.rows
+        if not self.classifies:
+            return rows.n_units >= LEAST_ROWS_TO_TUNE
+        parts = [rows.take(np.flatnonzero(rows.y == label)) for label in np.unique(rows.y)]
+        return min(part.n_units for part in parts) >= LEAST_ROWS_TO_TUNE
+
+    def mean_loss(self, rows: Rows, found: np.ndarray) -> float:
+        return float(np.average(self.loss.by_row(rows.y, found), weights=rows.weights))
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A fitted model, the inputs that it reads, and the unit of its predictions."""
+
+    model: Any
+    inputs: np.ndarray  # 0 for an input that is left out, else 1
+    unit: float = 1.0
+
+    def outputs(self, X: np.ndarray) -> np.ndarray:
+        if hasattr(self.model, "predict_proba"):
+            return self.model.predict_proba(X * self.inputs)
+        return self.unit * self.model.predict(X * self.inputs)
+
+
+def fit_linear(problem: Problem, tuned: bool) -> Fit:
+    rows = problem.rows
+    if problem.loss.quantile is not None:
+        chosen = sample_rows(len(rows), MOST_QUANTILE_ROWS, problem.seed)
+        return _linear_within_signs(replace(problem, rows=rows.take(chosen)), 1.0)
+    if not (tuned and problem.can_be_split):
+        return _linear_within_signs(problem, 1.0)
+    losses = np.zeros(len(PENALTIES))
+    for train, test in rows.folds(N_FOLDS, problem.classifies, problem.seed):
+        part = replace(problem, rows=rows.take(train))
+        held_out = rows.take(test)
+        for index, penalty in enumerate(PENALTIES):
+            found = _linear_within_signs(part, penalty).outputs(held_out.X)
+            losses[index] += problem.mean_loss(held_out, found)
+    return _linear_within_signs(problem, PENALTIES[losses.argmin()])
+
+
+def _linear_within_signs(problem: Problem, penalty: float) -> Fit:
+    """Leave out each input whose slope breaks its constraint, the worst first, and fit again."""
+    rows = problem.rows
+    inputs = np.ones(len(problem.signs))
+    unit = _unit_of(problem)
+    y = rows.y if problem.classifies else rows.y / unit
+    while True:
+        model = _fit_line(problem.loss, replace(rows, X=rows.X * inputs, y=y), penalty)
+        agreement = np.atleast_2d(model.coef_)[0] * problem.signs * inputs
+        if agreement.min() >= 0:
+            return Fit(model, inputs, unit)
+        inputs[agreement.argmin()] = 0
+
+
+def _fit_line(loss: Loss, rows: Rows, penalty: float) -> Any:
+    if not isinstance(loss, LogLoss):
+        return loss.linear_model(penalty, len(rows)).fit(rows.X, rows.y, rows.weights)
+    # Lighter rows mean a stronger penalty, whose own parameter differs between versions.
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    return LogisticRegression(max_iter=1000).fit(rows.X, rows.y, weights / penalty)
+
+
+def _unit_of(problem: Problem) -> float:
+    """A deviance's penalty, and a solver's tolerance, would depend on the scale of y."""
+    rows = problem.rows
+    if problem.loss.power is None and problem.loss.quantile is None:
+        return 1.0
+    return float(np.average(np.abs(rows.y), weights=rows.weights)) or 1.0
+
+
+def fit_boosting(problem: Problem, tuned: bool) -> Fit:
+    rows = problem.rows
+    if problem.loss.quantile is not None:
+        # Where many rows tie with the starting quantile, boosting would never move from it.
+        noise = np.random.default_rng(problem.seed).normal(size=len(rows))
+        rows = replace(rows, y=rows.y + TIE_BREAKER * _spread(rows.y) * noise)
+    model = _boosting_model(problem)
+    stops = (tuned or len(rows) > ALWAYS_STOPS_FROM) and problem.can_be_split
+    model.set_params(max_iter=MOST_ROUNDS if tuned and stops else ROUNDS, early_stopping=stops)
+    if stops and rows.groups is not None:
+        # Boosting's own validation rows would share groups with its training rows.
+        model.set_params(early_stopping=False)
+        model.set_params(max_iter=_best_rounds(model, problem, rows))
+    return Fit(model.fit(rows.X, rows.y, rows.weights), np.ones(len(problem.signs)))
+
+
+def _spread(y: np.ndarray) -> float:
+    """The median absolute deviation of the values that are not tied with the median."""
+    distances = np.abs(y - np.median(y))
+    return float(np.median(distances[distances > 0])) if distances.any() else 0.0
+
+
+def _best_rounds(model: Any, problem: Problem, rows: Rows) -> int:
+    train, held_out = rows.split(problem.classifies, problem.seed)
+    model.fit(train.X, train.y, train.weights)
+    stages = model.staged_predict_proba if problem.classifies else model.staged_predict
+    losses = [problem.mean_loss(held_out, found) for found in stages(held_out.X)]
+    return int(np.argmin(losses)) + 1
+
+
+def _boosting_model(problem: Problem) -> Any:
+    loss = problem.loss
+    signs = problem.signs if problem.signs.any() else None
+    options = {"monotonic_cst": signs, "random_state": problem.seed}
+    if problem.classifies:
+        return HistGradientBoostingClassifier(**options)
+    return HistGradientBoostingRegressor(loss.boosting_name, quantile=loss.quantile, **options)

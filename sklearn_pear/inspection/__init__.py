@@ -1,16 +1,13 @@
 """Explanations, their agreement, and checks that they still mean something."""
 
 from sklearn_pear._explanation import Explanation
-from sklearn_pear.inspection._agreement_matrix import agreement_matrix
+from sklearn_pear.inspection._agreement_matrix import AgreementMatrixDisplay, agreement_matrix
 from sklearn_pear.inspection._effects_display import EffectsDisplay
 from sklearn_pear.inspection._explain import explain
-from sklearn_pear.inspection._faithfulness import faithfulness
-from sklearn_pear.inspection._junk import junk_feature_rate
-from sklearn_pear.inspection._linearity import linearity_error
-from sklearn_pear.inspection._matrix_display import AgreementMatrixDisplay
 from sklearn_pear.inspection._numeric_view import NumericView, numeric_view
 from sklearn_pear.inspection._reason_codes import reason_codes
-from sklearn_pear.inspection._stability import stability
+from sklearn_pear.inspection._refits import refit_on_halves, stability
+from sklearn_pear.inspection._sanity_checks import faithfulness, junk_feature_rate, linearity_error
 
 __all__ = [
     "AgreementMatrixDisplay",
@@ -24,5 +21,6 @@ __all__ = [
     "linearity_error",
     "numeric_view",
     "reason_codes",
+    "refit_on_halves",
     "stability",
 ]

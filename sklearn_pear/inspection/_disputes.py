@@ -3,12 +3,26 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from sklearn_pear._checks import derive_seed
+from sklearn_pear._devices import cpu_by_default
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._explanation import Explanation
 from sklearn_pear.explainers._base import Explainer
-from sklearn_pear.inspection._lime_noise import noise_margins
+from sklearn_pear.explainers._cells import Cells
+from sklearn_pear.explainers._function import ExplainedFunction
+from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.metrics._reasons import count_reasons, is_reason, same_reasons, top_reasons
+
+# LIME sorts a column into cells, which are its quartiles or levels. A cell is rare if both
+# its share and the number of LIME's samples in it are below these.
+RARE_SHARE = 0.05
+ENOUGH_SAMPLES = 250
+# A model's outputs are skewed, so the mean of a few of them strays further than a normal one.
+STANDARD_ERRORS = 4
+SPREAD_SAMPLES = 500  # give the outputs' standard deviation to within a few percent
 
 
 @dataclass(frozen=True)
@@ -57,7 +71,7 @@ def compare_reasons(
 ) -> ReasonComparison:
     """Compare the top reasons. The verdict does not depend on which explainer comes first.
 
-    Where a value is within its noise of the other explainer's, the steadier of the two decides
+    Where a value is within its noise of the other explainer's, the less noisy of the two decides
     whether that column is a reason. Each explainer fills the remaining places by itself.
     """
     first_margins = _margins(first)
@@ -70,7 +84,7 @@ def compare_reasons(
     first_names = _named(first.values, k, min_share)
     second_names = _named(second.values, k, min_share)
     excused = within_noise & (first_names != second_names)
-    # Such a column is a reason if both name it, or if the only steady side does.
+    # Such a column is a reason if both name it, or if the only explainer without noise does.
     settled = within_noise & first_names & second_names
     settled |= first_names & second_is_noisy & ~first_is_noisy
     settled |= second_names & first_is_noisy & ~second_is_noisy
@@ -99,7 +113,7 @@ def _top_with(
     k: int | None,
     min_share: float,
 ) -> np.ndarray:
-    """The settled reasons and then the largest firm ones, in the order of their values."""
+    """The settled reasons, and then the largest that are beyond noise, in order of size."""
     is_firm = is_reason(values, min_share) & ~within_noise
     priority = np.where(settled, np.inf, np.where(is_firm, values, -np.inf))
     chosen = np.argsort(-priority, axis=1, kind="stable")[:, : count_reasons(k, values.shape[1])]
@@ -107,3 +121,45 @@ def _top_with(
     sizes = np.where(exists, np.take_along_axis(values, chosen, axis=1), -np.inf)
     order = np.argsort(-sizes, axis=1, kind="stable")
     return np.take_along_axis(np.where(exists, chosen, -1), order, axis=1)
+
+
+def noise_margins(
+    subject: ExplanationSubject, explainer: Explainer, targets: np.ndarray, seed: int
+) -> np.ndarray | None:
+    """Per row and column, the error that too few samples can explain; 0 where there are enough.
+
+    None if the explainer does not sample cells, or neither the background nor a row has a rare one.
+    """
+    if not isinstance(explainer, Lime) or explainer.method != "quartile":
+        return None
+    n_samples = explainer._budget()
+    limit = min(RARE_SHARE, ENOUGH_SAMPLES / n_samples)
+    margins = np.zeros((subject.n_rows, len(subject.feature_names)))
+    with torch.no_grad(), cpu_by_default():
+        cells = Cells.of(subject.reference, explainer.zero_tied_minimum)
+        for index, X, function in subject.batches(targets):
+            shares = cells.shares_of(cells.locate(X))
+            # A level that nearly all rows have is contrasted with few samples too.
+            smaller_side = torch.minimum(shares, 1 - shares).clamp(min=0)
+            is_rare = (smaller_side < limit) & (shares < 1)
+            if not is_rare.any():
+                continue
+            generator = torch.Generator().manual_seed(derive_seed(seed, 12))
+            errors = _errors(function, X, cells, smaller_side * n_samples, generator)
+            if explainer.centered:
+                errors = errors * (1 - shares)
+            margins[np.ix_(index, subject.columns)] = (errors * is_rare).cpu().numpy()
+    has_rare_cell = ((cells.shares > 0) & (cells.shares < limit)).any()
+    return margins if has_rare_cell or margins.any() else None
+
+
+def _errors(
+    function: ExplainedFunction, X: Tensor, cells: Cells, counts: Tensor, generator: torch.Generator
+) -> Tensor:
+    """The sampling error of a cell's mean output, over its `counts` samples and the row itself."""
+    function = function.for_differences(X)
+    points = cells.values(*cells.draw(SPREAD_SAMPLES, generator))
+    outputs = function(points[None])
+    spread = outputs.std(dim=1, keepdim=True)
+    own_distance = (function(X) - outputs.mean(dim=1)).abs()[:, None]
+    return STANDARD_ERRORS * spread / (counts + 1).sqrt() + own_distance / (counts + 1)

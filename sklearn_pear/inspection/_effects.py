@@ -28,17 +28,17 @@ from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS
 from sklearn_pear.inspection._grids import Grid, level_grid, number_grid
 
-PAIRED_COLUMNS = 15  # pairs are sought among so many of the most important columns
+PAIRED_COLUMNS = 15  # pairs grow with the square, so only the most important columns are paired
 ROUNDING = 1e-6  # of the output's spread
 
 
 @dataclass(frozen=True)
 class Probe:
-    """The same questions for each model."""
+    """The rows and the grids at which partial dependence is measured, shared by all models."""
 
     codec: Codec
     rows: np.ndarray  # a sample, in the codec's numbers
-    partners: np.ndarray  # for each of them, the row that lends it a cell when one is shuffled
+    partners: np.ndarray  # a permutation of them, by which a column is shuffled
     grids: list[Grid]
 
     @classmethod
@@ -66,13 +66,13 @@ class Probe:
         ]
         return cls(codec, rows, np.random.default_rng(seed).permutation(len(rows)), grids)
 
-    def ask(self, estimator: Any, output: str = "probability") -> "Effects":
+    def effects_of(self, estimator: Any, output: str = "probability") -> "Effects":
         """The estimator may take only some of a frame's columns."""
         # After the sample come rows that hold each column's grid, so one encoding serves them all.
-        asked = np.tile(self.rows[0], (max(len(grid.asked) for grid in self.grids), 1))
+        grid_rows = np.tile(self.rows[0], (max(len(grid.all_points) for grid in self.grids), 1))
         for j, grid in enumerate(self.grids):
-            asked[: len(grid.asked), j] = grid.asked
-        table = self.codec.decode(np.vstack([self.rows, asked]))
+            grid_rows[: len(grid.all_points), j] = grid.all_points
+        table = self.codec.decode(np.vstack([self.rows, grid_rows]))
         positions = np.arange(len(self.grids))
         names = list(getattr(unwrap(estimator).first, "feature_names_in_", ()))
         is_frame = isinstance(table, pd.DataFrame) or is_polars(table)
@@ -84,7 +84,7 @@ class Probe:
 
 
 class Effects:
-    """One model's answers to a probe, for all of its classes or outputs. Each is computed once."""
+    """One model's effects at a probe, for all of its classes or outputs. Each is computed once."""
 
     def __init__(self, probe: Probe, subject: ExplanationSubject, positions: np.ndarray) -> None:
         """`positions` gives the place of each of the subject's columns among the probe's."""
@@ -94,7 +94,7 @@ class Effects:
         with torch.no_grad(), cpu_by_default(), one_thread():
             embedded = subject.model.embed(subject.encode(slice(None)))
         self._rows = embedded[: len(probe.rows)]
-        self._asked = embedded[len(probe.rows) :]
+        self._grid_rows = embedded[len(probe.rows) :]
         self._partners = self._rows[subject.reference.tensor(probe.partners)]
         self._measured: dict[int, np.ndarray] = {}
 
@@ -110,13 +110,13 @@ class Effects:
 
     @cached_property
     def importance(self) -> np.ndarray:
-        """Per column, its share of how far the output moves when it is shuffled."""
+        """Each column's permutation importance for the outputs, as a share of all columns'."""
         moved = (np.abs(self._moves).mean(axis=1) / self.spread).mean(axis=1)
         return moved / (moved.sum() or 1)
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        """The root mean square of those moves: (columns, outputs)."""
+        """The output's root mean square change when a column is shuffled: (columns, outputs)."""
         return np.sqrt(np.square(self._moves).mean(axis=1))
 
     def mean_curve(self, j: int, output: int) -> np.ndarray:
@@ -155,7 +155,8 @@ class Effects:
         for j, k in combinations(leading, 2):
             together = self._outputs([j, k], self._partners[None])[0] - self._own
             beyond_each = together - self._moves[j] - self._moves[k]
-            # That double difference holds the interaction at four independent corners.
+            # This double difference sums four independent values of the interaction, and so
+            # has twice its standard deviation.
             sizes[j, k] = np.sqrt(np.square(beyond_each).mean(axis=0)) / 2
         return sizes
 
@@ -175,24 +176,24 @@ class Effects:
         """(points and then extras, rows, outputs)."""
         if j not in self._measured:
             grid = self.probe.grids[j]
-            found = self._outputs([j], self._asked[: len(grid.asked), None])
+            found = self._outputs([j], self._grid_rows[: len(grid.all_points), None])
             ends = np.cumsum([len(grid.points), *map(len, grid.extras.values())])
             at_points, *at_extras = np.split(found, ends[:-1])
             means = [each.mean(axis=0, keepdims=True) for each in at_extras]
             self._measured[j] = np.concatenate([at_points, *means])
         return self._measured[j]
 
-    def _outputs(self, columns: Sequence[int], lenders: Tensor) -> np.ndarray:
-        """The rows' outputs with `columns` taken from each lender: (lenders, rows, outputs)."""
+    def _outputs(self, columns: Sequence[int], donors: Tensor) -> np.ndarray:
+        """The rows' outputs with `columns` taken from each donor: (donors, rows, outputs)."""
         subject = self.subject
         n_rows = len(self._rows)
         outputs = [np.zeros((0, n_rows, subject.task.n_outputs))]
         with torch.no_grad(), cpu_by_default(), one_thread():
-            is_lent = subject.reference.tensor(np.isin(self._column_of_input, columns))
-            is_lent = subject.model.to_units(is_lent)
+            is_replaced = subject.reference.tensor(np.isin(self._column_of_input, columns))
+            is_replaced = subject.model.to_units(is_replaced)
             size = max(1, BLOCK_ELEMENTS // self._rows.numel())
-            for start in range(0, len(lenders), size):
-                points = torch.where(is_lent, lenders[start : start + size], self._rows)
+            for start in range(0, len(donors), size):
+                points = torch.where(is_replaced, donors[start : start + size], self._rows)
                 found = subject.all_outputs(points.flatten(0, 1))
                 outputs.append(found.unflatten(0, (-1, n_rows)).cpu().double().numpy())
         return np.concatenate(outputs)

@@ -1,6 +1,6 @@
 """What a model has learned of each column."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Self
 
@@ -10,24 +10,28 @@ import pandas as pd
 from sklearn_pear._checks import Seed, make_seed
 from sklearn_pear._explaining._subject import labels_of
 from sklearn_pear._tables._rarity import MIN_PEOPLE
+from sklearn_pear.inspection._agreement_matrix import title_of
 from sklearn_pear.inspection._effects import Effects, Probe
 from sklearn_pear.inspection._effects_panels import COMPARED, draw_effects
 from sklearn_pear.inspection._grids import MISSING, OTHER
-from sklearn_pear.inspection._matrix_display import title_of
+from sklearn_pear.inspection._refits import check_refits, ignoring_unseen_values, refit_margin
 
+# As many panels, points on a curve and levels as stay readable in one figure.
 N_PANELS = 9
-N_ROWS = 500
 N_POINTS = 24
 N_LEVELS = 12
-BAND = (0.1, 0.9)  # quantiles of the rows' own curves
+N_ROWS = 500  # a mean over them is off by under a twentieth of the rows' spread
+ROW_QUANTILES = (0.1, 0.9)  # of the rows' own curves
+BAND_CONFIDENCE = 0.95
 
 
 class EffectsDisplay:
     """One panel for each column: its effect, and beneath that the share of the rows.
 
     An effect is the partial dependence less its mean: how far the output moves, on average, when
-    every row gets that value and keeps its other cells. A band holds the middle 80% of the rows'
-    own curves, which depart from the mean through interactions.
+    every row gets that value and keeps its other cells. Two thin lines enclose the middle 80% of
+    the rows' own curves, which depart from the mean through interactions. A filled band is drawn
+    only for uncertainty, which needs `refits`.
 
     No level that fewer than five rows share is named. Such levels, and all beyond the twelve
     commonest, are joined as "(other)". A number is shared by five rows, or is a mean of several.
@@ -92,6 +96,7 @@ class EffectsDisplay:
         *,
         columns: Any = None,
         compare: Any = None,
+        refits: Sequence[Any] | None = None,
         output: str = "probability",
         target: Any = None,
         random_state: Seed = 0,
@@ -111,6 +116,10 @@ class EffectsDisplay:
         compare : fitted estimator, or a list or dict of them, default=None
             Models to lay over this one, such as one with lambda 0. A dict's keys name them. They
             may take only some of a frame's columns.
+        refits : list of fitted estimators, default=None
+            The result of :func:`refit_on_halves`. It adds a band for how far the effect would vary
+            with other training rows: Student's 95% interval, from the spread of the refits. All
+            refits share the model's bias, so the band holds the true effect less often than that.
         output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
             As in :func:`~sklearn_pear.explain`. A probability bends every effect by the row's
             risk, which counts as interaction; the log-odds do not.
@@ -127,15 +136,21 @@ class EffectsDisplay:
             The drawn display.
         """
         seed = make_seed(random_state)
+        check_refits(refits)
         probe = Probe.of(estimator, X, seed, n_rows=N_ROWS, n_points=N_POINTS, n_levels=N_LEVELS)
-        effects = probe.ask(estimator, output)
+        effects = probe.effects_of(estimator, output)
         outputs = _choose_outputs(effects, target)
         shown = _choose_columns(effects, columns, outputs)
-        others = {name: probe.ask(model, output) for name, model in _by_name(compare).items()}
+        others = {
+            name: probe.effects_of(model, output) for name, model in _by_name(compare).items()
+        }
         for name, other in others.items():
-            _check_same_outputs(effects, other, name)
-        parts = [_frame_of(effects, others, j, index) for j in shown for index in outputs]
-        frame = pd.concat(parts, ignore_index=True)
+            _check_same_outputs(effects, other, f"The compared model {name!r}")
+        curves = [(j, index) for j in shown for index in outputs]
+        frame = pd.concat([_frame_of(effects, others, *each) for each in curves], ignore_index=True)
+        if refits:
+            margin = refit_margin(_effects_of_refits(effects, refits, curves), BAND_CONFIDENCE)
+            frame = frame.assign(low=frame["effect"] - margin, high=frame["effect"] + margin)
         subject = effects.subject
         labels = _labels(effects)
         if len(outputs) == 1:
@@ -157,10 +172,12 @@ class EffectsDisplay:
         -------
         DataFrame
             One row for each ``column`` and ``value``, with its ``effect`` and the ``share`` of the
-            rows that have that level, or lie nearest to that number. ``low`` and ``high`` are the
-            band. ``kind`` is "number", "level", "other", or "missing", whose value is NaN. A
-            compared model's effect is ``effect_<name>``. With several classes or outputs, each has
-            its own rows under ``target``. For ``output="log"``, ``factor`` is ``exp(effect)``.
+            rows that have that level, or lie nearest to that number. ``rows_low`` and
+            ``rows_high`` enclose the middle 80% of the rows' own effects. With `refits`, ``low``
+            and ``high`` are the band. ``kind`` is "number", "level", "other", or "missing", whose
+            value is NaN. A compared model's effect is ``effect_<name>``. With several classes or
+            outputs, each has its own rows under ``target``. For ``output="log"``, ``factor`` is
+            ``exp(effect)``.
         """
         frame = self.effects.copy()
         return frame.assign(factor=np.exp(frame["effect"])) if self.output == "log" else frame
@@ -247,21 +264,34 @@ def _by_name(compare: Any) -> dict[Any, Any]:
     return dict(zip(titles, models, strict=True))
 
 
-def _check_same_outputs(effects: Effects, other: Effects, name: Any) -> None:
+def _check_same_outputs(effects: Effects, other: Effects, name: str) -> None:
     ours, theirs = (
         (each.subject.output, each.subject.task.labels.tolist()) for each in (effects, other)
     )
     if ours != theirs:
         raise ValueError(
-            f"The compared model {name!r} must predict the same thing, the {ours[0]} of {ours[1]}; "
+            f"{name} must predict the same thing, the {ours[0]} of {ours[1]}; "
             f"got the {theirs[0]} of {theirs[1]}."
         )
+
+
+@ignoring_unseen_values()
+def _effects_of_refits(
+    effects: Effects, refits: Sequence[Any], curves: list[tuple[int, int]]
+) -> np.ndarray:
+    """One row for each refit, with the effects of each (column, output) in `curves` end to end."""
+    found = []
+    for refit in refits:
+        other = effects.probe.effects_of(refit, effects.subject.output)
+        _check_same_outputs(effects, other, "Each refit")
+        found.append(np.concatenate([other.centred(*each).mean(axis=1) for each in curves]))
+    return np.array(found)
 
 
 def _frame_of(effects: Effects, others: dict[Any, Effects], j: int, output: int) -> pd.DataFrame:
     grid = effects.probe.grids[j]
     centred = effects.centred(j, output)
-    low, high = np.quantile(centred, BAND, axis=1)
+    low, high = np.quantile(centred, ROW_QUANTILES, axis=1)
     values = [*grid.values, *(np.nan if name == MISSING else OTHER for name in grid.extras)]
     kinds = ["level" if grid.is_category else "number"] * len(grid.points)
     kinds += ["missing" if name == MISSING else "other" for name in grid.extras]
@@ -270,8 +300,8 @@ def _frame_of(effects: Effects, others: dict[Any, Effects], j: int, output: int)
         "value": pd.Series(values, dtype=object),
         "effect": centred.mean(axis=1),
         "share": grid.all_shares,
-        "low": low,
-        "high": high,
+        "rows_low": low,
+        "rows_high": high,
         "kind": kinds,
         "target": effects.subject.task.labels.tolist()[output],
     }

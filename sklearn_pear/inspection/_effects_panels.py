@@ -14,6 +14,7 @@ from sklearn_pear._tables._labels import literal
 from sklearn_pear.inspection._grids import MISSING, as_label
 
 COMPARED = "effect_"  # and then the model's name
+# The layout. Lengths of text are in characters, and are what fits a panel of this size.
 PANELS_IN_A_ROW = 3
 PANEL_INCHES = (3.9, 3.3)
 N_NAMED_PAIRS = 3
@@ -21,7 +22,8 @@ LONGEST_LABEL = 30
 LONGEST_NAME = 40
 CHARACTERS_IN_A_PANEL = 52
 MOST_LABEL_LINES = 3
-BAND_ALPHA = 0.2
+BAND_ALPHA = 0.25
+ROW_LINE = {"lw": 0.7, "alpha": 0.6}
 MARKERS = "osD^vP"
 LINES = ["-", "--", ":", "-."]
 ORDERED_TYPES = (Real, pd.Timestamp, pd.Timedelta)
@@ -48,8 +50,8 @@ class _Curve:
 
 
 @dataclass(frozen=True)
-class _Abscissa:
-    """Where a column's values go. Those on a line come first, and the rest stand apart."""
+class _XAxis:
+    """Where a column's values go. Numbers, which a line joins, come before single markers."""
 
     places: np.ndarray
     n_on_line: int
@@ -97,7 +99,7 @@ def draw_effects(
     if output == "log":
         _show_factors(axes[0])
     heading_ax = ax.figure.add_subplot(heading)
-    _draw_legend(heading_ax, curves, "low" in frame, n_across)
+    _draw_legend(heading_ax, curves, frame, n_across)
     if pairs is not None:
         heading_ax.set_title(literal(_name_pairs(pairs, n_across)), size=10)
     return ax, np.array(axes), np.array(share_axes)
@@ -126,49 +128,47 @@ def _draw_panel(upper: Any, lower: Any, rows: pd.DataFrame, curves: list[_Curve]
         return rows if curve.target is None else rows[rows["target"] == curve.target]
 
     first = rows_for(curves[0])
-    abscissa = _abscissa(first)
+    x_axis = _x_axis(first)
     upper.axhline(0, color="0.75", lw=0.8)
     for number, curve in enumerate(curves):
         # Side by side, so that one marker does not hide another.
-        offset = ((number + 0.5) / len(curves) - 0.5) * 0.55 * abscissa.step
-        _draw_curve(upper, rows_for(curve), curve, abscissa, offset)
+        offset = ((number + 0.5) / len(curves) - 0.5) * 0.55 * x_axis.step
+        _draw_curve(upper, rows_for(curve), curve, x_axis, offset)
     upper.tick_params(labelbottom=False, bottom=False, labelsize=9)
 
-    widths = np.full(len(first), 0.6 * abscissa.step)
-    widths[: abscissa.n_on_line] /= 4
-    lower.bar(abscissa.places, first["share"], widths, color="0.6")
+    widths = np.full(len(first), 0.6 * x_axis.step)
+    widths[: x_axis.n_on_line] /= 4
+    lower.bar(x_axis.places, first["share"], widths, color="0.6")
     lower.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     lower.locator_params(axis="y", nbins=2, steps=[1, 2, 5, 10])
-    _set_ticks(lower, abscissa)
+    _set_ticks(lower, x_axis)
     lower.tick_params(labelsize=8)
-    lower.set_xlim(abscissa.places[0] - abscissa.step / 2, abscissa.places[-1] + abscissa.step / 2)
+    lower.set_xlim(x_axis.places[0] - x_axis.step / 2, x_axis.places[-1] + x_axis.step / 2)
     lower.set_xlabel(literal(_cut(str(first["column"].iloc[0]), LONGEST_NAME)), weight="bold")
     for each in (upper, lower):
         each.spines[["top", "right"]].set_visible(False)
 
 
-def _set_ticks(ax: Any, abscissa: _Abscissa) -> None:
+def _set_ticks(ax: Any, x_axis: _XAxis) -> None:
     """Labels are wrapped where that makes them fit side by side, and otherwise slanted."""
-    room = max(1, CHARACTERS_IN_A_PANEL // len(abscissa.labels) - 1)
-    wrapped = [wrap(label, room, break_long_words=False) for label in abscissa.labels]
-    # A gap's label has room of its own beside a line.
-    measured = wrapped[:-1] if 0 < abscissa.n_on_line < len(abscissa.places) else wrapped
+    room = max(1, CHARACTERS_IN_A_PANEL // len(x_axis.labels) - 1)
+    wrapped = [wrap(label, room, break_long_words=False) for label in x_axis.labels]
+    # Beside a line, the label for missing values has room of its own.
+    measured = wrapped[:-1] if 0 < x_axis.n_on_line < len(x_axis.places) else wrapped
     is_crowded = any(
         len(lines) > MOST_LABEL_LINES or len(line) > room for lines in measured for line in lines
     )
     if is_crowded:
-        labels = [literal(label) for label in abscissa.labels]
-        ax.set_xticks(abscissa.ticks, labels, rotation=35, ha="right", rotation_mode="anchor")
+        labels = [literal(label) for label in x_axis.labels]
+        ax.set_xticks(x_axis.ticks, labels, rotation=35, ha="right", rotation_mode="anchor")
     else:
-        ax.set_xticks(abscissa.ticks, [literal("\n".join(lines), always=True) for lines in wrapped])
+        ax.set_xticks(x_axis.ticks, [literal("\n".join(lines), always=True) for lines in wrapped])
 
 
-def _draw_curve(
-    ax: Any, rows: pd.DataFrame, curve: _Curve, abscissa: _Abscissa, offset: float
-) -> None:
-    line = slice(abscissa.n_on_line)
-    apart = slice(abscissa.n_on_line, None)
-    places = abscissa.places
+def _draw_curve(ax: Any, rows: pd.DataFrame, curve: _Curve, x_axis: _XAxis, offset: float) -> None:
+    line = slice(x_axis.n_on_line)
+    apart = slice(x_axis.n_on_line, None)
+    places = x_axis.places
     effects = rows[curve.field].to_numpy(dtype=float)
     style = {"color": curve.color, "zorder": 3 if curve.model_number else 4}
     ax.plot(places[line], effects[line], curve.line, **style)
@@ -177,10 +177,14 @@ def _draw_curve(
         low, high = rows[["low", "high"]].to_numpy(dtype=float).T
         shade = {"color": curve.color, "alpha": BAND_ALPHA}
         ax.fill_between(places[line], low[line], high[line], lw=0, **shade)
-        ax.vlines(places[apart] + offset, low[apart], high[apart], lw=7, **shade)
+        ax.vlines(places[apart] + offset, low[apart], high[apart], lw=9, **shade)
+    if curve.field == "effect" and "rows_low" in rows:
+        for ends in rows[["rows_low", "rows_high"]].to_numpy(dtype=float).T:
+            ax.plot(places[line], ends[line], color=curve.color, **ROW_LINE)
+            ax.plot(places[apart] + offset, ends[apart], "_", color=curve.color, **ROW_LINE)
 
 
-def _abscissa(rows: pd.DataFrame) -> _Abscissa:
+def _x_axis(rows: pd.DataFrame) -> _XAxis:
     values = rows["value"].tolist()
     is_on_line = rows["value"].map(lambda each: isinstance(each, ORDERED_TYPES) and pd.notna(each))
     if "kind" in rows:
@@ -190,11 +194,11 @@ def _abscissa(rows: pd.DataFrame) -> _Abscissa:
     labels = [_label(value) for value in values[n_on_line:]]
     if not n_on_line:
         places = np.arange(len(values), dtype=float)
-        return _Abscissa(places, 0, places.tolist(), labels, 1.0)
+        return _XAxis(places, 0, places.tolist(), labels, 1.0)
     on_line, ticks, tick_labels = _line(values[:n_on_line])
     step = np.ptp(on_line) / 10
     apart = on_line[-1] + 2.2 * step * np.arange(1, len(labels) + 1)
-    return _Abscissa(
+    return _XAxis(
         np.append(on_line, apart), n_on_line, [*ticks, *apart], tick_labels + labels, step
     )
 
@@ -265,7 +269,7 @@ def _show_factors(ax: Any) -> None:
     ax.set_yticks(np.log(factors), [f"\N{MULTIPLICATION SIGN}{each:g}" for each in factors])
 
 
-def _draw_legend(ax: Any, curves: list[_Curve], has_band: bool, n_across: int) -> None:
+def _draw_legend(ax: Any, curves: list[_Curve], frame: pd.DataFrame, n_across: int) -> None:
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
 
@@ -274,8 +278,11 @@ def _draw_legend(ax: Any, curves: list[_Curve], has_band: bool, n_across: int) -
         for curve in curves
     ]
     labels = [literal(curve.label) for curve in curves]
-    if has_band:
+    if "low" in frame:
         handles.append(Patch(color=curves[0].color, alpha=BAND_ALPHA, lw=0))
+        labels.append("variation between refits")
+    if "rows_low" in frame:
+        handles.append(Line2D([], [], color=curves[0].color, **ROW_LINE))
         labels.append("middle 80% of the rows")
     ax.set_axis_off()
     ax.legend(handles, labels, loc="center", ncols=2 * n_across + 1, frameon=False, fontsize=9)

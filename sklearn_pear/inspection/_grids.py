@@ -13,19 +13,23 @@ from sklearn_pear._tables._times import from_days
 
 MISSING = "(missing)"
 OTHER = "(other)"
-N_OTHER_LEVELS = 12  # so many stand for all the levels that are not named
-TAIL = 0.015  # a grid ends this far inside a column's spread
-# An even number, since the mean of an odd number of evenly spaced values is one of them.
+N_OTHER_LEVELS = 12  # the effect of OTHER is the mean over a sample of this many
+TAIL = 0.015  # a grid leaves out this share at each end, where outliers would stretch the axis
+# A rare value is replaced by the mean of this many. It is an even number, since
+# the mean of an odd number of evenly spaced values is one of them.
 BLURRED_VALUES = 6
-LEAST_DIGITS = 4
-MOST_DIGITS = 15
+LEAST_DIGITS = 4  # significant ones in a label
+MOST_DIGITS = 15  # all that a float holds
 # Dates or durations that span this many days are shown without their hours.
 WHOLE_DAYS_FROM = 30
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Points in the codec's numbers, and extras, each of which is the mean over a few numbers."""
+    """The values at which one column is evaluated, encoded as numbers by the codec.
+
+    An extra stands for several values at once, and its effect is the mean of theirs.
+    """
 
     points: np.ndarray
     values: list[Any]  # the points as the user knows them
@@ -35,7 +39,7 @@ class Grid:
     is_category: bool
 
     @property
-    def asked(self) -> np.ndarray:
+    def all_points(self) -> np.ndarray:
         return np.concatenate([self.points, *self.extras.values()])
 
     @property
@@ -67,9 +71,9 @@ def level_grid(codec: Codec, j: int, groups: np.ndarray | None, n_levels: int) -
     reader = codec.readers.get(j)
     codes = codec.matrix[: codec.n_background, j].astype(int)
     shares = np.bincount(codes, minlength=len(values)) / len(codes)
-    gap = find_codes(values, pd.Series([None], dtype=object), reader)[0]
+    missing = find_codes(values, pd.Series([None], dtype=object), reader)[0]
     can_be_named = count_people(codes, len(values), groups) >= MIN_PEOPLE
-    can_be_named &= np.arange(len(values)) != gap
+    can_be_named &= np.arange(len(values)) != missing
     if reader:
         known = find_codes(values, pd.Series(reader.known_values(), dtype=object), reader)
         can_be_named &= np.isin(np.arange(len(values)), known)
@@ -77,18 +81,18 @@ def level_grid(codec: Codec, j: int, groups: np.ndarray | None, n_levels: int) -
     named = by_share[can_be_named[by_share]][:n_levels]
     if j in codec.ordered:
         named = np.sort(named)
-    is_gap = codes == gap
-    is_other = ~np.isin(codes, named) & ~is_gap
-    extras, extra_shares = _extras({OTHER: is_other, MISSING: is_gap}, codes, groups)
+    is_missing = codes == missing
+    is_other = ~np.isin(codes, named) & ~is_missing
+    extras, extra_shares = _extras({OTHER: is_other, MISSING: is_missing}, codes, groups)
     cells = values.iloc[named].tolist()
     return Grid(named.astype(float), cells, shares[named], extras, extra_shares, is_category=True)
 
 
 def number_grid(codec: Codec, j: int, groups: np.ndarray | None, n_points: int) -> Grid:
     column = codec.matrix[: codec.n_background, j]
-    is_gap = np.isnan(column)
-    numbers = column[~is_gap]
-    people = None if groups is None else groups[~is_gap]
+    is_missing = np.isnan(column)
+    numbers = column[~is_missing]
+    people = None if groups is None else groups[~is_missing]
     points = _shared_points(numbers, people, n_points) if len(numbers) else numbers
     shares = np.zeros(0)
     if len(points):
@@ -96,7 +100,7 @@ def number_grid(codec: Codec, j: int, groups: np.ndarray | None, n_points: int) 
     values = points.tolist()
     if j in codec.times and len(points):
         values = _times(points, codec.times[j], codec.like[j]).tolist()
-    extras, extra_shares = _extras({MISSING: is_gap}, column, groups)
+    extras, extra_shares = _extras({MISSING: is_missing}, column, groups)
     return Grid(points, values, shares, extras, extra_shares, is_category=False)
 
 

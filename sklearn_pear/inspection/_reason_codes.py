@@ -1,6 +1,6 @@
-"""The top reasons for each row, and whether explainers dispute them."""
+"""The top reasons for each row, whether explainers dispute them, and how sure they are."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -14,9 +14,11 @@ from sklearn_pear._explaining._outputs import resolve_direction
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._explanation import Explanation
+from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.inspection._disputes import Pushes, ReasonComparison, compare_reasons
+from sklearn_pear.inspection._refits import check_refits, ignoring_unseen_values, reason_confidence
 from sklearn_pear.metrics._reasons import top_reasons
 
 
@@ -28,6 +30,7 @@ def reason_codes(
     k: int | None = None,
     groups: Mapping[Any, Any] | None = None,
     min_share: float = 0.0,
+    refits: Sequence[Any] | None = None,
     target: Any = None,
     output: str = "probability",
     background: Any = None,
@@ -35,7 +38,9 @@ def reason_codes(
     random_state: Seed = 0,
     verbose: bool = False,
 ) -> pd.DataFrame:
-    """List the columns that push each row most towards a class, or a high or low prediction.
+    """List the columns that move each row most towards a class, or a high or low prediction.
+
+    These are the reasons of an adverse action notice.
 
     Parameters
     ----------
@@ -51,17 +56,18 @@ def reason_codes(
         Maps a wording to a column, or to a list of columns whose contributions add up. Any other
         column stays a reason under its own name.
     min_share : float, default=0.0
-        Leave out a reason below this share of the row's push, which is the sum of its positive
-        contributions.
+        Leave out a reason below this share of the sum of the row's contributions towards `target`.
+    refits : list of fitted estimators, default=None
+        The result of :func:`refit_on_halves`. It adds how sure each reason is.
     target : label, "high", "low", "all" or array-like of shape (rows,), default=None
-        The class to give reasons for, or a regressor's output or direction. None is the model's
-        `reasons_for` if you have set that, and otherwise the default of
+        The class to give reasons for, or a regressor's output or direction. None is the outcome
+        that a Pear model's `reasons_for` resolves to. For any other model it is the default of
         :func:`~sklearn_pear.explain`, or "high". "all" repeats each row for every class or output.
     output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
         As in :func:`~sklearn_pear.explain`.
     background : table like X, default=None
         The rows to compare with, such as all applicants or those just above the cut-off. None
-        takes the made-up rows that the model saved.
+        takes the synthetic background that the model saved.
     space : {"input", "network"}, default="input"
         As in :func:`~sklearn_pear.explain`.
     random_state : int, default=0
@@ -77,6 +83,9 @@ def reason_codes(
         contribution, which is negative for "low"; they are missing where there are fewer than i
         reasons. ``target`` is the class or output.
         For ``output="log"``, ``factor_i`` is the exponential of the contribution.
+
+        With `refits`, ``confidence_i`` is the share of them that have ``reason_i`` among their
+        first i reasons. It shows chance in the training rows, and not a bias that all fits share.
 
         ``agreed`` is True where every explainer names the same reasons in any order, and
         missing if there is only one explainer. Where it is False, ``disputed`` says what the
@@ -105,7 +114,13 @@ def reason_codes(
     seed = make_seed(random_state)
     check_contributions(methods)
     check_number("min_share", min_share, high=1)
+    check_refits(refits)
     subject = prepare(estimator, X, output, background, space)
+    if refits and space == "network" and unwrap(estimator).steps:
+        raise ValueError(
+            "With refits, space must be 'input', since the steps of each refit make columns of "
+            "their own; got 'network'."
+        )
     subject.check_width(methods.values())
     names, members = _read_groups(groups, subject)
     if groups and isinstance(k, Integral) and len(names) < k <= len(subject.feature_names):
@@ -113,22 +128,40 @@ def reason_codes(
         members = members + [[]] * (k - len(names))
         names = names + [None] * (k - len(names))
     target, sign = resolve_direction(estimator, target)
+    positions = np.arange(subject.n_rows)
     if subject.means_all(target):
-        n_outputs = subject.task.n_outputs
-        targets = np.tile(np.arange(n_outputs), subject.n_rows)
-        subject = subject.take(np.arange(subject.n_rows).repeat(n_outputs))
+        targets = np.tile(np.arange(subject.task.n_outputs), subject.n_rows)
+        positions = positions.repeat(subject.task.n_outputs)
+        subject = subject.take(positions)
     else:
         targets = subject.targets(target)
     explanations = []
-    pushes = []
+    contributions = []
     for method in tqdm(methods.values(), unit="explainer", disable=not verbose):
         explanation = subject.explain(method, targets, seed)
         explanations.append(explanation)
         found = Pushes.of(subject, method, explanation, targets, seed).grouped(members)
-        pushes.append(replace(found, values=sign * found.values))
-
+        contributions.append(replace(found, values=sign * found.values))
     first = explanations[0]
-    top = top_reasons(pushes[0].values, k, min_share)
+    top = top_reasons(contributions[0].values, k, min_share)
+
+    def reasons_of(refit: Any) -> np.ndarray:
+        other = prepare(refit, X, output, background, space).take(positions)
+        # A refit that never saw a class gives no reason for it.
+        labels = other.task.labels.tolist()
+        own_targets = pd.Index(labels).get_indexer(first.target.tolist())
+        values = other.explain(next(iter(methods.values())), own_targets.clip(0), seed).values
+        values = sign * values * (own_targets >= 0)[:, None]
+        return top_reasons(Pushes(values).grouped(members).values, k, min_share)
+
+    confidence = None
+    if refits:
+        with ignoring_unseen_values():
+            by_refit = [
+                reasons_of(each) for each in tqdm(refits, unit="refit", disable=not verbose)
+            ]
+        confidence = reason_confidence(top, by_refit)
+
     cells = _cells(first, members)
     rows = np.arange(len(top))
     wordings = np.fromiter([*names, None], dtype=object)
@@ -137,21 +170,23 @@ def reason_codes(
         exists = column >= 0
         columns[f"reason_{place}"] = wordings[column]
         columns[f"value_{place}"] = np.where(exists, cells[rows, column], np.array(None))
-        contribution = np.where(exists, sign * pushes[0].values[rows, column], np.nan)
+        contribution = np.where(exists, sign * contributions[0].values[rows, column], np.nan)
         columns[f"contribution_{place}"] = contribution
         if subject.output == "log":
             columns[f"factor_{place}"] = np.exp(contribution)
+        if confidence is not None:
+            columns[f"confidence_{place}"] = confidence[:, place - 1]
 
     checks = {
-        label: compare_reasons(pushes[0], other, k, min_share)
-        for label, other in zip(list(methods)[1:], pushes[1:], strict=True)
+        label: compare_reasons(contributions[0], other, k, min_share)
+        for label, other in zip(list(methods)[1:], contributions[1:], strict=True)
     }
     columns["agreed"] = pd.array([None] * len(top), dtype="boolean")
     if checks:
         columns["agreed"] = np.all([check.agreed for check in checks.values()], axis=0)
     disputes = [_dispute(checks, row, names) for row in range(len(top))]
     columns["disputed"] = np.array(disputes, dtype=object)
-    if checks and any(each.margins is not None for each in pushes):
+    if checks and any(each.margins is not None for each in contributions):
         notes = [_noise_note(checks, row, names) for row in range(len(top))]
         columns["noise"] = np.array(notes, dtype=object)
     return pd.DataFrame(columns, index=getattr(first.data, "index", None))
@@ -161,7 +196,7 @@ def check_contributions(methods: dict[str, Explainer]) -> None:
     if slopes := [label for label, method in methods.items() if method.kind == "slope"]:
         raise ValueError(
             f"Reason codes need contributions, but {slopes} give slopes, which do not say what "
-            "pushed this row. Use 'shap', 'lime', 'lime_centered', 'grad_x_input' or "
+            "moved this row. Use 'shap', 'lime', 'lime_centered', 'grad_x_input' or "
             "'intgrad_x_input'."
         )
 

@@ -8,8 +8,7 @@ from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.explainers._shap import Shap
-from sklearn_pear.inspection._disputes import Pushes
-from sklearn_pear.inspection._lime_noise import noise_margins
+from sklearn_pear.inspection._disputes import Pushes, noise_margins
 from sklearn_pear.metrics._reasons import top_reasons
 
 # The packages are slow, so they get fewer rows, and shap gets fewer orders on a wide table.

@@ -8,8 +8,13 @@ from typing import Any
 import numpy as np
 
 from sklearn_pear._checks import derive_seed
+from sklearn_pear._refitting._clones import (
+    at_lambda_zero,
+    unfitted_copy,
+    why_not_repeatable,
+    without_searches,
+)
 from sklearn_pear._refitting._rivals import make_rivals
-from sklearn_pear._refitting._twins import chosen_model, fresh_twin, plain_twin, why_unlike
 from sklearn_pear._rows import Rows
 from sklearn_pear._wrappers._parts import seeded
 from sklearn_pear.metrics._agreement import pairwise_rank_agreement
@@ -44,17 +49,17 @@ class Refits:
 
         unfitted = make_rivals(estimator, seed, tuned=True)
         rivals = {RIVAL_NAMES[name]: fitted(rival) for name, rival in unfitted.items()}
-        if why_unlike(estimator):
+        if why_not_repeatable(estimator):
             # Such twins would put the difference in training down to the term, or to the seed.
             advance(1 + N_RESEEDED)
             return cls(None, rivals, [])
         plain = None
-        if (twin := plain_twin(estimator)) is not None:
+        if (twin := at_lambda_zero(estimator)) is not None:
             plain = fitted(twin)
         else:
             advance(1)
         seeds = [derive_seed(seed, 100 + number) for number in range(N_RESEEDED)]
-        reseeded = [fitted(fresh_twin(chosen_model(estimator), each)) for each in seeds]
+        reseeded = [fitted(unfitted_copy(without_searches(estimator), each)) for each in seeds]
         return cls(plain, rivals, reseeded)
 
     @property

@@ -13,7 +13,7 @@ from sklearn.base import is_classifier
 from sklearn_pear._checks import check_count, check_number
 from sklearn_pear._explaining._outputs import resolve_direction
 from sklearn_pear._explaining._reading import check_can_predict
-from sklearn_pear._refitting._twins import forgotten, warn_of_forgotten
+from sklearn_pear._refitting._clones import missing_fit_arguments, warn_if_unlike
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import as_table, from_records
 from sklearn_pear._tables._rarity import MIN_PEOPLE
@@ -103,20 +103,20 @@ class ReportRequest:
 
     @property
     def scores_lack_groups(self) -> bool:
-        return "groups" in forgotten(self.estimator, self.rows)
+        return "groups" in missing_fit_arguments(self.estimator, self.rows)
 
     @property
     def scores_lack_weights(self) -> bool:
-        return "sample_weight" in forgotten(self.estimator, self.rows)
+        return "sample_weight" in missing_fit_arguments(self.estimator, self.rows)
 
     @property
     def refits_lack(self) -> list[str]:
-        return [] if self.train is None else forgotten(self.estimator, self.train)
+        return [] if self.train is None else missing_fit_arguments(self.estimator, self.train)
 
     def warn_of_what_is_forgotten(self) -> None:
         if self.train is not None and self.refits_lack:
             remedy = "Pass train=(X_train, y_train, sample_weight, groups), with None for either."
-            warn_of_forgotten(self.estimator, self.train, remedy, stacklevel=4)
+            warn_if_unlike(self.estimator, self.train, remedy, stacklevel=4)
         elif self.train is None and self.scores_lack_weights:
             warnings.warn(
                 "The model was fitted with sample_weight, but none is given here, so each row "

@@ -114,7 +114,7 @@ class Contender:
 
     @cached_property
     def effects(self) -> Effects:
-        return self.study.probe.ask(self.served.model)
+        return self.study.probe.effects_of(self.served.model)
 
     def shap(self, rows: np.ndarray) -> np.ndarray:
         """On the study's columns, with zeros for those that the model does not take."""

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_pear._refitting._twins import why_unlike
+from sklearn_pear._refitting._clones import why_not_repeatable
 from sklearn_pear._wrappers._unwrap import unwrap
-from sklearn_pear.inspection._faithfulness import faithfulness_of
+from sklearn_pear.inspection._sanity_checks import faithfulness_of
 from sklearn_pear.metrics._agreement import resolve_k
 from sklearn_pear.report._about import about_section, constraints
 from sklearn_pear.report._agreement import agreement_section
@@ -185,6 +185,6 @@ def _refits_section(study: Study, refits: Refits, figures: dict[str, Any]) -> di
         "scores": {name: each["scores"] for name, each in figures.items()},
         **refits.distortions(study.model),
         "stability": refits.stability(study.model),
-        "unlike": why_unlike(study.request.estimator),
+        "unlike": why_not_repeatable(study.request.estimator),
         "lack": study.request.refits_lack,
     }

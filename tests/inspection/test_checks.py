@@ -4,7 +4,6 @@ import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 
@@ -17,7 +16,6 @@ from sklearn_pear.inspection import (
     junk_feature_rate,
     linearity_error,
     reason_codes,
-    stability,
 )
 from sklearn_pear.metrics import feature_agreement
 
@@ -213,12 +211,3 @@ def test_several_metrics_share_one_set_of_explanations(classifier, numbers):
     assert both["rank_correlation"].equals(
         agreement_matrix(classifier, metric="rank_correlation", **options)
     )
-
-
-def test_stability(linear, mixed, quick):
-    model, X = linear
-    y = model.predict(X)
-    assert dict(stability(model, X, y + X.d / 9)) == {"score": 1, "first_reason": 1}
-    twins = make_pipeline(ExtraTreesRegressor(1, max_depth=1, max_features=1, random_state=0))
-    assert stability(twins, X, y, n_fits=6, max_samples=20).first_reason < 0.8
-    assert 0.6 < stability(PearClassifier(**quick), *mixed, "shap", n_fits=2).score < 1

@@ -7,8 +7,7 @@ from sklearn_pear import PearClassifier, explain, make_agreement_scorer
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
 from sklearn_pear.inspection import reason_codes
-from sklearn_pear.inspection._disputes import Pushes, compare_reasons
-from sklearn_pear.inspection._lime_noise import noise_margins
+from sklearn_pear.inspection._disputes import Pushes, compare_reasons, noise_margins
 from sklearn_pear.metrics._reasons import top_reasons
 
 

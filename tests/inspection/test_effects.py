@@ -73,7 +73,9 @@ def test_interactions_are_measured_and_named(display, table):
     assert {first, second} == {"a", "b"} and strength == pytest.approx(1, abs=0.15)
     top = display.to_frame().query("column == 'a'").iloc[-1]
     slopes = np.quantile(2 + table.b, [0.1, 0.9])
-    np.testing.assert_allclose([top.low, top.high], slopes * top.effect / (2 + table.b.mean()))
+    expected = slopes * top.effect / (2 + table.b.mean())
+    np.testing.assert_allclose([top.rows_low, top.rows_high], expected)
+    assert "low" not in top and not any(ax.collections for ax in display.axes_)
 
 
 def test_the_picture_keeps_text_as_typed_and_names_nobody(display, table):
@@ -96,7 +98,7 @@ def test_a_networks_curves_are_scikit_learns_partial_dependence(mixed, quick):
     model = PearClassifier(0, teacher=None, **quick).fit(*mixed)
     X = mixed[0][:100].astype({"age": float})
     probe = Probe.of(model, X, 0)
-    effects = probe.ask(model)
+    effects = probe.effects_of(model)
     for j in (0, 2):
         values = {X.columns[j]: probe.grids[j].values}
         expected = partial_dependence(

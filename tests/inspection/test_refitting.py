@@ -1,4 +1,6 @@
-"""Twins and rivals train as the model did."""
+"""Refits and rivals train as the model did."""
+
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -26,9 +28,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_pear import PearClassifier, PearRegressor
+from sklearn_pear._refitting._clones import (
+    at_lambda_zero,
+    unfitted_copy,
+    why_not_repeatable,
+    without_searches,
+)
 from sklearn_pear._refitting._losses import loss_of
 from sklearn_pear._refitting._rivals import make_rivals
-from sklearn_pear._refitting._twins import chosen_model, fresh_twin, plain_twin, why_unlike
 from sklearn_pear._rows import Rows
 from sklearn_pear._wrappers._unwrap import fitted_models, innermost
 from sklearn_pear.inspection import junk_feature_rate, stability
@@ -141,19 +148,21 @@ def test_a_frozen_model_is_fitted_anew_at_any_depth(wrap, rng):
     np.testing.assert_array_equal(forest.predict_proba(X), before)
 
 
-def test_the_plain_twin_of_a_calibrated_frozen_search(numbers):
+def test_lambda_zero_of_a_calibrated_frozen_search(numbers):
     X, _, y = numbers
     search = GridSearchCV(PearClassifier(**TINY), {"consensus_lambda": [0.3]}, cv=2).fit(X, y)
     model = CalibratedClassifierCV(FrozenEstimator(search)).fit(X, y)
-    _, inner = innermost(plain_twin(model))
+    _, inner = innermost(at_lambda_zero(model))
     assert inner.consensus_lambda == 0
     assert inner.random_state == search.best_estimator_._model.progress.seed
     assert search.best_estimator_.consensus_lambda == 0.3
-    assert isinstance(fresh_twin(model).estimator, GridSearchCV)
+    assert isinstance(unfitted_copy(model).estimator, GridSearchCV)
 
 
-@pytest.mark.parametrize("check", [stability, junk_feature_rate])
-def test_checks_pass_weights_and_groups_on_or_miss_them(check, numbers):
+@pytest.mark.parametrize(
+    ("check", "n_groups"), [(partial(stability, n_fits=2), 50), (junk_feature_rate, 75)]
+)
+def test_checks_pass_weights_and_groups_on_or_miss_them(check, n_groups, numbers):
     X, y, _ = numbers
     given = {"sample_weight": np.arange(400) % 3, "groups": np.arange(400) // 4}
     seen = []
@@ -166,7 +175,7 @@ def test_checks_pass_weights_and_groups_on_or_miss_them(check, numbers):
     model = Recording(0, monotonic_cst=[1, 0, 0, 0, 0], **TINY).fit(X, y, **given)
     check(make_pipeline("passthrough", model), X, y, max_samples=2, **given)
     weights, groups = seen[-1]
-    assert set(weights) == {1, 2} and len(set(groups)) == 75
+    assert set(weights) == {1, 2} and len(set(groups)) == n_groups
     with pytest.warns(UserWarning, match="fitted with sample_weight and groups, but none"):
         check(model, X, y, max_samples=2)
     with pytest.raises(ValueError, match="X has 300, and y has 400"):
@@ -182,7 +191,7 @@ def two_periods(rng):
 
 @pytest.mark.parametrize("method", ["sigmoid", "isotonic"])
 @pytest.mark.parametrize("is_tuned", [False, True])
-def test_a_twin_keeps_a_calibration_and_a_cut_off_from_other_rows(method, is_tuned, rng):
+def test_a_refit_keeps_a_calibration_and_a_cut_off_from_other_rows(method, is_tuned, rng):
     train, X, y = two_periods(rng)
     inner = train.fit(PearClassifier(0, **TINY, random_state=0))
     model = CalibratedClassifierCV(FrozenEstimator(inner), method=method).fit(X, y)
@@ -190,10 +199,10 @@ def test_a_twin_keeps_a_calibration_and_a_cut_off_from_other_rows(method, is_tun
         scoring = metrics.make_scorer(metrics.f1_score, pos_label=False)
         options = {"scoring": scoring, "cv": "prefit", "refit": False}
         model = TunedThresholdClassifierCV(model, **options).fit(X, y)
-    twin = train.fit(fresh_twin(chosen_model(model)))
-    assert fitted_models(twin)[0] is not inner
-    np.testing.assert_array_equal(twin.predict_proba(X), model.predict_proba(X))
-    np.testing.assert_array_equal(twin.predict(X), model.predict(X))
+    refit = train.fit(unfitted_copy(without_searches(model)))
+    assert fitted_models(refit)[0] is not inner
+    np.testing.assert_array_equal(refit.predict_proba(X), model.predict_proba(X))
+    np.testing.assert_array_equal(refit.predict(X), model.predict(X))
 
 
 def test_rivals_of_a_model_that_was_calibrated_later_get_its_level(rng):
@@ -230,7 +239,7 @@ def test_the_fitted_network_is_found_inside_any_wrapper(wrap, numbers):
 def test_a_model_that_no_fit_repeats_says_so(fit, cause, numbers):
     X, y, _ = numbers
     model = fit(PearRegressor(0, **TINY), X, y)
-    assert cause in why_unlike(make_pipeline("passthrough", FrozenEstimator(model)))
+    assert cause in why_not_repeatable(make_pipeline("passthrough", FrozenEstimator(model)))
     with pytest.warns(UserWarning, match=f"refits cannot be like it.*{cause}"):
         stability(model, X, y, "grad", n_fits=2, max_samples=2)
-    assert why_unlike(model.set_params(warm_start=False).fit(X, y)) is None
+    assert why_not_repeatable(model.set_params(warm_start=False).fit(X, y)) is None

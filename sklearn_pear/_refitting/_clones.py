@@ -1,0 +1,241 @@
+"""Unfitted copies of a model that train as the model did, through any wrapper."""
+
+import warnings
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
+
+from sklearn_pear._estimators._base import BasePear, fitted_model
+from sklearn_pear._rows import Rows
+from sklearn_pear._tables._containers import copy_of
+from sklearn_pear._wrappers._parts import is_model, last_step, parts
+from sklearn_pear._wrappers._unwrap import fitted_models, fitted_part, is_search, positive_label
+
+# An unfitted threshold around a frozen model has no cut-off to keep, so its copy tunes one on
+# this share of the rows.
+THRESHOLD_SHARE = 0.25
+
+CALIBRATION_FOLDS = 3  # fewer than scikit-learn's 5, since each costs a fit
+LEVELLING_STEPS = 100  # of iterative proportional fitting, which converges well before that
+
+
+def unfitted_copy(estimator: Any, seed: int | None = None) -> Any:
+    """Like `clone`, but a frozen model inside is unfrozen, since it would ignore the fit.
+
+    A frozen transformer stays frozen. A `seed` replaces each ``random_state`` inside.
+    """
+    unfitted = _unfitted(estimator, repeats_searches=True, calibration=KeptCalibration)
+    if seed is None:
+        return unfitted
+    names = [name for name in unfitted.get_params() if name.split("__")[-1] == "random_state"]
+    return unfitted.set_params(**dict.fromkeys(names, seed))
+
+
+def accept_unseen_levels(unfitted: Any) -> Any:
+    """Let scikit-learn's encoders inside take a level that their share of the rows lacked."""
+    for part in parts(unfitted).values():
+        if isinstance(part, OneHotEncoder) and part.handle_unknown == "error":
+            part.set_params(handle_unknown="ignore")
+        if isinstance(part, OrdinalEncoder) and part.handle_unknown == "error":
+            # -1 is no level's code, but the user may have given it to missing values.
+            code = -2 if part.encoded_missing_value == -1 else -1
+            part.set_params(handle_unknown="use_encoded_value", unknown_value=code)
+    return unfitted
+
+
+def without_searches(estimator: Any) -> Any:
+    """An unfitted copy in which each fitted search is replaced by what it chose."""
+    return _unfitted(estimator, repeats_searches=False, calibration=KeptCalibration)
+
+
+def wrappers_for_rivals(estimator: Any) -> Any:
+    """Like `without_searches`, for a copy whose innermost model a rival will replace."""
+    return _unfitted(estimator, repeats_searches=False, calibration=LevelledCalibration)
+
+
+def at_lambda_zero(estimator: Any) -> Any:
+    """An unfitted copy at lambda 0, or None where the model has no consensus term."""
+    unfitted = without_searches(estimator)
+    inside = parts(unfitted).values()
+    if any(is_search(part) for part in inside):
+        return None  # a search that cannot be seen into would choose its own lambda again
+    ours = [part for part in inside if isinstance(part, BasePear)]
+    if not any(part.consensus_lambda > 0 for part in ours):
+        return None
+    seeds = [model.progress.seed for model in _networks(estimator)]
+    for part in ours:
+        part.set_params(consensus_lambda=0)
+        if len(seeds) == 1:  # with the same seed, the consensus term is the only difference
+            part.set_params(random_state=seeds[0])
+    return unfitted
+
+
+def missing_fit_arguments(estimator: Any, rows: Rows) -> list[str]:
+    """The arguments that the estimator was fitted with, and that `rows` lack."""
+    progress = [model.progress for model in _networks(estimator)]
+    names = []
+    if rows.weights is None and any(each.had_weights for each in progress):
+        names.append("sample_weight")
+    if rows.groups is None and any(each.had_groups for each in progress):
+        names.append("groups")
+    return names
+
+
+def why_not_repeatable(estimator: Any) -> str | None:
+    """Why no call of `fit` can train as the model was trained, or None if one can."""
+    progress = [model.progress for model in _networks(estimator)]
+    if any(each.came_in_steps for each in progress):
+        return "it was trained in steps, by partial_fit or a warm start"
+    if any(each.had_validation for each in progress):
+        return "it stopped on validation rows of its own"
+    return None
+
+
+def warn_if_unlike(estimator: Any, rows: Rows, remedy: str, stacklevel: int = 3) -> None:
+    if cause := why_not_repeatable(estimator):
+        warnings.warn(
+            f"The model's refits cannot be like it: {cause}. Each is one plain call of fit.",
+            UserWarning,
+            stacklevel=stacklevel,
+        )
+    if names := missing_fit_arguments(estimator, rows):
+        warnings.warn(
+            f"The model was fitted with {' and '.join(names)}, but none are given here, so its "
+            f"refits are not like it. {remedy}",
+            UserWarning,
+            stacklevel=stacklevel,
+        )
+
+
+def _networks(estimator: Any) -> list[Any]:
+    found = [fitted_model(each) for each in fitted_models(estimator)]
+    return [model for model in found if model is not None]
+
+
+def _unfitted(estimator: Any, repeats_searches: bool, calibration: Any) -> Any:
+    def copy_part(part: Any) -> Any:
+        return _unfitted(part, repeats_searches, calibration)
+
+    if isinstance(estimator, FrozenEstimator):
+        return copy_part(estimator.estimator)
+    if hasattr(estimator, "best_estimator_") and not repeats_searches:
+        return copy_part(estimator.best_estimator_)
+    if _wraps_a_fitted_model(estimator):
+        return _keep_what_it_learned(estimator, copy_part(estimator.estimator), calibration)
+    unfitted = clone(estimator)
+    if isinstance(estimator, BasePear):  # its teacher may stay frozen
+        return unfitted
+    for name, part in estimator.get_params().items():
+        if "__" not in name and is_model(part):
+            unfitted.set_params(**{name: copy_part(fitted_part(estimator, name))})
+    return unfitted
+
+
+def _wraps_a_fitted_model(estimator: Any) -> bool:
+    """Whether this is a calibrator or a tuned threshold that was fitted on rows of its own."""
+    if not isinstance(estimator, CalibratedClassifierCV | TunedThresholdClassifierCV):
+        return False
+    cv = getattr(estimator, "cv", None)
+    is_prefit = isinstance(cv, str) and cv == "prefit"
+    return is_prefit or isinstance(last_step(estimator.estimator), FrozenEstimator)
+
+
+def _keep_what_it_learned(original: Any, model: Any, calibration: Any) -> Any:
+    """Put `model` behind the calibration or the cut-off of `original`.
+
+    The rows that these were fitted on are gone, and may come from a later period with more risk. A
+    refit that was calibrated on the training rows would differ from the model for that reason.
+    """
+    if isinstance(original, CalibratedClassifierCV):
+        if hasattr(original, "calibrated_classifiers_"):
+            return calibration.like(original, model)
+        # One model, as in the original. The mean of several would be steadier than it is.
+        return clone(original).set_params(estimator=model, cv=CALIBRATION_FOLDS, ensemble=False)
+    if hasattr(original, "best_threshold_"):
+        return FixedThresholdClassifier(
+            model,
+            threshold=float(original.best_threshold_),
+            pos_label=positive_label(original),
+            response_method=original.response_method,
+        )
+    options = {"cv": THRESHOLD_SHARE, "refit": True, "random_state": 0}
+    return clone(original).set_params(estimator=model, **options)
+
+
+class KeptCalibration(CalibratedClassifierCV):
+    """Fits its model anew, but keeps the original's map from scores to probabilities."""
+
+    def __init__(self, estimator: Any, maps: list[Any], method: str) -> None:
+        self.estimator = estimator
+        self.maps = maps
+        self.method = method
+
+    @classmethod
+    def like(cls, original: Any, model: Any) -> Self:
+        maps = [_with_estimator(None, each) for each in original.calibrated_classifiers_]
+        return cls(model, maps, original.method)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        model = Rows.of(X, y, sample_weight, groups).fit(clone(self.estimator))
+        self.classes_ = self.maps[0].classes
+        if not np.array_equal(model.classes_, self.classes_):
+            raise ValueError(
+                f"The model was calibrated on the classes {self.classes_.tolist()}, but the rows "
+                f"of its refit have {np.asarray(model.classes_).tolist()}."
+            )
+        self.calibrated_classifiers_ = [_with_estimator(model, each) for each in self.maps]
+        for name in ("n_features_in_", "feature_names_in_"):
+            if hasattr(model, name):
+                setattr(self, name, getattr(model, name))
+        return self
+
+    def get_metadata_routing(self) -> Any:
+        """It takes weights and groups itself, and has no splitter to pass them to."""
+        return BaseEstimator.get_metadata_routing(self)
+
+
+class LevelledCalibration(CalibratedClassifierCV):
+    """For another kind of model, whose scores the original's map would not suit.
+
+    It is calibrated on folds. Its odds are then scaled until, on the training rows, each class has
+    the mean probability that the original gives it.
+    """
+
+    def __init__(self, estimator: Any, predict_original: Any, method: str, cv: Any) -> None:
+        super().__init__(estimator, method=method, cv=cv, ensemble=False)
+        self.predict_original = predict_original
+
+    @classmethod
+    def like(cls, original: Any, model: Any) -> Self:
+        # A function, since a clone would copy the whole model behind a method.
+        return cls(model, lambda X: original.predict_proba(X), original.method, CALIBRATION_FOLDS)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        level = np.average(self.predict_original(copy_of(X)), axis=0, weights=sample_weight)
+        super().fit(X, y, sample_weight, **params)
+        found = super().predict_proba(X)
+        self.odds_ = np.ones(len(level))
+        for _ in range(LEVELLING_STEPS):
+            means = np.average(_scale_odds(found, self.odds_), axis=0, weights=sample_weight)
+            self.odds_ *= np.divide(level, means, out=np.ones(len(level)), where=means * level > 0)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return _scale_odds(super().predict_proba(X), self.odds_)
+
+
+def _with_estimator(model: Any, calibrated: Any) -> Any:
+    found = copy(calibrated)
+    found.estimator = model
+    return found
+
+
+def _scale_odds(probabilities: np.ndarray, odds: np.ndarray) -> np.ndarray:
+    scaled = probabilities * odds
+    return scaled / scaled.sum(axis=1, keepdims=True)
