@@ -2,39 +2,54 @@
 
 `metadata` holds the weights and groups, which go to each model that takes them and has not said
 no. `params` holds other arguments of `fit`, named as scikit-learn wants them. Plain arguments
-serve wherever they arrive. Routing is the last resort, since it needs every request closed.
+serve wherever they arrive. Routing is the last resort, since it needs every request to be set.
 """
 
 import warnings
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from copy import copy
 from inspect import Parameter, signature
+from numbers import Integral
 from typing import Any
 
+import pandas as pd
 from sklearn import config_context, ensemble
+from sklearn.base import is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    GroupShuffleSplit,
+    KFold,
+    RandomizedSearchCV,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+)
 from sklearn.pipeline import Pipeline
 
-from sklearn_pear._wrappers._group_folds import folds_by_group, inner_parts_with_folds, with_folds
-from sklearn_pear._wrappers._parts import (
-    held_models,
-    innermost_models,
-    is_pear,
-    last_step,
-    names_in_fit,
-    parts,
-)
 from sklearn_pear._wrappers._requests import (
     Metadata,
     close_open_requests,
     declines,
     requested,
+    requested_names,
     routes_of,
     routing_is_on,
 )
+from sklearn_pear._wrappers._unwrap import (
+    candidates,
+    held_models,
+    innermost_models,
+    is_model,
+    is_pear,
+    last_step,
+    parts,
+)
 
+DEFAULT_FOLDS = 5  # what scikit-learn takes cv=None for
 # With routing off, these hand the argument on to their models, though `fit` does not name it.
 _HANDS_ON = {
     "sample_weight": (
@@ -51,9 +66,9 @@ _HANDS_ON = {
 
 
 def fit_with(estimator: Any, X: Any, y: Any, metadata: Metadata, params: Metadata) -> Any:
-    """Fit a clone or a twin, whose metadata requests may be changed to that end."""
-    _warn_of_lost_weights(estimator, metadata)
-    with folds_by_group(estimator, X, y, metadata.get("groups")):
+    """Fit the estimator in place. Pass a clone, since its metadata requests may be changed."""
+    metadata = _without_lost_weights(estimator, metadata)
+    with _folds_by_group(estimator, X, y, metadata.get("groups")):
         arguments = _plain_arguments(estimator, metadata, params)
         if arguments is None:
             return _fit_routed(estimator, X, y, metadata, params)
@@ -65,7 +80,7 @@ def fit_with(estimator: Any, X: Any, y: Any, metadata: Metadata, params: Metadat
 
 def arguments_to_share(estimator: Any, metadata: Metadata, params: Metadata) -> Metadata | None:
     """The arguments for `fit_steps_once`, or None where that would differ from `fit_with`."""
-    if "groups" in metadata and with_folds(estimator):
+    if "groups" in metadata and _with_folds(estimator):
         return None
     step = estimator
     while isinstance(step, Pipeline):
@@ -104,7 +119,7 @@ def taken_by(estimator: Any, names: Collection[str]) -> list[str]:
     """
     is_taken = {
         "sample_weight": not _models_without_weights(estimator),
-        "groups": _any_takes(estimator, "groups") or bool(with_folds(estimator)),
+        "groups": _any_takes(estimator, "groups") or bool(_with_folds(estimator)),
     }
     return [name for name in names if is_taken[name]]
 
@@ -113,7 +128,7 @@ def _plain_arguments(estimator: Any, metadata: Metadata, params: Metadata) -> Me
     """The arguments of `fit`, or None where only routing gets them to their place."""
     if not metadata and not params:
         return {}
-    if "groups" in metadata and inner_parts_with_folds(estimator):
+    if "groups" in metadata and _inner_parts_with_folds(estimator):
         return None
     model = last_step(estimator)
     is_wrapper = bool(routes_of(model) and held_models(model))
@@ -135,11 +150,10 @@ def _plain_arguments(estimator: Any, metadata: Metadata, params: Metadata) -> Me
 
 def _hands_on(wrapper: Any, name: str) -> bool:
     """Whether a plain argument reaches every model inside."""
-    if not (names_in_fit(wrapper, name) or isinstance(wrapper, _HANDS_ON[name])):
+    if not (_names_in_fit(wrapper, name) or isinstance(wrapper, _HANDS_ON[name])):
         return False
-    return all(
-        names_in_fit(model, name) and _hands_on(model, name) for model in held_models(wrapper)
-    )
+    inside = [*held_models(wrapper), *filter(is_model, candidates(wrapper))]
+    return all(_names_in_fit(model, name) and _hands_on(model, name) for model in inside)
 
 
 def _fit_routed(estimator: Any, X: Any, y: Any, metadata: Metadata, params: Metadata) -> Any:
@@ -152,7 +166,7 @@ def _fit_routed(estimator: Any, X: Any, y: Any, metadata: Metadata, params: Meta
 
 
 def _takes(model: Any, name: str) -> bool:
-    if names_in_fit(model, name):
+    if _names_in_fit(model, name):
         return True
     # A subclass that overrides fit usually passes its **params on.
     kinds = [each.kind for each in signature(model.fit).parameters.values()]
@@ -171,16 +185,122 @@ def _prefix_of_last_step(estimator: Any) -> str:
 
 
 def _models_without_weights(estimator: Any) -> list[Any]:
-    model = last_step(estimator)
-    models = innermost_models(model) if routes_of(model) else [model]
-    return [each for each in models if not _takes(each, "sample_weight")]
+    found = []
+    for each in [estimator, *filter(is_model, candidates(estimator))]:
+        model = last_step(each)
+        found += innermost_models(model) if routes_of(model) else [model]
+    return [model for model in found if not _takes(model, "sample_weight")]
 
 
-def _warn_of_lost_weights(estimator: Any, metadata: Metadata) -> None:
-    if "sample_weight" in metadata and (models := _models_without_weights(estimator)):
-        warnings.warn(
-            f"{type(models[0]).__name__} takes no sample_weight, so it is fitted without the "
-            "weights.",
-            UserWarning,
-            stacklevel=5,
-        )
+def _without_lost_weights(estimator: Any, metadata: Metadata) -> Metadata:
+    """Warn of a model that takes no weights, and withhold them where they would make it fail."""
+    if "sample_weight" not in metadata or not (models := _models_without_weights(estimator)):
+        return metadata
+    # A search passes the same arguments to all of its candidates.
+    is_search = any(map(is_model, candidates(estimator)))
+    fitted = "the whole search" if is_search else "it"
+    warnings.warn(
+        f"{type(models[0]).__name__} takes no sample_weight, so {fitted} is fitted without the "
+        "weights.",
+        UserWarning,
+        stacklevel=5,
+    )
+    return {name: metadata[name] for name in metadata if not is_search or name != "sample_weight"}
+
+
+def _names_in_fit(model: Any, name: str) -> bool:
+    return name in signature(model.fit).parameters
+
+
+# Groups stay whole in the folds of a search, a calibrator or any other part with a `cv`.
+
+
+def make_splitter(n_folds: int, stratify: bool, has_groups: bool, seed: int) -> Any:
+    """The scikit-learn splitter that a user's number of folds stands for, everywhere."""
+    if has_groups:
+        kind = StratifiedGroupKFold if stratify else GroupKFold
+    else:
+        kind = StratifiedKFold if stratify else KFold
+    return kind(n_folds, shuffle=True, random_state=seed)
+
+
+def is_number_of_folds(cv: Any) -> bool:
+    return cv is None or isinstance(cv, Integral)
+
+
+def _with_folds(estimator: Any) -> dict[str, Any]:
+    """The parts that split their rows and are not told of groups by `fit`, by their prefix."""
+    return {
+        prefix: part
+        for prefix, part in parts(estimator).items()
+        if hasattr(part, "cv") and not _names_in_fit(part, "groups")
+        if "splitter" in routes_of(part) and not isinstance(part, FrozenEstimator)
+    }
+
+
+def _inner_parts_with_folds(estimator: Any) -> dict[str, Any]:
+    """Those that may get only some of the rows, so that the groups must be routed to them."""
+    outer = _sees_all_rows(estimator)
+    return {
+        prefix: part
+        for prefix, part in _with_folds(estimator).items()
+        if prefix not in outer and _tells_its_splitter(part)
+    }
+
+
+@contextmanager
+def _folds_by_group(estimator: Any, X: Any, y: Any, groups: Any) -> Iterator[None]:
+    """A part that sees all the rows is given its folds, and any other a splitter of groups."""
+    if groups is None:
+        yield
+        return
+    outer = _sees_all_rows(estimator)
+    inner = _inner_parts_with_folds(estimator)
+    before = {}
+    during = {}
+    for prefix, part in _with_folds(estimator).items():
+        splitter = _group_splitter(part)
+        if splitter is None or not (prefix in outer or prefix in inner):
+            continue
+        before[f"{prefix}cv"] = part.cv
+        if prefix in outer:
+            # Only a splitter of the user's own can care for the labels themselves.
+            labels = groups if splitter is part.cv else pd.factorize(groups, sort=True)[0]
+            splitter = list(splitter.split(X, y, labels))
+        during[f"{prefix}cv"] = splitter
+    estimator.set_params(**during)
+    try:
+        yield
+    finally:
+        # The folds are positions of these rows, and a clone may be fitted on others.
+        estimator.set_params(**before)
+
+
+def _group_splitter(part: Any) -> Any:
+    """None where the user has chosen folds that take no groups."""
+    if is_number_of_folds(part.cv):
+        return make_splitter(part.cv or DEFAULT_FOLDS, is_classifier(part), True, 0)
+    if isinstance(part.cv, float):  # the share of the rows on which a threshold is tuned
+        return GroupShuffleSplit(1, test_size=part.cv, random_state=0)
+    return part.cv if "groups" in requested_names(part.cv, "split") else None
+
+
+def _sees_all_rows(estimator: Any) -> list[str]:
+    """The prefixes of the estimator itself and of a Pipeline's steps up to any sampler."""
+    prefixes = [""]
+    for name, step in estimator.steps if isinstance(estimator, Pipeline) else ():
+        if hasattr(step, "fit_resample"):
+            break
+        prefixes += [f"{name}__{prefix}" for prefix in _sees_all_rows(step)]
+    return prefixes
+
+
+def _tells_its_splitter(part: Any) -> bool:
+    """A calibrator of one model hands groups to its splitter only if the model asks for them."""
+    if not isinstance(part, CalibratedClassifierCV):
+        return True
+    is_frozen = isinstance(part.estimator, FrozenEstimator)
+    if part.ensemble is True or (part.ensemble == "auto" and not is_frozen):
+        return True
+    inside = [] if part.estimator is None else parts(part.estimator).values()
+    return any(_names_in_fit(each, "groups") for each in inside)

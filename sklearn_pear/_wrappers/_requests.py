@@ -1,4 +1,4 @@
-"""Reads and closes the requests of scikit-learn's metadata routing."""
+"""Reads and completes the requests of scikit-learn's metadata routing."""
 
 from collections.abc import Collection
 from inspect import Parameter, signature
@@ -14,7 +14,7 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 
-from sklearn_pear._wrappers._parts import is_model, parts
+from sklearn_pear._wrappers._unwrap import candidates, is_model, parts
 
 Metadata = dict[str, Any]
 
@@ -69,8 +69,9 @@ def declines(consumer: Any, method: str, name: str, params: Collection[str]) -> 
 
 
 def close_open_requests(estimator: Any, names: Collection[str], params: Collection[str]) -> None:
-    """Close each open request: models take the metadata, and other steps do not."""
-    for part in parts(estimator).values():
+    """Set each request that the user left unset: models take the metadata, other steps do not."""
+    estimators = [estimator, *candidates(estimator)]
+    for part in [part for each in estimators for part in parts(each).values()]:
         for method in ("fit", "score"):
             setter = getattr(part, f"set_{method}_request", None)
             if setter is None:

@@ -1,5 +1,7 @@
 """Weights and groups reach the model inside any wrapper, or the user is told."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn import config_context, get_config
@@ -7,17 +9,33 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import AdaBoostRegressor, StackingRegressor, VotingRegressor
-from sklearn.linear_model import LassoCV, LogisticRegression, LogisticRegressionCV, Ridge, RidgeCV
-from sklearn.metrics import make_scorer, r2_score
-from sklearn.model_selection import GridSearchCV, GroupKFold, TunedThresholdClassifierCV
+from sklearn.linear_model import (
+    Lasso,
+    LassoCV,
+    LogisticRegression,
+    LogisticRegressionCV,
+    Ridge,
+    RidgeClassifier,
+    RidgeCV,
+)
+from sklearn.metrics import f1_score, make_scorer, r2_score
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    GroupKFold,
+    RandomizedSearchCV,
+    TunedThresholdClassifierCV,
+)
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_pear import PearRegressor
 from sklearn_pear._wrappers._fitting import fit_with, taken_by
+from sklearn_pear._wrappers._unwrap import Threshold
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 2))
@@ -139,3 +157,61 @@ def test_groups_stay_whole_in_the_folds_of_any_wrapper(wrap, is_routed):
         fit_with(model, np.column_stack([groups, X]), Y[:, 0] > 0, {"groups": groups}, {})
     assert sizes == {5}
     assert repr(model) == before
+
+
+@pytest.mark.parametrize("is_routed", [False, True])
+@pytest.mark.parametrize("search", [GridSearchCV, partial(RandomizedSearchCV, n_iter=1)])
+@pytest.mark.parametrize("swapped", [Lasso(0.01), make_pipeline("passthrough", Lasso(0.01))])
+def test_weights_reach_a_model_that_a_search_swaps_in(swapped, search, is_routed):
+    grid = {"scale": [StandardScaler(with_std=False)], "model": [swapped]}
+    steps = Pipeline([("scale", "passthrough"), ("model", Ridge())])
+    with config_context(enable_metadata_routing=is_routed):
+        fitted = fit_with(clone(search(steps, grid, error_score="raise")), X, Y, METADATA, {})
+    expected = Lasso(0.01).fit(X, Y, METADATA["sample_weight"]).predict(X)
+    np.testing.assert_allclose(fitted.predict(X), expected)
+
+
+def test_a_search_with_a_candidate_that_takes_no_weights_still_fits_them_all():
+    grid = [{"model": [Ridge()]}, {"model": [KNeighborsRegressor()]}]
+    search = GridSearchCV(Pipeline([("model", Ridge())]), grid, error_score="raise")
+    assert taken_by(search, ["sample_weight"]) == []
+    with pytest.warns(UserWarning, match="KNeighborsRegressor.*whole search is fitted without"):
+        fit_with(search, X, Y, METADATA, {})
+    assert np.isfinite(search.cv_results_["mean_test_score"]).all()
+
+
+def test_a_teacher_whose_search_swaps_the_model_is_weighted_and_seeded():
+    seen = set()
+
+    class Watched(DecisionTreeRegressor):
+        def fit(self, X, y, sample_weight=None, check_input=True):
+            seen.add((sample_weight is not None, self.random_state is not None))
+            return super().fit(X, y, sample_weight)
+
+    teacher = GridSearchCV(Pipeline([("model", Ridge())]), {"model": [Ridge(), Watched()]}, cv=2)
+    PearRegressor(0, teacher=teacher, max_epochs=1).fit(X, Y[:, 0], METADATA["sample_weight"])
+    assert seen == {(True, True)}
+    assert teacher.param_grid["model"][1].random_state is None
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        FixedThresholdClassifier(LogisticRegression()),
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.52, pos_label="a"),
+        FixedThresholdClassifier(RidgeClassifier(), threshold=0.1, pos_label="a"),
+        TunedThresholdClassifierCV(LogisticRegression(), response_method="decision_function"),
+        TunedThresholdClassifierCV(
+            LogisticRegression(), scoring=make_scorer(f1_score, pos_label="a")
+        ),
+    ],
+)
+def test_the_cut_off_gives_the_wrappers_own_predictions(wrapper):
+    wrapper = clone(wrapper).fit(X, np.where(Y[:, 0] > 0, "a", "b"))
+    found = Threshold.of(wrapper)
+    if found.is_on_scores:
+        response = wrapper.decision_function(X) * (1 if found.position else -1)
+    else:
+        response = wrapper.predict_proba(X)[:, found.position]
+    is_positive = wrapper.predict(X) == wrapper.classes_[found.position]
+    np.testing.assert_array_equal(response >= found.value, is_positive)
