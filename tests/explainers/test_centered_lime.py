@@ -17,7 +17,7 @@ from sklearn_pear import PearClassifier, PearRegressor, explain
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
 from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.explainers._stand_ins import attribute_by_stand_ins
+from sklearn_pear.explainers._approximations import approximate
 
 EFFECTS = {"plan": {"basic": 0, "plus": 5}, "city": {"Lima": -2, "Oslo": 1, "Pune": 4}}
 
@@ -86,7 +86,7 @@ def test_the_stand_in_for_training_is_centered_too(levels):
     rough = replace(function, training=True)
     generator = torch.Generator().manual_seed(0)
     arguments = rough, rows, subject.reference, generator
-    (found,) = attribute_by_stand_ins([Lime(centered=True)], *arguments)
+    (found,) = approximate([Lime(centered=True)], *arguments)
     expected = explain(model, X, background=X).values
     found = found * function.link.scale  # which a stand-in leaves out
     np.testing.assert_allclose(found.detach(), expected, atol=0.08 * np.abs(expected).max())

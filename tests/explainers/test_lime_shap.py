@@ -13,7 +13,7 @@ from sklearn_pear import PearClassifier, PearRegressor, explain
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime, Shap
 from sklearn_pear.explainers._lime import LASSO_PENALTY, _lasso, _normal_equations
-from sklearn_pear.explainers._stand_ins import attribute_by_stand_ins
+from sklearn_pear.explainers._approximations import approximate
 from sklearn_pear.metrics import pairwise_rank_agreement
 
 
@@ -150,7 +150,7 @@ def test_the_stand_ins_for_training_average_to_the_real_values(
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
         arguments = [explainer], rough, X, subject.reference, generator
-        draws = [attribute_by_stand_ins(*arguments)[0] for _ in range(100)]
+        draws = [approximate(*arguments)[0] for _ in range(100)]
         expected = explainer.attribute(function, X, subject.reference, generator).numpy()
     # The term does not depend on a row's own factor, which the stand-ins leave out.
     found, expected = (
