@@ -16,8 +16,8 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn_pear import PearClassifier, PearRegressor, explain
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
-from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.explainers._approximations import approximate
+from sklearn_pear.explainers._registry import resolve_explainers
 
 EFFECTS = {"plan": {"basic": 0, "plus": 5}, "city": {"Lima": -2, "Oslo": 1, "Pune": 4}}
 

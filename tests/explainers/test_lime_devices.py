@@ -9,8 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
+from sklearn_pear.explainers._approximations import attribute_in_training
 from sklearn_pear.explainers._function import ExplainedFunction
-from sklearn_pear.explainers._in_training import attribute_in_training
 from sklearn_pear.explainers._model import PlainModel
 from sklearn_pear.explainers._ridge import solve_ridge
 

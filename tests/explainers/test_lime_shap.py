@@ -12,8 +12,8 @@ from sklearn.linear_model import Lasso, LinearRegression
 from sklearn_pear import PearClassifier, PearRegressor, explain
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime, Shap
-from sklearn_pear.explainers._lime import LASSO_PENALTY, _lasso, _normal_equations
 from sklearn_pear.explainers._approximations import approximate
+from sklearn_pear.explainers._lime import LASSO_PENALTY, _lasso, _normal_equations
 from sklearn_pear.metrics import pairwise_rank_agreement
 
 
@@ -180,6 +180,6 @@ def test_lime_reuses_its_pool_only_for_the_same_question(mixed, quick, monkeypat
 
 
 def test_a_fit_too_wide_for_lime_is_refused_before_any_work(monkeypatch):
-    monkeypatch.delattr("sklearn_pear._training._train.make_start")
+    monkeypatch.delattr("sklearn_pear._training._fit.fit_teacher")
     with pytest.raises(ValueError, match="LIME's limit is 2,000"):
         PearClassifier(explainers=("lime", "shap")).fit(np.eye(2, 2001), [0, 1])

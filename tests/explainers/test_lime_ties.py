@@ -12,8 +12,8 @@ from sklearn.linear_model import LinearRegression
 from sklearn_pear import PearRegressor, explain
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
+from sklearn_pear.explainers._approximations import attribute_in_training
 from sklearn_pear.explainers._cells import Cells
-from sklearn_pear.explainers._in_training import attribute_in_training
 from sklearn_pear.inspection._package_faults import package_faults
 
 N_ROWS = 400
