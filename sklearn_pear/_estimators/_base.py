@@ -228,9 +228,16 @@ class BasePear(BaseEstimator, ABC):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each column's share of the mean absolute SHAP value, computed on first use."""
+        """Each column's share of the mean absolute SHAP value in the training rows."""
         check_is_fitted(self)
-        return self._model.importances.copy()
+        return self._model.feature_importances.copy()
+
+    def __dir__(self) -> list[str]:
+        """A notebook reads every attribute that is listed, and must not build `net_` by that."""
+        names = object.__dir__(self)
+        return [
+            name for name in names if name in vars(self) or (name != "net_" and hasattr(self, name))
+        ]
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -259,9 +266,13 @@ class BasePear(BaseEstimator, ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         derived = ("_model", "net_", "history_", "n_iter_", "classes_")
+        attributes = {key: value for key, value in vars(self).items() if key not in derived}
+        if isinstance(attributes.get("module"), torch.nn.Module):
+            # A pickle with tensors on a GPU does not open without one.
+            attributes["module"] = copy_module(attributes["module"])
         return {
             "format_version": FORMAT_VERSION,
-            "attributes": {key: value for key, value in vars(self).items() if key not in derived},
+            "attributes": attributes,
             "fit": _state.dump_model(self._model) if self.__sklearn_is_fitted__() else None,
         }
 

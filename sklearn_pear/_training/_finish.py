@@ -1,8 +1,8 @@
-"""The last step of a fit: totals are matched, and the synthetic background is made.
+"""The last step of a fit: matching totals, the synthetic background, and the importances.
 
-Training misses the total of the target by a little, through its noise, the teacher and the
-consensus term. The remedy, and the floor of a target that is never negative, both rise with the
-score. So they keep every monotonic constraint and the order of the rows.
+After training, the predictions add up to slightly more or less than the target does. A shift or a
+factor corrects that, and a target that is never negative gets a floor. Both are increasing
+functions of the score, so they keep every monotonic constraint and the order of the rows.
 """
 
 from contextlib import nullcontext
@@ -21,8 +21,9 @@ from sklearn_pear._tables._copula import Population
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._threads import one_thread
-from sklearn_pear._training._data import Stream, TrainingData
-from sklearn_pear._training._fitted import FittedModel, network_scores
+from sklearn_pear._training._data import BACKGROUND_ROWS, Stream, TrainingData
+from sklearn_pear._training._fitted import FittedModel, importances_on, network_scores
+from sklearn_pear._training._importances import draw_rows, saved_rows
 from sklearn_pear._training._net import ConsensusNet, make_criterion
 from sklearn_pear._training._random import PrivateRandomness
 from sklearn_pear._training._schedule import Recipe
@@ -32,6 +33,10 @@ from sklearn_pear.nn._tasks import Regression, Task
 
 FLOOR_SHARE = 0.01  # predictions bend below this share of the target's mean, or of its spread
 PROBE_ROWS = 8  # on which a changed bias is checked
+# SHAP's base value may miss the mean prediction by this share of the mean absolute deviation. A
+# hundred rows cannot hold a driver that one row in 300 has, so then the background is made larger.
+BASE_TOLERANCE = 0.1
+BACKGROUND_GROWTH = (1, 3, 10)  # the factors that are tried in turn; SHAP slows down as much
 
 
 @one_thread()
@@ -40,7 +45,9 @@ def finish(net: ConsensusNet, data: TrainingData, recipe: Recipe) -> FittedModel
     seed = data.seed(Stream.BACKGROUND)
     with nullcontext() if isinstance(module, Network) else PrivateRandomness(seed):
         task = match_totals(module, data)
-        inputs = _with_background(module, task, data, seed)
+        predictions = task.serve(network_scores(module, data.inputs.encoder, data.all_rows.matrix))
+        inputs = _with_background(module, task, data, predictions, seed)
+        importances = importances_on(module, task, inputs, *_typical_rows(data, predictions))
     model = FittedModel(
         inputs=inputs,
         task=task,
@@ -49,6 +56,7 @@ def finish(net: ConsensusNet, data: TrainingData, recipe: Recipe) -> FittedModel
         settings=data.settings.to_keep(),
         recipe=recipe,
         progress=net.progress_after(data.progress),
+        importances=importances,
     )
     # The criterion of the fit holds real rows as its background.
     net.criterion = net.criterion_ = make_criterion(model, recipe, net.criterion_._seed)
@@ -75,21 +83,46 @@ def match_totals(module: nn.Module, data: TrainingData) -> Task:
     return replace(task, link=link)
 
 
-def _with_background(module: nn.Module, task: Task, data: TrainingData, seed: int) -> Inputs:
+def _with_background(
+    module: nn.Module, task: Task, data: TrainingData, predictions: np.ndarray, seed: int
+) -> Inputs:
     """A warm start on other rows than the first fit's keeps the background that it has."""
     inputs = data.inputs
     rows = data.all_rows
     size = data.settings.background_size
     population = Population(rows.matrix, task.soften(rows.targets), rows.weights, rows.groups)
     if data.earlier and (data.is_stream or not is_first_population(inputs, population)):
-        kept = sample_rows(len(inputs.background), size, seed)
+        earlier_size = data.earlier.settings.background_size
+        n_kept = len(inputs.background) if size == earlier_size else size
+        kept = sample_rows(len(inputs.background), n_kept, seed)
         return replace(inputs, background=inputs.background[kept])
 
     def predict(matrix: np.ndarray) -> np.ndarray:
         return task.serve(network_scores(module, inputs.encoder, matrix))
 
-    background = make_background(inputs, population, size, seed, predict)
+    mean = np.average(predictions, axis=0, weights=rows.weights)
+    spread = np.average(abs(predictions - mean), axis=0, weights=rows.weights)
+    for factor in BACKGROUND_GROWTH:
+        background = make_background(inputs, population, factor * size, seed, predict)
+        if size != BACKGROUND_ROWS or len(background) < factor * size:
+            break  # the user chose another size, or the table has no more rows
+        base_value = predict(inputs.encoder.restore(background)).mean(axis=0)
+        if abs(base_value - mean).sum() <= BASE_TOLERANCE * spread.sum() + 1e-12 * abs(mean).sum():
+            break
     return replace(inputs, background=background, background_is_real=False)
+
+
+def _typical_rows(data: TrainingData, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weighted rows that stand for the training data. The background stands for earlier chunks."""
+    rows = data.all_rows
+    encoded, weights = draw_rows(data.inputs, rows.matrix, predictions, rows.weights)
+    if not data.has_earlier_chunks:
+        return encoded, weights
+    earlier, _ = saved_rows(data.inputs)
+    n_earlier = data.progress.n_rows - len(rows.matrix)
+    weights = weights * len(rows.matrix) / weights.sum()
+    earlier_weights = np.full(len(earlier), n_earlier / len(earlier))
+    return np.vstack([encoded, earlier]), np.concatenate([weights, earlier_weights])
 
 
 def _served_scores(module: nn.Module, data: TrainingData) -> np.ndarray:

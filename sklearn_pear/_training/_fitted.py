@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from sklearn_pear._devices import cpu_by_default
 from sklearn_pear._outcome import Outcome
 from sklearn_pear._tables._encoder import Encoder
 from sklearn_pear._tables._inputs import Inputs
-from sklearn_pear._threads import one_torch_thread
-from sklearn_pear._training._importances import column_importances
+from sklearn_pear._threads import one_thread, one_torch_thread
+from sklearn_pear._training._importances import column_importances, saved_rows
 from sklearn_pear._training._schedule import Recipe
 from sklearn_pear._training._settings import Settings
 from sklearn_pear.explainers._reference import Reference
@@ -25,7 +26,7 @@ SERVING_ROWS = 1024  # activations of this size stay in the CPU's cache
 
 @dataclass(frozen=True)
 class Progress:
-    """What training goes on from."""
+    """The state from which a warm start or `partial_fit` continues."""
 
     seed: int
     n_rows: int = 0
@@ -49,6 +50,7 @@ class FittedModel:
     settings: Settings
     recipe: Recipe
     progress: Progress
+    importances: np.ndarray | None = None  # formats 1 to 4 saved none
 
     @property
     def trained_groups(self) -> list[Any]:
@@ -67,10 +69,12 @@ class FittedModel:
         return np.bincount(layout.column, self.module.signs).astype(int)
 
     @cached_property
-    def importances(self) -> np.ndarray:
-        dtype, device = self.serving_format()
-        reference = replace(Reference.of(self.inputs), dtype=dtype, device=device)
-        return column_importances(self.module, self.task, reference)
+    def feature_importances(self) -> np.ndarray:
+        """Those of the fit, or else an estimate from the saved background."""
+        if self.importances is not None:
+            return self.importances
+        with cpu_by_default(), one_thread():
+            return importances_on(self.module, self.task, self.inputs, *saved_rows(self.inputs))
 
     def serving_format(self) -> tuple[torch.dtype, torch.device]:
         return serving_format(self.module)
@@ -94,6 +98,15 @@ def serving_format(module: nn.Module) -> tuple[torch.dtype, torch.device]:
     device = next(module.parameters()).device
     is_exact = isinstance(module, Network) and device.type != "mps"
     return torch.float64 if is_exact else training_dtype(module), device
+
+
+def importances_on(
+    module: nn.Module, task: Task, inputs: Inputs, rows: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """The columns' importances in these encoded rows."""
+    dtype, device = serving_format(module)
+    reference = replace(Reference.of(inputs), background_rows=rows, dtype=dtype, device=device)
+    return column_importances(module, task, reference, weights)
 
 
 def network_scores(module: nn.Module, encoder: Encoder, matrix: Any) -> np.ndarray:

@@ -42,7 +42,7 @@ def test_exact_shap_equals_the_package(explainer, classifier, numbers):
     [
         (Shap(method="permutation"), 0.03),
         (Shap(method="kernel", n_samples=600), 0.08),
-        (Shap(method="permutation", backend="shap", n_samples=10), 0.05),
+        (Shap(method="permutation", backend="shap", n_samples=40), 0.05),
     ],
 )
 def test_sampled_shap_is_close_and_adds_up(explainer, limit, mixed_classifier, mixed):

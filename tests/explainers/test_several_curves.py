@@ -20,7 +20,7 @@ def bent(request, _mixed):
         0, hidden_layer_sizes=(8, 8), monotonic_cst=request.param, max_epochs=2, random_state=0
     )
     network = model.fit(*_mixed).net_.module_
-    assert network.n_extra
+    assert len(network.curves.parents)
     generator = torch.Generator().manual_seed(0)
     for weight in network.parameters():
         weight.data += 0.3 * torch.randn(weight.shape, generator=generator)

@@ -158,9 +158,9 @@ def run(model, feed):
 
 def test_several_curves_per_column(messy, quick):
     X, new = messy
-    model = PearRegressor(0, **quick).fit(X, X.age)
+    model = PearRegressor(0, teacher="auto", **quick).fit(X, X.age)
     network = model.net_.module_
-    assert network.n_extra
+    assert len(network.curves.parents) and network.curves.effects.any()
     for weight in network.parameters():  # so that every curve matters
         weight.data += torch.randn(weight.shape, generator=torch.Generator().manual_seed(0))
     assert_same(model, X)
@@ -295,7 +295,9 @@ def test_a_calibration_of_probabilities_that_round_to_0_and_1(method, n_classes,
     model = plain.fit(X, y)
     y = (y + (np.arange(400) % 4 == 0)) % n_classes  # so that its certainty is misplaced
     logits = model.predict_log_proba(X)
-    model.net_.module_.linear_path.data *= 40 / (logits[:, 1] - logits[:, 0]).std()
+    network = model.net_.module_
+    for weight in (network.linear_path, network.curves.effects, *network.layers[-1].parameters()):
+        weight.data *= 40 / (logits[:, 1] - logits[:, 0]).std()
     assert (model.predict_proba(X) == 1).any()
     assert_same(CalibratedClassifierCV(FrozenEstimator(model), method=method).fit(X, y), X)
 
