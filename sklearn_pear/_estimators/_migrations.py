@@ -275,11 +275,65 @@ def _fit_from_format_4(fit: State) -> State:
             }
     return {
         **fit,
+        "inputs": _inputs_from_format_4(fit["inputs"]),
         "module": module,
         "outcome": outcome,
+        "importances": None,  # estimated on first use, from the background
         "recipe": _recipe_from_format_4(fit),
         "progress": {**fit["progress"], "moments": moments},
     }
+
+
+def _inputs_from_format_4(inputs: State) -> State:
+    encoder = inputs["encoder"]
+    background = np.array(inputs["background"])
+    widths = np.maximum(encoder["n_levels"], 1) + encoder["flagged"]
+    for flag in (np.cumsum(widths) - 1)[encoder["flagged"] & (encoder["n_levels"] == 0)]:
+        background[background[:, flag] == 1, flag - 1] = np.nan
+    unfilled = {
+        (number, flag): _with_bins_for_tied_maxima(statistics, np.zeros((0, 1)))
+        for (number, flag), statistics in inputs["unfilled"].items()
+    }
+    return {
+        **inputs,
+        "statistics": _with_bins_for_tied_maxima(inputs["statistics"], background),
+        "unfilled": unfilled,
+        "merged": {},
+        "padded": {},
+        "rarely_missing": [],
+    }
+
+
+def _with_bins_for_tied_maxima(statistics: State, sample: np.ndarray) -> State:
+    """Up to format 3, an input with over three quarters of its rows at its maximum had one bin.
+
+    If a share p of the rows lies below the maximum, by d on average, the whole bin's mean lies
+    p * d below it, and likewise for squared distances. That gives the moments of the lower values.
+    For a flag it also gives p, which is otherwise estimated from the `sample`.
+    """
+    found = {name: np.array(values) for name, values in statistics.items()}
+    for position, (low, first_quartile, *_, top) in enumerate(found["edges"]):
+        if not low < first_quartile == top or found["bin_share"][position, -1]:
+            continue
+        distance = top - found["bin_mean"][position, 0]
+        squared_distance = found["bin_std"][position, 0] ** 2 + distance**2
+        least_share = distance**2 / squared_distance
+        if math.isclose(squared_distance / distance, top - low, rel_tol=1e-6):
+            share, mean, std = least_share, low, 0.0
+        else:
+            values = sample[:, position]
+            is_below = values[~np.isnan(values)] < top
+            # With none in the sample, the lower values are taken to be evenly spread.
+            share = is_below.mean() if is_below.any() else 4 / 3 * least_share
+            share = max(least_share, min(share, 0.25))
+            mean = top - distance / share
+            std = math.sqrt(max(squared_distance / share - (distance / share) ** 2, 0))
+        found["bin_share"][position] = (
+            found["bin_share"][position, 0] * np.r_[share, 0, 0, 1 - share]
+        )
+        found["bin_mean"][position] = mean, 0, 0, top
+        found["bin_std"][position] = std, 0, 0, 0
+    return found
 
 
 def _network_from_format_4(module: State, is_classifier: bool) -> State:

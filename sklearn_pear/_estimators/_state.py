@@ -24,21 +24,6 @@ from sklearn_pear.nn._network import Network
 from sklearn_pear.nn._regression_losses import make_regression_loss
 from sklearn_pear.nn._tasks import Classification, Regression, Task
 
-_SCHEMA_KEYS = (
-    "labels",
-    "categories",
-    "rare",
-    "kinds",
-    "from_frame",
-    "pools",
-    "orders",
-    "ranked",
-    "zones",
-    "hidden",
-    "centres",
-)
-_ENCODER_KEYS = ("n_levels", "flagged", "constant", "empty", "centre", "scale", "mean")
-
 
 def dump_model(model: FittedModel) -> dict[str, Any]:
     module = model.module
@@ -49,7 +34,7 @@ def dump_model(model: FittedModel) -> dict[str, Any]:
         "outcome": asdict(model.outcome),
         "settings": dict(vars(model.settings)),
         "recipe": asdict(model.recipe),
-        "progress": {each.name: getattr(model.progress, each.name) for each in fields(Progress)},
+        "progress": _dump_fields(model.progress),
     }
 
 
@@ -65,6 +50,10 @@ def load_model(state: dict[str, Any]) -> FittedModel:
         recipe=_load_recipe(state["recipe"]),
         progress=Progress(**deepcopy(state["progress"])),
     )
+
+
+def _dump_fields(value: Any) -> dict[str, Any]:
+    return {each.name: getattr(value, each.name) for each in fields(value)}
 
 
 def _load_fields(kind: Any, saved: dict[str, Any]) -> Any:
@@ -84,8 +73,8 @@ def _load_recipe(saved: dict[str, Any]) -> Recipe:
 
 def _dump_inputs(inputs: Inputs) -> dict[str, Any]:
     return {
-        **{key: getattr(inputs.schema, key) for key in _SCHEMA_KEYS},
-        "encoder": {key: getattr(inputs.encoder, key) for key in _ENCODER_KEYS},
+        **_dump_fields(inputs.schema),
+        "encoder": _dump_fields(inputs.encoder),
         "statistics": inputs.statistics,
         "background": inputs.background,
         "unfilled": inputs.unfilled,
@@ -96,8 +85,8 @@ def _dump_inputs(inputs: Inputs) -> dict[str, Any]:
 def _load_inputs(saved: dict[str, Any]) -> Inputs:
     # np.array copies, so that a model opened as a memory map does not depend on its file.
     return Inputs(
-        Schema(**{key: saved[key] for key in _SCHEMA_KEYS}),
-        Encoder(**{key: np.array(saved["encoder"][key]) for key in _ENCODER_KEYS}),
+        Schema(**{each.name: saved[each.name] for each in fields(Schema)}),
+        Encoder(**{key: np.array(values) for key, values in saved["encoder"].items()}),
         {key: np.array(values) for key, values in saved["statistics"].items()},
         np.array(saved["background"]),
         deepcopy(saved["unfilled"]),

@@ -18,15 +18,16 @@ import numpy as np
 import pandas as pd
 
 from sklearn_pear._tables._containers import LARGEST_EXACT
-from sklearn_pear._tables._rarity import FEW_LEVELS, are_rare, count_people
+from sklearn_pear._tables._rarity import MIN_PEOPLE, are_shared, count_people, singles_out
 from sklearn_pear._tables._text import warn_of_near_duplicates
 
-# In a column of more than MANY_LEVELS, all but the MOST_KEPT most frequent share inputs, if at
-# least MIN_POOLED are left that are not rare.
-MANY_LEVELS = 1000
-MOST_KEPT = 40
-MIN_POOLED = 50
-JSON_DECIMALS = 10  # pandas' to_json rounds to these
+# Past this many levels, an input for each is slow and learns little. Then only the most frequent
+# keep one, provided that enough others are left to fill pools.
+_MANY_LEVELS = 1000
+_MOST_KEPT = 40
+_MIN_POOLED = 50
+_SHORT_SCALE = 10  # grades; a longer order may be a list of people
+_JSON_DECIMALS = 10  # pandas' to_json rounds to these
 UNSEEN = -1.0
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
 
@@ -41,9 +42,14 @@ class HiddenLevels(TypedDict):
 
 @dataclass(frozen=True)
 class FoundLevels:
-    own: list[Any]  # each has an input of its own
+    """What a fit may store of a categorical column. The `Schema` describes the fields."""
+
+    own: list[Any]
     pooled: list[Any]
+    merged: dict[Any, int]
     hidden: HiddenLevels | None
+    has_rare_code: bool
+    order: list[Any]
 
 
 def key(value: Any) -> Any:
@@ -71,33 +77,44 @@ def is_exact_float(level: Any) -> bool:
 
 def find_levels(
     label: Any, column: pd.Series, groups: np.ndarray | None, is_named: bool
-) -> FoundLevels:
+) -> FoundLevels | None:
+    """None if the column is as good as empty, since fewer than five people fill it."""
     codes, levels = _sorted_levels(label, column)
+    if singles_out(codes >= 0, groups):
+        return None
     warn_of_near_duplicates(f"Column {label!r}", levels)
     rows = count_people(codes, len(levels))
-    has_long_tail = len(levels) > MANY_LEVELS
+    has_long_tail = len(levels) > _MANY_LEVELS
     if has_long_tail or not is_named:
         _warn_of_identifiers(label, rows, len(column))
-    is_rare = are_rare(count_people(codes, len(levels), groups), int((codes < 0).sum()))
-    is_own = ~is_rare
-    if has_long_tail and is_own.sum() >= MOST_KEPT + MIN_POOLED:
-        is_own[np.argsort(-rows * is_own, kind="stable")[MOST_KEPT:]] = False
+    is_shared = are_shared(codes, len(levels), groups)
+    is_own = is_shared.copy()
+    if has_long_tail and is_own.sum() >= _MOST_KEPT + _MIN_POOLED:
+        is_own[np.argsort(-rows * is_own, kind="stable")[_MOST_KEPT:]] = False
+    own = list(compress(levels, is_own))
+    pooled = list(compress(levels, is_shared & ~is_own))
+
+    order = order_of(column) or []
+    lone = set(compress(levels, count_people(codes, len(levels), groups) == 1))
+    merged = {} if pooled else _merge_rare_grades(order, own, lone)
+    kept = {*own, *pooled, *merged}
+    is_hidden = np.array([level not in kept for level in levels])
     hidden = None
-    if is_rare.any():
-        n_rows = int(rows[is_rare].sum())
-        are_numbers = all(map(is_exact_float, compress(levels, is_rare)))
+    if n_rows := int(rows[is_hidden].sum()):
+        are_numbers = all(map(is_exact_float, compress(levels, is_hidden)))
         hidden = HiddenLevels(n_rows=n_rows, share=n_rows / len(column), are_numbers=are_numbers)
-    pooled = list(compress(levels, ~is_own & ~is_rare))
-    return FoundLevels(list(compress(levels, is_own)), pooled, hidden)
+    # The hidden levels share one code, if enough people stand behind them together.
+    together = np.append(np.where(is_hidden, 0, -1), -1)[codes]
+    has_rare_code = bool(pooled or not own or are_shared(together, 1, groups)[0])
+    order = [level for level in order if level in kept]
+    return FoundLevels(own, pooled, merged, hidden, has_rare_code, order)
 
 
-def shareable_order(column: pd.Series, found: FoundLevels) -> list[Any] | None:
-    """`order_of` without rare levels. A long order's unused ones may be other people's."""
-    order = order_of(column)
-    if order is None or (len(order) <= FEW_LEVELS and not found.hidden):
-        return order
-    kept = {*found.own, *found.pooled}
-    return [level for level in order if level in kept]
+def padded_texts(label: Any, column: pd.Series, levels: list[Any]) -> dict[str, Any]:
+    """The cells with surrounding spaces that are read as one of the levels, or as missing."""
+    known = {None, *levels}
+    texts = [each for each in factorize(label, column)[1].tolist() if isinstance(each, str)]
+    return {str(text): key(text) for text in texts if text != text.strip() and key(text) in known}
 
 
 def factorize(label: Any, column: pd.Series) -> tuple[np.ndarray, Any]:
@@ -176,6 +193,25 @@ class Levels:
         return self._only(level)
 
 
+def _merge_rare_grades(order: list[Any], own: list[Any], lone: set[Any]) -> dict[Any, int]:
+    """For each rare or unused grade of an ordered scale, the code of the nearest in `own`.
+
+    A long order is no scale if most of it is rare. Nor is a text one of its grades if one person
+    alone has it (it is `lone`) and it is over twice as long as the grades are: it may be a name.
+    """
+    is_long = len(order) > _SHORT_SCALE
+    if not order or not own or (is_long and 2 * len(own) < len(order)):
+        return {}
+    place_of = {level: place for place, level in enumerate(order)}
+    own_places = np.array([place_of.get(level, np.inf) for level in own])
+    longest = max(len(str(level)) for level in own)
+    return {
+        level: int(np.abs(own_places - place).argmin())
+        for level, place in place_of.items()
+        if level not in own and not (is_long and level in lone and len(str(level)) > 2 * longest)
+    }
+
+
 def _sorted_levels(label: Any, column: pd.Series) -> tuple[np.ndarray, list[Any]]:
     """Each cell's place among the levels, or -1 for a gap, and the levels."""
     codes, values = factorize(label, column)
@@ -189,7 +225,7 @@ def _sorted_levels(label: Any, column: pd.Series) -> tuple[np.ndarray, list[Any]
 
 
 def _warn_of_identifiers(label: Any, rows_by_level: np.ndarray, n_rows: int) -> None:
-    few = rows_by_level[are_rare(rows_by_level)]
+    few = rows_by_level[rows_by_level < MIN_PEOPLE]
     if len(few) > 20 and few.sum() > 0.75 * n_rows:
         warnings.warn(
             f"Column {label!r} has a different value in nearly every row, so little can be learned "
@@ -225,7 +261,7 @@ def _meaning(text: str) -> Any:
 
 def _rounded(number: Any) -> Any:
     """A tiny number is left as it is, so that it is not taken for zero."""
-    return round(number, JSON_DECIMALS) or number
+    return round(number, _JSON_DECIMALS) or number
 
 
 def _parsed(level: Any) -> Any:

@@ -132,7 +132,7 @@ class Copula:
                 yield self._number(j, column)
 
     def _number(self, j: int, column: np.ndarray) -> _Variable:
-        amounts = Amounts.of(column, self._population.groups)
+        amounts = Amounts(column, self._population.groups)
         return self._variable([j], amounts.blurred()[:, None], amounts.codes)
 
     def _one_hot(self, block: list[int]) -> _Variable:

@@ -9,66 +9,35 @@ import numpy as np
 from sklearn_pear._tables._categories import UNSEEN
 from sklearn_pear._tables._containers import dense
 from sklearn_pear._tables._layout import Layout, Role
-from sklearn_pear._tables._rarity import Amounts
+from sklearn_pear._tables._rarity import Amounts, singles_out
 from sklearn_pear._tables._schema import Schema
-from sklearn_pear._tables._statistics import moments, observed
+from sklearn_pear._tables._statistics import (
+    Statistics,
+    describe_column,
+    moments,
+    observed,
+    quartile_edges,
+    stack,
+)
 
-CHUNK_ELEMENTS = 2**18
+_CHUNK_ELEMENTS = 2**18  # encoded at a time, which keeps the work in the processor's cache
 
 
 @dataclass(frozen=True)
 class Encoder:
     """Turns what `Schema.read` gives into a network's input. Arrays are per column.
 
-    A number or a rank takes one input, and a category one per code. If training had missing values,
-    one more input flags them.
+    A number or a rank takes one input, and a category one per code. If five people had missing
+    values in training, one more input flags them.
     """
 
     n_levels: np.ndarray  # 0 for a number
     flagged: np.ndarray
-    constant: np.ndarray  # a number that never varied is held at its value
+    constant: np.ndarray  # a number that did not vary is held at its value
     empty: np.ndarray  # missing throughout
     centre: np.ndarray
     scale: np.ndarray
-    mean: np.ndarray  # per input: stands in for what is missing or unseen
-
-    @classmethod
-    def fit(
-        cls,
-        matrix: np.ndarray,
-        schema: Schema,
-        scaling: str | None,
-        weights: np.ndarray | None,
-        groups: np.ndarray | None,
-    ) -> "Encoder":
-        n_levels = schema.n_levels
-        flagged, constant, empty = np.zeros((3, len(n_levels)), dtype=bool)
-        centre = np.zeros(len(n_levels))
-        scale = np.ones(len(n_levels))
-        means: list[float] = []
-        for j, levels in enumerate(n_levels):
-            column = matrix[:, j].astype(np.float64)
-            missing_share = float(np.average(np.isnan(column), weights=weights))
-            values, kept = observed(column, weights)
-            empty[j] = np.isnan(column).all()
-            flagged[j] = missing_share > 0 and not empty[j]
-            if levels:
-                totals = np.bincount(values.astype(np.intp), kept, minlength=levels)
-                means.extend(totals / totals.sum() * (1 - missing_share))
-            else:
-                if _differ_by_rounding(values):
-                    values = values[:1]
-                    kept = None
-                mean, std = moments(values, kept)
-                constant[j] = std == 0
-                centre[j], scale[j] = _affine(scaling, values, kept, mean, std)
-                if scaling == "median" and not constant[j]:  # which may be one person's amount
-                    amounts = Amounts.of(column, groups)
-                    centre[j] = amounts.blurred()[np.searchsorted(amounts.values, centre[j])]
-                means.append((mean - centre[j]) / scale[j])
-            if flagged[j]:
-                means.append(missing_share)
-        return cls(n_levels, flagged, constant, empty, centre, scale, np.array(means))
+    mean: np.ndarray  # per input: what a missing number or an unseen level is read as
 
     @property
     def layout(self) -> Layout:
@@ -94,7 +63,7 @@ class Encoder:
         is_category = self.n_levels > 0
         rows, columns = np.nonzero((matrix >= 0) & is_category)
         encoded[rows, starts[columns] + matrix[rows, columns].astype(np.intp)] = 1
-        # The training frequencies: an unknown level pushes the output neither way.
+        # An unknown level gets the training frequencies, and so the average effect.
         unknown = ((matrix == UNSEEN) | (missing & ~self.flagged)) & is_category
         if not unknown.any():
             return encoded
@@ -111,7 +80,7 @@ class Encoder:
         return matrix
 
     def chunks(self, n_rows: int) -> Iterator[slice]:
-        size = max(64, CHUNK_ELEMENTS // len(self.mean))
+        size = max(64, _CHUNK_ELEMENTS // len(self.mean))
         return (slice(start, start + size) for start in range(0, n_rows, size))
 
     def inputs(self, matrix: np.ndarray) -> Iterator[np.ndarray]:
@@ -143,26 +112,91 @@ class Encoder:
         return self.starts + self._widths - 1
 
 
+def fit_encoder(
+    matrix: np.ndarray,
+    schema: Schema,
+    scaling: str | None,
+    weights: np.ndarray | None,
+    groups: np.ndarray | None,
+) -> tuple[Encoder, Statistics]:
+    """The encoder, and the statistics of its inputs. Neither holds a rare amount."""
+    n_levels = schema.n_levels
+    flagged, constant, empty = np.zeros((3, len(n_levels)), dtype=bool)
+    centre = np.zeros(len(n_levels))
+    scale = np.ones(len(n_levels))
+    described = []
+    for j, levels in enumerate(n_levels):
+        column = matrix[:, j].astype(np.float64)
+        is_missing = np.isnan(column)
+        empty[j] = is_missing.all() or (not levels and singles_out(~is_missing, groups))
+        flagged[j] = is_missing.any() and not empty[j] and j not in schema.rarely_missing
+        if levels:
+            described += [
+                describe_column(1.0 * (column == each), weights) for each in range(levels)
+            ]
+        else:
+            value = 0.0 if empty[j] else _constant_value(column, groups)
+            constant[j] = value is not None
+            if value is not None:
+                column = np.full(len(column), value)
+            if constant[j] or j in schema.ranked:  # a rank is nobody's amount
+                edges = quartile_edges(column, weights)
+            else:
+                column, edges = _without_rare_amounts(column, scaling, weights, groups)
+            centre[j], scale[j] = _affine(scaling, column, edges, weights)
+            scaled = (column - centre[j]) / scale[j]
+            described.append(describe_column(scaled, weights, (edges - centre[j]) / scale[j]))
+        if flagged[j]:
+            described.append(describe_column(1.0 * is_missing, weights))
+    statistics = stack(described)
+    encoder = Encoder(n_levels, flagged, constant, empty, centre, scale, statistics["mean"].copy())
+    return encoder, statistics
+
+
+def _constant_value(column: np.ndarray, groups: np.ndarray | None) -> float | None:
+    """The value of a column that varies only by rounding, or only for fewer than five people."""
+    is_present = ~np.isnan(column)
+    values = column[is_present]
+    distinct, counts = np.unique(values, return_counts=True)
+    commonest = float(distinct[counts.argmax()])
+    # A flag of a few groups, such as the treated clinics, is neither a name nor an amount.
+    is_flag = distinct.tolist() == [0, 1]
+    people = None if groups is None or is_flag else groups[is_present]
+    if _differ_by_rounding(distinct) or singles_out(values != commonest, people):
+        return commonest
+    return None
+
+
 def _differ_by_rounding(values: np.ndarray) -> bool:
     """As a sum of shares does. Scaling would blow that noise up into a feature."""
     low = float(values.min())
     high = float(values.max())
     size = max(abs(low), abs(high))
     if high - low > 1e-6 * size or not (values % 1).any():
-        return False
-    was_single = size < 1e38 and (values.astype(np.float32) == values).all()
-    return bool(was_single or high - low <= 1e-14 * size)
+        return low == high
+    was_float32 = size < 1e38 and (values.astype(np.float32) == values).all()
+    return bool(was_float32 or high - low <= 1e-14 * size)
+
+
+def _without_rare_amounts(
+    column: np.ndarray, scaling: str | None, weights: np.ndarray | None, groups: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The column and its edges, as they may be stored."""
+    amounts = Amounts(column, groups)
+    edges = amounts.edges(weights)
+    if scaling == "minmax":  # which is defined by the true ends
+        edges = edges.clip(amounts.values[0], amounts.values[-1])
+    return amounts.for_sums(edges), edges
 
 
 def _affine(
-    scaling: str | None, values: np.ndarray, weights: np.ndarray | None, mean: float, std: float
+    scaling: str | None, column: np.ndarray, edges: np.ndarray, weights: np.ndarray | None
 ) -> tuple[float, float]:
+    """The centre and the scale."""
+    if scaling is None:
+        return 0.0, 1.0
     if scaling == "minmax":
-        return values.min(), np.ptp(values) or 1.0
-    if scaling == "standard":
-        return mean, std or 1.0
-    if scaling == "median":
-        # Centred on the bulk, which float32 then resolves however far out an outlier lies.
-        median = np.quantile(values, 0.5, weights=weights, method="inverted_cdf")
-        return float(median), std or 1.0
-    return 0.0, 1.0
+        return edges[0], np.ptp(edges) or 1.0
+    mean, std = moments(*observed(column, weights))
+    # The median centres the bulk, which float32 then resolves however far out an outlier lies.
+    return (edges[2] if scaling == "median" else mean), std or 1.0

@@ -13,13 +13,13 @@ import pandas as pd
 from scipy import sparse
 
 from sklearn_pear._tables._categories import UNSEEN
-from sklearn_pear._tables._encoder import Encoder
+from sklearn_pear._tables._encoder import Encoder, fit_encoder
 from sklearn_pear._tables._inference import CATEGORY, NUMBER
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._tables._ranges import Ranges
 from sklearn_pear._tables._rarity import MIN_PEOPLE, Amounts, count_people
 from sklearn_pear._tables._schema import Schema
-from sklearn_pear._tables._statistics import Statistics, describe
+from sklearn_pear._tables._statistics import Statistics, describe_column, stack
 from sklearn_pear._tables._times import DATE, DURATION, from_days
 
 VALIDATION = "X_val"
@@ -59,20 +59,14 @@ class Inputs:
         groups: np.ndarray | None = None,
     ) -> "Inputs":
         """Without a background yet."""
-        encoder = Encoder.fit(matrix, schema, scaling, weights, groups)
-        statistics = describe(encoder.inputs(matrix), weights)
+        encoder, statistics = fit_encoder(matrix, schema, scaling, weights, groups)
         unfilled = _unfilled(encoder, statistics, matrix, weights, groups)
-        for j in np.flatnonzero((encoder.n_levels == 0) & ~encoder.constant):
-            first = encoder.starts[j]
-            amounts = Amounts.of(matrix[:, j].astype(np.float64), groups)
-            statistics["edges"][first] = amounts.widened(statistics["edges"][first])
         return cls(schema, encoder, statistics, np.zeros((0, len(encoder.mean))), unfilled)
 
     @cached_property
     def required(self) -> frozenset[Any]:
-        """The labels of the columns that had no gaps in training."""
-        has_gaps = self.encoder.flagged | self.encoder.empty
-        return frozenset(self.schema.labels[j] for j in np.flatnonzero(~has_gaps))
+        """The labels of the columns that had no missing values in training."""
+        return frozenset(self.schema.labels[j] for j in np.flatnonzero(~self._had_missing))
 
     def read(self, table: Any, name: str = "X") -> Any:
         """Read new rows, with one warning for all that training did not see."""
@@ -117,7 +111,7 @@ class Inputs:
             low, high = self._edges[j, [0, -1]]
             beyond = np.maximum(low - matrix[:, j], matrix[:, j] - high)
             if self.encoder.constant[j]:
-                if (beyond > 1e-6 * abs(low)).any():
+                if np.count_nonzero(beyond > 1e-6 * abs(low)) >= MIN_PEOPLE:
                     now_varying.append(self.schema.labels[j])
             elif goes_flat and np.mean(beyond > (high - low) / 10) > DRIFT_SHARE:
                 outside.append(self.schema.labels[j])
@@ -127,6 +121,12 @@ class Inputs:
         if outside:
             problem = "have left the range of the first fit, beyond which the model is flat"
             _warn_of_drift(outside, problem)
+
+    @cached_property
+    def _had_missing(self) -> np.ndarray:
+        had_missing = self.encoder.flagged | self.encoder.empty
+        had_missing[self.schema.rarely_missing] = True
+        return had_missing
 
     @cached_property
     def _edges(self) -> np.ndarray:
@@ -161,9 +161,7 @@ class Inputs:
             missing = np.isin(np.arange(len(labels)), matrix.indices[np.isnan(matrix.data)])
         else:
             missing = np.isnan(matrix).any(axis=0)
-        # A column that was empty in training is ignored, so its gaps are no news.
-        is_news = missing & ~self.encoder.flagged & ~self.encoder.empty
-        for j in np.flatnonzero(is_news).tolist():
+        for j in np.flatnonzero(missing & ~self._had_missing).tolist():
             notes.append(f"column {labels[j]!r} has missing values but had none in training")
         if not notes:
             return []
@@ -208,6 +206,8 @@ class Inputs:
         cells = np.full(len(codes), None)
         for row in np.flatnonzero(~np.isnan(codes)).tolist():
             members = np.flatnonzero(level_codes == round(codes[row]))
+            if j in self.schema.merged:  # a grade comes before the rare ones that joined it
+                members = members[:1]
             cells[row] = levels[members[row % len(members)]] if len(members) else nameless
         typed = pd.Series(cells, dtype=object).infer_objects()
         # Floats cannot tell long codes apart.
@@ -248,7 +248,9 @@ def _unfilled(
             j = layout.column[number]
             values = (matrix[:, j].astype(np.float64) - encoder.centre[j]) / encoder.scale[j]
             values[is_left_out] = np.nan
-            own = describe([values], weights)
-            own["edges"][0] = Amounts.of(values, groups).widened(own["edges"][0])
-            found[number, flag] = own
+            if not np.isnan(values).all():
+                amounts = Amounts(values, groups)
+                edges = amounts.edges(weights)
+                own = describe_column(amounts.for_sums(edges), weights, edges)
+                found[number, flag] = stack([own])
     return found

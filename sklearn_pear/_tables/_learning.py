@@ -10,6 +10,7 @@ from sklearn_pear._tables._containers import check_dense_size, column_labels, de
 from sklearn_pear._tables._header import check_header, warn_of_lost_header
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._pools import LevelMeans, find_pools
+from sklearn_pear._tables._rarity import singles_out
 from sklearn_pear._tables._schema import Schema
 
 
@@ -28,23 +29,28 @@ def learn_table(
     _check_size(schema, table.shape)
     matrix = dense(schema.identify(table))
     warn_of_lost_header(schema, matrix)
+    rarely_missing = [
+        j for j, column in enumerate(matrix.T) if singles_out(np.isnan(column), groups)
+    ]
     rng = np.random.default_rng(seed)
     pools = {}
     centres = {}
-    for j, pooled in schema.rare.items():
+    for j in schema.finders:
         first = len(schema.categories[j] or ())
         column = matrix[:, j].copy()
-        is_pooled = column >= first
+        is_known = column >= 0
         is_rare = column == UNSEEN
-        matrix[is_pooled | is_rare, j] = first
-        if not pooled:
-            continue
-        means = _level_means(schema, j, column, targets, weights, groups, rng)
-        if found := find_pools(means, int(is_rare.sum()), rng):
-            pools[j] = found.of_level.tolist()
-            centres[j] = found.centres.tolist()
-            matrix[is_pooled, j] = first + found.of_row
-    schema = replace(schema, pools=pools, centres=centres)
+        matrix[is_known, j] = schema.level_codes(j)[column[is_known].astype(np.intp)]
+        if j in schema.rare:
+            matrix[is_rare, j] = first
+        if schema.rare.get(j):
+            means = _level_means(schema, j, column, targets, weights, groups, rng)
+            if found := find_pools(means, int(is_rare.sum()), rng):
+                pools[j] = found.of_level.tolist()
+                centres[j] = found.centres.tolist()
+                matrix[column >= first, j] = first + found.of_row
+    schema = replace(schema, pools=pools, centres=centres, rarely_missing=rarely_missing)
+    _blend_in_rare_rows(schema, matrix)
     _check_size(schema, table.shape)
     return schema, matrix
 
@@ -63,17 +69,32 @@ def read_again(
     """
     schema = inputs.schema
     matrix = dense(inputs.read(table))
-    if not schema.pools:
-        return matrix
-    identified = schema.identify(table)
+    identified = schema.identify(table) if schema.centres else matrix
     rng = np.random.default_rng(seed)
-    for j in schema.pools:
+    for j, centres in schema.centres.items():
         first = len(schema.categories[j] or ())
         is_pooled = identified[:, j] >= first
         if is_pooled.any():
             means = _level_means(schema, j, identified[:, j], targets, weights, groups, rng)
-            matrix[is_pooled, j] = first + means.pool_rows(_centres(schema, j, means))
+            matrix[is_pooled, j] = first + means.pool_rows(np.array(centres))
+    _blend_in_rare_rows(schema, matrix)
     return matrix
+
+
+def _blend_in_rare_rows(schema: Schema, matrix: np.ndarray) -> None:
+    """Give the few rows whose level has no code the codes of other rows, in place.
+
+    `predict` reads such a level as the column's average. If training did so too, the network could
+    recognise these rows by it, and would give their targets to every unseen level.
+    """
+    for j in np.flatnonzero(schema.n_levels).tolist():
+        column = matrix[:, j]
+        is_rare = (column == UNSEEN) | (np.isnan(column) & (j in schema.rarely_missing))
+        others = column[column >= 0].astype(np.intp)
+        if is_rare.any() and len(others):
+            # Evenly spaced among the other rows, from the commonest level, where they weigh least.
+            others = others[np.lexsort([others, -np.bincount(others)[others]])]
+            column[is_rare] = others[np.arange(is_rare.sum()) * len(others) // is_rare.sum()]
 
 
 def _level_means(
@@ -95,16 +116,6 @@ def _level_means(
         None if groups is None else groups[rows],
         rng,
     )
-
-
-def _centres(schema: Schema, j: int, means: LevelMeans) -> np.ndarray:
-    """Format 3 kept none, so there the means of each pool's levels stand in."""
-    if j in schema.centres:
-        return np.array(schema.centres[j])
-    pools = np.array(schema.pools[j])
-    numbers = range(1, max(pools.max(), 1) + 1)
-    members = [means.by_level[pools == number] for number in numbers]
-    return np.array([each.sum(axis=0) / max(len(each), 1) for each in members])
 
 
 def _check_size(schema: Schema, shape: tuple[int, int]) -> None:

@@ -1,25 +1,25 @@
-"""The one rule for values that could point at a person, which nothing that leaves a fit may hold.
+"""The five-people rule: a model stores no level or amount that fewer than five people share.
 
-A person is a row, or a group where there are groups. Weights never count.
+A person is a row, or a group where there are groups. Weights never count. Groups are numbered
+from 0, and a negative code is a missing value.
 """
 
 import warnings
-from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
+
+from sklearn_pear._tables._statistics import bin_indices, moments, quartile_edges
 
 MIN_PEOPLE = 5
-# A column with no more values than this is like a grade, whose rare values are no identifiers,
-# unless more than a few of them belong to one person each, or all do and stand among gaps.
-FEW_LEVELS = 10
-FEW_SINGLES = 3
-FAR_OUT = 3  # interquartile ranges beyond a quartile, where an amount singles its owner out
+# Up to this many groups may be sites or years, each with many people. Five of them would be too
+# much to ask, so a value is also shared if a fifth of them, and at least two, hold it in many rows.
+_FEW_GROUPS = 20
+_MANY_ROWS = 10
 
 
 def count_people(codes: np.ndarray, n_codes: int, groups: np.ndarray | None = None) -> np.ndarray:
-    """How many people hold each code. A negative code is a gap. Groups are numbered from 0."""
+    """How many people hold each code."""
     is_present = codes >= 0
     codes = codes[is_present]
     if groups is not None:
@@ -27,25 +27,36 @@ def count_people(codes: np.ndarray, n_codes: int, groups: np.ndarray | None = No
     return np.bincount(codes, minlength=n_codes)
 
 
-def are_rare(people: np.ndarray, n_gaps: int = 0) -> np.ndarray:
-    """Which of a column's values must be hidden, from the number of people who hold each."""
-    is_grade = np.count_nonzero(people) <= FEW_LEVELS
-    is_grade &= np.count_nonzero(people == 1) <= FEW_SINGLES
-    are_lone_entries = n_gaps >= MIN_PEOPLE and (people <= 1).all()
-    return (people < MIN_PEOPLE) & (are_lone_entries or not is_grade)
+def are_shared(codes: np.ndarray, n_codes: int, groups: np.ndarray | None = None) -> np.ndarray:
+    """Whether enough people hold each code for a model to store it. The other codes are rare."""
+    people = count_people(codes, n_codes, groups)
+    is_shared = people >= MIN_PEOPLE
+    if groups is not None and _are_few(groups):
+        in_several_groups = people >= max(2, (groups.max() + 1) / MIN_PEOPLE)
+        is_shared |= in_several_groups & (count_people(codes, n_codes) >= _MANY_ROWS)
+    return is_shared
 
 
-def rare_cells(column: Any, groups: np.ndarray | None = None) -> np.ndarray:
-    """Which cells of a column hold a value that must be hidden. A gap never does."""
-    codes, values = pd.factorize(pd.Series(column))
-    is_rare = are_rare(count_people(codes, len(values), groups), int((codes < 0).sum()))
-    return np.append(is_rare, False)[codes]
+def singles_out(rows: np.ndarray, groups: np.ndarray | None) -> bool:
+    """Whether the mask `rows` marks fewer than five people, in a table with at least five others.
+
+    An input that is on in these rows alone would learn their targets. No name is at stake here, so
+    where the groups are few, rows are counted.
+    """
+    if groups is not None and _are_few(groups):
+        groups = None
+    others, marked = count_people(rows.astype(np.intp), 2, groups)
+    return bool(0 < marked < MIN_PEOPLE <= others)
 
 
 def warn_of_rare_classes(indices: np.ndarray, groups: np.ndarray | None) -> None:
-    """A class cannot be hidden, since scikit-learn's scorers and wrappers need every one."""
-    people = count_people(indices, indices.max() + 1, groups)
-    if n_rare := np.count_nonzero(are_rare(people) & (people > 0)):
+    """A class cannot be hidden, since scikit-learn's scorers and wrappers need every one.
+
+    Up to ten classes are taken for outcomes. Beyond that, they may be the names of people.
+    """
+    occurs = np.bincount(indices) > 0
+    n_rare = np.count_nonzero(occurs & ~are_shared(indices, len(occurs), groups))
+    if n_rare and np.count_nonzero(occurs) > 10:
         warnings.warn(
             f"y has {n_rare} classes that fewer than {MIN_PEOPLE} "
             f"{'rows' if groups is None else 'groups'} share, and the model names every class. If "
@@ -55,47 +66,125 @@ def warn_of_rare_classes(indices: np.ndarray, groups: np.ndarray | None) -> None
         )
 
 
-@dataclass(frozen=True)
+def safe_positions(column: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """The rising positions along a numeric column that a model may store. NaN is ignored.
+
+    They are the values that five people share, a point between two neighbours for every five
+    people with rarer values, and two ends that enclose all the values.
+    """
+    if np.isnan(column).all():
+        return np.zeros(0)
+    amounts = Amounts(column, groups)
+    return np.union1d(amounts.positions, amounts.ends)
+
+
 class Amounts:
-    """The distinct values of a numeric column, from the lowest."""
+    """A numeric column with at least one value, and what may be stored of it.
 
-    values: np.ndarray
-    codes: np.ndarray  # each row's place among them, or -1 for a gap
-    is_rare: np.ndarray
+    In place of a rare value, a model stores a point in the empty interval beside it. The point lies
+    on a grid that is about as coarse as the interval is wide, so no amount can be computed from it.
+    """
 
-    @classmethod
-    def of(cls, column: np.ndarray, groups: np.ndarray | None) -> "Amounts":
+    def __init__(self, column: np.ndarray, groups: np.ndarray | None) -> None:
+        self._column = column.astype(np.float64)
+        self._groups = groups
         is_present = ~np.isnan(column)
-        codes = np.full(len(column), -1)
-        values, codes[is_present] = np.unique(column[is_present], return_inverse=True)
-        people = count_people(codes, len(values), groups)
-        # Among a handful of groups, an amount that they all have points at none of them.
-        is_common = people == (len(column) if groups is None else groups.max() + 1)
-        return cls(values, codes, are_rare(people) & ~is_common)
+        self.codes = np.full(len(column), -1)  # each row's place among the distinct `values`
+        self.values, self.codes[is_present] = np.unique(
+            self._column[is_present], return_inverse=True
+        )
+        self.is_shared = are_shared(self.codes, len(self.values), groups)
+        if len(self.values) <= 2:  # a flag, which the explainers know by its exact two values
+            self.is_shared[:] = True
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """The shared values, and a point after the third of every five people between those."""
+        people = count_people(self.codes, len(self.values), self._groups) * ~self.is_shared
+        total = people.cumsum()
+        # These count the people since the last shared value, and those until the next one.
+        since = total - np.maximum.accumulate(np.where(self.is_shared, total, 0))
+        until = (
+            np.minimum.accumulate(np.where(self.is_shared, total, total[-1])[::-1])[::-1] - total
+        )
+        margin = MIN_PEOPLE // 2
+        holds_a_third = (since + margin) // MIN_PEOPLE > (since - people + margin) // MIN_PEOPLE
+        below = np.flatnonzero(holds_a_third & (until >= margin))
+        if not len(below) and not self.is_shared.any():
+            below = np.array([len(self.values) // 2 - 1])
+        points = self._point_between(self.values[below], self.values[below + 1])
+        return np.union1d(self.values[self.is_shared], points)
+
+    @cached_property
+    def ends(self) -> np.ndarray:
+        """The minimum and the maximum. A rare one moves outwards, but not across zero."""
+        extremes = self.values[[0, -1]]
+        with np.errstate(over="ignore"):
+            outer = np.nan_to_num(extremes + (extremes - self.positions[[0, -1]]))
+        outer = np.where(np.sign(outer) == np.sign(extremes), outer, 0)
+        return self._point_between(np.minimum(extremes, outer), np.maximum(extremes, outer))
 
     def blurred(self) -> np.ndarray:
-        """The values, but each rare one is the mean of the middle three in its block of five."""
-        if not self.is_rare.any():
-            return self.values
-        width = min(MIN_PEOPLE, len(self.values))
-        n_blocks = len(self.values) // width
-        middles = self.values[: n_blocks * width].reshape(n_blocks, width)[:, 1:-1]
-        means = (middles / middles.shape[1]).sum(axis=1)
-        if not (self.values % 1).any():
-            means = means.round()
-        block = np.minimum(np.arange(len(self.values)) // width, n_blocks - 1)
-        return np.where(self.is_rare, means[block], self.values)
+        """For each of `values`, the nearest of `positions`. Whole numbers stay whole."""
+        nearest = _nearest(self.positions, self.values)
+        return nearest if (self.values % 1).any() else nearest.round()
 
-    def widened(self, edges: np.ndarray) -> np.ndarray:
-        """The minimum, quartiles and maximum, in any units, with a rare outlier rounded outwards.
+    def edges(self, weights: np.ndarray | None) -> np.ndarray:
+        """The ends and the quartiles. These part the rows exactly as the true quartiles do."""
+        quartiles = quartile_edges(self._column, weights)[1:-1]
+        below = self.values.searchsorted(quartiles, side="right") - 1
+        low = self.values[below]
+        high = np.append(self.values, self.ends[1])[below + 1]
+        is_high_shared = np.append(self.is_shared, True)[below + 1]
+        # An interpolated quartile gives one of its neighbours away if the other one is known.
+        kept = np.where(is_high_shared, quartiles, low)
+        quartiles = np.where(self.is_shared[below], kept, self._point_between(low, high))
+        return np.concatenate([self.ends[:1], quartiles, self.ends[1:]])
 
-        It moves by up to a tenth of its distance from the quartile.
+    def for_sums(self, edges: np.ndarray) -> np.ndarray:
+        """The column from which means and standard deviations may be stored.
+
+        The sums over a bin with few different values can be solved for a rare one. So there, a rare
+        value becomes the bin's nearest shared value, or else the middle of the bin.
         """
-        edges = edges.copy()
-        fence = FAR_OUT * (edges[-2] - edges[1])
-        for end, quartile, outwards in [(0, 1, np.floor), (-1, -2, np.ceil)]:
-            distance = abs(edges[end] - edges[quartile])
-            if fence < distance < np.inf and self.is_rare[end]:
-                step = 10 ** (np.floor(np.log10(distance)) - 1)
-                edges[end] = outwards(edges[end] / step) * step
-        return edges
+        values = self.values.copy()
+        bins = bin_indices(values, edges)
+        rare_bins = np.append(np.where(self.is_shared, -1, bins), -1)
+        rare_people = count_people(rare_bins[self.codes], len(edges) - 1, self._people)
+        for index in np.flatnonzero(rare_people):
+            shared = values[(bins == index) & self.is_shared]
+            if rare_people[index] + len(shared) < MIN_PEOPLE:
+                is_rare = (bins == index) & ~self.is_shared
+                middle = edges[index] / 2 + edges[index + 1] / 2
+                values[is_rare] = _nearest(shared, values[is_rare]) if len(shared) else middle
+        return np.append(values, np.nan)[self.codes]
+
+    @property
+    def _people(self) -> np.ndarray | None:
+        """Where the groups are few, each different amount is taken to be another person's."""
+        return self.codes if self._groups is not None and _are_few(self._groups) else self._groups
+
+    def _point_between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """A point of a coarse grid in the middle half of each interval."""
+        origin, unit = self._grid
+        half = high / 2 - low / 2
+        with np.errstate(all="ignore"):
+            step = unit * 2 ** np.floor(np.log2(half / unit))
+            points = origin + step * np.ceil((low + half / 2 - origin) / step)
+        # This catches an interval that is empty, or too narrow or wide for floats.
+        return np.where((low < points) & (points < high), points, low + half)
+
+    @cached_property
+    def _grid(self) -> tuple[float, float]:
+        """Its origin and unit, from typical values, so that a change of units changes no fit."""
+        values = self.values[self.is_shared] if self.is_shared.sum() > 1 else self.values
+        quarter = len(values) // 4
+        return moments(values[quarter : len(values) - quarter], None)
+
+
+def _are_few(groups: np.ndarray) -> bool:
+    return bool(groups.max() < _FEW_GROUPS)
+
+
+def _nearest(rising: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return rising[(rising[1:] / 2 + rising[:-1] / 2).searchsorted(values)]

@@ -15,12 +15,13 @@ from scipy import sparse
 
 from sklearn_pear._tables._categories import (
     UNSEEN,
+    FoundLevels,
     HiddenLevels,
     Levels,
     find_levels,
     is_exact_float,
     key,
-    shareable_order,
+    padded_texts,
 )
 from sklearn_pear._tables._column_arguments import read_categorical
 from sklearn_pear._tables._containers import column_labels, column_of
@@ -43,11 +44,11 @@ class Schema:
 
     labels: list[Any]
     categories: list[list[Any] | None]  # None for a column of any other kind
-    # Of each column that has pools, the levels in them. Formats 2 and 3 also list the hidden ones.
+    # The columns with a code for rare and unseen levels, each with the levels in its pools.
     rare: dict[int, list[Any]] = field(default_factory=dict)
     kinds: dict[int, str] = field(default_factory=dict)  # dates, durations and empty columns
     from_frame: bool = False
-    # The pool of each of those, in a column that has more than one. Any other level joins pool 0.
+    # The pool of each level in `rare`, where there are several pools. Otherwise it is pool 0.
     pools: dict[int, list[int]] = field(default_factory=dict)
     orders: dict[int, list[Any]] = field(default_factory=dict)  # of ordered categories
     # Constrained categories, whose code is their rank and is one numeric input.
@@ -55,10 +56,16 @@ class Schema:
     zones: dict[int, str] = field(default_factory=dict)  # of dates; formats 1 and 2 kept none
     hidden: dict[int, HiddenLevels] = field(default_factory=dict)  # they read as unseen
     centres: dict[int, list[list[float]]] = field(default_factory=dict)  # of the pools after 0
+    # The rare grades of an ordered scale, each with the code of the neighbour that it joins.
+    merged: dict[int, dict[Any, int]] = field(default_factory=dict)
+    # Texts with surrounding spaces that training saw, each with its level; ONNX cannot strip them.
+    padded: dict[int, dict[str, Any]] = field(default_factory=dict)
+    # Columns in which too few people had a missing value for that to get an input.
+    rarely_missing: list[int] = field(default_factory=list)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A saved view holds this class itself, and version 0.1's lacks the last two fields."""
-        self.__dict__.update({"hidden": {}, "centres": {}, **state})
+        """A saved view holds this class itself, and an older one lacks the newer fields."""
+        vars(self).update({**vars(Schema([], [])), **state})
 
     @classmethod
     def infer(
@@ -95,18 +102,27 @@ class Schema:
             self.categories[j] = self.orders[j] = ranking_of(label, column)
             self.ranked.append(j)
         elif kind == CATEGORY:
-            found = find_levels(label, column, groups, is_named)
-            self.categories[j] = found.own
-            if found.pooled or found.hidden:
-                self.rare[j] = found.pooled
-            if found.hidden:
-                self.hidden[j] = found.hidden
-            if order := shareable_order(column, found):
-                self.orders[j] = order
+            self._learn_levels(j, find_levels(label, column, groups, is_named))
         elif kind != NUMBER:
             self.kinds[j] = kind
         if kind == DATE:
             self.zones[j] = zone_of(label, column)
+        if self.kind(j) == CATEGORY and (padded := padded_texts(label, column, self.levels(j))):
+            self.padded[j] = padded
+
+    def _learn_levels(self, j: int, found: FoundLevels | None) -> None:
+        if found is None:
+            self.kinds[j] = EMPTY
+            return
+        self.categories[j] = found.own
+        if found.has_rare_code:
+            self.rare[j] = found.pooled
+        if found.merged:
+            self.merged[j] = found.merged
+        if found.hidden:
+            self.hidden[j] = found.hidden
+        if found.order:
+            self.orders[j] = found.order
 
     def kind(self, j: int) -> str:
         if self.categories[j] is not None:
@@ -114,14 +130,15 @@ class Schema:
         return self.kinds.get(j, NUMBER)
 
     def levels(self, j: int) -> list[Any]:
-        """Those with a code of their own, and then the pooled ones."""
-        return [*(self.categories[j] or ()), *self.rare.get(j, ())]
+        """Those with a code of their own, then the pooled ones, then the merged ones."""
+        return [*(self.categories[j] or ()), *self.rare.get(j, ()), *self.merged.get(j, ())]
 
     def level_codes(self, j: int) -> np.ndarray:
         """The code of each of `levels(j)`."""
         n_own = len(self.categories[j] or ())
         pools = self.pools.get(j, [0] * len(self.rare.get(j, ())))
-        return np.concatenate([np.arange(n_own), n_own + np.array(pools, dtype=int)])
+        pooled = [n_own + pool for pool in pools]
+        return np.array([*range(n_own), *pooled, *self.merged.get(j, {}).values()], dtype=int)
 
     def n_codes(self, j: int) -> int:
         n_pools = max(self.pools.get(j, [0])) + 1 if j in self.rare else 0
@@ -228,7 +245,7 @@ class Schema:
 
     @cached_property
     def _pooled_codes(self) -> dict[int, np.ndarray]:
-        return {j: self.level_codes(j) for j in self.rare}
+        return {j: self.level_codes(j) for j in {*self.rare, *self.merged}}
 
     def _identify_columns(self, table: Any, faults: ColumnFaults) -> np.ndarray:
         matrix = np.zeros(table.shape, order="F")

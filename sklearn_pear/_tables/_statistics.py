@@ -1,6 +1,7 @@
 """What the explainers need to know about each column of the training data."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +10,12 @@ Statistics = dict[str, np.ndarray]
 
 
 def describe(columns: Iterable[np.ndarray], weights: np.ndarray | None = None) -> Statistics:
-    """Moments, range and quartile bins, one column at a time to save memory. NaN is missing."""
-    rows = [_describe_column(column, weights) for column in columns]
-    return {name: np.array([row[name] for row in rows], dtype=np.float64) for name in rows[0]}
+    """`describe_column` for each of the columns, one at a time to save memory."""
+    return stack([describe_column(column, weights) for column in columns])
+
+
+def stack(described: list[dict[str, Any]]) -> Statistics:
+    return {name: np.array([each[name] for each in described], np.float64) for name in described[0]}
 
 
 def moments(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, float]:
@@ -40,6 +44,24 @@ def observed(
     return column[~missing], None if weights is None else weights[~missing]
 
 
+def quartile_edges(column: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """The minimum, the three quartiles and the maximum of the values that are not missing."""
+    values, weights = observed(column, weights)
+    if weights is None:
+        quartiles = np.percentile(values, [25, 50, 75])
+    else:
+        quartiles = np.percentile(values, [25, 50, 75], weights=weights, method="inverted_cdf")
+    return np.concatenate([[values.min()], quartiles, [values.max()]])
+
+
+def bin_indices(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """A value on an edge lies in the bin below. Equal quartiles leave empty bins."""
+    indices = (values > edges[1:-1, None]).sum(axis=0, dtype=np.int8)
+    if edges[0] < edges[1] == edges[-1]:  # a column that is mostly at its maximum needs two bins
+        indices[values == edges[-1]] = N_BINS - 1
+    return indices
+
+
 def sample_rows(n_rows: int, size: int, seed: int, weights: np.ndarray | None = None) -> np.ndarray:
     """Positions of `size` rows that represent the weighted data; all rows if there are few."""
     rng = np.random.default_rng(seed)
@@ -52,20 +74,17 @@ def sample_rows(n_rows: int, size: int, seed: int, weights: np.ndarray | None = 
     return np.sort(order[np.searchsorted(cumulative, ticks, side="right")])
 
 
-def _describe_column(column: np.ndarray, weights: np.ndarray | None) -> dict[str, object]:
+def describe_column(
+    column: np.ndarray, weights: np.ndarray | None, edges: np.ndarray | None = None
+) -> dict[str, Any]:
+    """Its moments, and those in each bin. NaN is missing. By default the bins are its quartiles."""
     missing_share = np.average(np.isnan(column), weights=weights)
     values, weights = observed(column, weights)
     mean, std = moments(values, weights)
-    if weights is None:
-        quartiles = np.percentile(values, [25, 50, 75])
-    else:
-        quartiles = np.percentile(values, [25, 50, 75], weights=weights, method="inverted_cdf")
-    # Equal quartiles leave empty bins, which are never drawn.
-    edges = np.concatenate([[values.min()], quartiles, [values.max()]])
+    if edges is None:
+        edges = quartile_edges(values, weights)
     bins = np.zeros((3, N_BINS))
-    bin_of = (values > quartiles[:, None]).sum(axis=0, dtype=np.int8)
-    if edges[0] < edges[1] == edges[-1]:  # else a mostly maximal column would be one bin
-        bin_of[values == edges[-1]] = N_BINS - 1
+    bin_of = bin_indices(values, edges)
     for index in range(N_BINS):
         inside = bin_of == index
         if inside.any():

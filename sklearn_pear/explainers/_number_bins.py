@@ -4,7 +4,7 @@ They are the lime package's, except that a column which is mostly at its maximum
 value. The package puts all of its rows into one bin, and so gives the column 0.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import nnls
@@ -12,11 +12,9 @@ from scipy.optimize import nnls
 from sklearn_pear._tables._layout import Role
 from sklearn_pear.explainers._reference import Reference
 
-MOST_BELOW_TIED_MAXIMUM = 0.25
-# A grade that the background lacks is taken to hold this part of one of its rows.
-UNSEEN_GRADE_ROWS = 0.25
-MOMENT_WEIGHT = 1e6
-ROUNDING = 1e-9
+_UNSEEN_GRADE_ROWS = 0.25  # a grade that the background lacks counts as this part of a row
+_MOMENT_WEIGHT = 1e6  # so large that least squares meets the moments all but exactly
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class NumberBins:
     """One input's bins, each a truncated normal. A value on an edge lies in the bin below."""
 
     edges: np.ndarray  # (bins + 1,)
-    share: np.ndarray  # of all rows, those with a gap included
+    share: np.ndarray  # of all rows, those with a missing value included
     mean: np.ndarray
     std: np.ndarray
     is_grade: bool = False
@@ -59,14 +57,12 @@ def number_bins(reference: Reference) -> dict[int, NumberBins]:
         if position in reference.grades and is_alone and bins.share.any():
             sample = _background_values(reference, position)
             bins = _by_grade(bins, reference.grades[position], sample)
-        elif bins.has_tied_maximum and not bins.share[-1]:
-            bins = _split_off_maximum(bins, _background_values(reference, position))
         found[position] = bins
     return found
 
 
 def _background_values(reference: Reference, position: int) -> np.ndarray:
-    """Without the gaps, and without what stands in for them."""
+    """Without the missing values, and without what filled them."""
     layout = reference.layout
     rows = reference.background_rows
     flags = (layout.column == layout.column[position]) & (layout.role == Role.MISSING)
@@ -76,46 +72,19 @@ def _background_values(reference: Reference, position: int) -> np.ndarray:
     return values[~np.isnan(values)]
 
 
-def _split_off_maximum(bins: NumberBins, sample: np.ndarray) -> NumberBins:
-    """For a model of format 3 or older, which saved such a column as one bin.
-
-    That bin's moments give those of the lower values, once their share is known. They fix the share
-    too for a flag, and otherwise the sample estimates it.
-    """
-    low, top = bins.edges[[0, -1]]
-    distance = top - bins.mean[0]
-    squared_distance = bins.std[0] ** 2 + distance**2
-    least_share = distance**2 / squared_distance
-    if np.isclose(squared_distance / distance, top - low, rtol=1e-6, atol=0):
-        share, mean, std = least_share, low, 0.0
-    else:
-        is_below = sample < top
-        # With none in the sample, the lower values are taken to be evenly spread.
-        share = is_below.mean() if is_below.any() else 4 / 3 * least_share
-        share = max(least_share, min(share, MOST_BELOW_TIED_MAXIMUM))
-        mean = top - distance / share
-        std = np.sqrt(max(squared_distance / share - (distance / share) ** 2, 0))
-    return replace(
-        bins,
-        share=bins.share[0] * np.array([share, 0, 0, 1 - share]),
-        mean=np.array([mean, 0, 0, top]),
-        std=np.array([std, 0, 0, 0]),
-    )
-
-
 def _by_grade(quartiles: NumberBins, grades: np.ndarray, sample: np.ndarray) -> NumberBins:
-    """One bin for each of the rising values `grades`."""
+    """One bin for each of the rising values `grades`.
+
+    Only the quartiles' moments are stored, so the grades' shares are recovered from those.
+    """
     borders = (grades[1:] + grades[:-1]) / 2
     counts = np.bincount(borders.searchsorted(sample), minlength=len(grades))
-    prior = np.maximum(counts, UNSEEN_GRADE_ROWS)
-    slack = ROUNDING * np.ptp(grades)
+    prior = np.maximum(counts, _UNSEEN_GRADE_ROWS)
+    slack = _ROUNDING * np.ptp(grades)
     quartile = quartiles.edges[1:-1].searchsorted(grades - slack)
     is_top = grades + slack >= quartiles.edges[-1]
-    if quartiles.has_tied_maximum and quartiles.share[-1]:
+    if quartiles.has_tied_maximum:
         quartile[is_top] = len(quartiles.share) - 1
-    elif quartiles.has_tied_maximum:  # saved as one bin, of which the top is known to be most
-        least_odds = 1 / MOST_BELOW_TIED_MAXIMUM - 1
-        prior[is_top] = prior[is_top].clip(min=least_odds * prior[~is_top].sum())
     is_seen = (grades + slack >= quartiles.edges[0]) & (grades - slack <= quartiles.edges[-1])
     share = np.zeros(len(grades))
     for index in np.unique(quartile[is_seen]):
@@ -133,8 +102,8 @@ def _match_moments(prior: np.ndarray, offsets: np.ndarray, variance: float) -> n
     That is exact for up to three grades in a quartile, whatever the prior.
     """
     root = np.sqrt(prior / prior.sum())
-    moments = MOMENT_WEIGHT * np.vander(offsets, 3, increasing=True).T
-    wanted = MOMENT_WEIGHT * np.array([1, 0, variance])
+    moments = _MOMENT_WEIGHT * np.vander(offsets, 3, increasing=True).T
+    wanted = _MOMENT_WEIGHT * np.array([1, 0, variance])
     shares = nnls(np.vstack([moments, np.diag(1 / root)]), np.concatenate([wanted, root]))[0]
-    shares = np.where(shares > ROUNDING, shares, 0)
+    shares = np.where(shares > _ROUNDING, shares, 0)
     return shares / shares.sum()

@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
-from sklearn_pear._training import _start
+from sklearn_pear._training import _data
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def table():
 
 
 def test_what_the_sample_misses_is_still_learned(table, monkeypatch):
-    monkeypatch.setattr(_start, "SAMPLE_ROWS", 5)
+    monkeypatch.setattr(_data, "SAMPLE_ROWS", 5)
     X, y, _ = table
     X["flag"], X["city"] = 1 * (X.index < 6), np.where(X.index >= 294, "Lima", "Oslo")
     y = y + 20 * X.flag - 20 * (X.city == "Lima")

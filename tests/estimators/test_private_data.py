@@ -9,10 +9,12 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from lime.lime_tabular import LimeTabularExplainer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
-from sklearn_pear import PearClassifier, PearRegressor
+from sklearn_pear import PearClassifier, PearRegressor, explain
+from sklearn_pear.explainers import Lime
 from sklearn_pear.export import onnx_inputs, to_onnx
 from sklearn_pear.report import make_report
 
@@ -94,17 +96,106 @@ def test_a_planted_name_amount_and_label_are_in_no_product(seed):
     np.testing.assert_array_equal(run(graph, named), run(graph, stranger))
 
 
+def stored_amounts(model):
+    """Every number that the pickle holds about the first column, in that column's units."""
+    saved = model.__getstate__()["fit"]
+    inputs = saved["inputs"]
+    statistics = inputs["statistics"]
+    is_filled = statistics["bin_share"][0] > 0
+    scaled = [[0], statistics["mean"][:1], statistics["edges"][0], inputs["background"][:, 0]]
+    scaled.append(statistics["bin_mean"][0][is_filled])
+    return np.concatenate(scaled) * inputs["encoder"]["scale"][0] + inputs["encoder"]["centre"][0]
+
+
+def incomes(kind, rng):
+    """A column, and the amounts in it that belong to one person each."""
+    n_rows = {"tiny": 7, "small": 13}.get(kind, 301)
+    own = rng.lognormal(10, 1, n_rows).round(2)
+    is_own = np.arange(n_rows) < {"lone": 1, "few": 3, "some": 9}.get(kind.split()[0], n_rows)
+    common = {"zeros": 0, "nothing": np.nan, "ratings": rng.integers(1, 4, n_rows)}
+    if kind == "heaped":
+        is_own = rng.random(n_rows) < 0.5
+    return np.where(is_own, own, common.get(kind.split()[-1], own.round(-4))), own[is_own]
+
+
 @pytest.mark.parametrize(
-    ("counts", "n_kept"),
+    "kind",
+    ["plain", "tiny", "small", "heaped", "weighted", "grouped"]
+    + [f"{n} among {rest}" for n in ("lone", "few", "some") for rest in ("zeros", "nothing")]
+    + ["lone among ratings"],
+)
+def test_no_stored_number_is_one_persons_amount(kind):
+    rng = np.random.default_rng(len(kind))
+    column, own = incomes(kind, rng)
+    extra = {"sample_weight": rng.lognormal(0, 2, len(column))} if kind == "weighted" else {}
+    if kind == "grouped":
+        extra = {"groups": np.arange(len(column)).repeat(6)}
+        column = column.repeat(6)
+    X = pd.DataFrame({"income": column, "other": rng.normal(size=len(column))})
+    model = fit(X, **extra)
+    stored = stored_amounts(model)
+    assert np.abs(stored[:, None] - own).min() > 0.005
+    if kind.startswith("lone"):  # the mean would give it away, by subtraction
+        mean = stored[1]
+        assert abs(np.count_nonzero(X.income.notna()) * mean - X.income.sum()) > 1
+    graph = to_onnx(model).SerializeToString()
+    assert not [each for each in own if np.float64(each).tobytes() in graph]
+
+
+def test_rounding_a_stored_number_gives_a_persons_amount_only_by_chance():
+    """A tenth of the whole numbers in this range are somebody's."""
+    rng = np.random.default_rng(0)
+    column = rng.choice(np.arange(20_000, 70_000), 5000, replace=False)
+    model = fit(np.column_stack([column, rng.normal(size=5000)]))
+    for rounding in (np.ceil, np.floor, np.round):
+        assert np.isin(rounding(stored_amounts(model)), column).mean() < 0.2
+
+
+def test_lime_on_the_stored_statistics_equals_the_package_on_the_rows():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.lognormal(size=201), rng.integers(18, 80, 201), rng.random(201)])
+    model = fit(X, (X / X.std(axis=0)).sum(axis=1))
+    # The rows at a quartile would change their bin if the stored edge lay on their other side.
+    rows = X[X.argsort(axis=0)[[50, 100, 150], [0, 1, 2]]]
+    package = LimeTabularExplainer(X, "regression", random_state=0)
+    for row, ours in zip(rows, explain(model, rows, Lime(n_samples=30_000)).values, strict=True):
+        theirs = dict(package.explain_instance(row, model.predict, num_samples=30_000).local_exp[1])
+        np.testing.assert_allclose(ours, [theirs[j] for j in range(3)], atol=0.08)
+
+
+@pytest.mark.parametrize(
+    ("usual", "own", "n_rows"),
     [
-        ([50, 30, 4, 2, 1, 1, 1], 7),  # a grade
-        ([50, 30, 4, 1, 1, 1, 1], 2),  # names among a few common values
-        ([5] * 9 + [4], 10),
-        ([5] * 10 + [4], 10),
-        ([1] * 8, 0),
+        (TOWNS, NAME, 1),
+        (TOWNS[:3], NAME, 1),
+        (TOWNS[:3], NAME, 6),  # as one group
+        (TOWNS[:3], None, 1),
+        ([None], NAME, 1),
+        ([False], True, 1),
+        ([0], 1, 1),
+        ([0.0], AMOUNT, 6),
+        (np.linspace(0, 1, 50), np.nan, 1),
     ],
 )
-def test_the_line_between_a_grade_and_an_identifier(counts, n_kept):
+@pytest.mark.filterwarnings("ignore:In X, column .kind. has categories unseen")
+def test_no_input_learns_one_persons_salary(usual, own, n_rows):
+    rng = np.random.default_rng(0)
+    cells = [own] * n_rows + [usual[each] for each in rng.integers(len(usual), size=200)]
+    X = pd.DataFrame({"kind": cells, "age": rng.uniform(20, 60, len(cells))})
+    is_person = X.index < n_rows
+    y = np.where(is_person, 400_000, rng.normal(55_000, 5000, len(X)))
+    model = PearRegressor(**QUICK).fit(X, y, groups=X.index * ~is_person)
+    others = X[~is_person]
+    as_person = others.assign(kind=X.kind[[0] * 200].to_numpy())
+    assert abs(model.predict(as_person).mean() - model.predict(others).mean()) < 20_000
+    assert NAME.encode() not in products(model)
+
+
+@pytest.mark.parametrize(
+    ("counts", "n_kept"),
+    [([50, 30, 4, 2, 1, 1, 1], 2), ([50, 30, 1], 2), ([5] * 10 + [4], 10), ([1] * 8, 0)],
+)
+def test_a_level_is_stored_only_if_five_people_share_it(counts, n_kept):
     levels = [f"level_{letter}_" for letter in "abcdefghijk"[: len(counts)]]
     X = pd.DataFrame({"kind": np.repeat(levels, counts)})
     model = fit(X)
@@ -113,7 +204,33 @@ def test_the_line_between_a_grade_and_an_identifier(counts, n_kept):
     np.testing.assert_allclose(run(to_onnx(model), X), model.predict(X), atol=1e-6)
 
 
-def test_a_lone_entry_in_an_empty_column_is_no_grade():
+@pytest.mark.parametrize(("n_sites", "is_kept"), [(2, True), (4, True), (8, True), (100, False)])
+def test_a_level_in_many_rows_of_two_groups_is_stored_if_the_groups_are_few(n_sites, is_kept):
+    sites = np.arange(n_sites).repeat(20)
+    is_even = np.arange(len(sites)) % 2 == 0
+    kinds = np.select([is_even & (sites < 2), sites == 0], ["of two", NAME], "usual")
+    X = pd.DataFrame({"kind": kinds, "amount": np.arange(len(sites))})
+    saved = products(fit(X, groups=sites))
+    assert (b"of two" in saved) == is_kept
+    assert NAME.encode() not in saved
+
+
+@pytest.mark.parametrize("counts", [[3, *[20] * 10, 4], [1, 2, 20, 20, 20, 0, 1]])
+def test_the_rare_ends_of_an_ordered_scale_follow_their_neighbours(counts):
+    grades = list("ZYXWVUTSRQPO"[: len(counts)])
+    ranks = np.arange(len(counts)).repeat(counts)
+    X = pd.DataFrame({"grade": pd.Categorical.from_codes(ranks, grades, ordered=True)})
+    model = pickle.loads(pickle.dumps(fit(X, 10.0 * ranks)))
+    rows = pd.DataFrame({"grade": grades})
+    common = np.flatnonzero(np.array(counts) >= 5)
+    neighbours = np.arange(len(counts)).clip(common[0], common[-1])
+    found = model.predict(rows)
+    np.testing.assert_allclose(found, found[neighbours])
+    np.testing.assert_allclose(found, 10 * neighbours, atol=8)
+    np.testing.assert_allclose(run(to_onnx(model), rows), found, atol=1e-6)
+
+
+def test_a_lone_entry_in_an_empty_column_is_not_stored():
     X = pd.DataFrame({"note": [NAME] + [None] * 20, "age": range(21)})
     assert NAME.encode() not in products(fit(X))
 

@@ -72,9 +72,9 @@ def test_opens_whatever_its_parameters_have_become(change, classifier, numbers):
 
 def test_the_recipe_may_lose_and_gain_fields(classifier, numbers):
     state = classifier.__getstate__()
-    term = state["fit"]["recipe"]["term"]
-    term.clear()
-    term["since_removed"] = state["fit"]["settings"]["since_removed"] = 1
+    loss = state["fit"]["recipe"]["loss"]
+    del loss["scale"]
+    loss["since_removed"] = state["fit"]["settings"]["since_removed"] = 1
     copy = PearClassifier.__new__(PearClassifier)
     copy.__setstate__(state)
     X = numbers[0]
