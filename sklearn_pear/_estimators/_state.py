@@ -35,6 +35,7 @@ def dump_model(model: FittedModel) -> dict[str, Any]:
         "settings": dict(vars(model.settings)),
         "recipe": asdict(model.recipe),
         "progress": _dump_fields(model.progress),
+        "importances": model.importances,
     }
 
 
@@ -49,6 +50,7 @@ def load_model(state: dict[str, Any]) -> FittedModel:
         settings=_load_fields(Settings, state["settings"]),
         recipe=_load_recipe(state["recipe"]),
         progress=Progress(**deepcopy(state["progress"])),
+        importances=None if state["importances"] is None else np.array(state["importances"]),
     )
 
 

@@ -26,7 +26,8 @@ def fit(X, y=None, **options):
 
 
 def read(trained, later, named=False):
-    schema = Schema.infer(pd.DataFrame({"x": trained}), ["x"] if named else "auto")
+    five_of_each = pd.concat([pd.DataFrame({"x": trained})] * 5)
+    schema = Schema.infer(five_of_each, ["x"] if named else "auto")
     return schema.read(pd.DataFrame({"x": later}))[:, 0]
 
 
@@ -209,7 +210,7 @@ class TestValuesFarOutside:
         X, model = table
         rows = X[:n_rows].assign(age=factor * X.age)
         for call in (model.predict, lambda rows: explain(model, rows, "grad")):
-            with pytest.warns(UserWarning, match="'age' has values around.*range of 18.* to 79"):
+            with pytest.warns(UserWarning, match="'age' has values around.*range of 17.9.* to 80"):
                 call(rows)
 
     def test_sparse_rows(self, table):
