@@ -13,7 +13,7 @@ from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._tables._containers import count_rows, take_rows
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._wrappers._steps import is_affine_scaler
+from sklearn_pear._wrappers._unwrap import is_affine_scaler
 from sklearn_pear._wrappers._unwrap import Chain, fitted_models, members, unwrap
 
 LIME_ROWS = 2000

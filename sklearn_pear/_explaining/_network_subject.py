@@ -1,10 +1,12 @@
 """Explains a Pear network directly, and groups its inputs by the user's columns."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 
 from sklearn_pear._explaining._background import Background
 from sklearn_pear._explaining._subject import ExplanationSubject, labels_of
@@ -15,8 +17,9 @@ from sklearn_pear._tables._layout import Layout, Role
 from sklearn_pear._tables._statistics import Statistics, describe
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._wrappers._unwrap import Chain
-from sklearn_pear.explainers._model import as_staged
+from sklearn_pear.explainers._model import Perceptron, as_staged
 from sklearn_pear.explainers._reference import Reference
+from sklearn_pear.nn._network import ACTIVATIONS, Network
 from sklearn_pear.nn._tasks import Regression
 
 
@@ -81,8 +84,34 @@ def network_subject(
         output=output,
         task=task,
         points_per_call=1024 if device.type == "cpu" else 2**16,
+        perceptron=_perceptron(model.module, dtype) if device.type == "cpu" else None,
         is_imputed=counts_fills and background is None,
     )
+
+
+@torch.no_grad()
+def _perceptron(module: Any, dtype: torch.dtype) -> Perceptron | None:
+    """None for a user's own module."""
+    if not isinstance(module, Network):
+        return None
+    weights = [layer.weight.detach().to(dtype) for layer in module.layers]
+    biases = [layer.bias.detach().to(dtype)[:, None] for layer in module.layers]
+    path = module.path_by_unit(dtype)
+    path = weights[0].new_zeros(module.sizes[-1], module.n_read) if path is None else path.detach()
+    # The first layer does not read the last units, which are the main effects.
+    first = pad(weights[0], (0, path.shape[1] - module.n_read))
+    if len(weights) == 1:
+        return Perceptron(path + first, biases[0], [])
+    if not weights[-1].any():
+        return Perceptron(path, biases[-1], [])
+    activations = [ACTIVATIONS[module.activation]] * (len(weights) - 1)
+    if module.is_capped:  # a ReLU with a ceiling
+        ceilings = [layer.ceiling.to(dtype)[:, None] for layer in list(module.layers)[:-1]]
+        activations = [
+            partial(torch.clamp_, min=torch.zeros_like(top), max=top) for top in ceilings
+        ]
+    layers = list(zip(activations, weights[1:], biases[1:], strict=True))
+    return Perceptron(torch.cat([first, path]), pad(biases[0], (0, 0, 0, len(path))), layers)
 
 
 def _without_fills(inputs: Inputs, layout: Layout, flags: np.ndarray) -> tuple[Statistics, bool]:

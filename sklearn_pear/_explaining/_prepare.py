@@ -58,10 +58,11 @@ def prepare(estimator: Any, X: Any, output: str, background: Any, space: str) ->
     request = _read_request(estimator, X, output, background, space)
     found = _through_the_network(request)
     if isinstance(found, ExplanationSubject):
-        return replace(
-            found, lacks_background=background is None and is_resampled(unwrap(estimator))
-        )
-    return _through_predictions(request, found)
+        is_unrepresentative = background is None and is_resampled(unwrap(estimator))
+        subject = replace(found, lacks_background=is_unrepresentative)
+    else:
+        subject = _through_predictions(request, found)
+    return replace(subject, has_users_background=background is not None)
 
 
 def _read_request(

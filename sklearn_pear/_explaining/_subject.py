@@ -21,7 +21,7 @@ from sklearn_pear.explainers._base import Explainer, is_built_in, run_explainer
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
 from sklearn_pear.explainers._gradients import GradientExplainer
 from sklearn_pear.explainers._lime import Lime
-from sklearn_pear.explainers._model import Link, StagedModel
+from sklearn_pear.explainers._model import Link, Perceptron, StagedModel
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._tasks import Task
 
@@ -43,6 +43,8 @@ class ExplanationSubject:
     output: str
     task: Task  # in the units that are served
     points_per_call: int
+    perceptron: Perceptron | None = None  # of the built-in network, on the CPU
+    has_users_background: bool = False  # as opposed to the one that a model saved
     no_gradient: str | None = None  # the error for a gradient explainer
     is_imputed: bool = False  # whether the saved quartiles count filled gaps as values
     lacks_background: bool = False  # whether a sampler chose the rows that the saved ones mimic
@@ -101,8 +103,14 @@ class ExplanationSubject:
     def function(self, targets: np.ndarray) -> ExplainedFunction:
         """A regressor's `targets` must all be the same output."""
         target = self.reference.tensor(targets)
-        size = self.points_per_call
-        function = self.task.function(self.model, target, self.output, points_per_call=size)
+        function = self.task.function(
+            self.model,
+            target,
+            self.output,
+            points_per_call=self.points_per_call,
+            perceptron=self.perceptron,
+            may_sample_background=self.has_users_background,
+        )
         if self.output != "log":
             return function
         # The logarithm of scale * exp(growth * score) is a straight line in the score.

@@ -15,7 +15,7 @@ from sklearn.pipeline import FeatureUnion
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
-from sklearn_pear._wrappers._steps import (
+from sklearn_pear._wrappers._unwrap import (
     is_affine_scaler,
     is_identity,
     is_plain_pipeline,

@@ -5,13 +5,14 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import logsigmoid
 
-from sklearn_pear.explainers._model import Link, OutputGradient, StagedModel
+from sklearn_pear.explainers._model import Link, OutputGradient, Perceptron, StagedModel
 
 CLASS_OUTPUTS = ("log_odds", "probability", "logit")
 
@@ -32,6 +33,8 @@ class ExplainedFunction:
     link: Link = field(default_factory=Link)
     points_per_call: int = 1024  # activations of this size stay in the CPU's cache
     near_one: Tensor | None = None  # (rows,) which rows are explained as p - 1
+    perceptron: Perceptron | None = None  # the head of `model`, for a faster `mixed`
+    may_sample_background: bool = False  # true of a table that the user passed, which may be long
 
     def __call__(self, points: Tensor) -> Tensor:
         if points.ndim == 2:
@@ -40,13 +43,13 @@ class ExplainedFunction:
         scores = self._in_pieces(self.model, points.flatten(0, 1))
         return self.select(scores.unflatten(0, points.shape[:2]))
 
-    def on_pool(self, pool: Iterator[Tensor], made_from: list[Tensor]) -> Tensor:
-        """Outputs (rows, points) at chunks of shared points, which a model may remember."""
+    def pool_scores(self, pool: Iterator[Tensor], made_from: list[Tensor]) -> Tensor:
+        """Scores (1, points, outputs) at chunks of shared points, which a model may remember."""
 
         def scores() -> Tensor:
             return torch.cat([self._in_pieces(self.model, chunk) for chunk in pool])
 
-        return self.select(self.model.cached(made_from, scores)[None])
+        return self.model.cached(made_from, scores)[None]
 
     def gradient(self, points: Tensor) -> Tensor:
         """The gradient with respect to each point, in the shape of `points`."""
@@ -62,12 +65,25 @@ class ExplainedFunction:
         scale = self.link.scale
         return (gradient if scale == 1 else gradient * scale).reshape(points.shape)
 
-    def mixed(self, X: Tensor, background: Tensor, keep: Tensor) -> Tensor:
-        """Outputs (rows, points) where `keep` (points, inputs) picks X, and background the rest."""
-        # The embedding commutes with mixing, so it runs on far fewer rows.
+    def mixed(self, X: Tensor, background: Tensor, keep: Tensor, column: Tensor) -> Tensor:
+        """Outputs (rows, points) where `keep` (points, columns) picks X, and background the rest.
+
+        `column` is that of each input.
+        """
+        # Each unit depends on one input, so the rows are embedded before they are mixed.
         embedded = self.model.embed(torch.cat([X, background]))
         X, background = embedded.split([len(X), len(background)])
-        keep = self.model.to_units(keep)
+        column = self.model.to_units(column)
+        if self.perceptron is not None:
+            by_row = self.perceptron.mixed_scores(X, background, keep, column)
+            blocks = self.blocks(len(keep) * self.n_outputs)
+            return torch.cat(
+                [
+                    part.select(torch.stack(list(islice(by_row, len(part.target)))))
+                    for _, part in blocks
+                ]
+            )
+        keep = keep.index_select(1, column)
         outputs = []
         for rows, part in self.blocks(keep.numel()):
             points = torch.where(keep, X[rows, None], background)
@@ -75,9 +91,11 @@ class ExplainedFunction:
             outputs.append(part.select(scores.unflatten(0, points.shape[:2])))
         return torch.cat(outputs)
 
-    def blocks(self, elements_per_row: int) -> Iterator[tuple[slice, "ExplainedFunction"]]:
-        """Split the batch so that no block exceeds `BLOCK_ELEMENTS`."""
-        size = max(1, BLOCK_ELEMENTS // max(1, elements_per_row))
+    def blocks(
+        self, elements_per_row: int, limit: int | None = None
+    ) -> Iterator[tuple[slice, "ExplainedFunction"]]:
+        """Split the batch so that no block exceeds `limit`, by default `BLOCK_ELEMENTS`."""
+        size = max(1, (limit or BLOCK_ELEMENTS) // max(1, elements_per_row))
         for start in range(0, len(self.target), size):
             rows = slice(start, start + size)
             near_one = None if self.near_one is None else self.near_one[rows]

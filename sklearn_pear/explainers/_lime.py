@@ -15,6 +15,7 @@ from sklearn_pear.explainers._ridge import solve_ridge
 KERNEL_WIDTH = 0.75  # times the root of the number of columns, as in the lime package
 LASSO_PENALTY = 1e-4
 MAX_COLUMNS = 2000  # each row solves a system of this size
+CACHED_ELEMENTS = 2**18  # the regressions of a few rows, which then stay in the CPU's cache
 
 
 class Lime(Explainer):
@@ -139,18 +140,22 @@ def _by_quartiles(
     pool_cells, within = cells.draw(n_samples - 1, generator)
     size = max(1, POOL_ELEMENTS // X.shape[1])
     chunks = zip(pool_cells.split(size), within.split(size), strict=True)
-    on_pool = function.on_pool((cells.values(*chunk) for chunk in chunks), made_from)
-    # As in the package, the first sample is the row itself.
-    outputs = torch.cat([function(X)[:, None], on_pool], dim=1)
-    own_cells = cells.locate(X)
-    d = own_cells.shape[1]
+    scores = function.pool_scores((cells.values(*chunk) for chunk in chunks), made_from)
+    own_outputs = function(X)[:, None]
+    # Cells are compared as floats, which is several times faster than a cast of the result.
+    own_cells = cells.locate(X).to(within.dtype)[..., None]
+    pool_cells = pool_cells.T.to(within.dtype)
+    d = len(pool_cells)
     ridge = torch.eye(d, dtype=X.dtype, device=X.device)
     values = []
-    for rows, _ in function.blocks(n_samples * d):
-        differs = X.new_zeros(len(own_cells[rows]), d, n_samples)
-        differs[..., 1:] = own_cells[rows, :, None] != pool_cells.T
-        weights = (differs.sum(dim=1) / (-2 * KERNEL_WIDTH**2 * d)).exp()
-        gram, moment = _normal_equations(differs, weights, outputs[rows])
+    for rows, part in function.blocks(n_samples * d, CACHED_ELEMENTS if X.is_cpu else None):
+        differs = X.new_empty(len(part.target), d, n_samples - 1)
+        torch.ne(own_cells[rows], pool_cells, out=differs)
+        # The lime package's kernel is exp(-distance ** 2 / (2 * width ** 2)).
+        weights = differs.sum(dim=1).div_(-2 * KERNEL_WIDTH**2 * d).exp_()
+        # Its first sample is the row itself, which is all zeros here and has the weight 1.
+        changes = part.select(scores) - own_outputs[rows]
+        gram, moment = _normal_equations(differs, weights, changes, weight_at_zero=1)
         values.append(-solve_ridge(gram + ridge, moment)[..., 0])
     return torch.cat(values)
 
@@ -164,7 +169,8 @@ def _by_masking(
 ) -> Tensor:
     masks = (draw_uniform((n_samples, reference.n_columns), generator) < 0.5).to(X.device)
     keep = masks.index_select(1, reference.column)
-    outputs = function.mixed(X, reference.low.expand(n_samples, -1), keep)
+    outputs = function.mixed(X, reference.low.expand(n_samples, -1), masks, reference.column)
+    outputs = outputs - outputs[:, :1]  # so that a constant model gets exact zeros
     squares = ((X - reference.low) / reference.span.where(reference.span > 0, 1)).nan_to_num() ** 2
     # The cosine between a vector and its masked copy is the ratio of their lengths.
     cosine = (squares @ keep.T.to(X) / squares.sum(dim=1, keepdim=True).clamp(min=1e-30)).sqrt()
@@ -176,15 +182,19 @@ def _by_masking(
     return torch.cat(values)
 
 
-def _normal_equations(design: Tensor, weights: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
-    """Weighted least squares with an intercept; `design` is (rows, columns, samples)."""
-    total = weights.sum(dim=1, keepdim=True)
-    outputs = outputs - outputs[:, :1]  # so that a constant model gets exact zeros
-    centred = outputs - (outputs * weights).sum(dim=1, keepdim=True) / total
+def _normal_equations(
+    design: Tensor, weights: Tensor, outputs: Tensor, weight_at_zero: float = 0
+) -> tuple[Tensor, Tensor]:
+    """Weighted least squares with an intercept; `design` is (rows, columns, samples).
+
+    `weight_at_zero` is that of one more sample, whose design and output are 0.
+    """
+    total = weights.sum(dim=1, keepdim=True) + weight_at_zero
+    mean = (outputs * weights).sum(dim=1, keepdim=True) / total
     weighted = design * weights[:, None]
     sums = weighted.sum(dim=2, keepdim=True)
     gram = weighted @ design.mT - sums * sums.mT / total[..., None]
-    return gram, weighted @ centred[..., None]
+    return gram, ((outputs - mean)[:, None] @ weighted.mT).mT
 
 
 def _lasso(gram: Tensor, moment: Tensor, n_iterations: int = 100) -> Tensor:

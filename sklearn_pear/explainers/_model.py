@@ -1,7 +1,7 @@
 """A model as the explainers see it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch import Tensor
 # The derivative of an output with respect to the scores, or a function of the scores that gives it.
 OutputGradient = Tensor | Callable[[Tensor], Tensor]
 
-
+POINTS_PER_PIECE = 1024  # the activations of this many points stay in the CPU's cache
 LARGEST_EXPONENT = 60  # within float32
 DEEPEST = 1e4  # widths below a floor, past which rounding could cross it
 
@@ -81,6 +81,50 @@ class Head(StagedModel):
 
     def input_gradient(self, X: Tensor, seed: OutputGradient, embedded: bool) -> Tensor | None:
         return self.whole.input_gradient(X, seed, embedded=True)
+
+
+@dataclass(frozen=True)
+class Perceptron:
+    """The head of the built-in network as plain matrices, for points that mix two rows.
+
+    The first layer is linear in the units. So its sums at such a point are those of the one row's
+    kept columns plus those of the other row's remaining columns, and the point is never built.
+    """
+
+    # From the units to the sums: those of the first layer, and then the linear part of the scores.
+    weight: Tensor
+    bias: Tensor  # (sums, 1)
+    # Each later layer's activation, weight and bias, in that order. None are left if they add 0.
+    layers: list[tuple[Callable[[Tensor], Tensor], Tensor, Tensor]]
+
+    def mixed_scores(
+        self, rows: Tensor, others: Tensor, keep: Tensor, column: Tensor
+    ) -> Iterator[Tensor]:
+        """For each of `rows` (rows, units), the scores (points, outputs) of its mixtures.
+
+        A point takes the columns in `keep` (points, columns) from the row, and the rest from its
+        own row of `others` (points, units). `column` is that of each unit.
+        """
+        # Points run along the last axis, where the products are a third faster.
+        n_pieces = math.ceil(len(keep) / POINTS_PER_PIECE)
+        rests = (others * ~keep.index_select(1, column)).tensor_split(n_pieces)
+        rest_sums = [torch.addmm(self.bias, self.weight, rest.T) for rest in rests]
+        masks = [mask.T.to(rows.dtype).contiguous() for mask in keep.tensor_split(n_pieces)]
+        zeros = rows.new_zeros(len(self.weight), keep.shape[1])
+        for row in rows:
+            by_column = zeros.index_add(1, column, self.weight * row)
+            pieces = zip(rest_sums, masks, strict=True)
+            scores = [self._scores(torch.addmm(sums, by_column, mask)) for sums, mask in pieces]
+            yield torch.cat(scores, dim=1).T
+
+    def _scores(self, sums: Tensor) -> Tensor:
+        if not self.layers:
+            return sums
+        width = self.layers[0][1].shape[1]
+        hidden = sums[:width]
+        for activation, weight, bias in self.layers:
+            hidden = (weight @ activation(hidden)).add_(bias)
+        return hidden.add_(sums[width:])
 
 
 def as_staged(model: Callable[[Tensor], Tensor]) -> StagedModel:

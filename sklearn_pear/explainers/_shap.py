@@ -1,5 +1,6 @@
 """Interventional Shapley values."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,19 +10,23 @@ from scipy.special import comb
 from torch import Tensor
 
 from sklearn_pear._checks import check_count, check_option
+from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._draws import draw_order, draw_uniform
-from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
+from sklearn_pear.explainers._function import BLOCK_ELEMENTS, CLASS_OUTPUTS, ExplainedFunction
 from sklearn_pear.explainers._packages import run_shap_package
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._ridge import solve_ridge
 
-MAX_EXACT_COLUMNS = 20
-# Model evaluations per row.
-CHEAP_EXACT_BUDGET = 6400
-DEFAULT_BUDGET = 2000
-TRAINING_BUDGET = 64
-KERNEL_RIDGE = 1e-3
+MAX_EXACT_COLUMNS = 20  # a million subsets for each background row
+# Model evaluations for each row.
+CHEAP_EXACT_BUDGET = 6400  # six columns and a hundred background rows
+DEFAULT_BUDGET = 2000  # the error is then near 2% of the values
+TRAINING_BUDGET = 64  # the steps of training average the noise
+# A user's background of over twice as many rows is replaced by a weighted sample of this size.
+SAMPLED_ROWS = 256
+GROUP_CELLS = 2**13  # background rows times columns that are walked at once, which bounds memory
+KERNEL_RIDGE = 1e-3  # enough for float32, and too small to bias the values
 
 
 class Shap(Explainer):
@@ -36,11 +41,12 @@ class Shap(Explainer):
         (6 columns with 100 background rows), else "permutation".
     n_samples : int or None, default=None
         For "permutation", the orders per background row; None takes about 2,000 evaluations per
-        row, and at least one order. For "kernel", the subsets; None is 200.
+        row, and at least one order; of a `background` with over 512 rows it takes a weighted
+        sample of 256, which has the same base value. For "kernel", the subsets; None is 200.
     n_train_samples : int or None, default=None
         Orders in all that "auto" and "permutation" use in training, each with a random
-        background row. None takes about 64 evaluations per row; but in a fit with a
-        teacher, "auto" then trains on a few gradients along paths from background rows.
+        background row. None takes about 64 evaluations per row, or lets a fit replace "auto" by
+        expected gradients. It has no effect on the second phase of a fit, which is the default.
     baseline : {"background", "mean"}, default="background"
         An absent column takes its value from each background row in turn, or from the mean as
         in the paper.
@@ -106,21 +112,34 @@ class Shap(Explainer):
             return run_shap_package(
                 function, X, reference, background, generator, self.method, self.n_samples
             )
-        cheap = not function.training and 2**d * len(background) <= CHEAP_EXACT_BUDGET
-        if d == 1 or self.method == "exact" or (self.method == "auto" and cheap):
-            return _exact(function, X, reference, background)
-        if self.method == "kernel":
+        if self.method == "kernel" and d > 1:
             return _kernel(function, X, reference, background, self.n_samples or 200, generator)
+        weights = X.new_full((1, len(background)), 1 / len(background))
+        is_default = self.method != "exact" and self.n_samples is None
+        is_large = len(background) > 2 * SAMPLED_ROWS and not self._is_exact(
+            function, d, background
+        )
+        if is_default and is_large and function.may_sample_background:
+            background, weights = _weighted_sample(function, background)
+        if d == 1 or self._is_exact(function, d, background):
+            return _exact(function, X, reference, background, weights)
         if function.training:
             count = self.n_train_samples or max(1, TRAINING_BUDGET // (2 * d))
             chosen = draw_order(max(count, len(background)), generator)[:count]
             background = background[(chosen % len(background)).to(X.device)]
+            weights = X.new_full((1, count), 1 / count)
         else:
             count = self.n_samples or max(1, round(DEFAULT_BUDGET / (2 * d * len(background))))
             background = background.repeat(count, 1)
-        groups = background.split(max(1, 2**13 // d))
-        totals = (_permutations(function, X, reference, group, generator) for group in groups)
-        return sum(totals, X.new_zeros(())) / len(background)
+            weights = weights.repeat(1, count) / count
+        size = max(1, GROUP_CELLS // d)
+        groups = zip(background.split(size), weights.split(size, dim=1), strict=True)
+        totals = (_permutations(function, X, reference, *group, generator) for group in groups)
+        return sum(totals, X.new_zeros(()))
+
+    def _is_exact(self, function: ExplainedFunction, n_columns: int, background: Tensor) -> bool:
+        is_cheap = not function.training and 2**n_columns * len(background) <= CHEAP_EXACT_BUDGET
+        return self.method == "exact" or (self.method == "auto" and is_cheap)
 
     def _background_of(self, reference: Reference) -> Tensor:
         return reference.background if self.baseline == "background" else reference.typical[None]
@@ -128,7 +147,63 @@ class Shap(Explainer):
     def _base_values(
         self, function: ExplainedFunction, X: Tensor, reference: Reference, values: Tensor
     ) -> Tensor:
-        return function(self._background_of(reference)[None]).mean(dim=1)
+        outputs, of_row = _outputs_by_target(function, self._background_of(reference))
+        return outputs.mean(dim=1)[of_row]
+
+
+def _outputs_by_target(function: ExplainedFunction, points: Tensor) -> tuple[Tensor, Tensor]:
+    """The outputs (targets, points) for each distinct target, and which of them each row has."""
+    targets, of_row = function.target.unique(return_inverse=True)
+    return replace(function, target=targets, near_one=None)(points[None]), of_row
+
+
+def _weighted_sample(function: ExplainedFunction, background: Tensor) -> tuple[Tensor, Tensor]:
+    """A few of the background's rows, and weights (rows of X, sample) that stand for all of them.
+
+    Rows with extreme predictions are drawn more often, so that a rare driver is among them. The
+    weights are then calibrated (Deville and Sarndal, 1992) to the whole background's mean of each
+    unit, which makes the additive part exact, and of the output, which keeps the base value.
+    """
+    pieces = background.split(function.points_per_call)
+    units = torch.cat([function.model.embed(piece) for piece in pieces])
+    scores = torch.cat([function.model(piece) for piece in pieces])
+    served = (
+        scores.softmax(dim=1) if function.output in CLASS_OUTPUTS else function.link.bend(scores)
+    )
+    distances = (served - served.mean(dim=0)).abs().sum(dim=1).cpu().double().numpy()
+    chances = 1 + distances / (distances.mean() or 1)
+    chosen, counts = np.unique(
+        sample_rows(len(units), SAMPLED_ROWS, 0, chances), return_counts=True
+    )
+    drawn = counts / chances[chosen] / np.sum(counts / chances[chosen])
+    weights = _calibrated(drawn, units.nan_to_num().cpu().double().numpy(), chosen)
+    outputs, of_row = _outputs_by_target(function, background)
+    outputs = outputs.cpu().double().numpy()
+    deviations = outputs[:, chosen] - (outputs[:, chosen] @ drawn)[:, None]
+    misses = (outputs.mean(axis=1) - outputs[:, chosen] @ weights)[:, None]
+    variances = (deviations**2 @ drawn)[:, None]
+    # An output that differs only by rounding needs no correction.
+    varies = variances > 1e-20 * np.square(outputs).mean(axis=1, keepdims=True)
+    by_target = weights + drawn * deviations * misses / np.where(varies, variances, np.inf)
+    return background[chosen], torch.tensor(by_target).to(background)[of_row]
+
+
+def _calibrated(weights: np.ndarray, features: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """The nearest weights under which the chosen rows have the mean features of all rows.
+
+    With many features that needs wild weights, so a ridge penalty rises until they are stable.
+    """
+    spreads = features.std(axis=0)
+    features = features[:, spreads > 1e-12 * np.abs(features).max(axis=0)]
+    standard = (features[chosen] - features.mean(axis=0)) / features.std(axis=0)
+    miss = weights @ standard
+    roots = np.sqrt(weights)
+    left, singular, right = np.linalg.svd(roots[:, None] * (standard - miss), full_matrices=False)
+    for penalty in (1e-14, 1e-4, 1e-2, 1):
+        found = weights - roots * (left @ (singular / (singular**2 + penalty) * (right @ miss)))
+        if np.square(found).sum() <= 2 * np.square(weights).sum():
+            return found / found.sum()
+    return weights
 
 
 def _subset_values(
@@ -136,9 +211,10 @@ def _subset_values(
     X: Tensor,
     reference: Reference,
     background: Tensor,
+    weights: Tensor,
     subsets: Tensor,
 ) -> Tensor:
-    """The mean output (rows, subsets) when only a subset's columns come from the row.
+    """The weighted mean output (rows, subsets) when only a subset's columns come from the row.
 
     It is measured from the row's own output, so that a constant model gets exact zeros.
     """
@@ -148,14 +224,19 @@ def _subset_values(
     for block in pairs.split(min(2**14, max(1, BLOCK_ELEMENTS // X.shape[1]))):
         subset = block // len(background)
         other = block % len(background)
-        keep = subsets[subset].index_select(1, reference.column)
-        totals = totals.index_add(1, subset, function.mixed(X, background[other], keep) - own)
-    return totals / len(background)
+        outputs = function.mixed(X, background[other], subsets[subset], reference.column)
+        totals = totals.index_add(1, subset, (outputs - own) * weights[:, other])
+    return totals
 
 
 def _exact(
-    function: ExplainedFunction, X: Tensor, reference: Reference, background: Tensor
+    function: ExplainedFunction,
+    X: Tensor,
+    reference: Reference,
+    background: Tensor,
+    weights: Tensor,
 ) -> Tensor:
+    """Shapley's formula, as a sum over all subsets of the columns."""
     d = reference.n_columns
     powers, weight = _exact_tables(reference)
     values = X.new_zeros(len(X), d)
@@ -163,7 +244,8 @@ def _exact(
         subsets = numbers[:, None] // powers % 2 == 1
         size = subsets.sum(dim=1, keepdim=True)
         coefficients = torch.where(subsets, weight[(size - 1).clamp(min=0)], -weight[size])
-        values = values + _subset_values(function, X, reference, background, subsets) @ coefficients
+        outputs = _subset_values(function, X, reference, background, weights, subsets)
+        values = values + outputs @ coefficients
     return values
 
 
@@ -186,14 +268,15 @@ def _kernel(
     n_subsets: int,
     generator: torch.Generator,
 ) -> Tensor:
+    """KernelSHAP (Lundberg and Lee, 2017): a regression on subsets drawn by the Shapley kernel."""
     d = reference.n_columns
     sizes = torch.arange(1, d, device=generator.device)
     drawn = torch.multinomial(1 / (sizes * (d - sizes)), n_subsets, True, generator=generator)
     inner = draw_uniform((n_subsets, d), generator).argsort(dim=1) < sizes[drawn, None]
     ends = (torch.arange(2, device=inner.device) > 0)[:, None].expand(2, d)
-    outputs = _subset_values(
-        function, X, reference, background, torch.cat([ends, inner]).to(X.device)
-    )
+    subsets = torch.cat([ends, inner]).to(X.device)
+    weights = X.new_full((1, len(background)), 1 / len(background))
+    outputs = _subset_values(function, X, reference, background, weights, subsets)
     gains = outputs[:, 1:] - outputs[:, :1]
     # Least squares for the departure from an equal split, which keeps the sum exact.
     if function.training and not X.is_cpu:
@@ -220,21 +303,26 @@ def _permutations(
     X: Tensor,
     reference: Reference,
     background: Tensor,
+    weights: Tensor,
     generator: torch.Generator,
 ) -> Tensor:
-    """The sum over background of the gains along one random order and its reverse."""
+    """Antithetic permutations: for each background row, a random order and its reverse.
+
+    The mean of the two is exact for main effects and for interactions of two columns.
+    """
     d = reference.n_columns
     position = draw_uniform((len(background), d), generator).argsort(dim=1).to(X.device)
-    by_input = position.index_select(1, reference.column)
     steps = torch.arange(len(background) * (d - 1), device=X.device)
-    gaps = []
+    differences = []
     for block in steps.split(max(1, BLOCK_ELEMENTS // (2 * X.shape[1]))):
         other = block // (d - 1)
-        keep = by_input[other] <= (block % (d - 1))[:, None]
+        keep = position[other] <= (block % (d - 1))[:, None]
         # The reverse order passes through the complements of the same subsets.
-        outputs = function.mixed(X, background[other].repeat(2, 1), torch.cat([keep, ~keep]))
+        both = torch.cat([keep, ~keep])
+        outputs = function.mixed(X, background[other].repeat(2, 1), both, reference.column)
         forwards, backwards = outputs.chunk(2, dim=1)
-        gaps.append(forwards - backwards)
+        differences.append(forwards - backwards)
     whole = (function(X)[:, None] - function(background[None]))[..., None]
-    chain = torch.cat([-whole, torch.cat(gaps, dim=1).view(len(X), -1, d - 1), whole], dim=2)
-    return chain.diff(dim=2).gather(2, position.expand(len(X), -1, -1)).sum(dim=1) / 2
+    chain = torch.cat([-whole, torch.cat(differences, dim=1).view(len(X), -1, d - 1), whole], dim=2)
+    gains = chain.diff(dim=2).gather(2, position.expand(len(X), -1, -1)) / 2
+    return (gains * weights[..., None]).sum(dim=1)

@@ -16,7 +16,7 @@ from sklearn_pear._estimators._classifier import PearClassifier
 from sklearn_pear._estimators._regressor import PearRegressor
 from sklearn_pear._tables._inference import NUMBER
 from sklearn_pear._training._fitted import FittedModel
-from sklearn_pear._wrappers._steps import is_affine_scaler, is_identity
+from sklearn_pear._wrappers._unwrap import is_affine_scaler, is_identity
 from sklearn_pear._wrappers._unwrap import (
     THRESHOLD_WRAPPERS,
     is_fitted_search,

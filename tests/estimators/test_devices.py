@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from sklearn_pear import PearClassifier, explain
 from sklearn_pear._devices import check_trainable, resolve_device
 from sklearn_pear._training import _random
-from sklearn_pear._training._fitted import Progress
+from sklearn_pear._training._fitted import copy_module
 from sklearn_pear._training._net import ConsensusNet, make_net
 from sklearn_pear.explainers import Lime, Shap
 from sklearn_pear.inspection import faithfulness
@@ -129,7 +129,7 @@ def test_a_gpu_has_the_gradient_of_the_cpu(device, pair, classifier, numbers, mo
     rows = classifier._model.inputs.encoder.transform(numbers[0])
     gradients = []
     for name in ("cpu", device):
-        module = classifier._model.copy_module().to(name)
+        module = copy_module(classifier._model.module).to(name)
         X = torch.tensor(rows[:32], dtype=torch.float32).to(name)
         y = torch.tensor(numbers[2][:32]).to(name)
         criterion = ConsensusLoss(0.9, explainers=pair, reference=rows)
@@ -185,6 +185,22 @@ def test_a_new_device_moves_a_fitted_model(numbers, quick, monkeypatch):
         model.set_params(device="cuda:99")
     monkeypatch.setattr("sklearn_pear._devices._count", lambda kind: 1)
     assert next(model.set_params(device="meta").net_.module_.parameters()).is_meta
+
+
+class OnAGpu(torch.nn.Linear):
+    """It claims to be on a GPU until something moves it."""
+
+    is_moved = False
+
+    def _apply(self, *args, **kwargs):
+        self.is_moved = True
+        return super()._apply(*args, **kwargs)
+
+
+def test_a_users_module_is_saved_on_the_cpu_and_left_where_it_is():
+    model = PearClassifier(module=OnAGpu(5, 2))
+    assert pickle.loads(pickle.dumps(model)).module.is_moved
+    assert not model.module.is_moved
 
 
 def test_a_bfloat16_module_trains_and_pickles(numbers, quick):

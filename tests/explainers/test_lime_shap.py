@@ -7,7 +7,7 @@ import pytest
 import shap
 import torch
 from lime.lime_tabular import LimeTabularExplainer
-from sklearn.linear_model import Lasso, LinearRegression
+from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
 from sklearn_pear._explaining._prepare import prepare
@@ -53,6 +53,40 @@ def test_sampled_shap_is_close_and_adds_up(explainer, limit, mixed_classifier, m
     for result in (sampled, exact):
         total = result.base_values + result.values.sum(axis=1)
         np.testing.assert_allclose(total, mixed_classifier.predict_proba(rows)[:, 1], atol=1e-7)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_long_background_has_a_bounded_cost_and_keeps_its_base_value(n_classes):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=(4000, 7)), np.arange(4000) % 800 == 0])
+    signal = X[:, 0] + X[:, 1] - X[:, 2] / 2 + 8 * X[:, 7] + rng.logistic(size=4000)
+    model = CountingModel(C=100).fit(X, np.digitize(signal, [2, 4][: n_classes - 1]))
+    found = explain(model, X[:20], background=X, target=n_classes - 1)
+    assert model.n_predictions < 20 * 6000  # every background row would take 20 * 56,000
+    probabilities = model.predict_proba(X)[:, -1]
+    np.testing.assert_allclose(found.base_values, probabilities.mean())
+    np.testing.assert_allclose(found.base_values + found.values.sum(axis=1), probabilities[:20])
+    whole = explain(model, X[:20], Shap(n_samples=1), background=X, target=n_classes - 1)
+    assert distance(found.values, whole.values) < 0.03
+    alone = explain(model, X[3:4], background=X, target=n_classes - 1)
+    np.testing.assert_allclose(alone.values, found.values[3:4], atol=1e-12)
+
+
+class CountingModel(LogisticRegression):
+    n_predictions = 0
+
+    def predict_proba(self, X):
+        self.n_predictions += len(X)
+        return super().predict_proba(X)
+
+
+def test_a_long_background_is_exact_for_an_additive_network(quick):
+    X = np.random.default_rng(0).normal(size=(2000, 8))
+    model = PearRegressor(0, **{**quick, "hidden_layer_sizes": ()}).fit(X, np.sin(X).sum(axis=1))
+    moved = np.repeat(X[None], 8, axis=0)
+    moved[range(8), :, range(8)] = X[0, :, None]
+    expected = [model.predict(each).mean() - model.predict(X).mean() for each in moved]
+    np.testing.assert_allclose(explain(model, X[:1], background=X).values[0], expected, atol=1e-6)
 
 
 def test_the_mean_serves_without_a_background(numbers, quick):

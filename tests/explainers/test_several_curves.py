@@ -8,7 +8,7 @@ import torch
 
 from sklearn_pear import PearClassifier, explain
 from sklearn_pear._explaining._prepare import prepare
-from sklearn_pear.explainers import Grad, IntGrad, Shap, SmoothGrad
+from sklearn_pear.explainers import Grad, IntGrad, Lime, Shap, SmoothGrad
 from sklearn_pear.explainers._model import PlainModel
 from sklearn_pear.explainers._shap import _ridge_inverse
 
@@ -40,13 +40,44 @@ def test_values_and_their_gradients_are_those_of_autograd(explainer, output, ben
     network = function.model
     found = []
     for model in (network, PlainModel(network)):
-        training = replace(function, model=model, training=True)
+        training = replace(function, model=model, training=True, perceptron=None)
         values = explainer.attribute(training, X, reference, torch.Generator().manual_seed(0))
         loss = values.square().sum()
         by_weight = torch.autograd.grad(loss, list(network.parameters()), materialize_grads=True)
         found.append([values, *by_weight])
     for fast, plain in zip(*found, strict=True):
         torch.testing.assert_close(fast, plain, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"hidden_layer_sizes": (6, 5, 4), "teacher": "auto"},
+        {"monotonic_cst": {"age": 1}, "lr": 0.1},
+        {"hidden_layer_sizes": ()},
+        {"activation": "tanh", "recipe": "paper"},
+        {"is_additive": True},
+    ],
+    ids=str,
+)
+def test_mixing_first_layer_sums_is_mixing_the_rows(options, mixed, quick):
+    options = {**quick, **options}
+    is_additive = options.pop("is_additive", False)
+    model = PearClassifier(0, **options).fit(*mixed)
+    if is_additive:
+        model.net_.module_.layers[-1].weight.data.zero_()
+    function, X, reference = first_batch(model, mixed[0][:3], "log_odds")
+    assert bool(function.perceptron.layers) == (
+        not is_additive and options["hidden_layer_sizes"] != ()
+    )
+    plain = replace(function, model=PlainModel(function.model), perceptron=None)
+    for explainer in (Shap(), Shap(method="permutation"), Lime(method="mask")):
+        with torch.no_grad():
+            found, expected = (
+                explainer.attribute(each, X, reference, torch.Generator().manual_seed(0))
+                for each in (function, plain)
+            )
+        torch.testing.assert_close(found, expected, rtol=0, atol=1e-12)
 
 
 def test_integrated_gradients_are_complete(bent, mixed):
