@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from sklearn_pear import PearRegressor, explain
 from sklearn_pear._threads import LARGE_EXPLANATION, one_thread
-from sklearn_pear._training import _train
+from sklearn_pear._training import _net, _teacher
 
 ALLOWED = 3
 
@@ -102,13 +102,13 @@ def test_a_small_fit_runs_on_one_thread_from_end_to_end(numbers):
 
 
 def test_a_large_table_gives_the_teacher_threads(numbers, quick, monkeypatch):
-    monkeypatch.setattr(_train, "LARGE_TABLE", 100)
+    monkeypatch.setattr(_teacher, "LARGE_TABLE", 100)
     model = PearRegressor(0, teacher=SpyTeacher(), **quick)
     assert threads_during(model.fit, *numbers[:2]) == {ALLOWED}
 
 
 def test_a_large_step_gets_threads(numbers, monkeypatch):
-    monkeypatch.setattr(_train, "LARGE_STEP", 100)
+    monkeypatch.setattr(_net, "LARGE_STEP", 100)
     model = PearRegressor(0, module=Spy, teacher=None, max_epochs=1)
     assert ALLOWED in threads_during(model.fit, *numbers[:2])
 

@@ -12,10 +12,14 @@ from skorch import callbacks
 from sklearn_pear import PearClassifier, PearRegressor
 
 
+def first_phase(model):
+    return [epoch for epoch in model.history_ if np.isnan(epoch["consensus_loss"])]
+
+
 def test_callbacks_are_copied(numbers, quick):
     scheduler = callbacks.LRScheduler("StepLR", step_size=2)
     before = dict(vars(scheduler))
-    model = PearRegressor(callbacks=[scheduler], **quick).fit(*numbers[:2])
+    model = PearRegressor(callbacks=[scheduler], teacher=None, **quick).fit(*numbers[:2])
     assert vars(scheduler) == before and b"torch.storage" not in pickle.dumps(model)
 
 
@@ -29,6 +33,7 @@ def test_callbacks_are_copied(numbers, quick):
 )
 def test_a_schedule_goes_on_after_a_warm_start(options, numbers, quick):
     model = PearRegressor(0, callbacks=[callbacks.LRScheduler(**options)], **quick)
+    model.set_params(teacher=None, early_stopping=False)
     whole = clone(model).set_params(max_epochs=6).fit(*numbers[:2])
     model.set_params(max_epochs=3, warm_start=True).fit(*numbers[:2])
     resumed = pickle.loads(pickle.dumps(model)).fit(*numbers[:2])
@@ -44,16 +49,17 @@ def test_freezers_go_on_after_a_warm_start(numbers, quick):
     assert [torch.equal(*pair) for pair in pairwise(weights)] == [True, False, False]
 
 
+@pytest.mark.parametrize("value", [0, 0.5])
 @pytest.mark.parametrize("teacher", [GaussianNB(), None])
-def test_checkpoints_hold_the_final_model(teacher, numbers, tmp_path, as_trained):
+def test_checkpoints_hold_the_final_model(teacher, value, numbers, tmp_path, as_trained):
     own = [callbacks.TrainEndCheckpoint(dirname=tmp_path), callbacks.Checkpoint(dirname=tmp_path)]
     model = PearClassifier(
-        callbacks=own, teacher=teacher, early_stopping=True, lr=0.05, random_state=0
+        value, callbacks=own, teacher=teacher, early_stopping=True, lr=0.05, random_state=0
     )
     # The better the training rows are learned, the worse these are, so an early epoch is kept.
     X, _, y = numbers
     model.fit(X, y, X_val=X, y_val=1 - y)
-    assert not model.history_[-1, "valid_loss_best"]
+    assert not first_phase(model)[-1]["valid_loss_best"]
     for name in ("train_end_params.pt", "params.pt"):
         saved = torch.load(tmp_path / name, weights_only=True)
         torch.testing.assert_close(saved, model.net_.module_.state_dict(), rtol=0, atol=0)
@@ -62,22 +68,53 @@ def test_checkpoints_hold_the_final_model(teacher, numbers, tmp_path, as_trained
 def test_callbacks_see_the_epoch_that_stops_the_fit(numbers):
     own = [callbacks.LRScheduler("StepLR", step_size=100)]
     model = PearClassifier(callbacks=own, early_stopping=True, lr=0.05, random_state=0)
-    model.set_params(max_epochs=200)
-    model.fit(numbers[0], np.random.default_rng(0).integers(0, 2, 400))
-    assert len(model.history_) < 200
-    assert not model.history_[-1, "valid_loss_best"]
-    assert all("event_lr" in epoch for epoch in model.history_)
+    model.set_params(max_epochs=200, teacher=GaussianNB())
+    epochs = first_phase(model.fit(numbers[0], np.random.default_rng(0).integers(0, 2, 400)))
+    assert len(epochs) < 200
+    assert not epochs[-1]["valid_loss_best"]
+    assert all("event_lr" in epoch for epoch in epochs)
 
 
-def test_a_stopper_sees_the_consensus_term_from_the_start(numbers):
+def test_a_stopper_and_a_scheduler_leave_the_second_phase_whole(numbers, quick):
     stopper = callbacks.EarlyStopping(monitor="train_loss", patience=1, threshold=0.99)
-    model = PearClassifier(callbacks=[stopper], random_state=0).fit(numbers[0], numbers[2])
+    model = PearClassifier(teacher=None, **quick).set_params(max_epochs=5)
+    whole = clone(model).fit(numbers[0], numbers[2])
+    model.set_params(callbacks=[stopper, callbacks.LRScheduler("StepLR", step_size=1)])
+    second_phase = model.fit(numbers[0], numbers[2]).history_[2:]
+    assert len(first_phase(model)) == 2
+    assert len(second_phase) == whole.n_iter_ - 5 > 1
+    assert all(epoch["consensus_loss"] > 0 and "event_lr" not in epoch for epoch in second_phase)
+
+
+def test_a_stopper_sees_the_consensus_term_where_the_first_phase_has_it(numbers):
+    stopper = callbacks.EarlyStopping(monitor="train_loss", patience=1, threshold=0.99)
+    model = PearClassifier(callbacks=[stopper], teacher=None, keep_effects=False, random_state=0)
+    model.fit(numbers[0], numbers[2])
     assert model.n_iter_ == 2 and model.history_[0, "consensus_loss"] > 0
+
+
+def test_other_callbacks_see_both_phases(numbers, quick):
+    events = []
+
+    class Record(callbacks.Callback):
+        def on_train_begin(self, net, **kwargs):
+            events.append("begin")
+
+        def on_epoch_end(self, net, **kwargs):
+            events.append("epoch")
+
+        def on_train_end(self, net, **kwargs):
+            events.append("end")
+
+    model = PearRegressor(callbacks=[Record()], teacher=None, **quick).fit(*numbers[:2])
+    assert model.n_iter_ > 2
+    by_phase = [["begin", *["epoch"] * n_epochs, "end"] for n_epochs in (2, model.n_iter_ - 2)]
+    assert events == by_phase[0] + by_phase[1]
 
 
 def test_classes_names_and_parameters(numbers, quick, capsys):
     own = [callbacks.PrintLog, ("rate", callbacks.LRScheduler("StepLR", step_size=1))]
-    model = PearRegressor(callbacks=own, lr=0.01, **quick)
+    model = PearRegressor(0, callbacks=own, teacher=None, lr=0.01, **quick)
     model.set_params(callbacks__rate__gamma=0.5, callbacks__PrintLog__floatfmt=".7f")
     assert clone(model).fit(*numbers[:2]).history_[:, "event_lr"] == [0.01, 0.005]
     assert "0.0050000" in capsys.readouterr().out and not hasattr(own[1][1], "gamma")
@@ -88,7 +125,7 @@ def test_classes_names_and_parameters(numbers, quick, capsys):
 @pytest.mark.parametrize("kind", [callbacks.EpochScoring, callbacks.BatchScoring])
 def test_scoring_is_in_the_users_units_and_labels(kind, numbers, mixed, quick, as_trained):
     X, y = numbers[0], 100 * numbers[1] + 5000
-    options = {"early_stopping": False, **quick}
+    options = {"early_stopping": False, "teacher": None, **quick}
     model = PearRegressor(callbacks=[kind(mean_absolute_error)], **options).fit(
         X, y, X_val=X, y_val=y
     )

@@ -81,7 +81,9 @@ def test_fitted_attributes_and_outputs(mixed_classifier, mixed):
 )
 def test_any_label_type(labels, numbers, quick):
     X, _, y = numbers
-    model = PearClassifier(**{**quick, "max_epochs": 10}).fit(X, pd.Series(labels[y]))
+    model = PearClassifier(0, teacher=None, **{**quick, "max_epochs": 10}).fit(
+        X, pd.Series(labels[y])
+    )
     assert np.mean(model.predict(X) == np.asarray(labels[y])) > 0.75
 
 
@@ -164,8 +166,8 @@ def test_skorch_callbacks(numbers, quick, tmp_path):
         callbacks.EarlyStopping(patience=2, threshold=0.9),
     ]
     model = PearClassifier(callbacks=own, lr=0.04, **{**quick, "max_epochs": 20}).fit(X, y)
-    assert model.n_iter_ == 3
-    assert model.history_[:, "event_lr"] == [0.04, 0.02, 0.01]
+    assert np.isnan(model.history_[:, "consensus_loss"]).sum() == 3
+    assert model.history_[:3, "event_lr"] == [0.04, 0.02, 0.01]
     assert model.history_[-1, "accuracy"] > 0.6 and model.history_[-1, "auc"] > 0.7
     assert (tmp_path / "params.pt").exists()
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
@@ -189,7 +191,7 @@ def test_early_stopping_keeps_the_best_epoch(numbers):
 def test_progress_bar_on_request(numbers, quick, capsys):
     PearRegressor(**quick).fit(*numbers[:2])
     assert capsys.readouterr() == ("", "")
-    PearRegressor(verbose=True, **quick).fit(*numbers[:2])
+    PearRegressor(verbose=True, teacher=None, **quick).fit(*numbers[:2])
     assert "2/2" in capsys.readouterr().err
 
 
@@ -201,7 +203,9 @@ def test_divergence_raises(lr, numbers):
 
 def test_ctrl_c_propagates(numbers, quick):
     X, _, y = numbers
-    model = PearClassifier(callbacks=[callbacks.EarlyStopping(), Interrupt()], **quick)
+    model = PearClassifier(
+        callbacks=[callbacks.EarlyStopping(), Interrupt()], teacher=None, **quick
+    )
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     with pytest.raises(NotFittedError):
@@ -213,12 +217,13 @@ def test_ctrl_c_propagates(numbers, quick):
 @pytest.mark.parametrize("warm_start", [False, True])
 def test_a_failed_refit_leaves_the_earlier_fit(warm_start, numbers, mixed, quick):
     X, _, y = numbers
-    model = PearClassifier(warm_start=warm_start, **quick).fit(X, y)
+    model = PearClassifier(warm_start=warm_start, teacher=None, **quick).fit(X, y)
+    n_epochs = model.n_iter_
     before = model.predict_proba(X)
     with pytest.raises(KeyboardInterrupt):
         model.set_params(callbacks=[Interrupt()]).fit(*((X, y) if warm_start else mixed))
     np.testing.assert_array_equal(model.predict_proba(X), before)
-    assert (model.n_iter_, model.n_features_in_, list(model.classes_)) == (2, 5, [0, 1])
+    assert (model.n_iter_, model.n_features_in_, list(model.classes_)) == (n_epochs, 5, [0, 1])
 
 
 @pytest.mark.parametrize(
@@ -261,4 +266,4 @@ def test_warnings_where_lambda_cannot_do_its_job(numbers, quick):
     with pytest.warns(UserWarning, match="ignores the labels"):
         PearClassifier(1, **quick).fit(X, y)
     with pytest.warns(UserWarning, match="at least 3 features that vary; got 2"):
-        PearClassifier(**quick).fit(X * [1, 1, 0, 0, 0], y)
+        PearClassifier(teacher=None, **quick).fit(X * [1, 1, 0, 0, 0], y)

@@ -62,6 +62,13 @@ def test_a_named_column_keeps_its_effect(focus):
     assert flag_effect(model) == pytest.approx(flag_effect(fitted(0)), rel=0.1)
 
 
+def test_a_named_column_keeps_what_a_high_lambda_would_take():
+    plain = flag_effect(fitted(0, effect=-1.0))
+    options = {"effect": -1.0, "consensus_focus": "top"}
+    assert flag_effect(fitted(0.9, **options)) / plain < 0.85
+    assert flag_effect(fitted(0.9, keep_effects=("flag",), **options)) / plain > 0.9
+
+
 def test_agreement_rises_with_lambda():
     found = [
         agreement(pairwise_rank_agreement, fitted(value), ["grad", "intgrad"])
@@ -79,15 +86,15 @@ def test_the_top_focus_makes_first_reasons_agree():
 
 def test_auto_keeps_effects_except_in_the_papers_recipe(numbers, quick):
     X, _, y = numbers
-    assert PearClassifier(**quick).fit(X, y).net_.criterion_.keep_effects is True
+    assert PearClassifier(teacher=None, **quick).fit(X, y).net_.criterion_.keep_effects is True
     assert paper.make_classifier(0.5, max_epochs=1).fit(X, y).net_.criterion_.keep_effects is False
 
 
 def test_names_and_positions_give_the_same_model(mixed, quick):
     X, y = mixed
-    by_name = PearClassifier(keep_effects=["city"], **quick).fit(X, y)
-    by_position = PearClassifier(keep_effects=[2], **quick).fit(X, y)
-    unnamed = PearClassifier(**quick).fit(X, y)
+    by_name = PearClassifier(keep_effects=["city"], teacher=None, **quick).fit(X, y)
+    by_position = PearClassifier(keep_effects=[2], teacher=None, **quick).fit(X, y)
+    unnamed = PearClassifier(teacher=None, **quick).fit(X, y)
     np.testing.assert_array_equal(by_name.predict_proba(X), by_position.predict_proba(X))
     assert not np.array_equal(by_name.predict_proba(X), unnamed.predict_proba(X))
 
@@ -99,7 +106,7 @@ def test_an_unknown_column_is_named(mixed, quick):
 
 @pytest.mark.filterwarnings("ignore:The search chose|No lambda gains")
 @pytest.mark.parametrize("lambdas", [[0.25, 0.5], [0, 0.25]])
-def test_a_search_shares_the_anchor_and_gets_what_separate_fits_give(lambdas, numbers, quick):
+def test_a_search_shares_the_first_phase_and_gets_what_separate_fits_give(lambdas, numbers, quick):
     X, signal, _ = numbers
     model = PearRegressor(explainers=CONTRIBUTIONS, keep_effects=[0], **quick)
     model.set_params(max_epochs=4)
@@ -111,9 +118,9 @@ def test_a_search_shares_the_anchor_and_gets_what_separate_fits_give(lambdas, nu
         assert score == pytest.approx(alone.score(X[test], signal[test]), abs=1e-12)
 
 
-def test_an_anchored_model_goes_on_after_saving(mixed, quick):
+def test_a_model_with_listed_columns_goes_on_after_saving(mixed, quick):
     X, y = mixed
-    model = PearClassifier(keep_effects=["age"], warm_start=True, **quick).fit(X, y)
+    model = PearClassifier(keep_effects=["age"], warm_start=True, teacher=None, **quick).fit(X, y)
     copy = pickle.loads(pickle.dumps(model))
     before = model.predict_proba(X)
     after = model.fit(X, y).predict_proba(X)

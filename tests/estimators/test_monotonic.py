@@ -1,10 +1,12 @@
 import pickle
+from copy import deepcopy
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 import torch
+from skorch.callbacks import Callback
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
 
@@ -56,26 +58,50 @@ def test_holds_through_all_training_and_loading(kind, options, table):
     model = kind(monotonic_cst=SIGNS, max_epochs=3, lr=0.05, random_state=0, **options)
     assert_monotone(model.fit(X, y), X)
     model = pickle.loads(pickle.dumps(model)).set_params(warm_start=True)
+    if options:  # the first case covers a warm start's teacher, which is slow
+        model.set_params(teacher=None)
     assert_monotone(model.fit(X, y[::-1]).partial_fit(X, y), X)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_holds_for_random_weights_within_the_bounds(seed, table, quick):
+def test_holds_for_random_weights_within_the_bounds(table, quick):
     X, y = table
     model = PearRegressor(
         monotonic_cst=SIGNS, loss="poisson", **{**quick, "hidden_layer_sizes": (9, 6)}
     )
-    fitted = model.fit(X, np.exp(np.column_stack([y, -y]) / 5))._model
-    generator, bounds = (
-        torch.Generator().manual_seed(seed),
-        fitted.architecture.bounds(fitted.module, fitted.task),
-    )
-    for name, weight in fitted.module.named_parameters():
-        weight.detach().normal_(std=0.5, generator=generator).clamp_(*bounds.get(name, (-9, 9)))
+    network = model.fit(X, np.exp(np.column_stack([y, -y]) / 5)).net_.module_
+    bounds = network.bounds(directions=np.ones(2))
+    generator = torch.Generator().manual_seed(0)
+    for _ in range(5):
+        for name, weight in network.named_parameters():
+            weight.detach().normal_(std=0.5, generator=generator).clamp_(*bounds.get(name, (-9, 9)))
+        assert_monotone(model, X)
+
+
+@pytest.mark.parametrize("kind", [PearClassifier, PearRegressor])
+def test_holds_when_the_second_phase_pushes_against_it(kind, table, quick):
+    """After each step the correction is thrown far off, and each epoch's network is checked."""
+    X, y = table[0], table[1] > 0 if kind is PearClassifier else table[1]
+    generator = torch.Generator().manual_seed(0)
+    states = []
+
+    class Shake(Callback):
+        def on_grad_computed(self, net, **kwargs):
+            for weight in net.optimizer_.param_groups[0]["params"] if len(net.history) > 2 else []:
+                weight.detach().normal_(generator=generator)
+
+        def on_epoch_end(self, net, **kwargs):
+            states.append(deepcopy(net.module_.state_dict()))
+
+    model = kind(0.9, monotonic_cst=SIGNS, callbacks=[Shake()], **quick).fit(X, y)
     assert_monotone(model, X)
+    final = model.predict(X)
+    for state in states[2:7]:
+        model.net_.module_.load_state_dict(state)
+        assert np.mean(model.predict(X) != final) > 0.05
+        assert_monotone(model, X)
 
 
-def test_a_gap_and_the_other_columns_stay_free(table):
+def test_missing_values_and_the_other_columns_stay_free(table):
     X, y = table
     model = PearRegressor(0, monotonic_cst=[1, 0, 0, 0, 0], random_state=0).fit(X, y)
     assert model.score(X, y) > 0.8
@@ -131,7 +157,7 @@ def test_a_polars_enum_is_an_ordered_category(graded, quick):
     grades = [None if pd.isna(grade) else grade for grade in X.grade]
     frame = pl.DataFrame({name: X[name].to_numpy() for name in ("down", "free")})
     frame = frame.with_columns(pl.Series("grade", grades, pl.Enum(GRADES)))
-    model = PearRegressor(monotonic_cst={"grade": 1}, **quick)
+    model = PearRegressor(monotonic_cst={"grade": 1}, teacher=None, **quick)
     np.testing.assert_array_equal(model.fit(frame, y).predict(frame), model.fit(X, y).predict(X))
 
 
@@ -152,6 +178,6 @@ def test_bad_constraints(options, message, table):
 
 
 def test_constraints_cannot_change_in_a_warm_start(table, quick):
-    model = PearRegressor(warm_start=True, **quick).fit(*table)
+    model = PearRegressor(0, warm_start=True, teacher=None, **quick).fit(*table)
     with pytest.raises(ValueError, match="monotonic_cst changed"):
         model.set_params(monotonic_cst=SIGNS).fit(*table)

@@ -24,13 +24,14 @@ def test_the_history_has_their_loss_and_the_best_epoch_is_kept(teacher, mixed, a
 def test_they_stop_the_network(value, numbers):
     X, _, y = numbers
     model = PearClassifier(value, teacher=None, max_epochs=80, random_state=0)
-    assert model.fit(X, y, X_val=X, y_val=1 - y).n_iter_ < 40
-    assert (
-        model.set_params(early_stopping=False, max_epochs=15)
-        .fit(X, y, X_val=X, y_val=1 - y)
-        .n_iter_
-        == 15
-    )
+
+    def count_first_epochs():
+        history = model.fit(X, y, X_val=X, y_val=1 - y).history_
+        return np.isnan(history[:, "consensus_loss"]).sum()
+
+    assert count_first_epochs() < 40
+    model.set_params(early_stopping=False, max_epochs=15)
+    assert count_first_epochs() == 15
 
 
 def test_they_stop_the_teacher_where_groups_would_leak():
@@ -70,9 +71,11 @@ def test_their_labels_do_not_move_the_teacher(options):
 def test_they_pass_through_a_pipeline(numbers, quick):
     X, _, y = numbers
     scaled = StandardScaler().fit(X[:300]).transform(X)
-    direct = PearClassifier(**quick).fit(scaled[:300], y[:300], X_val=scaled[300:], y_val=y[300:])
+    direct = PearClassifier(teacher=None, **quick).fit(
+        scaled[:300], y[:300], X_val=scaled[300:], y_val=y[300:]
+    )
     with sklearn.config_context(enable_metadata_routing=True):
-        pear = PearClassifier(**quick).set_fit_request(X_val=True, y_val=True)
+        pear = PearClassifier(teacher=None, **quick).set_fit_request(X_val=True, y_val=True)
         steps = Pipeline([("scale", StandardScaler()), ("pear", pear)], transform_input=["X_val"])
         steps.fit(X[:300], y[:300], X_val=X[300:], y_val=y[300:])
     assert pear.history_[:, "valid_loss"] == pytest.approx(direct.history_[:, "valid_loss"])

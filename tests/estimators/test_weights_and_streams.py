@@ -67,8 +67,9 @@ def test_warm_start_goes_on(numbers, quick):
     model = PearRegressor(0.0, warm_start=True, **quick).fit(X, signal)
     first = model.score(X, signal)
     assert model.set_params(consensus_lambda=0.2).fit(X, signal).score(X, signal) > first
-    assert model.n_iter_ == 4
-    assert np.isnan(model.history_[:, "consensus_loss"]).tolist() == [True, True, False, False]
+    assert model.history_[:, "epoch"] == list(range(1, model.n_iter_ + 1))
+    lacks_term = np.isnan(model.history_[:, "consensus_loss"]).tolist()
+    assert lacks_term[:5] == [True, True, True, True, False] and not any(lacks_term[5:])
     with pytest.raises(ValueError, match=r"hidden_layer_sizes changed from \[8\] to \[9\]"):
         model.set_params(hidden_layer_sizes=(9,)).fit(X, signal)
 
@@ -89,7 +90,7 @@ def test_partial_fit_is_one_pass_at_a_constant_rate(numbers):
     sizes, rates = zip(*steps, strict=True)
     assert (sum(sizes), set(rates), model.n_iter_) == (np.sum(y == 0) + 2000, {0.01}, 6)
     assert model.predict_proba(X).shape == (400, 3) and model.score(X, y) > 0.8
-    assert model._model.inputs.background is background
+    np.testing.assert_array_equal(model._model.inputs.background, background)
 
 
 def test_partial_fit_honours_classes(numbers):
@@ -137,5 +138,5 @@ def test_a_light_chunk_counts_for_little(numbers):
 
 
 def test_a_warm_refit_drops_the_background_on_request(numbers, quick):
-    model = PearRegressor(warm_start=True, **quick).fit(*numbers[:2])
+    model = PearRegressor(warm_start=True, teacher=None, **quick).fit(*numbers[:2])
     assert not len(model.set_params(background_size=0).fit(*numbers[:2])._model.inputs.background)

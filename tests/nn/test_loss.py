@@ -6,14 +6,12 @@ import torch
 from scipy.stats import pearsonr, spearmanr
 from torch import nn
 
-from sklearn_pear._tables._statistics import describe
 from sklearn_pear.explainers import Explainer, IntGrad
 from sklearn_pear.nn import ConsensusLoss
+from sklearn_pear.nn._consensus import LossOptions
 from sklearn_pear.nn._curves import Curves
 from sklearn_pear.nn._disagreement import disagreement, plain_disagreement
-from sklearn_pear.nn._knots import place_all_knots
 from sklearn_pear.nn._network import Network
-from sklearn_pear.nn._options import LossOptions
 
 TRAINABLE = ["grad", "smoothgrad", "intgrad", "grad_x_input", "intgrad_x_input", "shap", "lime"]
 
@@ -22,9 +20,19 @@ def make(d=5, n_outputs=3, activation="relu"):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(24, d))
     X[:, -1] = X[:, -1] > 0
-    statistics = describe(X.T)
-    curves = Curves.on_knots(place_all_knots(X, 10, statistics), statistics)
-    network = Network([d, 12, 9, n_outputs], activation, curves, d)
+    # The last column is binary. Each of the others has a curve, and the first an extra one.
+    knots = np.tile(np.linspace(-4, 4, 9), (d - 1, 1))
+    parents = np.zeros(min(1, d - 1), dtype=int)
+    curves = Curves(
+        columns=np.arange(d - 1),
+        knots=knots,
+        parents=parents,
+        start=np.vstack([knots, np.cos(knots[parents])]),
+        effects=rng.normal(size=(d - 1, n_outputs, 9)) / 3,
+        centre=X.mean(axis=0),
+        gain=np.ones(d),
+    )
+    network = Network([d, 12, 9, n_outputs], activation, True, curves, np.eye(n_outputs))
     for weight in network.parameters():
         weight.data = torch.tensor(rng.normal(size=weight.shape) / 3)
     return network, torch.tensor(X), torch.tensor(rng.integers(0, n_outputs, 24))
@@ -32,7 +40,7 @@ def make(d=5, n_outputs=3, activation="relu"):
 
 def evaluate(module, X, y, consensus_lambda=1, sample_weight=None, private=None, **options):
     criterion = ConsensusLoss(consensus_lambda, **{"reference": X, "random_state": 0, **options})
-    criterion._with_options(private or LossOptions())
+    criterion._options = private or LossOptions()
     loss = criterion(module(X), y, module=module, X=X, sample_weight=sample_weight)
     gradients = torch.autograd.grad(loss, list(module.parameters()), materialize_grads=True)
     return loss.detach(), torch.cat([gradient.flatten() for gradient in gradients])

@@ -4,13 +4,13 @@ import torch
 from scipy.optimize import isotonic_regression
 from scipy.stats import rankdata
 
-from sklearn_pear.nn import _isotonic, soft_rank
+from sklearn_pear.nn import _soft_rank, soft_rank
 
 
 @pytest.fixture(params=["cpu solver", "device solver"], autouse=True)
 def solver(request, monkeypatch):
     if request.param == "device solver":
-        monkeypatch.setattr(_isotonic, "fit_end_to_end", _isotonic.fit_by_merging)
+        monkeypatch.setattr(_soft_rank, "fit_end_to_end", _soft_rank.fit_by_merging)
 
 
 def projection(row):

@@ -1,20 +1,47 @@
 """What lambda does with no other option set."""
 
-from collections import Counter
-
 import numpy as np
 import pandas as pd
 import pytest
-import torch
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_diabetes
 from sklearn.model_selection import GridSearchCV
-from skorch.callbacks import Callback
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from sklearn_pear import PearClassifier, PearRegressor, _tuning, explain
+from sklearn_pear import PearClassifier, PearRegressor, explain
+from sklearn_pear._training import _recipe
 from sklearn_pear.model_selection import pairwise_rank_agreement_scorer
-from sklearn_pear.nn import _loss
 
 FIRST_PAIR = ["grad", "intgrad"]
 SECOND_PAIR = ["lime", "shap"]
+
+
+def test_agreement_rises_at_each_step_of_a_grid_search_on_a_real_table():
+    X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    search = GridSearchCV(
+        PearRegressor(random_state=0),
+        {"consensus_lambda": [0, 0.5, 0.9]},
+        scoring=pairwise_rank_agreement_scorer,
+        cv=2,
+    )
+    assert np.diff(search.fit(X, y).cv_results_["mean_test_score"]).min() > 0.005
+    assert search.best_params_ == {"consensus_lambda": 0.9}
+    assert search.best_estimator_.score(X, y) > 0.45  # a linear model gets 0.52
+
+
+def test_lambda_raises_agreement_in_a_pipeline_on_a_real_table():
+    X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    X["sex"] = X.sex.map({1: "a", 2: "b"})
+    y = np.where(y > 180, "worse", "stable")
+    scale = make_column_transformer((StandardScaler(), ["bmi", "bp"]), remainder="passthrough")
+    model = make_pipeline(scale.set_output(transform="pandas"), PearClassifier(random_state=0))
+    agreement = []
+    for value in (0, 0.9):
+        model.set_params(pearclassifier__consensus_lambda=value).fit(X[:340], y[:340])
+        assert model.score(X[340:], y[340:]) > 0.75
+        agreement.append(pairwise_rank_agreement_scorer(model, X[340:]))
+    assert agreement[1] > agreement[0] + 0.02
 
 
 def test_agreement_rises_in_a_grid_search_with_a_ready_scorer():
@@ -39,8 +66,8 @@ def test_agreement_rises_in_a_grid_search_with_a_ready_scorer():
 
 def trained(model, X, y):
     criterion = model.set_params(max_epochs=1, random_state=0).fit(X, y).net_.criterion_
-    parts = criterion._options.parts or [criterion._only_part()]
-    return [(list(each.labels), each.output, each.first_reason_share > 0) for each in parts]
+    groups = criterion._groups
+    return [(list(each.labels), each.output, each.first_reason_weight > 0) for each in groups]
 
 
 @pytest.mark.parametrize(
@@ -60,56 +87,20 @@ def test_what_auto_stands_for(options, expected, numbers):
     assert trained(PearClassifier(**options), numbers[0], numbers[2]) == expected
 
 
-def test_a_round_of_turns_has_the_loss_of_both_pairs(numbers):
-    net = PearClassifier(max_epochs=2, random_state=0).fit(numbers[0], numbers[2]).net_
-    X = torch.randn(64, numbers[0].shape[1], generator=torch.Generator().manual_seed(0))
-    y = torch.arange(64) % 2
-
-    def losses(*turns):
-        # Validation starts the noise afresh, so that the turns draw what both pairs do.
-        with net.criterion_._validating():
-            arguments = net.module_(X), y, net.module_, X, None
-            return [net.criterion_._scheduled(*arguments, turn=each).item() for each in turns]
-
-    by_turn = losses(0, 1)
-    assert by_turn[0] != pytest.approx(by_turn[1], rel=0.01)
-    assert np.mean(by_turn) == pytest.approx(losses(None)[0], rel=1e-5)
-
-
-@pytest.mark.parametrize(("max_epochs", "expected"), [(1, [2]), (30, [1])])
-def test_the_pairs_take_turns_unless_the_run_is_short(max_epochs, expected, numbers, monkeypatch):
-    by_step = []
-    attribute = _loss.attribute_in_training
-
-    def count(explainers, *arguments):
-        by_step[-1].append(tuple(explainers))
-        return attribute(explainers, *arguments)
-
-    class NewStep(Callback):
-        def on_batch_begin(self, net, **kwargs):
-            by_step.append([])
-
-    monkeypatch.setattr(_loss, "attribute_in_training", count)
-    model = PearClassifier(max_epochs=max_epochs, callbacks=[NewStep()], random_state=0)
-    model.fit(numbers[0], numbers[2])
-    assert np.unique([len(step) for step in by_step if step]).tolist() == expected
-    counts = Counter(pair for step in by_step for pair in step)
-    assert abs(counts[tuple(FIRST_PAIR)] - counts[tuple(SECOND_PAIR)]) <= 1
-
-
 def test_a_table_that_is_too_wide_for_the_second_pair_is_not_refused(numbers, monkeypatch):
-    monkeypatch.setattr(_tuning, "MOST_COLUMNS_FOR_BOTH_PAIRS", 4)
+    monkeypatch.setattr(_recipe, "MOST_COLUMNS_FOR_BOTH_PAIRS", 4)
     assert trained(PearClassifier(), numbers[0], numbers[2]) == [(FIRST_PAIR, "log_odds", False)]
 
 
-def test_the_term_is_in_proportion_to_the_held_out_loss(numbers):
+def test_the_term_of_a_whole_network_is_in_proportion_to_the_held_out_loss(numbers):
     X = numbers[0]
     noise = np.random.default_rng(5).normal(size=400)
+    model = PearRegressor(keep_effects=False, max_epochs=1, random_state=0)
     for size in (0.2, 2):
         y = X[:, 0] + size * noise
-        scale = PearRegressor(max_epochs=1, random_state=0).fit(X, y)._model.recipe.term.scale
+        scale = model.fit(X, y).net_.criterion_._options.scale
         unexplained = np.var(size * noise) / y.var()
-        assert scale / _tuning.STRENGTH["both pairs"] == pytest.approx(unexplained, rel=0.15)
+        assert scale / _recipe.STRENGTH == pytest.approx(unexplained, rel=0.15)
 
 
 @pytest.fixture(scope="module")
@@ -140,8 +131,8 @@ def test_the_focus_serves_the_side_that_must_be_explained(two_sided):
 )
 def test_the_outcome_of_a_classifier(reasons_for, n_classes, position, numbers):
     y = np.array(list("abc"))[np.digitize(numbers[1], [-2, 1][: n_classes - 1])]
-    model = PearClassifier(reasons_for=reasons_for, max_epochs=1).fit(numbers[0], y)
-    assert model.net_.criterion_._options.outcome.position == position
+    model = PearClassifier(reasons_for=reasons_for, teacher=None, max_epochs=1).fit(numbers[0], y)
+    assert model.net_.criterion_._outcome.position == position
 
 
 def test_an_unknown_outcome_is_named(numbers):

@@ -7,8 +7,7 @@ import torch
 from sklearn.linear_model import LinearRegression
 from skorch.callbacks import Callback
 
-from sklearn_pear import PearClassifier, PearRegressor, _tuning
-from sklearn_pear._teaching import _blend
+from sklearn_pear import PearClassifier, PearRegressor
 
 
 @pytest.fixture(scope="module")
@@ -24,10 +23,15 @@ def watch(model, X, y):
     steps = []
     splits = []
     validated = []
+    phases = []
 
     class Watch(Callback):
+        def on_train_begin(self, net, **kwargs):
+            phases.append(len(phases) + 1)
+
         def on_epoch_begin(self, net, dataset_train, dataset_valid, **kwargs):
-            splits[:] = dataset_train, dataset_valid
+            if len(phases) == 1:
+                splits[:] = dataset_train, dataset_valid
 
         def on_batch_end(self, net, training, loss, **kwargs):
             weight = net.module_.layers[0].weight[0, 0].item()
@@ -36,20 +40,22 @@ def watch(model, X, y):
                 return
             task, consensus = map(float, net.criterion_.terms_)
             # Solving the loss for the share would magnify rounding where the two terms cross.
-            share = model.consensus_lambda * net.plan.lambda_share(net.step_)
+            share = model.consensus_lambda * net.criterion_._lambda_share
             mixed = (1 - share) * task + share * np.nan_to_num(consensus)
             assert loss.item() == pytest.approx(mixed, rel=1e-6)
             rate = net.optimizer_.param_groups[0]["lr"]
-            steps.append((len(net.history), rate, share, weight, consensus))
+            steps.append((phases[-1], len(net.history), rate, share, weight, consensus))
 
     model.set_params(callbacks=[Watch()], random_state=0).fit(X, y)
-    columns = ["epoch", "rate", "share", "weight", "consensus"]
+    columns = ["phase", "epoch", "rate", "share", "weight", "consensus"]
     return pd.DataFrame(steps, columns=columns), splits, validated
 
 
 @pytest.fixture(scope="module")
 def watched(large):
-    return watch(PearClassifier(early_stopping=True, max_epochs=8, lr=0.01), *large[:2])
+    """Without a teacher, gradient explainers are trained in the first and only phase."""
+    model = PearClassifier(explainers=("grad", "intgrad"), teacher=None, early_stopping=True)
+    return watch(model.set_params(hidden_layer_sizes=32, max_epochs=16, lr=0.01), *large[:2])
 
 
 @pytest.fixture(scope="module")
@@ -62,33 +68,43 @@ def test_by_default_no_rows_are_held_out_and_the_rate_falls_to_zero(default_fit)
     model, steps, (training, validation), _ = default_fit
     assert len(training) == 2500
     assert validation is None
-    n_plain = _tuning.PLAIN_STEPS_PER_ROOT * 2500**0.5
-    n_later = _tuning.LATER_STEPS_PER_CUBE_ROOT * 2500 ** (1 / 3)
-    assert len(steps) == pytest.approx(n_plain + n_later, rel=0.02)
     assert steps.epoch.max() == model.n_iter_
-    assert steps.rate[0] < 0.001
-    assert steps.rate.iloc[-1] < 0.0001
-    plateau = steps.rate[int(0.06 * len(steps)) : int(0.42 * len(steps))]
-    assert (plateau == 0.01).all()
+    rate = steps.rate[steps.phase == 1] / model.net_.lr
+    assert rate[0] < 0.1
+    assert rate.iloc[-1] < 0.01
+    plateau = rate[int(0.06 * len(rate)) : int(0.42 * len(rate))]
+    assert (plateau == 1).all()
+    rate = steps.rate[steps.phase == 2]
+    assert rate.iloc[-1] < 0.05 * rate.max()
 
 
-def test_by_default_the_term_sets_in_after_the_plain_epochs(default_fit):
-    model, steps, _, _ = default_fit
-    n_plain = model.net_.plan.plain_epochs
-    assert steps.consensus[steps.epoch <= n_plain].isna().all()
-    share = steps.share[steps.epoch > n_plain].round(3)
+def test_by_default_the_term_sets_in_with_the_second_phase(default_fit):
+    steps = default_fit[1]
+    first, second = (steps[steps.phase == number] for number in (1, 2))
+    assert first.consensus.isna().all() and (first.share == 0).all()
+    assert len(second) and (second.consensus > 0).all() and (second.share == 0.5).all()
+    assert (second.weight == first.weight.iloc[-1]).all()  # the hidden layers are frozen
+
+
+def test_a_whole_network_has_a_second_phase_in_which_lambda_rises(large):
+    model = PearClassifier(explainers=("grad", "intgrad"), hidden_layer_sizes=16)
+    steps = watch(model, large[0][:500], large[1][:500])[0]
+    assert steps.consensus[steps.phase == 1].isna().all()
+    second = steps[steps.phase == 2]
+    share = second.share.round(3)
     assert share.is_monotonic_increasing
-    assert (share < 0.5).mean() == pytest.approx(0.1, abs=0.01)
+    assert 0.02 < (share < 0.5).mean() < 0.12
     assert share.iloc[-1] == 0.5
+    assert second.weight.nunique() > 10
 
 
 def test_the_history_has_nan_wherever_the_term_is_skipped(default_fit):
-    model = default_fit[0]
-    n_plain = model.net_.plan.plain_epochs
-    assert n_plain > 0
+    model, steps, _, _ = default_fit
+    n_first = steps.epoch[steps.phase == 1].max()
+    assert 0 < n_first < model.n_iter_
     by_epoch = np.array(model.history_[:, "consensus_loss"])
-    assert np.isnan(by_epoch[:n_plain]).all()
-    assert (by_epoch[n_plain:] > 0).all()
+    assert np.isnan(by_epoch[:n_first]).all()
+    assert (by_epoch[n_first:] > 0).all()
 
 
 def test_defaults_learn_an_interaction_from_thousands_of_rows(default_fit, large):
@@ -104,18 +120,18 @@ def test_with_early_stopping_the_rate_warms_up_and_then_falls(watched):
     assert rate.iloc[-1] < 0.0015
 
 
-def test_with_early_stopping_lambda_rises_from_the_first_step(watched):
+def test_in_a_single_phase_lambda_rises_from_the_first_step(watched):
     share = watched[0].share.round(2)
     assert share[0] < 0.05 and share.is_monotonic_increasing
     assert share.between(0.1, 0.4).sum() > 5 and (share[-20:] == 0.5).all()
 
 
-def test_there_are_no_plain_epochs_where_boosting_adds_nothing(large, monkeypatch):
-    monkeypatch.setattr(_blend, "SHARES", [0.0])  # else noise can earn it a little
+def test_the_first_phase_is_shorter_where_boosting_adds_nothing(large):
     X = large[0][:500]
-    y = X[:, 0] + np.random.default_rng(1).normal(size=500)
-    history = PearRegressor(random_state=0).fit(X, y).history_
-    assert not np.isnan(history[:, "consensus_loss"]).any()
+    noise = np.random.default_rng(1).normal(size=500)
+    model = PearRegressor(0, hidden_layer_sizes=8, random_state=0)
+    additive, crossed = (model.fit(X, y + noise).n_iter_ for y in (X[:, 0], 3 * X[:, 0] * X[:, 1]))
+    assert additive < 0.7 * crossed
 
 
 def test_an_average_of_the_weights_is_validated(watched):

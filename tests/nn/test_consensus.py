@@ -6,10 +6,13 @@ import torch
 from scipy.special import softmax
 from torch import nn
 
-from sklearn_pear import _tuning
 from sklearn_pear.explainers import Explainer
 from sklearn_pear.nn import ConsensusLoss
-from sklearn_pear.nn._emphasis import first_reason_disagreement
+from sklearn_pear.nn._consensus import (
+    FIRST_REASON_TEMPERATURE,
+    TOP_WEIGHT,
+    first_reason_disagreement,
+)
 
 N_ROWS = 400
 SIZES = np.array([1.6, 1.4, 1.2, 1.0, 0.8, 0.6])
@@ -77,14 +80,20 @@ def test_bad_options_are_named(options, message):
 
 def test_the_top_term_equals_its_formula():
     pair = np.random.default_rng(0).normal(size=(2, 20, 5))
-    pair[..., 0] = np.abs(pair[..., 0])
-    shares = pair.clip(0) / pair.max(axis=2, keepdims=True)
-    first, second = softmax(_tuning.TOP_SHARPNESS * np.log(shares + _tuning.TOP_FLOOR), axis=2)
-    expected = np.abs(first - second).sum(axis=1) / 2
-    np.testing.assert_allclose(first_reason_disagreement(torch.tensor(pair)), expected)
-    assert torch.autograd.gradcheck(
-        first_reason_disagreement, torch.tensor(pair[:, :3], requires_grad=True)
-    )
+    largest = np.abs(pair).max(axis=2, keepdims=True)
+
+    def formula(pair):
+        first, second = softmax(pair / largest / FIRST_REASON_TEMPERATURE, axis=2)
+        return 1 - (first * second).sum(axis=1)
+
+    values = torch.tensor(pair, requires_grad=True)
+    found = first_reason_disagreement(values)
+    np.testing.assert_allclose(found.detach(), formula(pair))
+    # The largest magnitude only sets the unit, so the gradient treats it as a constant.
+    step = 1e-6 * np.random.default_rng(1).normal(size=pair.shape)
+    change = (torch.autograd.grad(found.sum(), values)[0].numpy() * step).sum(axis=(0, 2))
+    expected = (formula(pair + step) - formula(pair - step)) / 2
+    np.testing.assert_allclose(change, expected, rtol=1e-5, atol=1e-14)
 
 
 def test_the_top_term_sees_the_first_reason_and_not_the_rest_or_a_larger_pull():
@@ -101,7 +110,7 @@ def test_dead_rows_have_a_finite_gradient():
     assert pair.grad.isfinite().all()
 
 
-class Pushes(Explainer):
+class Proportional(Explainer):
     """The row's own cells, times a factor for each column."""
 
     def __init__(self, factors, module):
@@ -118,12 +127,12 @@ def test_first_reasons_are_those_of_the_riskiest_third(disputed, counts):
     module.weight.data = torch.tensor([[1.0, 0, 0, 0]])
     X = torch.tensor([[0, 100.0, 1, 1]]).repeat(30, 1) + torch.linspace(0, 0.01, 30)[:, None]
     X[slice(20, 30) if disputed == "riskiest" else slice(20), 2] = 10
-    pair = [Pushes(torch.tensor(each), module) for each in ([0, 1.0, 1, 1], [0, 0.03, 1, 1])]
+    pair = [Proportional(torch.tensor(each), module) for each in ([0, 1.0, 1, 1], [0, 0.03, 1, 1])]
 
     def term(focus):
         criterion = ConsensusLoss(1, explainers=pair, consensus_focus=focus)
         return criterion(module(X), X[:, :1], module=module, X=X).item()
 
-    share = _tuning.TOP_SHARE
+    share = TOP_WEIGHT
     of_first_reasons = (term("top") - (1 - share) * term("all")) / share
     assert of_first_reasons == pytest.approx(counts, abs=0.1)
