@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-RISKIEST_SHARE = 1 / 3
+RISKIEST_SHARE = 1 / 3  # the definition of the riskiest rows, in training and in every figure
 SIDES = {"high": 1, "low": -1}
 
 
@@ -14,7 +14,7 @@ class Outcome:
     """A class, each row's predicted class, or one end of a regressor's outputs."""
 
     position: int | None = None  # in the classes; None for the predicted class, or a regressor
-    sign: int = 1  # a contribution times this is a push; -1 only for "low"
+    sign: int = 1  # a contribution times this points towards the outcome; -1 only for "low"
 
     def targets(self, probabilities: np.ndarray) -> np.ndarray:
         """For a classifier, the position of the class that each row's reasons are for."""
@@ -23,7 +23,10 @@ class Outcome:
         return np.full(len(probabilities), self.position)
 
     def nearness(self, outputs: np.ndarray) -> np.ndarray:
-        """From probabilities (rows, classes), or from one output of a regressor (rows, 1)."""
+        """How near each row is to the outcome.
+
+        `outputs` are probabilities (rows, classes), or one output of a regressor (rows, 1).
+        """
         if self.position is None:
             return self.sign * outputs.max(axis=1)
         return outputs[:, self.position]
@@ -34,7 +37,7 @@ def is_side(value: Any) -> bool:
 
 
 def check_reasons_for(reasons_for: Any, classifies: bool) -> None:
-    """All that can be said without the classes."""
+    """The checks that do not need the classes."""
     if not classifies and not (is_side(reasons_for) or _is_auto(reasons_for)):
         raise ValueError(f"reasons_for must be 'auto', 'high' or 'low'; got {reasons_for!r}.")
     if reasons_for is None or np.ndim(reasons_for) or isinstance(reasons_for, set | dict):

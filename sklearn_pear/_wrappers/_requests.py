@@ -1,5 +1,6 @@
 """Reads and completes the requests of scikit-learn's metadata routing."""
 
+import warnings
 from collections.abc import Collection
 from inspect import Parameter, signature
 from typing import Any
@@ -83,11 +84,26 @@ def close_open_requests(estimator: Any, names: Collection[str], params: Collecti
             _weigh_scorers(part)
 
 
-def scorer_takes_weights(scorer: Any) -> bool:
+def _scorer_takes_weights(scorer: Any) -> bool:
     # The signature of a scikit-learn scorer shows sample_weight whatever its metric takes.
     parameters = signature(getattr(scorer, "_score_func", scorer)).parameters
     takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in parameters.values())
     return takes_any or "sample_weight" in parameters
+
+
+def weights_for(scorer: Any, weights: Any) -> dict[str, Any]:
+    """The keyword argument that gives a scorer the weights, if it takes them."""
+    if weights is None:
+        return {}
+    if _scorer_takes_weights(scorer):
+        return {"sample_weight": weights}
+    name = getattr(scorer, "__name__", scorer)
+    warnings.warn(
+        f"The scorer {name} does not support sample_weight, so it counts all rows alike.",
+        UserWarning,
+        stacklevel=2,
+    )
+    return {}
 
 
 def _weigh_scorers(part: Any) -> None:
@@ -108,7 +124,7 @@ def _weigh_scorers(part: Any) -> None:
 
 def _weighed(scoring: Any) -> Any:
     scorer = get_scorer(scoring)
-    if not hasattr(scorer, "set_score_request") or not scorer_takes_weights(scorer):
+    if not hasattr(scorer, "set_score_request") or not _scorer_takes_weights(scorer):
         return scoring
     requests = own_requests(scorer, "score")
     if requests.get("sample_weight") is not None:

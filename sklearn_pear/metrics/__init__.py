@@ -1,7 +1,7 @@
 """Measures of how far two explanations agree.
 
-All but `first_reason_agreement` are from Krishna et al., arXiv 2202.01602.
-Features are ranked by absolute value. Tied features share their rank positions equally, so
+All but `first_reason_agreement` are from Krishna et al., arXiv 2202.01602, and rank the
+features by absolute value. Tied features share their rank positions equally, so
 column order never matters. A row that is all zero on either side scores 0.
 """
 

@@ -1,12 +1,15 @@
 """The agreement metrics."""
 
+import warnings
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.stats import rankdata
 
-from sklearn_pear.metrics._inputs import read_pair, warn_if_kinds_differ
+# A contribution this far below the row's largest is rounding, not a reason.
+_ROUNDING = 1e-12
 
 
 def feature_agreement(a: Any, b: Any, *, k: int | None = None, average: bool = True) -> Any:
@@ -114,13 +117,13 @@ def signed_rank_agreement(a: Any, b: Any, *, k: int | None = None, average: bool
 
 
 def first_reason_agreement(a: Any, b: Any, *, average: bool = True) -> Any:
-    """Share of rows whose largest value is that of the same feature, with the same sign.
+    """Share of rows in which both explanations have the same first reason.
 
-    The largest value may push either way. To compare first reasons, which push towards an outcome,
-    use ``make_agreement_scorer("reason_agreement", k=1)``.
+    A row's first reason is the feature with the largest positive value, so explain the outcome
+    that the reasons are for. Features that tie for the first place share it. Two explanations
+    without a positive value agree that the row has no reason.
 
-    It equals :func:`signed_rank_agreement` with ``k=1``, so features that tie for the first place
-    share it.
+    To compare the largest values of either sign, use :func:`signed_rank_agreement` with ``k=1``.
 
     Parameters
     ----------
@@ -137,10 +140,16 @@ def first_reason_agreement(a: Any, b: Any, *, average: bool = True) -> Any:
     Examples
     --------
     >>> from sklearn_pear.metrics import first_reason_agreement
-    >>> first_reason_agreement([[4, 3, 2], [4, 3, 2]], [[9, 1, 2], [-4, 3, 2]])
+    >>> first_reason_agreement([[4, 3, 2], [4, 3, 2]], [[2, 1, -9], [-4, 3, 2]])
     0.5
     """
-    return _top_k_agreement(a, b, 1, average, same_rank=True, same_sign=True)
+    _warn_if_kinds_differ(a, b, stacklevel=3)
+    a, b = read_pair(a, b)
+    reasons_a = np.where(is_reason(a), a, 0)
+    reasons_b = np.where(is_reason(b), b, 0)
+    scores = feature_agreement(reasons_a, reasons_b, k=1, average=False)
+    scores[~reasons_a.any(axis=1) & ~reasons_b.any(axis=1)] = 1
+    return _finish(scores, a, b, average)
 
 
 def rank_correlation(a: Any, b: Any, *, average: bool = True) -> Any:
@@ -222,6 +231,13 @@ def resolve_k(k: Any, n_features: int) -> int:
     return int(k)
 
 
+def is_reason(values: np.ndarray, min_share: float = 0.0) -> np.ndarray:
+    """Which contributions are positive, and at least `min_share` of their row's positive sum."""
+    is_real = values > _ROUNDING * np.abs(values).max(axis=1, keepdims=True)
+    is_large = values >= min_share * values.clip(0).sum(axis=1, keepdims=True)
+    return is_real & is_large
+
+
 def top_k_shares(values: np.ndarray, k: int) -> np.ndarray:
     """How much of each feature lies in its row's top k: 1, 0, or a part for a tie at the edge."""
     start, stop = _positions(values)
@@ -238,7 +254,7 @@ def _top_k_agreement(
     a: Any, b: Any, k: int | None, average: bool, *, same_rank: bool, same_sign: bool
 ) -> Any:
     if same_sign:
-        warn_if_kinds_differ(a, b)
+        _warn_if_kinds_differ(a, b, stacklevel=4)
     a, b = read_pair(a, b)
     k = resolve_k(k, a.shape[1])
     if same_rank:
@@ -258,3 +274,46 @@ def _finish(scores: np.ndarray, a: np.ndarray, b: np.ndarray, average: bool) -> 
     # A dead network explains nothing, and must not win a search.
     scores = np.where(a.any(axis=1) & b.any(axis=1), scores, 0.0)
     return float(scores.mean()) if average else scores
+
+
+def read_pair(a: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Both arguments of a metric as matrices, with their columns in the same order."""
+    first = _read("a", a)
+    second = _read("b", b)
+    if first.shape != second.shape:
+        raise ValueError(f"a and b must have one shape; got {first.shape} and {second.shape}.")
+    names = _names(a)
+    other_names = _names(b)
+    if names is not None and other_names is not None and names != other_names:
+        if set(names) != set(other_names) or len(set(names)) < len(names):
+            raise ValueError(f"a and b must name the same features; got {names} and {other_names}.")
+        second = second[:, [other_names.index(name) for name in names]]
+    return first, second
+
+
+def _warn_if_kinds_differ(a: Any, b: Any, stacklevel: int) -> None:
+    if {str(getattr(side, "kind", "")) for side in (a, b)} == {"slope", "contribution"}:
+        warnings.warn(
+            "A sign metric is comparing a slope with a contribution. Their signs differ even for "
+            "a linear model; use two explainers of one kind, or a metric without signs.",
+            UserWarning,
+            stacklevel=stacklevel,
+        )
+
+
+def _names(side: Any) -> list[Any] | None:
+    if isinstance(side, pd.Series):
+        return list(side.index)
+    names = getattr(side, "feature_names", getattr(side, "columns", None))
+    return None if names is None else list(names)
+
+
+def _read(name: str, side: Any) -> np.ndarray:
+    values = np.asarray(side.values if hasattr(side, "feature_names") else side, dtype=np.float64)
+    if values.ndim not in (1, 2) or values.size == 0:
+        raise ValueError(
+            f"{name} must be one row or (rows, features), and not empty; got shape {values.shape}."
+        )
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} contains NaN or infinity, which cannot be ranked.")
+    return np.atleast_2d(values)

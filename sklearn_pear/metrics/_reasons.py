@@ -1,25 +1,14 @@
-"""The reasons of a row: the few columns that push it most."""
+"""The reasons of a row: the few columns with the largest positive contributions."""
 
 from typing import Any
 
 import numpy as np
 
-from sklearn_pear.metrics._agreement import resolve_k
-from sklearn_pear.metrics._inputs import read_pair
-
-# A contribution this far below the row's largest is rounding, not a reason.
-ROUNDING = 1e-12
+from sklearn_pear.metrics._agreement import is_reason, read_pair, resolve_k
 
 
 def count_reasons(k: int | None, n_columns: int) -> int:
     return min(3, n_columns) if k is None else resolve_k(k, n_columns)
-
-
-def is_reason(values: np.ndarray, min_share: float) -> np.ndarray:
-    """Which values push their row, by at least `min_share` of its whole push."""
-    is_real = values > ROUNDING * np.abs(values).max(axis=1, keepdims=True)
-    is_large = values >= min_share * values.clip(0).sum(axis=1, keepdims=True)
-    return is_real & is_large
 
 
 def top_reasons(values: np.ndarray, k: int | None, min_share: float = 0.0) -> np.ndarray:

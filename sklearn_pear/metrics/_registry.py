@@ -20,6 +20,15 @@ METRICS: dict[str, Metric] = {
     "pairwise_rank_agreement": _agreement.pairwise_rank_agreement,
     "first_reason_agreement": _agreement.first_reason_agreement,
 }
+# These compare reasons, which point towards an outcome. The others compare sizes and signs.
+REASON_METRICS = ("first_reason_agreement", "reason_agreement")
+
+
+def builtin_name(metric: Any) -> str:
+    """The name of one of our metrics, given as a function or by name, and empty for any other."""
+    if isinstance(metric, str):
+        return metric
+    return next((name for name, function in METRICS.items() if function is metric), "")
 
 
 def takes_k(metric: Metric) -> bool:

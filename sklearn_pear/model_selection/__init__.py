@@ -3,7 +3,7 @@
 The ready scorers compare LIME with SHAP, with the defaults of `make_agreement_scorer`.
 """
 
-from sklearn_pear.model_selection._refit import best_agreement_within
+from sklearn_pear.model_selection._choice import best_agreement_within
 from sklearn_pear.model_selection._scorers import make_agreement_scorer, make_agreement_scoring
 from sklearn_pear.model_selection._search import ConsensusSearchCV
 from sklearn_pear.model_selection._tradeoff import tradeoff_curve

@@ -1,40 +1,68 @@
 """Reads the rows that are to be cross-validated, and divides them into folds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils import indexable
 
 from sklearn_pear._estimators._arguments import read_rows
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._rows import Rows
-from sklearn_pear._tables._containers import as_table
-from sklearn_pear._wrappers._group_folds import DEFAULT_FOLDS, is_number_of_folds
-from sklearn_pear._wrappers._parts import find_pear, parts
+from sklearn_pear._tables._containers import as_table, copy_of
+from sklearn_pear._wrappers._fitting import (
+    DEFAULT_FOLDS,
+    arguments_to_share,
+    fit_steps_once,
+    is_number_of_folds,
+)
 from sklearn_pear._wrappers._requests import declines, own_requests, requested, routing_is_on
+from sklearn_pear._wrappers._unwrap import find_pear, last_step, parts
 from sklearn_pear.inspection._limits import check_limits
-from sklearn_pear.model_selection._scorers import explainers_of
+from sklearn_pear.model_selection._scorers import AgreementScorer
+from sklearn_pear.model_selection._sweep import Fold, holding_warnings
 
-Fold = tuple[np.ndarray, np.ndarray]
+# A smaller table is not read in advance: it would need 100,000 inputs to pass the size limit.
+_LARGE_TABLE = 5000
 
 
 @dataclass(frozen=True)
 class SearchFolds:
-    rows: Rows  # those that count
+    rows: Rows  # without those of weight zero
     positions: list[Fold]  # of the training and the test rows among them
 
     def __len__(self) -> int:
         return len(self.positions)
 
 
-def check_sizes(estimator: Any, X: Any, agreement: Any) -> None:
-    """A fold may lie under a limit that the whole table does not, and scoring comes last."""
-    if len(getattr(X, "shape", ())) == 2:  # anything else is for a Pipeline's first step to judge
-        check_limits(estimator, X, explainers_of(agreement))
+def count_columns(X: Any) -> int:
+    """0 for what is not a table, such as the texts that a Pipeline's first step reads."""
+    shape = getattr(X, "shape", ())
+    return shape[1] if len(shape) == 2 else 0
+
+
+def check_sizes(estimator: Any, rows: Rows, agreement: Any) -> None:
+    """Refuse before any training what the refit or the scorer would refuse after it.
+
+    A fold may lie under a size limit that the whole table does not.
+    """
+    if count_columns(rows.X):
+        is_ours = isinstance(agreement, AgreementScorer)
+        check_limits(estimator, rows.X, agreement.input_explainers if is_ours else [])
+    arguments = arguments_to_share(estimator, rows.metadata, rows.params)
+    if len(rows) < _LARGE_TABLE or arguments is None or not _has_our_fit(last_step(estimator)):
+        return
+
+    def read(pear: Any, X: Any, y: Any, **given: Any) -> Iterator[Any]:
+        yield pear._read_data(X, y, **given)
+
+    # The number of inputs shows only once the steps and the one-hot encoding have run.
+    with holding_warnings():  # the fits give them again
+        next(fit_steps_once(clone(estimator), copy_of(rows.X), rows.y, arguments, read))
 
 
 def as_rows(X: Any, y: Any, sample_weight: Any, groups: Any, params: dict[str, Any]) -> Rows:
@@ -71,8 +99,8 @@ def read_folds(estimator: Any, rows: Rows, cv: Any, seed: int) -> SearchFolds:
 def _check_input(estimator: Any, rows: Rows) -> None:
     """Bad input should be reported in the user's own row numbers, not in those of a fold."""
     _, pear = find_pear(estimator)
-    if type(pear).fit is not BasePear.fit:
-        return  # a subclass may take any table and any target
+    if not _has_our_fit(pear):
+        return
     # What a table may be is up to a Pipeline's first step.
     table = as_table(rows.X) if pear is estimator else np.zeros((len(rows), 1))
     read_rows(table, table, rows.y, rows.weights, pear._read_target)
@@ -101,16 +129,16 @@ def _with_a_numeric_target(estimator: Any, rows: Rows) -> Rows:
     """The regressor reads decimals and numbers in text, which scorers refuse."""
     _, pear = find_pear(estimator)
     y = np.asarray(rows.y)
-    if is_classifier(pear) or y.dtype.kind not in "OU" or type(pear).fit is not BasePear.fit:
+    if is_classifier(pear) or y.dtype.kind not in "OU" or not _has_our_fit(pear):
         return rows
     return replace(rows, y=pear._read_target(y).reshape(y.shape))
 
 
 def _split_all_rows(rows: Rows, counts: np.ndarray, cv: Any, stratify: bool) -> Any:
-    y = _without_gaps(rows, counts, rows.y).y
+    y = _without_missing(rows, counts, rows.y).y
     arguments = {}
     if rows.groups is not None:
-        arguments["groups"] = _without_gaps(rows, counts, rows.groups).groups
+        arguments["groups"] = _without_missing(rows, counts, rows.groups).groups
     splitter = check_cv(cv, y, classifier=stratify)
     if routing_is_on() and hasattr(splitter, "get_metadata_routing"):
         arguments = requested(splitter, "split", rows.metadata | rows.params | arguments)
@@ -119,10 +147,15 @@ def _split_all_rows(rows: Rows, counts: np.ndarray, cv: Any, stratify: bool) -> 
     return splitter.split(rows.X, y, **arguments)
 
 
-def _without_gaps(rows: Rows, counts: np.ndarray, values: Any) -> Rows:
-    """A dropped row may lack its target or group, so a splitter sees another in its place."""
+def _without_missing(rows: Rows, counts: np.ndarray, values: Any) -> Rows:
+    """A dropped row may lack its target or group, so a splitter sees another row's instead."""
     is_missing = pd.isna(np.asarray(values)).reshape(len(rows), -1).any(axis=1)
     is_replaced = is_missing & ~counts
     if not is_replaced.any():
         return rows
     return rows.take(np.where(is_replaced, counts.argmax(), np.arange(len(rows))))
+
+
+def _has_our_fit(model: Any) -> bool:
+    """A subclass with a `fit` of its own may take any table and any target."""
+    return type(model).fit is BasePear.fit

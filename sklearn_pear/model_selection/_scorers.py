@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from functools import partial
+from copy import copy
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,23 +12,42 @@ from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from sklearn_pear._checks import Seed, check_count, check_number, check_option, make_seed
+from sklearn_pear._estimators._migrations import FORMAT_VERSION
+from sklearn_pear._explaining._outputs import resolve_direction
 from sklearn_pear._explaining._prepare import OUTPUTS, SPACES
+from sklearn_pear._explaining._subject import NoGradient
+from sklearn_pear._outcome import RISKIEST_SHARE, is_side
 from sklearn_pear._pickling import PublicName, public_name
-from sklearn_pear._tables._containers import copy_of
+from sklearn_pear._tables._containers import copy_of, count_rows
+from sklearn_pear._wrappers._requests import weights_for
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.inspection._reason_codes import check_contributions
-from sklearn_pear.metrics._registry import METRICS, resolve_metric, takes_k
-from sklearn_pear.model_selection._explained import ScoredExplanations
-from sklearn_pear.model_selection._row_scorer import weights_for
+from sklearn_pear.metrics._registry import (
+    METRICS,
+    REASON_METRICS,
+    Metric,
+    builtin_name,
+    resolve_metric,
+    takes_k,
+)
+from sklearn_pear.model_selection._explained import (
+    Explained,
+    RowSelection,
+    Score,
+    explain_rows,
+    score_rows,
+)
+from sklearn_pear.model_selection._migrations import RENAMED_METRICS, migrate_scorer
 
 
 class _Scorer:
-    """What both scorers share: their options, one set of explanations, and metadata routing."""
+    """What both scorers share: their options, their explanations, and metadata routing."""
 
     _factory: str
 
     def __init__(self, first: Any, **options: Any) -> None:
+        """`first` is the factory's positional argument, and `options` are its other ones."""
         self._explainers = resolve_explainers(options["explainers"])
         check_count("max_samples", options["max_samples"], also=[None])
         check_number("riskiest", options["riskiest"], high=1, positive=True, also=[None])
@@ -37,15 +57,42 @@ class _Scorer:
             raise ValueError(
                 f"A scorer's target must be one label for all rows; got {options['target']!r}."
             )
-        # Drawn once, so that every candidate is asked the same question.
+        # Drawn once, so that every candidate is scored on the same rows and samples.
         options["random_state"] = make_seed(options["random_state"])
         self._first = first
         self._options = options
         self._weight_request: bool | str | None = None
+        # False only in a scorer that was saved before reasons followed the model's outcome.
+        self._follows_outcome = True
+        # Whether to explain the last step's own columns where no gradient reaches the user's.
+        self._falls_back_on_network = False
 
-    def _explain(self, estimator: Any, X: Any, sample_weight: Any) -> ScoredExplanations:
+    def _needs_outcome(self, name: str) -> bool:
+        is_directed = name in REASON_METRICS or self._options["riskiest"] is not None
+        return is_directed and self._follows_outcome
+
+    def _selection(self, estimator: Any, name: str) -> RowSelection:
+        """The rows and the target that the metric of this name is measured on."""
+        riskiest = self._options["riskiest"]
+        if riskiest is None and name == "first_reason_agreement":
+            riskiest = RISKIEST_SHARE
+        target = self._options["target"]
+        sign = 1
+        if is_side(target) or self._needs_outcome(name):
+            target, sign = resolve_direction(estimator, target)
+        return RowSelection(target, sign, riskiest)
+
+    def _explain(
+        self, estimator: Any, X: Any, sample_weight: Any, selection: RowSelection
+    ) -> list[Explained]:
         explainers = list(self._explainers.values())
-        return ScoredExplanations.of(estimator, X, sample_weight, explainers, self._options)
+        explain = partial(explain_rows, estimator, X, sample_weight, explainers, selection)
+        try:
+            return explain(self._options)
+        except NoGradient:
+            if not self._falls_back_on_network:
+                raise
+            return explain(self._options | {"space": "network"})
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """Ask for `sample_weight` under metadata routing, as scikit-learn's scorers do."""
@@ -72,16 +119,25 @@ class _Scorer:
         )
         public = public_name(self._first, "sklearn_pear.metrics")
         first = public.name if public else self._first
-        return rebuild, (first,), {"sample_weight": self._weight_request}
+        state = {
+            "format_version": FORMAT_VERSION,
+            "sample_weight": self._weight_request,
+            "follows_outcome": self._follows_outcome,
+            "falls_back_on_network": self._falls_back_on_network,
+        }
+        return rebuild, (first,), state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = migrate_scorer(state)
         self._weight_request = state["sample_weight"]
+        self._follows_outcome = state["follows_outcome"]
+        self._falls_back_on_network = state["falls_back_on_network"]
 
     def __repr__(self) -> str:
         return f"{self._factory}({self._first!r}, explainers={tuple(self._explainers)})"
 
 
-class _AgreementScorer(_Scorer):
+class AgreementScorer(_Scorer):
     _factory = "make_agreement_scorer"
 
     def __init__(self, metric: Any, **options: Any) -> None:
@@ -92,10 +148,33 @@ class _AgreementScorer(_Scorer):
             check_contributions(self._explainers)
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        explained = self._explain(estimator, X, sample_weight)
-        if self._first == "reason_agreement":
-            return explained.share_of_agreed_reasons(self._options["k"])
-        return explained.mean_over_pairs(self._metric)
+        return self.with_influence(estimator, X, y, sample_weight).value
+
+    def with_influence(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Score:
+        """The score, and what a search needs to estimate its sampling error."""
+        name = builtin_name(self._first)
+        explained = self._explain(estimator, X, sample_weight, self._selection(estimator, name))
+        return score_rows(explained, name, self._metric, self._options["k"], count_rows(X))
+
+    def for_outcome(self, target: Any) -> Self:
+        """A copy for models that store no outcome, which takes `target` in its place."""
+        scorer = copy(self)
+        if self._options["target"] is None and self._needs_outcome(builtin_name(self._first)):
+            scorer._options = self._options | {"target": target}
+        return scorer
+
+    @property
+    def input_explainers(self) -> list[Explainer]:
+        """Those that are sure to run on the user's own columns."""
+        is_on_input = self._options["space"] == "input" and not self._falls_back_on_network
+        return list(self._explainers.values()) if is_on_input else []
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        renamed = RENAMED_METRICS.get(builtin_name(self._first))
+        if renamed and not migrate_scorer(state)["follows_outcome"]:
+            name, k = renamed
+            AgreementScorer.__init__(self, name, **self._options | {"k": k})
+        super().__setstate__(state)
 
 
 class _AgreementScoring(_Scorer):
@@ -111,7 +190,7 @@ class _AgreementScoring(_Scorer):
         usable = [
             each is None or callable(each) or isinstance(each, str) for each in self._tasks.values()
         ]
-        # Saved scorers have tasks of this name, whose score then takes the metric's place.
+        # Loading a saved scorer runs this check, and the oldest may have a task of this name.
         reserved = set(METRICS) - {"first_reason_agreement"}
         if not usable or not all(usable) or set(self._tasks) & reserved:
             raise ValueError(
@@ -120,11 +199,20 @@ class _AgreementScoring(_Scorer):
             )
         for each in self._tasks.values():
             get_scorer(each)
-        self._metrics = {
-            name: resolve_metric(name, options["k"] if takes_k(metric) else None)
-            for name, metric in METRICS.items()
-            if name not in self._tasks
-        }
+        for name in self._metric_keys:
+            self._metric(name)  # checks k
+
+    @property
+    def _metric_keys(self) -> list[str]:
+        return [name for name in METRICS if name not in self._tasks]
+
+    def _metric(self, key: str) -> tuple[str, Metric]:
+        """The name and the function of the metric that is reported under this key."""
+        name = key
+        k = self._options["k"] if takes_k(METRICS[key]) else None
+        if not self._follows_outcome:
+            name, k = RENAMED_METRICS.get(key, (name, k))
+        return name, resolve_metric(name, k)
 
     def __call__(
         self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
@@ -135,21 +223,21 @@ class _AgreementScoring(_Scorer):
             weights = weights_for(scorer, sample_weight)
             tasks[name] = float(scorer(estimator, copy_of(X), y, **weights))
         try:
-            explained = self._explain(estimator, X, sample_weight)
-            agreements = {
-                name: explained.mean_over_pairs(metric) for name, metric in self._metrics.items()
-            }
+            agreements = self._agreements(estimator, X, sample_weight)
         except (ValueError, ArithmeticError) as error:
             # An exception here would end the whole search, whatever its error_score.
             warnings.warn(f"Agreement is NaN because scoring failed: {error}", stacklevel=2)
-            agreements = dict.fromkeys(self._metrics, np.nan)
+            agreements = dict.fromkeys(self._metric_keys, np.nan)
         return {**tasks, **agreements}
 
-
-def explainers_of(scorer: Any) -> list[Explainer]:
-    """Those that a scorer will run on the user's own columns, as far as that is known."""
-    is_ours = isinstance(scorer, _Scorer) and scorer._options["space"] == "input"
-    return list(scorer._explainers.values()) if is_ours else []
+    def _agreements(self, estimator: Any, X: Any, sample_weight: Any) -> dict[str, float]:
+        explain = cache(partial(self._explain, estimator, X, sample_weight))
+        agreements = {}
+        for key in self._metric_keys:
+            name, metric = self._metric(key)
+            explained = explain(self._selection(estimator, name))
+            agreements[key] = score_rows(explained, name, metric, None, count_rows(X)).value
+        return agreements
 
 
 def make_agreement_scorer(
@@ -170,9 +258,10 @@ def make_agreement_scorer(
     Parameters
     ----------
     metric : str or callable, default="pairwise_rank_agreement"
-        One of :mod:`sklearn_pear.metrics`, or its name. "reason_agreement" is the share of rows
-        that :func:`~sklearn_pear.inspection.reason_codes` marks as agreed; with ``k=1``, whose
-        first reason all the explainers name.
+        One of :mod:`sklearn_pear.metrics`, or its name. Two are about reasons, which point towards
+        the model's outcome. "first_reason_agreement" is the share of the riskiest rows whose first
+        reason is the same. "reason_agreement" is the share of rows that
+        :func:`~sklearn_pear.inspection.reason_codes` marks as agreed.
     explainers : sequence of str or Explainer, default=("lime", "shap")
         Two or more; the score is the mean over their pairs.
     k : int, default=None
@@ -181,11 +270,14 @@ def make_agreement_scorer(
         The most rows to explain. None explains all.
     riskiest : float, default=None
         A share of the rows, or of their weight, such as 1/3. Only those whose predictions come
-        nearest to `target` are scored, and `max_samples` are drawn from them. None scores all.
+        nearest to `target` are scored, and `max_samples` are drawn from them. None scores all
+        rows, except that "first_reason_agreement" takes a third.
     target : label, "high" or "low", default=None
-        As in :func:`~sklearn_pear.explain`. "all" averages over the classes or outputs, as None,
-        "high" and "low" do for a regressor. With "low", the lowest predictions are the riskiest,
-        and a reason pushes down.
+        The class, output or direction to explain. For reasons and for the riskiest rows, None is
+        the model's outcome, which its `reasons_for` sets. Otherwise, and for a model that is not a
+        Pear estimator, None is as in :func:`~sklearn_pear.explain`. "all" averages over the classes
+        or outputs, as None, "high" and "low" do for a regressor. With "low", the lowest predictions
+        are the riskiest, and a reason lowers the prediction.
     output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
         What is explained of a classifier. A regressor's prediction is explained, or with "log" its
         logarithm, which needs a loss with a log link.
@@ -221,7 +313,7 @@ def make_agreement_scorer(
     >>> scorer(model, X) > 0.7
     True
     """
-    return _AgreementScorer(
+    return AgreementScorer(
         metric,
         explainers=explainers,
         k=k,
@@ -248,7 +340,7 @@ def make_agreement_scoring(
     space: str = "input",
     random_state: Seed = 0,
 ) -> Callable[..., dict[str, float]]:
-    """Make one scorer of the task and all the metrics, from one set of explanations.
+    """Make one scorer of the task and all the metrics, which share their explanations.
 
     It works as `scoring` in ``GridSearchCV`` and ``cross_validate``. A candidate that cannot be
     explained gets NaN and a warning, because an exception would end the search.
@@ -266,11 +358,14 @@ def make_agreement_scoring(
         The most rows to explain. None explains all.
     riskiest : float, default=None
         A share of the rows, or of their weight, such as 1/3. Only those whose predictions come
-        nearest to `target` are scored, and `max_samples` are drawn from them. None scores all.
+        nearest to `target` are scored, and `max_samples` are drawn from them. None scores all
+        rows, except that "first_reason_agreement" takes a third.
     target : label, "high" or "low", default=None
-        As in :func:`~sklearn_pear.explain`. "all" averages over the classes or outputs, as None,
-        "high" and "low" do for a regressor. With "low", the lowest predictions are the riskiest,
-        and a reason pushes down.
+        The class, output or direction to explain. For reasons and for the riskiest rows, None is
+        the model's outcome, which its `reasons_for` sets. Otherwise, and for a model that is not a
+        Pear estimator, None is as in :func:`~sklearn_pear.explain`. "all" averages over the classes
+        or outputs, as None, "high" and "low" do for a regressor. With "low", the lowest predictions
+        are the riskiest, and a reason lowers the prediction.
     output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
         What is explained of a classifier. A regressor's prediction is explained, or with "log" its
         logarithm, which needs a loss with a log link.

@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRequest
@@ -17,24 +18,35 @@ from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_number, make_seed
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._estimators._migrations import migrate_search
+from sklearn_pear._estimators._migrations import FORMAT_VERSION
 from sklearn_pear._pickling import default_params, reduce_by_name
 from sklearn_pear._training._settings import Settings
-from sklearn_pear._wrappers._parts import find_pear, last_step, parts, seeded
 from sklearn_pear._wrappers._requests import requested_names, routing_is_on
-from sklearn_pear.model_selection._candidates import (
+from sklearn_pear._wrappers._unwrap import find_pear, last_step, parts, seeded
+from sklearn_pear.metrics._registry import REASON_METRICS, builtin_name
+from sklearn_pear.model_selection._choice import scored_folds
+from sklearn_pear.model_selection._folds import as_rows, check_sizes, count_columns, read_folds
+from sklearn_pear.model_selection._migrations import RENAMED_METRICS, migrate_search
+from sklearn_pear.model_selection._objectives import (
+    LossScore,
+    RoutedScorer,
+    agreement_scorer,
+    is_metric,
+    task_scorer,
+)
+from sklearn_pear.model_selection._sweep import (
+    SCORES,
+    Notice,
+    Sweep,
+    Trials,
     check_lambdas,
+    failure_notices,
     fit_lambdas,
+    holding_warnings,
     quiet_clone,
+    warn_once,
     with_lambda,
 )
-from sklearn_pear.model_selection._choice import Choice
-from sklearn_pear.model_selection._folds import as_rows, check_sizes, read_folds
-from sklearn_pear.model_selection._held_warnings import Notice, holding_warnings, warn_once
-from sklearn_pear.model_selection._question import is_metric, trained_agreement
-from sklearn_pear.model_selection._row_scorer import RowScorer
-from sklearn_pear.model_selection._sweep import SCORES, Sweep, as_cv_results, failure_notices
-from sklearn_pear.model_selection._task_score import LossScore, task_scorer
 
 
 def _has(method: str) -> Callable[[Any], bool]:
@@ -44,12 +56,14 @@ def _has(method: str) -> Callable[[Any], bool]:
 class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
     """Choose the most agreeing lambda that gives up little of the task score, and refit with it.
 
-    Each fold fits the earlier steps of a Pipeline, the teacher and the first part of training only
+    Each fold fits the earlier steps of a Pipeline, the teacher and the first phase of training only
     once. What it measures for a lambda is still exactly what a separate fit would give.
 
-    A gain in agreement counts only beyond two standard errors of the differences between folds.
-    Where no lambda has one, the search takes the smallest whose task score is within `tolerance`.
-    It warns of that, where it chooses lambda 0, and where the choice hangs on less than the noise.
+    A gain in agreement must pass a paired t-test. With the default folds and lambdas, it takes
+    noise for a gain in under 5% of searches. It pairs the folds and, unless `agreement` is a
+    function of your own, also the rows. A single split shows only the noise of the rows, so such a
+    function needs two folds or more. Where no lambda gains, the search takes the smallest whose
+    task score is within `tolerance`. It warns of that, of choosing lambda 0, and of a close call.
 
     Parameters
     ----------
@@ -64,10 +78,9 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         or the D2 score of any other loss. "neg_log_loss" also guards the probabilities.
     agreement : str or callable, default=None
         A metric's name, or a scorer from :func:`~sklearn_pear.make_agreement_scorer`. None is
-        pairwise rank agreement. With ``consensus_focus="top"`` it is the share of the riskiest
-        third of the rows whose first reason, towards `reasons_for`, the explainers share. They
-        are LIME and SHAP as the ready scorers run them, unless the estimator names its own
-        `explainers` or `explained_output`. Under the paper's recipe, and past LIME's limit of
+        "pairwise_rank_agreement", or "first_reason_agreement" with ``consensus_focus="top"``. The
+        explainers are LIME and SHAP as the ready scorers run them, unless the estimator names its
+        own `explainers` or `explained_output`. Under the paper's recipe, and past LIME's limit of
         columns, they are Grad and IntGrad.
     cv : int, splitter or iterable, default=3
         A number of folds shuffles the rows, stratifies classes and keeps `groups` together.
@@ -178,23 +191,22 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
             raise ValueError("ConsensusSearchCV requires y to be passed, but the target y is None.")
         estimator = seeded(quiet_clone(self.estimator), seed)
         prefix, pear = find_pear(estimator)
-        task = self._feed(task_scorer(estimator, self.scoring))
+        task = self._routed(task_scorer(estimator, self.scoring))
         with holding_warnings() as from_reading:
             rows = as_rows(X, y, sample_weight, groups, params)
             folds = read_folds(estimator, rows, self.cv, seed)
-        agreement = RowScorer(self.agreement, self.agreement)
+        agreement = RoutedScorer(self.agreement, self.agreement)
         if is_metric(self.agreement):
-            scorer = trained_agreement(pear, self.agreement, folds.rows, seed)
-            agreement = RowScorer(scorer, task.requester)
-        check_sizes(estimator, X, agreement.scorer)
+            scorer = agreement_scorer(pear, self.agreement, count_columns(rows.X), seed)
+            agreement = RoutedScorer(scorer, task.requester)
+        check_sizes(estimator, folds.rows, agreement.scorer)
 
         sweep = Sweep(lambdas, partial(fit_lambdas, estimator), task, agreement, self.error_score)
         n_fits = len(folds) * len(lambdas) + 1
         with tqdm(total=n_fits, unit="fit", disable=not self.verbose) as bar:
-            trials = sweep.run(folds, self.n_jobs, bar)
-            results = as_cv_results(trials, lambdas, prefix)
-            scores = {name: trials.scores(name) for name in SCORES}
-            choice = Choice(scores, lambdas, self.tolerance, trials.failed("fit").sum(axis=1))
+            trials = sweep.run(folds.rows, folds.positions, self.n_jobs, bar)
+            results = _as_cv_results(trials, lambdas, prefix)
+            choice = trials.choose(lambdas, self.tolerance)
             start = perf_counter()
             with holding_warnings() as from_refit:
                 model = folds.rows.fit(with_lambda(estimator, lambdas[choice.index]))
@@ -238,10 +250,10 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
                 "routed to any object. Ask for them with set_fit_request or set_score_request."
             )
 
-    def _feed(self, scorer: Any) -> RowScorer:
+    def _routed(self, scorer: Any) -> RoutedScorer:
         """As in ``GridSearchCV``, the estimator's `score` makes the default scorer's requests."""
         is_default = isinstance(scorer, LossScore)
-        return RowScorer(scorer, last_step(self.estimator) if is_default else scorer)
+        return RoutedScorer(scorer, last_step(self.estimator) if is_default else scorer)
 
     def get_metadata_routing(self) -> MetadataRequest:
         """Get the metadata that the search asks for under scikit-learn's routing.
@@ -354,7 +366,7 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
             raise TypeError(f"score takes {sorted(params)} only under metadata routing.")
         self._check_routed("score", params)
         rows = as_rows(X, y, sample_weight, None, params)
-        return self._feed(self.scorer_)(self.best_estimator_, rows.without_zero_weights())
+        return self._routed(self.scorer_)(self.best_estimator_, rows.without_zero_weights()).value
 
     @property
     def classes_(self) -> np.ndarray:
@@ -379,15 +391,52 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         return reduce_by_name(self, package, None) or super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(vars(self))
+        state = {**vars(self), "format_version": FORMAT_VERSION}
         if isinstance(state.get("scorer_"), LossScore):
             state["scorer_"] = asdict(self.scorer_)  # no private class is pickled
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(default_params(type(self)), **migrate_search(state))
+        state = migrate_search(state)
+        version = state.pop("format_version")
+        self.__dict__.update(default_params(type(self)), **state)
+        if version < 5:
+            self._keep_saved_agreement()
         saved = vars(self).get("scorer_")
         if isinstance(saved, dict):
             self.scorer_ = LossScore(**saved)
         elif isinstance(saved, str):
             self.scorer_ = task_scorer(self.estimator, saved)
+
+    def _keep_saved_agreement(self) -> None:
+        """A metric whose name has changed its meaning becomes the scorer that it stood for."""
+        name = builtin_name(self.agreement)
+        pear = last_step(self.estimator)
+        if name in REASON_METRICS and isinstance(pear, BasePear):
+            name, k = RENAMED_METRICS.get(name, (name, None))
+            n_columns = getattr(self, "n_features_in_", 0)
+            self.agreement = agreement_scorer(
+                pear, name, n_columns, make_seed(self.random_state), k
+            )
+            self.agreement._follows_outcome = False
+
+
+def _as_cv_results(trials: Trials, lambdas: list[float], prefix: str) -> dict[str, Any]:
+    key = f"{prefix}consensus_lambda"
+    results: dict[str, Any] = {"params": [{key: value} for value in lambdas]}
+    results[f"param_{key}"] = np.array(lambdas, dtype=np.float64)
+    for name in ("fit_time", "score_time"):
+        results[f"mean_{name}"] = trials.table(name).mean(axis=1)
+        results[f"std_{name}"] = trials.table(name).std(axis=1)
+    for name in SCORES:
+        scores = trials.table(name).astype(np.float64)
+        for fold, values in enumerate(scores.T):
+            results[f"split{fold}_test_{name}"] = values
+        scores = scored_folds(scores)
+        with np.errstate(invalid="ignore"):  # error_score may be infinite
+            means = scores.mean(axis=1)
+            results[f"std_test_{name}"] = scores.std(axis=1)
+        results[f"mean_test_{name}"] = means
+        order = np.where(np.isnan(means), np.inf, -means)
+        results[f"rank_test_{name}"] = rankdata(order, "min").astype(np.int32)
+    return results

@@ -1,24 +1,48 @@
 """Fits and scores several candidates on each fold. One that fails does not end the others."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import re
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from numbers import Real
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import effective_n_jobs
-from scipy.stats import rankdata
+from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.utils.parallel import Parallel, delayed
 
+from sklearn_pear._checks import check_number
 from sklearn_pear._rows import Rows
-from sklearn_pear.model_selection._folds import Fold, SearchFolds
-from sklearn_pear.model_selection._held_warnings import Notice, holding_warnings
-from sklearn_pear.model_selection._row_scorer import RowScorer
+from sklearn_pear._tables._containers import copy_of
+from sklearn_pear._wrappers._fitting import arguments_to_share, fit_steps_once
+from sklearn_pear._wrappers._unwrap import find_pear, is_pear, last_step
+from sklearn_pear.model_selection._choice import Choice, scored_folds
+from sklearn_pear.model_selection._explained import Score
+from sklearn_pear.model_selection._objectives import RoutedScorer
+
+Fold = tuple[np.ndarray, np.ndarray]  # the positions of the training and the test rows
 
 SCORES = ("task", "agreement")
+# Two warnings that end in this many same words differ only in what they quote from their fold.
+_LAST_WORDS = 6
+
+
+class Notice(NamedTuple):
+    """A warning that is held back, so that it reaches the user once and not from every fit."""
+
+    text: str
+    category: type[Warning] = UserWarning
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        words = re.findall(r"[^\W\d]+", self.text)
+        return self.category, *words[-_LAST_WORDS:]
 
 
 @dataclass
@@ -30,12 +54,32 @@ class Trial:
     fit_time: float
     score_time: float = 0.0
     errors: dict[str, str] = field(default_factory=dict)  # by "fit", or by the score's name
+    influence: np.ndarray | None = None  # of each test row on the agreement; see `Score`
 
 
 @dataclass(frozen=True)
 class Trials:
     by_fold: list[list[Trial]]
     notices: list[list[Notice]]
+    # For each fold, the independent unit of each test row: its group, or else the row itself.
+    units: list[np.ndarray]
+
+    def choose(self, lambdas: list[float], tolerance: float) -> Choice:
+        scores = {name: self.scores(name) for name in SCORES}
+        return Choice(scores, self.influence(), lambdas, tolerance, self.failed("fit").sum(axis=1))
+
+    def influence(self) -> np.ndarray:
+        """That of each unit on each candidate's mean agreement, (candidates, units).
+
+        A unit that several folds test counts once. All are 0 for a user's own scorer.
+        """
+        n_units = 1 + max(units.max(initial=0) for units in self.units)
+        total = np.zeros((len(self.by_fold[0]), n_units))
+        for trials, units in zip(self.by_fold, self.units, strict=True):
+            for candidate, trial in enumerate(trials):
+                if trial.influence is not None:
+                    total[candidate] += np.bincount(units, trial.influence, n_units)
+        return total / scored_folds(self.scores("agreement")).shape[1]
 
     def table(self, name: str) -> np.ndarray:
         """One attribute of each trial, with the shape (candidates, folds)."""
@@ -57,20 +101,17 @@ class Trials:
 class Sweep:
     candidates: Sequence[Any]
     fit: Callable[[Sequence[Any], Rows], Iterator[Any]]  # yields one model per candidate
-    task: RowScorer
-    agreement: RowScorer
+    task: RoutedScorer
+    agreement: RoutedScorer
     error_score: Any = math.nan
 
     def __post_init__(self) -> None:
         if not isinstance(self.error_score, Real) and self.error_score != "raise":
             raise ValueError(f"error_score must be 'raise' or a number; got {self.error_score!r}.")
 
-    def run(self, folds: SearchFolds, n_jobs: int | None, bar: Any) -> Trials:
+    def run(self, rows: Rows, folds: list[Fold], n_jobs: int | None, bar: Any) -> Trials:
         is_serial = effective_n_jobs(n_jobs) == 1
-        jobs = (
-            delayed(self._run_fold)(folds.rows, fold, bar if is_serial else None)
-            for fold in folds.positions
-        )
+        jobs = (delayed(self._run_fold)(rows, fold, bar if is_serial else None) for fold in folds)
         by_fold = []
         notices = []
         with holding_warnings() as from_threads:
@@ -79,7 +120,9 @@ class Sweep:
                 notices.append(from_fold)
                 if not is_serial:
                     bar.update(len(found))
-        trials = Trials(by_fold, [*notices, *([notice] for notice in from_threads)])
+        notices += [[notice] for notice in from_threads]
+        units = np.arange(len(rows)) if rows.group_codes is None else rows.group_codes
+        trials = Trials(by_fold, notices, [units[test] for _, test in folds])
         failures = trials.errors("fit")
         if len(failures) == len(folds) * len(self.candidates):
             raise ValueError(
@@ -121,11 +164,13 @@ class Sweep:
                 scores[name] = getattr(self, name)(model, test)
             except Exception as error:
                 errors[name] = self._describe(error)
-                scores[name] = self.error_score
-        return Trial(scores["task"], scores["agreement"], fit_time, perf_counter() - start, errors)
+                scores[name] = Score(self.error_score)
+        agreement, influence = scores["agreement"]
+        score_time = perf_counter() - start
+        return Trial(scores["task"].value, agreement, fit_time, score_time, errors, influence)
 
     def _describe(self, error: Exception) -> str:
-        # A warning is raised only where the user has asked for that.
+        # A warning arrives as an exception only where the user's filters ask for that.
         if self.error_score == "raise" or isinstance(error, Warning):
             raise error
         return f"{type(error).__name__}: {error}"
@@ -138,27 +183,6 @@ def _parallel(n_jobs: int | None, can_wait: bool) -> Parallel:
         return Parallel(n_jobs, return_as="generator")
     except ValueError:  # the multiprocessing backend gives all of its results at the end
         return Parallel(n_jobs)
-
-
-def as_cv_results(trials: Trials, lambdas: list[float], prefix: str) -> dict[str, Any]:
-    key = f"{prefix}consensus_lambda"
-    results: dict[str, Any] = {"params": [{key: value} for value in lambdas]}
-    results[f"param_{key}"] = np.array(lambdas, dtype=np.float64)
-    for name in ("fit_time", "score_time"):
-        results[f"mean_{name}"] = trials.table(name).mean(axis=1)
-        results[f"std_{name}"] = trials.table(name).std(axis=1)
-    for name in SCORES:
-        scores = trials.table(name).astype(np.float64)
-        for fold, values in enumerate(scores.T):
-            results[f"split{fold}_test_{name}"] = values
-        scores = scored_folds(scores)
-        with np.errstate(invalid="ignore"):  # error_score may be infinite
-            means = scores.mean(axis=1)
-            results[f"std_test_{name}"] = scores.std(axis=1)
-        results[f"mean_test_{name}"] = means
-        order = np.where(np.isnan(means), np.inf, -means)
-        results[f"rank_test_{name}"] = rankdata(order, "min").astype(np.int32)
-    return results
 
 
 def failure_notices(trials: Trials, error_score: Any) -> list[Notice]:
@@ -181,7 +205,66 @@ def failure_notices(trials: Trials, error_score: Any) -> list[Notice]:
     return notices
 
 
-def scored_folds(scores: np.ndarray) -> np.ndarray:
-    """Without the folds on which no candidate has a score, since those tell none apart."""
-    is_scored = ~np.isnan(scores).all(axis=0)
-    return scores[:, is_scored] if is_scored.any() else scores
+def check_lambdas(lambdas: Any) -> list[float]:
+    if np.ndim(lambdas) != 1 or not len(lambdas):
+        raise ValueError(f"lambdas must be a sequence of at least one number; got {lambdas!r}.")
+    for value in lambdas:
+        check_number("Each of lambdas", value, high=1)
+    return list(lambdas)
+
+
+def quiet_clone(estimator: Any) -> Any:
+    """A clone without a progress bar, which would break up that of the search."""
+    model = clone(estimator)
+    _, pear = find_pear(model)
+    if "verbose" in pear.get_params(deep=False):
+        pear.set_params(verbose=0)
+    return model
+
+
+def with_lambda(estimator: Any, value: float) -> Any:
+    prefix, _ = find_pear(estimator)
+    return clone(estimator).set_params(**{f"{prefix}consensus_lambda": value})
+
+
+def fit_lambdas(estimator: Any, lambdas: Sequence[float], rows: Rows) -> Iterator[Any]:
+    """One model per lambda. A Pipeline's steps, the teacher and the first phase are shared."""
+    arguments = arguments_to_share(estimator, rows.metadata, rows.params)
+    # Any other wrapper fits clones of its own.
+    if arguments is not None and is_pear(last_step(estimator)):
+
+        def fit_path(pear: Any, X: Any, y: Any, **given: Any) -> Iterator[Any]:
+            return pear._fit_path(lambdas, X, y, **given)
+
+        yield from fit_steps_once(clone(estimator), copy_of(rows.X), rows.y, arguments, fit_path)
+        return
+    for value in lambdas:
+        yield rows.fit(with_lambda(estimator, value))
+
+
+def fit_models(models: Sequence[Any], rows: Rows) -> Iterator[Any]:
+    for model in models:
+        yield rows.fit(clone(model))
+
+
+@contextmanager
+def holding_warnings() -> Iterator[list[Notice]]:
+    """The list is filled on leaving. The user's filters stay in force."""
+    notices: list[Notice] = []
+    # catch_warnings changes global state, which overlapping threads would fail to restore.
+    if threading.current_thread() is not threading.main_thread():
+        yield notices
+        return
+    with warnings.catch_warnings(record=True) as caught:
+        yield notices
+    notices.extend(Notice(str(each.message), each.category) for each in caught)
+
+
+def warn_once(batches: Iterable[list[Notice]], stacklevel: int = 3) -> None:
+    """Warn at the user's call, and skip each kind that an earlier batch has had."""
+    kinds: set[tuple[object, ...]] = set()
+    for batch in batches:
+        news = [notice for notice in dict.fromkeys(batch) if notice.kind not in kinds]
+        kinds.update(notice.kind for notice in news)
+        for notice in news:
+            warnings.warn(notice.text, notice.category, stacklevel=stacklevel)

@@ -10,19 +10,26 @@ from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, make_seed
 from sklearn_pear._refitting._rivals import make_rivals
-from sklearn_pear._wrappers._parts import find_pear, seeded
-from sklearn_pear.model_selection._candidates import (
+from sklearn_pear._wrappers._unwrap import find_pear, seeded
+from sklearn_pear.model_selection._folds import as_rows, check_sizes, count_columns, read_folds
+from sklearn_pear.model_selection._objectives import (
+    RoutedScorer,
+    agreement_scorer,
+    is_metric,
+    outcome_as_target,
+    task_scorer,
+)
+from sklearn_pear.model_selection._scorers import AgreementScorer
+from sklearn_pear.model_selection._sweep import (
+    Sweep,
+    Trials,
     check_lambdas,
+    failure_notices,
     fit_lambdas,
     fit_models,
     quiet_clone,
+    warn_once,
 )
-from sklearn_pear.model_selection._folds import as_rows, check_sizes, read_folds
-from sklearn_pear.model_selection._held_warnings import warn_once
-from sklearn_pear.model_selection._question import is_metric, lime_against_shap
-from sklearn_pear.model_selection._row_scorer import RowScorer
-from sklearn_pear.model_selection._sweep import Sweep, Trials, failure_notices
-from sklearn_pear.model_selection._task_score import task_scorer
 
 PEAR = "pear"
 
@@ -58,13 +65,13 @@ def tradeoff_curve(
     scoring : str or callable, default=None
         The task's scorer. None follows the estimator's loss, as in :class:`ConsensusSearchCV`.
     agreement : str or callable, default=None
-        A metric's name, or a scorer from :func:`make_agreement_scorer`. None follows the
-        estimator's `consensus_focus`, as in :class:`ConsensusSearchCV`. A metric is always measured
-        between LIME and SHAP, since the baselines have no gradients.
+        A metric's name, or a scorer from :func:`make_agreement_scorer`. The default and the
+        explainers follow the estimator, exactly as in :class:`ConsensusSearchCV`.
     baselines : bool or dict, default=True
         True puts a linear model, and then gradient boosting, in the Pear estimator's place. A
-        dict gives whole models of your own by name. They have no gradients, so a scorer on
-        gradient explainers leaves their agreement NaN, with a warning.
+        dict gives whole models of your own by name. Their reasons are for the estimator's outcome.
+        They have no gradients, so gradient explainers leave their agreement NaN, with a warning.
+        To compare with them then, pass a scorer on LIME and SHAP as `agreement`.
     cv : int, splitter or iterable, default=3
         A number gives the folds of :class:`ConsensusSearchCV`: it shuffles the rows, stratifies
         classes and keeps `groups` together.
@@ -101,34 +108,58 @@ def tradeoff_curve(
     >>> curve["model"].unique().tolist()
     ['pear', 'linear', 'gradient boosting']
     """
+    return cross_validate_curve(**locals())[0]
+
+
+def cross_validate_curve(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    lambdas: Sequence[float],
+    scoring: Any,
+    agreement: Any,
+    baselines: bool | Mapping[str, Any],
+    cv: Any,
+    sample_weight: Any,
+    groups: Any,
+    n_jobs: int | None,
+    random_state: Seed,
+    verbose: bool,
+) -> tuple[pd.DataFrame, Trials]:
+    """The results of `tradeoff_curve`, and the trials from which a lambda can be chosen."""
     lambdas = check_lambdas(lambdas)
     seed = make_seed(random_state)
     estimator = seeded(quiet_clone(estimator), seed)
-    task = task_scorer(estimator, scoring)
+    _, pear = find_pear(estimator)
+    scoring = task_scorer(estimator, scoring)
+    task = RoutedScorer(scoring, scoring)
     folds = read_folds(estimator, as_rows(X, y, sample_weight, groups, {}), cv, seed)
     if is_metric(agreement):
-        agreement = lime_against_shap(find_pear(estimator)[1], agreement, folds.rows, seed)
-    check_sizes(estimator, X, agreement)
-    scorers = RowScorer(task, task), RowScorer(agreement, agreement)
+        agreement = agreement_scorer(pear, agreement, count_columns(folds.rows.X), seed)
+    check_sizes(estimator, folds.rows, agreement)
 
     if not isinstance(baselines, Mapping):
         baselines = make_rivals(estimator, seed) if baselines else {}
     if PEAR in baselines:
         raise ValueError(f"A baseline cannot be named {PEAR!r}; that is the curve's own name.")
-    sweeps = {PEAR: Sweep(lambdas, partial(fit_lambdas, estimator), *scorers)}
+    fit = partial(fit_lambdas, estimator)
+    sweeps = {PEAR: Sweep(lambdas, fit, task, RoutedScorer(agreement, agreement))}
+    if baselines and isinstance(agreement, AgreementScorer):
+        agreement = agreement.for_outcome(outcome_as_target(pear, folds.rows))
     for name, baseline in baselines.items():
-        sweeps[name] = Sweep([baseline], fit_models, *scorers)
+        sweeps[name] = Sweep([baseline], fit_models, task, RoutedScorer(agreement, agreement))
 
+    trials = {}
     frames = []
     notices = []
     n_fits = len(folds) * (len(lambdas) + len(baselines))
     with tqdm(total=n_fits, unit="fit", disable=not verbose) as bar:
         for name, sweep in sweeps.items():
-            trials = sweep.run(folds, n_jobs, bar)
-            frames.append(_as_frame(name, lambdas if name == PEAR else [np.nan], trials))
-            notices += [*trials.notices, failure_notices(trials, np.nan)]
-    warn_once(notices)
-    return pd.concat(frames, ignore_index=True)
+            trials[name] = sweep.run(folds.rows, folds.positions, n_jobs, bar)
+            frames.append(_as_frame(name, lambdas if name == PEAR else [np.nan], trials[name]))
+            notices += [*trials[name].notices, failure_notices(trials[name], np.nan)]
+    warn_once(notices, stacklevel=4)
+    return pd.concat(frames, ignore_index=True), trials[PEAR]
 
 
 def _as_frame(name: str, lambdas: list[float], trials: Trials) -> pd.DataFrame:

@@ -1,28 +1,27 @@
 """Draws the task score against agreement: the paper's Figure 5."""
 
+from collections.abc import Mapping
+from inspect import signature
 from itertools import cycle
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
+from sklearn.base import clone, is_classifier
 
 from sklearn_pear._checks import check_number
+from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._tables._labels import literal
-from sklearn_pear._wrappers._parts import find_pear
-from sklearn_pear.model_selection._question import default_metric_name
-from sklearn_pear.model_selection._refit import mean_scores
-from sklearn_pear.model_selection._task_score import task_scorer
-from sklearn_pear.model_selection._tradeoff import tradeoff_curve
-from sklearn_pear.model_selection._tradeoff_points import (
-    COLUMNS,
-    axis_name,
-    chosen_point,
-    in_words,
-    name_of,
-    search_points,
-    summarise,
-)
+from sklearn_pear._wrappers._unwrap import find_pear, last_step
+from sklearn_pear.model_selection._choice import mean_scores, scored_folds
+from sklearn_pear.model_selection._objectives import default_metric, task_scorer
+from sklearn_pear.model_selection._search import ConsensusSearchCV
+from sklearn_pear.model_selection._sweep import SCORES
+from sklearn_pear.model_selection._tradeoff import PEAR, cross_validate_curve, tradeoff_curve
 
-MAX_LABELS = 12
+_COLUMNS = ["model", "consensus_lambda", "task", "agreement"]
+_MAX_CURVES = 6  # more cannot be told apart, so they are drawn as single points
+_MAX_LABELS = 12  # more would cover each other, so only the best points get one
 
 
 class TradeoffDisplay:
@@ -111,15 +110,20 @@ class TradeoffDisplay:
             The drawn display.
         """
         check_number("tolerance", tolerance, also=[None])
-        results = tradeoff_curve(estimator, X, y, **options)
-        chosen = None if tolerance is None else chosen_point(results, tolerance)
+        call = signature(tradeoff_curve).bind(estimator, X, y, **options)
+        call.apply_defaults()
+        results, trials = cross_validate_curve(**call.arguments)
+        chosen = None
+        if tolerance is not None:
+            index = trials.choose(list(call.arguments["lambdas"]), tolerance).index
+            chosen = tuple(scored_folds(trials.scores(name))[index].mean() for name in SCORES)
         task = options.get("scoring") or task_scorer(estimator, None)
-        agreement = options.get("agreement") or default_metric_name(find_pear(estimator)[1])
+        agreement = options.get("agreement") or default_metric(find_pear(estimator)[1])
         display = cls(
             results,
             chosen=chosen,
-            task_name=name_of(task) or "task score",
-            agreement_name=in_words(name_of(agreement) or "agreement"),
+            task_name=_name_of(task) or "task score",
+            agreement_name=_in_words(_name_of(agreement) or "agreement"),
         )
         return display.plot(ax=ax)
 
@@ -155,10 +159,10 @@ class TradeoffDisplay:
         best = getattr(search, "best_index_", None)
         chosen = None if best is None else (task_means[best], agreement_means[best])
         display = cls(
-            search_points(search, task, agreement),
+            _search_points(search, task, agreement),
             chosen=chosen,
-            task_name=axis_name(search, task),
-            agreement_name=axis_name(search, agreement),
+            task_name=_axis_name(search, task),
+            agreement_name=_axis_name(search, agreement),
         )
         return display.plot(ax=ax)
 
@@ -177,8 +181,8 @@ class TradeoffDisplay:
         """
         import matplotlib.pyplot as plt
 
-        if missing := [column for column in COLUMNS if column not in self.results]:
-            raise ValueError(f"results needs the columns {COLUMNS}; {missing} are missing.")
+        if missing := [column for column in _COLUMNS if column not in self.results]:
+            raise ValueError(f"results needs the columns {_COLUMNS}; {missing} are missing.")
         if ax is None:
             ax = plt.subplots(layout="constrained")[1]
         self.ax_ = ax
@@ -188,7 +192,7 @@ class TradeoffDisplay:
         markers = cycle("s^Dv")
         legend = []
         labels = []
-        for model, points in summarise(self.results).groupby("model", sort=False):
+        for model, points in _summarise(self.results).groupby("model", sort=False):
             points = points.sort_values("consensus_lambda")
             if points["consensus_lambda"].isna().all():
                 style = next(markers)
@@ -221,7 +225,7 @@ class TradeoffDisplay:
 
 def _lambda_labels(points: pd.DataFrame) -> list[tuple[str, tuple[float, float]]]:
     points = points.dropna(subset="consensus_lambda")
-    if len(points) > MAX_LABELS:
+    if len(points) > _MAX_LABELS:
         points = _unbeaten(points)
     return [
         (f"λ={point.consensus_lambda:.3g}", (point.task, point.agreement))
@@ -256,3 +260,97 @@ def _unbeaten(points: pd.DataFrame) -> pd.DataFrame:
     """The points that no other beats on both scores."""
     points = points.sort_values("task", ascending=False)
     return points[points["agreement"] >= points["agreement"].cummax()]
+
+
+def _search_points(search: Any, task: str, agreement: str) -> pd.DataFrame:
+    """One row per candidate and fold."""
+    results = search.cv_results_
+    rows = []
+    for index, params in enumerate(results["params"]):
+        curve, value = _describe(search.estimator, params)
+        for fold in range(search.n_splits_):
+            scores = [results[f"split{fold}_test_{name}"][index] for name in (task, agreement)]
+            rows.append((curve, value, *scores, fold))
+    frame = pd.DataFrame(rows, columns=[*_COLUMNS, "fold"])
+    is_pear = frame["consensus_lambda"].notna()
+    curves = frame[is_pear].groupby("model")["consensus_lambda"].nunique()
+    if len(curves) > _MAX_CURVES or (len(curves) > 2 and curves.max() == 1):
+        frame["candidate"] = frame.index // search.n_splits_
+        frame.loc[is_pear, "model"] = "candidates"
+    return frame
+
+
+def _summarise(results: pd.DataFrame) -> pd.DataFrame:
+    """Means and standard errors. A failed fold makes a mean NaN, unless it failed for all."""
+    keys = [key for key in ("model", "consensus_lambda", "candidate") if key in results]
+    results = results.reset_index(drop=True)
+    points = results.groupby(keys, dropna=False, sort=False)
+    means = points[list(SCORES)].mean()
+    for name in SCORES:
+        has_failed = results[name].isna()
+        if "fold" in results:
+            has_failed &= ~has_failed.groupby(results["fold"]).transform("all")
+        failures = np.bincount(points.ngroup(), has_failed)
+        means.loc[failures > 0, name] = np.nan
+    errors = points[list(SCORES)].sem().fillna(0).add_suffix("_error")
+    return pd.concat([means, errors], axis=1).reset_index()
+
+
+def _in_words(metric_name: str) -> str:
+    if metric_name == "first_reason_agreement":
+        return "agreement on first reasons"
+    return metric_name.replace("_", " ")
+
+
+def _axis_name(search: Any, name: str) -> str:
+    """A score with a generic name is called after its scorer."""
+    if name not in SCORES:
+        return name
+    found = _name_of(_scorer_behind(search, name)) or name
+    return _in_words(found) if name == "agreement" else found
+
+
+def _name_of(scorer: Any) -> str | None:
+    if isinstance(scorer, str):
+        return scorer
+    function = getattr(scorer, "_score_func", scorer)
+    return getattr(function, "__name__", None) or getattr(scorer, "metric_name", None)
+
+
+def _scorer_behind(search: Any, name: str) -> Any:
+    if isinstance(search, ConsensusSearchCV):
+        if name == "agreement":
+            return search.agreement or default_metric(last_step(search.estimator))
+        return search.scoring or search.scorer_
+    if isinstance(search.scoring, Mapping):
+        return search.scoring[name]
+    if name == "agreement":
+        return None
+    scorer = getattr(search.scoring, "_tasks", {}).get(name, search.scoring)
+    if scorer is None:
+        return "accuracy" if is_classifier(search.estimator) else "R2"
+    return scorer
+
+
+def _describe(estimator: Any, params: dict[str, Any]) -> tuple[str, float]:
+    """A candidate's curve and its lambda."""
+    candidate = clone(estimator).set_params(**clone(params, safe=False))
+    parts = [candidate, *candidate.get_params().values()]
+    models = [part for part in parts if isinstance(part, BasePear)]
+    others = [
+        _describe_param(key, value)
+        for key, value in params.items()
+        if not key.endswith("consensus_lambda") and not isinstance(value, BasePear)
+    ]
+    if not models:
+        return ", ".join(others), np.nan
+    return ", ".join(others) or PEAR, float(models[0].consensus_lambda)
+
+
+def _describe_param(key: str, value: Any) -> str:
+    if hasattr(value, "fit"):
+        return repr(value)
+    if isinstance(value, np.generic):
+        value = value.item()
+    text = f"{value:.3g}" if isinstance(value, float) else repr(value)
+    return f"{key.rpartition('__')[2]}={text}"

@@ -48,10 +48,16 @@ def test_ties_share_their_positions():
     assert metrics.rank_correlation([1, 1, 1], [1, 2, 3]) == 0
 
 
-def test_the_first_reason_needs_the_same_feature_and_sign():
+def test_the_first_reason_is_the_largest_positive_value():
+    a = [[3, 1, -9], [3, 1, 2], [-3, 1, 2], [-3, -1, 0], [-3, -1, 0], [2, 2, 1], [0, 0, 0]]
+    b = [[2, 1, 0], [2, 1, 3], [-3, 2, 1], [-1, -3, 0], [-3, 1, 0], [2, 1, 0], [0, 0, 0]]
+    assert metrics.first_reason_agreement(a, b, average=False).tolist() == [1, 0, 0, 1, 0, 0.5, 0]
+
+
+def test_the_largest_value_needs_the_same_feature_and_sign():
     a = [[3, 1, 2], [3, 1, 2], [3, 1, 2], [-3, 1, 2], [2, 2, 1], [0, 0, 0]]
     b = [[9, 8, -7], [-3, 1, 2], [2, 1, 3], [-1, 0, 0], [2, 1, 0], [0, 0, 0]]
-    assert metrics.first_reason_agreement(a, b, average=False).tolist() == [1, 0, 0, 1, 0.5, 0]
+    assert metrics.signed_rank_agreement(a, b, k=1, average=False).tolist() == [1, 0, 0, 1, 0.5, 0]
 
 
 @pytest.mark.parametrize("metric", ALL)

@@ -28,7 +28,8 @@ SCORER = make_agreement_scorer(explainers=("grad", "intgrad"), output="log_odds"
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"teacher": None}, {"early_stopping": True}, {"recipe": "paper"}]
+    "options",
+    [{"teacher": "auto"}, {"teacher": None}, {"early_stopping": True}, {"recipe": "paper"}],
 )
 def test_it_measures_exactly_what_separate_fits_give(options, numbers, quick):
     X, _, y = numbers
@@ -74,9 +75,9 @@ def test_a_lambda_that_ignores_the_labels_shares_no_anchor(lambdas, numbers, qui
 def test_each_fold_has_one_teacher_and_the_search_one_bar(mixed, quick, monkeypatch, capsys):
     calls, fit = [], Boosting.fit
     monkeypatch.setattr(Boosting, "fit", lambda *arguments: calls.append(1) or fit(*arguments))
-    search = ConsensusSearchCV(PearClassifier(verbose=1, **quick), agreement=SCORER, verbose=1).fit(
-        *mixed
-    )
+    search = ConsensusSearchCV(
+        PearClassifier(verbose=1, teacher="auto", **quick), agreement=SCORER, verbose=1
+    ).fit(*mixed)
     assert len(calls) == 3 + 1
     shown = capsys.readouterr().err
     assert "13/13" in shown and "epoch" not in shown

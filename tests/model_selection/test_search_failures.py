@@ -12,8 +12,10 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_pear import PearClassifier, PearRegressor
+from sklearn_pear._tables import _containers
 from sklearn_pear.model_selection import ConsensusSearchCV, TradeoffDisplay, tradeoff_curve
 
 TINY = {"hidden_layer_sizes": (4,), "max_epochs": 1, "teacher": None, "random_state": 0}
@@ -108,12 +110,26 @@ def test_a_gain_that_costs_too_much_does_not_vouch_for_a_noisy_one():
     "run", [lambda model, X, y: ConsensusSearchCV(model).fit(X, y), tradeoff_curve]
 )
 def test_size_limits_are_met_before_any_fit(run, monkeypatch):
-    monkeypatch.setattr(PearRegressor, "_read_job", lambda *_, **__: pytest.fail("It was fitted."))
+    monkeypatch.setattr(PearRegressor, "_read_data", lambda *_, **__: pytest.fail("It was fitted."))
     model = PearRegressor(explainers=("shap", "lime"))
     with pytest.raises(ValueError, match="LIME's limit"):
         run(model, np.zeros((60, 2001)), Y)
     with pytest.raises(ValueError, match="too large to make dense: 30,000 rows"):
         run(model, sparse.eye(30_000, 20_000, format="csr"), np.arange(30_000))
+
+
+@pytest.mark.parametrize(
+    "run", [lambda *args: ConsensusSearchCV(args[0]).fit(*args[1:]), tradeoff_curve]
+)
+@pytest.mark.parametrize("steps", [[], [FunctionTransformer()]])
+def test_a_table_that_is_too_large_once_encoded_is_refused_before_any_fit(steps, run, monkeypatch):
+    monkeypatch.setattr(PearRegressor, "_fit_path", lambda *_, **__: pytest.fail("It was fitted."))
+    # Two thirds of the rows lie under this limit.
+    monkeypatch.setattr(_containers, "MAX_DENSE_CELLS", 250_000)
+    table = pd.DataFrame({"shop": pd.Categorical(np.arange(6000) % 50)})
+    model = make_pipeline(*steps, PearRegressor(**TINY)) if steps else PearRegressor(**TINY)
+    with pytest.raises(ValueError, match="6,000 rows by .* after one-hot encoding"):
+        run(model, table, np.arange(6000) % 7)
 
 
 def test_it_raises_when_every_fit_fails():

@@ -50,13 +50,13 @@ def scaled(model, **options):
 def fits(monkeypatch):
     """The arguments that each Pear estimator is fitted with."""
     seen = []
-    read_job = BasePear._read_job
+    read_data = BasePear._read_data
 
-    def record(model, lambdas, X, y, **arguments):
+    def record(model, X, y, **arguments):
         seen.append(Bunch(y=y, **arguments))
-        return read_job(model, lambdas, X, y, **arguments)
+        return read_data(model, X, y, **arguments)
 
-    monkeypatch.setattr(BasePear, "_read_job", record)
+    monkeypatch.setattr(BasePear, "_read_data", record)
     return seen
 
 

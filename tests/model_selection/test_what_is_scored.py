@@ -1,16 +1,26 @@
-"""Which rows, reasons and explainers the scorers, the search and the curve ask about."""
+"""Which rows, reasons and explainers the scorers, the search and the curve measure."""
 
 import pickle
+from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import pytest
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.dummy import DummyRegressor
+from sklearn.ensemble import VotingClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
 
 import sklearn_pear
 from sklearn_pear import PearClassifier, PearRegressor, explain, make_agreement_scorer
-from sklearn_pear.metrics import pairwise_rank_agreement
+from sklearn_pear.inspection import reason_codes
+from sklearn_pear.metrics import (
+    first_reason_agreement,
+    pairwise_rank_agreement,
+    signed_rank_agreement,
+)
 from sklearn_pear.model_selection import (
     ConsensusSearchCV,
     TradeoffDisplay,
@@ -129,3 +139,106 @@ def test_reasons_for_a_low_output_push_down():
     expected = same_first_reason(model, top_third(-model.predict(ROWS)), -1)
     assert search.cv_results_["mean_test_agreement"] == pytest.approx(expected)
     assert curve.agreement[0] == pytest.approx(expected)
+
+
+LABELS = np.where(SIGNAL > 0.8, "default", "repaid")
+
+
+@pytest.fixture(scope="module")
+def lender():
+    """Its outcome is the rarer class, which is not the one that `explain` takes."""
+    return PearClassifier(0, **TINY).fit(X, LABELS)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        make_pipeline,
+        lambda model: GridSearchCV(model, {}, cv=2),
+        lambda model: CalibratedClassifierCV(model, cv=2),
+        lambda model: VotingClassifier([("a", LogisticRegression()), ("b", model)], voting="soft"),
+    ],
+)
+def test_the_outcome_is_found_inside_any_wrapper(wrap):
+    model = wrap(PearClassifier(0, **TINY)).fit(X, LABELS)
+    assert reason_codes(model, ROWS[:1], explainers="shap", background=X[:3]).target[0] == "default"
+
+
+def test_the_reason_scorer_is_for_the_models_outcome(lender):
+    found, default, repaid = (
+        make_agreement_scorer("reason_agreement", k=2, target=target)(lender, ROWS)
+        for target in (None, "default", "repaid")
+    )
+    assert found == default != repaid
+
+
+def test_the_first_reason_scorer_takes_the_riskiest_rows_of_the_outcome(lender):
+    riskiest = top_third(lender.predict_proba(ROWS)[:, 0])
+    expected = same_first_reason(lender, riskiest, target="default")
+    assert sklearn_pear.first_reason_agreement_scorer(lender, ROWS) == pytest.approx(expected)
+    found = make_agreement_scoring()(lender, ROWS, LABELS[60:])["first_reason_agreement"]
+    assert found == pytest.approx(expected)
+    on_all = make_agreement_scorer(first_reason_agreement, riskiest=1)(lender, ROWS)
+    assert on_all == pytest.approx(same_first_reason(lender, ROWS, target="default"))
+
+
+def test_a_curves_baselines_give_reasons_for_the_same_outcome():
+    curve = tradeoff_curve(
+        PearClassifier(**TINY),
+        X,
+        LABELS,
+        lambdas=[0],
+        agreement=make_agreement_scorer("first_reason_agreement", riskiest=1),
+        baselines={"linear": LogisticRegression()},
+        cv=SPLIT,
+    )
+    linear = LogisticRegression().fit(X[:60], LABELS[:60])
+    default, repaid = (same_first_reason(linear, ROWS, target=each) for each in linear.classes_)
+    assert curve.agreement[1] == pytest.approx(default)
+    assert default != repaid
+
+
+def test_the_curve_and_the_search_score_the_trained_pair():
+    model = PearClassifier(explainers=("smoothgrad", "grad_x_input"), **TINY)
+    search = ConsensusSearchCV(model, lambdas=[0], cv=SPLIT).fit(X, LABELS)
+    baselines = {"linear": LogisticRegression()}
+    with pytest.warns(UserWarning, match="Agreement is NaN"):
+        curve = tradeoff_curve(model, X, LABELS, lambdas=[0], cv=SPLIT, baselines=baselines)
+    np.testing.assert_array_equal(
+        curve.agreement, [*search.cv_results_["mean_test_agreement"], np.nan]
+    )
+
+
+def as_saved_by_format_4(scorer):
+    """Through two loads, since a migrated scorer may be saved again."""
+    rebuild, arguments, _ = scorer.__reduce__()
+    loaded = rebuild(*arguments)
+    loaded.__setstate__({"sample_weight": None})
+    return pickle.loads(pickle.dumps(loaded))
+
+
+def test_saved_scorers_keep_their_meaning(lender):
+    largest_value = signed_rank_agreement(*explanations(lender, ROWS), k=1)
+    assert largest_value != sklearn_pear.first_reason_agreement_scorer(lender, ROWS)
+    saved = as_saved_by_format_4(sklearn_pear.first_reason_agreement_scorer)
+    assert saved(lender, ROWS) == pytest.approx(largest_value)
+    assert "signed_rank_agreement" in repr(saved)
+    scores = as_saved_by_format_4(make_agreement_scoring(k=3))(lender, ROWS, LABELS[60:])
+    assert scores["first_reason_agreement"] == pytest.approx(largest_value)
+    reasons = partial(make_agreement_scorer, "reason_agreement", k=2)
+    assert as_saved_by_format_4(reasons())(lender, ROWS) == reasons(target="repaid")(lender, ROWS)
+
+
+@pytest.mark.parametrize(
+    ("agreement", "meaning"),
+    [
+        ("first_reason_agreement", make_agreement_scorer("signed_rank_agreement", k=1)),
+        (first_reason_agreement, make_agreement_scorer("signed_rank_agreement", k=1)),
+        ("reason_agreement", make_agreement_scorer("reason_agreement", target="repaid")),
+    ],
+)
+def test_a_saved_search_keeps_its_meaning(agreement, meaning, lender):
+    search = ConsensusSearchCV(PearClassifier(**TINY), agreement=agreement)
+    assert deepcopy(search).agreement == agreement
+    search.__setstate__(dict(vars(search)))  # as format 4 saved it, without a version
+    assert deepcopy(search).agreement(lender, ROWS) == meaning(lender, ROWS)
