@@ -1,4 +1,4 @@
-"""The rows that LIME and SHAP compare with, where the saved ones do not serve."""
+"""The rows that LIME and SHAP compare with: the user's, or those saved inside a wrapper."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,12 +13,12 @@ from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._tables._containers import count_rows, take_rows
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._wrappers._unwrap import is_affine_scaler
-from sklearn_pear._wrappers._unwrap import Chain, fitted_models, members, unwrap
+from sklearn_pear._wrappers._unwrap import Chain, fitted_models, is_affine_scaler, members, unwrap
 
-LIME_ROWS = 2000
-SHAP_ROWS = 100
-UNLIKE_SHARE = 0.03  # of the rows, by which a column's mean rank may differ
+LIME_ROWS = 2000  # a quartile is then good to 1% of the rows
+SHAP_ROWS = 100  # as many as the shap package keeps
+# One model's background stands for all, unless a column's mean percentile differs by this much.
+UNLIKE_SHARE = 0.03
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,14 @@ def is_resampled(chain: Chain) -> bool:
 
 
 def saved_background(chain: Chain, table: Any) -> Background | None:
-    """The rows that Pear models inside a calibrator or ensemble saved, if they can be had back."""
+    """The rows that Pear models inside a calibrator or ensemble saved, in the user's units."""
     found = list(_saved_inputs(chain, []))
     if not found or not members(chain.final):
         return None
     first, _ = found[0]
     are_all_ours = all(map(fitted_model, fitted_models(chain.final)))
     if first.schema.hidden and not are_all_ours:
-        return None  # only a Pear model knows what stands in for a rare level
+        return None  # only a Pear model knows how to read the placeholder for a rare level
     tables = [_before(inputs, steps) for inputs, steps in found]
     rows = pd.concat(tables, ignore_index=True)
     if first.background_is_real or _begins_typically(rows, len(tables[0])):

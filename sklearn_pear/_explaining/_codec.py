@@ -1,7 +1,9 @@
-"""A table as one number per cell, and back into what the model expects."""
+"""Encodes a table as one float for each cell, and decodes it into what the model expects."""
 
 from collections.abc import Mapping
+from copy import copy
 from functools import cached_property
+from numbers import Real
 from types import MappingProxyType
 from typing import Any
 
@@ -9,12 +11,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sklearn_pear._explaining._code_lists import (
-    add_known_values,
-    find_codes,
-    list_values,
-    put_in_order,
-)
 from sklearn_pear._tables._column_reader import ColumnReader
 from sklearn_pear._tables._containers import as_table, column_labels, column_of, dense, is_polars
 from sklearn_pear._tables._inference import CATEGORY, NUMBER
@@ -23,13 +19,16 @@ from sklearn_pear._tables._times import from_days, time_kind, to_days
 
 
 class Codec:
-    """Learns from the background and then from X, so that the codes do not depend on X.
+    """A category's codes follow the background first, so that they do not depend on X.
 
-    A column that reaches a Pear model as it is has a reader, which decides what it is. Any other
-    goes by its dtype, or is one of those that a step takes as `categorical`.
+    A column that reaches a Pear model unchanged has a reader, which says what kind it is. Any other
+    column is judged by its dtype, unless a step of the Pipeline takes it as `categorical`.
     """
 
-    readers: Mapping[int, ColumnReader] = MappingProxyType({})  # older pickles of a view have none
+    # Older pickles of a view lack these two.
+    readers: Mapping[int, ColumnReader] = MappingProxyType({})
+    # By column, the code that stands for each code, where the model reads several levels alike.
+    merged: Mapping[int, np.ndarray] = MappingProxyType({})
 
     def __init__(
         self,
@@ -51,7 +50,7 @@ class Codec:
         self.values: dict[int, pd.Series] = {}  # of the categorical columns, by code
         self.ordered: set[int] = set()  # those of them whose codes follow an order
         self.times: dict[int, str] = {}
-        # Columns of whole numbers to which the model reacts as to codes, with the values seen.
+        # Columns of whole numbers in which the model takes no fraction, with the values seen.
         self.snapped: dict[int, np.ndarray] = {}
         self.without_zero: set[int] = set()  # those of them in which the model refuses a 0
         for j, parts in enumerate(zip(in_background, in_rows, strict=True)):
@@ -62,7 +61,7 @@ class Codec:
                 self.times[j] = kind
                 if not time_kind(in_rows[j]):
                     self.like[j] = in_background[j]
-        self.matrix = np.vstack([self._encode(in_background), self._encode(in_rows)])
+        self.matrix = np.vstack([self.encode(in_background), self.encode(in_rows)])
         if np.isinf(self.matrix).any():
             label = column_labels(self.table)[np.isinf(self.matrix).any(axis=0).argmax()]
             raise ValueError(f"Column {label!r} of X or background contains infinity.")
@@ -91,27 +90,33 @@ class Codec:
             f"background must have the columns of X, {labels}; got {column_labels(other)}."
         )
 
-    def encode(self, table: Any) -> np.ndarray:
-        table = as_table(table, column_labels(self.table))
-        return self._encode(_columns(self._aligned(table)))
+    def columns_of(self, table: Any) -> list[pd.Series]:
+        """The columns of another table, in the order of the first."""
+        return _columns(self._aligned(as_table(table, column_labels(self.table))))
 
-    def _encode(self, columns: list[pd.Series]) -> np.ndarray:
+    def with_levels_of(self, columns: list[pd.Series]) -> "Codec":
+        """A copy that gives the next codes to their new levels, or itself if they have none."""
+        grown = {
+            j: list_values(values, columns[j], self.readers.get(j))
+            for j, values in self.values.items()
+            if (find_codes(values, columns[j], self.readers.get(j)) < 0).any()
+        }
+        if not grown:
+            return self
+        codec = copy(self)
+        codec.values = {**self.values, **grown}
+        codec.merged = {}
+        return codec
+
+    def encode(self, columns: list[pd.Series]) -> np.ndarray:
+        """Each of their levels must have a code."""
         return np.column_stack([self._numbers(j, column) for j, column in enumerate(columns)])
 
     def _numbers(self, j: int, column: pd.Series) -> np.ndarray:
         reader = self.readers.get(j)
         if j in self.values:
             codes = find_codes(self.values[j], column, reader)
-            if reader and reader.rare_value is not None:  # the model reads them all alike
-                rare = find_codes(self.values[j], pd.Series([reader.rare_value]), reader)
-                codes = np.where((codes < 0) & column.notna().to_numpy(), rare, codes)
-            is_new = codes < 0
-            if is_new.any():
-                raise ValueError(
-                    f"Column {column.name!r} has the value {column[is_new].iloc[0]!r}, which has "
-                    "no code: the first table did not hold it."
-                )
-            return codes.astype(np.float64)
+            return (self.merged[j][codes] if j in self.merged else codes).astype(np.float64)
         if reader:
             return reader.numbers(column)
         if j in self.times:
@@ -234,3 +239,60 @@ def _fitting(dtype: Any, values: np.ndarray) -> Any:
     if not isinstance(dtype, np.dtype):  # pandas' own integers may be missing
         fits |= np.isnan(values)
     return dtype if fits.all() else np.float64
+
+
+def list_values(background: pd.Series, rows: pd.Series, reader: ColumnReader | None) -> pd.Series:
+    """Each level once, as it first appears, in a dtype of the user's that holds them all."""
+    if background.dtype == rows.dtype:
+        return _distinct(pd.concat([background, rows], ignore_index=True), reader)
+    both = pd.concat([background.astype(object), rows.astype(object)], ignore_index=True)
+    values = _distinct(both, reader)
+    dtypes = [each.dtype for each in (rows, background) if each.dtype.name == "category"]
+    for dtype in dtypes:
+        if values.dropna().isin(dtype.categories).all():
+            return values.astype(dtype)
+    if reader:
+        return values  # it takes any dtype, and floats would merge long codes
+    return values.infer_objects().astype("category") if dtypes else values.infer_objects()
+
+
+def add_known_values(values: pd.Series, reader: ColumnReader, only_numbers: bool) -> pd.Series:
+    """Append the levels that the model knows and the table lacks."""
+    rare = [] if reader.rare_value is None else [reader.rare_value]
+    known = pd.Series([*reader.known_values(), *rare], dtype=object)
+    if only_numbers:
+        known = known[[isinstance(value, Real) for value in known]]
+    lacking = known[find_codes(values, known, reader) < 0]
+    if not len(lacking):
+        return values
+    extended = pd.concat([values.astype(object), lacking], ignore_index=True)
+    if values.dtype.name == "category" and lacking.dropna().isin(values.dtype.categories).all():
+        return extended.astype(values.dtype)
+    return extended
+
+
+def put_in_order(values: pd.Series, reader: ColumnReader | None) -> pd.Series | None:
+    """From the lowest level to the highest, then the missing value. None without an order."""
+    if reader:
+        ranks = reader.ordinals(values)
+    elif values.dtype.name == "category" and values.dtype.ordered:
+        ranks = np.where(values.isna(), np.nan, values.cat.codes)
+    else:
+        ranks = None
+    return None if ranks is None else values.iloc[np.argsort(ranks, kind="stable")]
+
+
+def find_codes(values: pd.Series, column: pd.Series, reader: ColumnReader | None) -> np.ndarray:
+    """The position of each cell among `values`, or -1."""
+    known = pd.Index(_levels(values, reader), dtype=object)
+    return known.get_indexer(pd.Index(_levels(column, reader), dtype=object))
+
+
+def _distinct(column: pd.Series, reader: ColumnReader | None) -> pd.Series:
+    return column[~pd.Series(_levels(column, reader), dtype=object).duplicated()]
+
+
+def _levels(column: pd.Series, reader: ColumnReader | None) -> np.ndarray:
+    if reader:
+        return reader.levels(column)
+    return np.where(column.isna(), np.array(None), column.to_numpy(dtype=object))

@@ -1,18 +1,24 @@
 """How an estimator reads the user's columns."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_pear._estimators._base import BasePear, fitted_model
-from sklearn_pear._explaining._codec import Codec
+from sklearn_pear._explaining._codec import Codec, find_codes
 from sklearn_pear._explaining._tracing import Columns, Source, Tracer, inputs_of
 from sklearn_pear._tables._column_reader import ColumnReader
-from sklearn_pear._tables._containers import as_table, from_records
+from sklearn_pear._tables._containers import as_table, dense, from_records
 from sklearn_pear._tables._inference import EMPTY
-from sklearn_pear._wrappers._unwrap import Chain, members, unwrap
+from sklearn_pear._tables._inputs import made_up_rows
+from sklearn_pear._wrappers._unwrap import Chain, fitted_models, members, unwrap
+
+CHECKED_LEVELS = 200  # on which merging must leave the predictions as they are
 
 
 @dataclass
@@ -75,6 +81,66 @@ def codec_for(estimator: Any, X: Any, background: Any = None, all_levels: bool =
     if background is None:
         background = X
     return Codec(X, background, uses.tracer.categorical, uses.readers, all_levels)
+
+
+@made_up_rows()
+def merge_alike_levels(
+    codec: Codec, estimator: Any, predict: Callable[[np.ndarray], np.ndarray]
+) -> None:
+    """Give one code to the levels that the Pear models cannot tell apart, such as the rare ones.
+
+    LIME then contrasts them together with the rest, as it does on the network's own inputs. Each by
+    itself is in few of LIME's samples or in none, and so gets a large random weight.
+    """
+    chain = unwrap(estimator)
+    if not codec.values or not all(map(fitted_model, fitted_models(estimator))):
+        return
+    uses = ColumnUses()
+    uses.follow(chain, sources(chain, codec.table))
+    if uses.tracer.obstacle:
+        return  # such a step may let a level's meaning depend on the other columns
+    # The first row once for each code of each column.
+    column = np.concatenate([np.full(len(values), j) for j, values in codec.values.items()])
+    code = np.concatenate([np.arange(len(values)) for values in codec.values.values()])
+    probes = np.tile(codec.matrix[0], (len(code), 1))
+    probes[np.arange(len(code)), column] = code
+    try:
+        readings = np.column_stack(list(_readings(chain, codec.decode(probes))))
+    except ValueError:
+        return  # a step refuses one of the levels, or no model gets the columns as they are
+    merged = {}
+    new_code = code.copy()
+    for j, values in codec.values.items():
+        is_missing = values.isna().to_numpy()
+        keys = np.column_stack([readings[column == j], is_missing.astype(np.uint64)])
+        _, first, group = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        reader = codec.readers.get(j)
+        if reader and reader.rare_value is not None:
+            (rare,) = find_codes(values, pd.Series([reader.rare_value]), reader)
+            if rare >= 0:
+                first[group[rare]] = rare
+        merged[j] = new_code[column == j] = first[group]
+    # A wrapper or a subclass may look at the levels by itself.
+    changed = np.flatnonzero(new_code != code)[:CHECKED_LEVELS]
+    if not len(changed):
+        return
+    expected = predict(probes[changed])
+    probes[np.arange(len(code)), column] = new_code
+    if np.array_equal(predict(probes[changed]), expected):
+        codec.merged = merged
+        for j, codes in merged.items():
+            codec.matrix[:, j] = codes[codec.matrix[:, j].astype(int)]
+
+
+def _readings(chain: Chain, table: Any) -> Iterator[np.ndarray]:
+    """For each Pear model, a hash of each row as that model reads it."""
+    table = chain.transform(table)
+    if model := fitted_model(chain.final):
+        matrix = pd.DataFrame(dense(model.inputs.read_quietly(as_table(table))))
+        yield pd.util.hash_pandas_object(matrix, index=False).to_numpy()
+    for member, chosen in members(chain.final):
+        own = table if chosen is None else np.asarray(table)[:, chosen]
+        yield from _readings(unwrap(member), own)
 
 
 def records_as_frame(chain: Chain, X: Any) -> Any:

@@ -25,7 +25,7 @@ from sklearn_pear.explainers._model import Link, Perceptron, StagedModel
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._tasks import Task
 
-ROWS_PER_CHUNK = 512
+ROWS_PER_CHUNK = 512  # bounds memory, and is one step of the progress bar
 
 
 class NoGradient(ValueError):
@@ -46,8 +46,8 @@ class ExplanationSubject:
     perceptron: Perceptron | None = None  # of the built-in network, on the CPU
     has_users_background: bool = False  # as opposed to the one that a model saved
     no_gradient: str | None = None  # the error for a gradient explainer
-    is_imputed: bool = False  # whether the saved quartiles count filled gaps as values
-    lacks_background: bool = False  # whether a sampler chose the rows that the saved ones mimic
+    is_imputed: bool = False  # whether the saved quartiles count imputed cells as values
+    lacks_background: bool = False  # whether the saved background describes resampled rows
     readers: Mapping[int, ColumnReader] = field(default_factory=dict)  # by position in `data`
 
     @property

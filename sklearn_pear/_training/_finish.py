@@ -15,9 +15,8 @@ from scipy.optimize import brentq, minimize
 from scipy.special import log_softmax, softmax
 from torch import nn
 
-from sklearn_pear._tables._background import is_first_population, make_background
+from sklearn_pear._tables._background import Population, is_first_population, make_background
 from sklearn_pear._tables._containers import as_table
-from sklearn_pear._tables._copula import Population
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._threads import one_thread
@@ -128,8 +127,9 @@ def _typical_rows(data: TrainingData, predictions: np.ndarray) -> tuple[np.ndarr
 def _served_scores(module: nn.Module, data: TrainingData) -> np.ndarray:
     rows = data.all_rows
     matrix = rows.matrix
-    if data.inputs.schema.pools:
-        # Training read a rare level without the row's own target, which `predict` cannot do.
+    schema = data.inputs.schema
+    if schema.pools or schema.hidden or schema.rarely_missing:
+        # Training gave rare levels other codes than `predict` does.
         assert rows.given is not None
         matrix = data.inputs.read_quietly(as_table(rows.given.X))
     return network_scores(module, data.inputs.encoder, matrix)

@@ -1,15 +1,17 @@
 """A model as a function of a float array, for the shap, lime and captum packages."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.metaestimators import available_if
 
-from sklearn_pear._explaining._reading import check_can_predict, codec_for
-from sklearn_pear._explaining._served_subject import snap_codes
+from sklearn_pear._explaining._codec import Codec
+from sklearn_pear._explaining._reading import check_can_predict, codec_for, merge_alike_levels
+from sklearn_pear._explaining._routes import snap_codes
 from sklearn_pear._explaining._subject import feature_names
+from sklearn_pear._tables._inputs import made_up_rows
 from sklearn_pear._tables._statistics import moments
 from sklearn_pear.inspection._view_module import ViewModule
 
@@ -24,8 +26,8 @@ def numeric_view(estimator: Any, X: Any) -> "NumericView":
     estimator : fitted estimator
         Any scikit-learn model, such as a Pear estimator, a Pipeline or a search.
     X : DataFrame, array-like or sparse matrix of shape (rows, columns)
-        Rows to compare with, such as the training rows. A Pear model says what each column is, and
-        which categories it has. For any other model, X must show every category.
+        Rows to compare with, such as the training rows. A Pear model says what each column is. For
+        any other model, the dtypes of X do.
 
     Returns
     -------
@@ -53,9 +55,9 @@ class NumericView:
     """The result of :func:`numeric_view`.
 
     A number stays itself, a date is the days since 1970, and a category is a code. The codes of an
-    ordered category follow its order. A missing category has a code too. A missing number is a
-    stand-in value, because lime fails on NaN: one that lies just above the column's median and
-    that no real row has.
+    ordered category follow its order. Categories that a Pear model cannot tell apart, such as the
+    rare ones, share one code. A missing category has a code too. A missing number is a placeholder,
+    because lime fails on NaN: a value just above the column's median that no real row has.
 
     Parameters
     ----------
@@ -83,18 +85,15 @@ class NumericView:
         self._estimator = estimator
         self._codec = codec_for(estimator, X, all_levels=True)
         table = self._codec.table
-        predict = getattr(estimator, "predict_proba", estimator.predict)
-        if np.asarray(predict(self._codec.decode(self._codec.matrix[:1]))).dtype.kind == "f":
-            snap_codes(self._codec, lambda points: np.asarray(predict(self._codec.decode(points))))
+        if self._outputs(self._codec, self._codec.matrix[:1]).dtype.kind == "f":
+            snap_codes(self._codec, partial(self._outputs, self._codec))
+        merge_alike_levels(self._codec, estimator, partial(self._outputs, self._codec))
         matrix = self._codec.matrix[: table.shape[0]]
-        self.gap_values = np.array([_gap_value(column) for column in matrix.T])
+        self.gap_values = np.array([_missing_placeholder(column) for column in matrix.T])
         self.data = np.where(np.isnan(matrix), self.gap_values, matrix)
         self.feature_names = feature_names(table)
         self.categorical_features = list(self._codec.values)
-        self.categorical_names = {
-            j: [_name_of(value, j in self._codec.readers) for value in values]
-            for j, values in self._codec.values.items()
-        }
+        self.categorical_names = _names_of_codes(self._codec)
 
     def encode(self, table: Any) -> np.ndarray:
         """Encode more rows as `data` is.
@@ -102,15 +101,21 @@ class NumericView:
         Parameters
         ----------
         table : table like X
-            Its categories must have occurred in X, or be known to a Pear model. Where that model
-            hid rare ones, any other gets the one code that stands for them.
+            Any rows that the estimator can predict. A new category gets the next code, which is
+            added to `categorical_names`, unless a Pear model reads it as one of its rare ones.
 
         Returns
         -------
         ndarray of shape (rows, columns)
             Without NaN.
         """
-        matrix = self._codec.encode(table)
+        columns = self._codec.columns_of(table)
+        codec = self._codec.with_levels_of(columns)
+        if codec is not self._codec:
+            with made_up_rows():
+                self._outputs(codec, codec.encode(columns))  # the estimator may refuse a new level
+            self._adopt(codec)
+        matrix = codec.encode(columns)
         return np.where(np.isnan(matrix), self.gap_values, matrix)
 
     def decode(self, array: Any) -> Any:
@@ -124,7 +129,7 @@ class NumericView:
         Returns
         -------
         table like X
-            With its gaps missing again.
+            With NaN for missing values again. Categories that share a code come back as one.
         """
         array = np.atleast_2d(np.asarray(array, dtype=np.float64))
         if array.shape[1:] != self.data.shape[1:]:
@@ -172,6 +177,34 @@ class NumericView:
         """
         return ViewModule.of(self._estimator, self._codec, self.gap_values)
 
+    def _outputs(self, codec: Codec, points: np.ndarray) -> np.ndarray:
+        predict = getattr(self._estimator, "predict_proba", self._estimator.predict)
+        return np.asarray(predict(codec.decode(points)))
+
+    def _adopt(self, codec: Codec) -> None:
+        """In place, since lime or captum may hold the names or the module already."""
+        merge_alike_levels(codec, self._estimator, partial(self._outputs, codec))
+        self._codec = codec
+        for j, names in _names_of_codes(codec).items():
+            self.categorical_names[j][:] = names
+        if module := vars(self).get("module"):
+            vars(module).update(vars(ViewModule.of(self._estimator, codec, self.gap_values)))
+
+
+def _names_of_codes(codec: Codec) -> dict[int, list[str]]:
+    """A code that stands for several levels says so."""
+    by_column = {}
+    for j, values in codec.values.items():
+        reader = codec.readers.get(j)
+        names = [_name_of(value, reader is not None) for value in values]
+        for code, count in enumerate(np.bincount(codec.merged.get(j, [0]))):
+            if reader and reader.rare_value is not None and names[code] == str(reader.rare_value):
+                names[code] = "(rare)"
+            elif count > 1:
+                names[code] += f" or {count - 1} like it"
+        by_column[j] = names
+    return by_column
+
 
 def _name_of(value: Any, is_blank_missing: bool) -> str:
     if pd.isna(value) or (is_blank_missing and not str(value).strip()):
@@ -179,7 +212,7 @@ def _name_of(value: Any, is_blank_missing: bool) -> str:
     return str(value)
 
 
-def _gap_value(column: np.ndarray) -> float:
+def _missing_placeholder(column: np.ndarray) -> float:
     """Near the median, so that it disturbs lime's bins least, and exact in float32 too."""
     seen = np.unique(column[~np.isnan(column)])
     if not len(seen):

@@ -52,17 +52,17 @@ class ViewModule(nn.Module):
         sizes = np.array([len(codec.values.get(j, [0, 1])) for j in range(len(low))])
         steps = np.arange(max(2, sizes.max()))[:, None].clip(max=sizes - 1)
         probes = low + steps * span
-        takes_gap = ~is_code
+        takes_missing = ~is_code
         try:
-            subject = _probe(estimator, codec, probes, takes_gap)
-        except ValueError:  # a step refuses gaps, and so does `predict`
-            takes_gap = np.isnan(codec.matrix).any(axis=0)
-            subject = _probe(estimator, codec, probes, takes_gap)
+            subject = _probe(estimator, codec, probes, takes_missing)
+        except ValueError:  # a step refuses missing values, and so does `predict`
+            takes_missing = np.isnan(codec.matrix).any(axis=0)
+            subject = _probe(estimator, codec, probes, takes_missing)
         if subject.no_gradient:
             return None
         column = subject.columns[subject.reference.layout.column]
         encoded = subject.encode(slice(None)).cpu().double().numpy()
-        encoded[-1, ~takes_gap[column]] = np.nan
+        encoded[-1, ~takes_missing[column]] = np.nan
         by_column = {
             "low": low,
             "span": span,
@@ -82,7 +82,7 @@ class ViewModule(nn.Module):
             tables[name] = (table.to(dtype) if table.is_floating_point() else table).to(X.device)
         encoded = _encode(X.to(dtype), tables)
         network_dtype = dtype if self.network_dtype == torch.float64 else self.network_dtype
-        # A row with a gap that a step refuses has no answer, and the network takes no NaN.
+        # A missing value that a step refuses gives no answer, and the network takes no NaN.
         is_refused = encoded.isnan().any(dim=1, keepdim=True)
         scores = self.network(encoded.masked_fill(is_refused, 0).to(network_dtype))
         scores = scores.reshape(len(X), -1).to(dtype).masked_fill(is_refused, torch.nan)
@@ -98,21 +98,21 @@ def widest_float(device: torch.device) -> torch.dtype:
 
 
 def _probe(
-    estimator: Any, codec: Codec, probes: np.ndarray, takes_gap: np.ndarray
+    estimator: Any, codec: Codec, probes: np.ndarray, takes_missing: np.ndarray
 ) -> ExplanationSubject:
-    """The probes, and then a row of gaps, as the estimator encodes them."""
-    gaps = np.where(takes_gap, np.nan, probes[0])
-    rows = codec.decode(np.vstack([probes, gaps]))
+    """The probes, and then a row of missing values, as the estimator encodes them."""
+    missing = np.where(takes_missing, np.nan, probes[0])
+    rows = codec.decode(np.vstack([probes, missing]))
     with made_up_rows():
         return prepare(estimator, rows, "probability", Background(rows), "input")
 
 
 def _encode(X: Tensor, tables: dict[str, Tensor]) -> Tensor:
     values = X.index_select(1, tables["column"])
-    is_gap = values.isnan() | (values == tables["gap"])
-    position = (values.masked_fill(is_gap, 0) - tables["low"]) / tables["span"]
+    is_missing = values.isnan() | (values == tables["gap"])
+    position = (values.masked_fill(is_missing, 0) - tables["low"]) / tables["span"]
     left = position.detach().floor().clamp(min=0).minimum(tables["last"])
     at_left = tables["encoded"].gather(0, left.long())
     at_right = tables["encoded"].gather(0, (left + 1).long())
     encoded = torch.lerp(at_left, at_right, position - left)
-    return encoded.where(~is_gap, tables["encoded"][-1])
+    return encoded.where(~is_missing, tables["encoded"][-1])

@@ -53,17 +53,6 @@ def linear(tied):
     return model, model.predict(moved) - model.predict(X[:1])
 
 
-def as_format_3_saved_it(reference):
-    """A column that was mostly at its maximum had one bin."""
-    saved = {name: values.copy() for name, values in reference.population.items()}
-    edges = saved["edges"]
-    is_capped = edges[:, 1] == edges[:, -1]
-    present = 1 - saved["missing_share"]
-    for name, whole in [("share", present), ("mean", saved["mean"]), ("std", saved["std"])]:
-        saved[f"bin_{name}"][is_capped] = np.outer(whole[is_capped], [1, 0, 0, 0])
-    return replace(reference, population=saved)
-
-
 def test_each_tied_column_gets_its_contrast(tied):
     X, contrasts, shares = tied
     model = LinearRegression().fit(X, X.sum(axis=1))
@@ -72,24 +61,21 @@ def test_each_tied_column_gets_its_contrast(tied):
     np.testing.assert_allclose(centred.values[0], contrasts * (1 - shares), atol=0.08)
 
 
-@pytest.mark.parametrize("is_old", [False, True])
 @pytest.mark.parametrize("shortcuts", [False, True])
-def test_saved_statistics_give_it_too_and_in_training(shortcuts, is_old, tied, linear):
+def test_saved_statistics_give_it_too_and_in_training(shortcuts, tied, linear):
     X, contrasts, _ = tied
     model, slopes = linear
     subject = prepare(model, X[:1], "prediction", None, "input")
-    reference = as_format_3_saved_it(subject.reference) if is_old else subject.reference
+    reference = subject.reference
     _, rows, function = next(subject.batches(subject.targets(None)))
     function = replace(function, training=shortcuts)
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
         arguments = {"lime": Lime()}, function, rows, reference, lambda _: generator, shortcuts
         draws = [attribute_in_training(*arguments)["lime"] for _ in range(8)]
-    # An old model's share of the lower values is estimated from 100 rows.
-    if shortcuts:  # a stand-in leaves out the target's scale
+    if shortcuts:  # the fast approximation leaves out the target's scale
         draws = [each * function.link.scale for each in draws]
-    tolerance = np.where(is_old & (X.columns == "capped"), 0.25, 0.07)
-    assert (abs(np.mean(draws, axis=0)[0] / (contrasts * slopes) - 1) < tolerance).all()
+    assert (abs(np.mean(draws, axis=0)[0] / (contrasts * slopes) - 1) < 0.07).all()
 
 
 def test_the_package_runs_as_it_is_with_flags_declared(tied):
@@ -143,5 +129,3 @@ def test_the_shares_of_grades_are_recovered(graded):
     saved, given = (prepare(model, X[:1], "prediction", rows, "input") for rows in (None, X))
     np.testing.assert_allclose(shares(given.reference), counts / N_ROWS, atol=0.001)
     np.testing.assert_allclose(shares(saved.reference), counts / N_ROWS, atol=0.02)
-    old = as_format_3_saved_it(saved.reference)
-    np.testing.assert_allclose(shares(old), counts / N_ROWS, atol=0.06)

@@ -5,12 +5,15 @@ import shap
 import torch
 from captum.attr import IntegratedGradients
 from lime.lime_tabular import LimeTabularExplainer
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
@@ -38,10 +41,57 @@ def test_the_view_serves_what_the_model_serves(as_frame, mixed, quick):
 
 def test_decoding_and_its_errors(view, mixed):
     pd.testing.assert_frame_equal(view.decode(view.data), mixed[0])
-    with pytest.raises(ValueError, match="'city' has the value 'Kyiv'"):
-        view.encode(mixed[0].assign(city="Kyiv"))
     with pytest.raises(ValueError, match="'city' takes the codes 0 to 3"):
         view.predict(view.data - [0, 0, 1, 0, 0, 0])
+
+
+@pytest.mark.filterwarnings("ignore:In X, column")
+def test_a_view_takes_every_row_that_its_model_predicts(view, mixed_classifier, mixed):
+    X, y = mixed
+    module = view.module
+    names = view.categorical_names[2]
+    new = X[:3].assign(city=["Kyiv", "Oslo", "Riga"], plan=[None, "gold", "plus"])
+    rows = view.encode(new)
+    np.testing.assert_array_equal(view.predict_proba(rows), mixed_classifier.predict_proba(new))
+    np.testing.assert_allclose(module(torch.tensor(rows)), view.predict_proba(rows), atol=1e-10)
+    assert names[int(rows[0, 2])].startswith("Kyiv")
+    np.testing.assert_array_equal(view.encode(X), view.data)
+
+    X["plan"] = pd.Categorical(["a", "b"] * 199 + ["a", "c"])
+    X = X[["age", "plan"]]
+    boosting = HistGradientBoostingClassifier(max_iter=5).fit(X[:300], y[:300])
+    view = numeric_view(boosting, X[:300])
+    np.testing.assert_array_equal(view.predict_proba(view.encode(X)), boosting.predict_proba(X))
+    strict = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(X[:300], y[:300])
+    view = numeric_view(strict, X[:300])
+    with pytest.raises(ValueError, match="unknown categories"):
+        view.encode(X[-1:])
+    assert view.categorical_names[1] == ["a", "b"]
+
+
+@pytest.mark.filterwarnings("ignore:In X, column")
+@pytest.mark.parametrize("kind", ["bare", "calibrated", "one-hot"])
+def test_lime_gives_rare_and_unseen_levels_the_weight_of_lime_package(kind, quick):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(406, 2)), columns=["a", "b"])
+    X["title"] = [f"job {n}" if n % 2 or n >= 400 else "abc"[n % 3] for n in range(406)]
+    y = 3 * X.a + 2 * X.b + rng.logistic(size=406) > 0
+    model = PearClassifier(0, **quick)
+    if kind == "calibrated":
+        model = CalibratedClassifierCV(model, cv=2)
+    if kind == "one-hot":
+        one_hot = OneHotEncoder(min_frequency=5, handle_unknown="infrequent_if_exist")
+        model = make_pipeline(
+            make_column_transformer((one_hot, ["title"]), remainder="passthrough"), model
+        )
+    view = numeric_view(model.fit(X[:400], y[:400]), X[:400])
+    rows = view.encode(X[397:403])
+    np.testing.assert_allclose(view.predict_proba(rows), model.predict_proba(X[397:403]))
+    lime = LimeTabularExplainer(view.data, categorical_features=[2], random_state=0)
+    found = [dict(lime.explain_instance(row, view.predict_proba).local_exp[1])[2] for row in rows]
+    expected = explain(model, X[397:403], "lime_package", background=X[:400]).values[:, 2]
+    np.testing.assert_allclose(found, expected, atol=0.025)
+    assert np.ptp(np.delete(expected, 1)) < 0.025  # these rows' titles are all rare or unseen
 
 
 def test_shaps_exact_and_permutation_explainers(view, mixed_classifier, mixed):
