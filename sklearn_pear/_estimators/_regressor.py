@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 
 from sklearn_pear._checks import Seed
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._tables._text import stripped, why_not_numbers
+from sklearn_pear._tables._text import why_not_numbers
 from sklearn_pear.nn._regression_losses import LOSSES, make_regression_loss
 from sklearn_pear.nn._tasks import Regression, Task
 
@@ -243,7 +243,7 @@ default="squared_error"
         try:
             values = y.astype(np.float64, copy=False).reshape(len(y), -1)
         except (TypeError, ValueError) as error:
-            cause = why_not_numbers("y", stripped(y.ravel()))
+            cause = why_not_numbers("y", y.ravel())
             raise ValueError(f"y must hold numbers ({error}). {cause}.") from error
         if not np.isfinite(values).all():
             row = int(np.isfinite(values).all(axis=1).argmin())

@@ -51,7 +51,7 @@ def train_agreement(
     if schedule is None:
         return
     if not recipe.corrects:
-        net.run(training_rows(data, teacher, net, schedule), schedule)
+        net.run(training_rows(data, teacher, net), schedule)
         return
     with one_thread(), torch.no_grad():
         samples = [_Sample.draw(net, data, schedule, number) for number in range(N_BATCHES + 1)]
@@ -142,7 +142,7 @@ def _make_correction(
     reference = sample.reference
     loss = teacher.loss
     if loss is None:
-        rows = data.validation or data.sample
+        rows = data.validation if data.stops_early and data.validation else data.sample
         scores = network_scores(net.module_, data.inputs.encoder, rows.matrix)
         loss = data.task.mean_loss(scores, rows.targets, rows.loss_weights)
     divergence = partial(data.task.excess_losses, best_loss=max(loss, LEAST_LOSS))

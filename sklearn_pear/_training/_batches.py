@@ -36,7 +36,7 @@ class TensorRows(Dataset):
         self.weights = weights
         self.validation = validation
         self.soft_targets: Tensor | None = None  # a teacher's, to train on in place of y
-        self.mixed: tuple[Tensor, Tensor] | None = None  # its mixed rows, with their soft targets
+        self.mixed: TensorRows | None = None  # its mixed rows, with their soft targets
         self.fixed_batches: list[Batch] | None = None  # the second phase prepares its own
 
 
@@ -109,7 +109,7 @@ class Batches:
         return np.random.default_rng(seed + 1).permutation(order), None
 
     def _with_mixed_rows(self, X: Tensor, index: Tensor, step: int) -> tuple[Tensor, Tensor]:
-        mixed, mixed_targets = self.rows.mixed
+        mixed, mixed_targets = self.rows.mixed.X, self.rows.mixed.y
         n_starts = max(1, len(mixed) - self.n_mixed + 1)
         start = step * self.n_mixed % n_starts
         part = slice(start, start + self.n_mixed)

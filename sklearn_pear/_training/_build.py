@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from sklearn_pear._teaching._additive import Additive
 from sklearn_pear._training._data import Stream, TrainingData
 from sklearn_pear._training._fitted import copy_module, training_dtype
+from sklearn_pear._training._main_effects import choose_knots, fit_main_effects
 from sklearn_pear._training._random import PrivateRandomness
 from sklearn_pear._training._settings import is_auto
 from sklearn_pear._training._teacher import Teacher
@@ -43,7 +44,7 @@ def build_network(data: TrainingData, teacher: Teacher) -> nn.Module:
         loadings = _loadings(data, additive)
         # On the labels alone, the freedom of extra curves is spent on noise.
         has_extras = data.teacher is not None and bool(hidden)
-        curves = _curves(data, additive, loadings, has_extras)
+        curves = _curves(data, teacher, loadings, has_extras)
     sizes = [len(data.inputs.encoder.mean), *hidden, data.task.n_outputs]
     has_linear_path = not settings.is_paper
     network = Network(
@@ -60,6 +61,8 @@ def build_network(data: TrainingData, teacher: Teacher) -> nn.Module:
         _start_as(additive, network, data)
     for name, (low, high) in bounds.items():
         network.get_parameter(name).detach().clamp_(low, high)
+    if additive:
+        fit_main_effects(network, data, teacher)
     return network
 
 
@@ -89,25 +92,33 @@ def _loadings(data: TrainingData, additive: Additive | None) -> np.ndarray:
     return principal.T[-MOST_COMPONENTS:] @ contrasts
 
 
-def _curves(
-    data: TrainingData, additive: Additive | None, loadings: np.ndarray, has_extras: bool
-) -> Curves:
-    knots = data.knots
+def _curves(data: TrainingData, teacher: Teacher, loadings: np.ndarray, has_extras: bool) -> Curves:
+    knots = teacher.knots
+    assert knots is not None
+    additive = teacher.additive if data.settings.starts_additive else None
+    chosen = choose_knots(data, teacher)
     columns = list(knots.points)
-    start = list(knots.heights.values())
+    start = [np.interp(chosen[each], knots.points[each], knots.heights[each]) for each in columns]
     parents = []
     signs = data.input_signs
     for position in sorted(knots.by_relevance[: MOST_INPUTS_WITH_EXTRAS if has_extras else 0]):
         must_rise = signs is not None and signs[position] != 0
         for heights in extra_shapes(len(knots.points[position]), must_rise):
             parents.append(columns.index(position))
-            start.append(heights)
-    points = _padded(list(knots.points.values()))
+            start.append(np.interp(chosen[position], knots.points[position], heights))
+    points = _padded(list(chosen.values()))
     effects = np.zeros((len(columns), len(loadings), points.shape[1]))
     for row, position in enumerate(columns if additive else []):
         assert additive is not None
         by_score = additive.effect(position, points[row].astype(np.float64))
         effects[row] = loadings @ additive.objective.by_output(by_score).T
+        if signs is not None and signs[position]:
+            # Layers with signed weights cannot take anything away from a main effect. So the first
+            # curve gets its shape, and the linear path can learn how much of it to add.
+            shape = signs[position] * effects[row, 0, : len(start[row])]
+            if np.ptp(shape):
+                start[row] = np.maximum.accumulate((shape - shape.mean()) / shape.std())
+            effects[row] = 0
     statistics = data.inputs.statistics
     spans = np.ptp(statistics["edges"], axis=1)
     return Curves(
@@ -140,11 +151,11 @@ def _start_as(additive: Additive, network: Network, data: TrainingData) -> None:
     sample = np.vstack([data.encoded_sample[:2000], edges[:, 0], edges[:, -1]])
     units = network.embed(torch.from_numpy(sample)).numpy()
     by_output = additive.objective.by_output
-    rows = {} if network.curves is None else dict(map(reversed, enumerate(data.knots.points)))
+    curved = [] if network.curves is None else network.curves.columns.tolist()
     bias = by_output(additive.intercept[None])[0].copy()
     for position, unit in enumerate(units.T[: sample.shape[1]]):
         rest = by_output(additive.effect(position, sample[:, position]))
-        if position in rows:
+        if position in curved and not data.signs[data.inputs.encoder.layout.column[position]]:
             loadings = network.loadings.double().numpy()
             rest = rest - rest @ loadings.T @ loadings
         centred = unit - unit.mean()

@@ -125,7 +125,7 @@ class RecordLosses(Callback):
 
 
 class KeepMonotone(Callback):
-    """Projected gradient descent: after each step, a weight returns to the sign that it must have."""
+    """Projected gradient descent: after each step, each weight is clipped to its sign."""
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
         network = net.module_

@@ -7,6 +7,7 @@ from sklearn_pear._training._build import build_network
 from sklearn_pear._training._data import TrainingData
 from sklearn_pear._training._finish import finish
 from sklearn_pear._training._fitted import FittedModel
+from sklearn_pear._training._main_effects import RefitMainEffects
 from sklearn_pear._training._net import ConsensusNet, make_net
 from sklearn_pear._training._recipe import resolve_recipe
 from sklearn_pear._training._schedule import Recipe
@@ -42,5 +43,7 @@ def fit_models(data: TrainingData, lambdas: Sequence[float]) -> Iterator[Trained
 def fit_task(data: TrainingData, teacher: Teacher, recipe: Recipe) -> ConsensusNet:
     """The first phase: the network learns the teacher's soft targets, or the labels."""
     net = make_net(build_network(data, teacher), data, recipe)
-    net.run(training_rows(data, teacher, net, recipe.first_phase), recipe.first_phase)
+    schedule = recipe.first_phase
+    refit = RefitMainEffects(data, teacher, schedule.max_epochs)
+    net.run(training_rows(data, teacher, net), schedule, refit)
     return net

@@ -40,7 +40,7 @@ _CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 
 
 class ConsensusNet(NeuralNet):
-    """Differs from skorch's net in that its criterion gets the module and X, and Ctrl-C stops it."""
+    """Unlike skorch's net, it gives its criterion the module and X, and Ctrl-C stops it."""
 
     def __init__(
         self, *args: Any, inputs: Inputs, seed: int, loss_scale: float = 1.0, **kwargs: Any

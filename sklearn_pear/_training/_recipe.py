@@ -10,6 +10,7 @@ from typing import Any
 
 from sklearn_pear._teaching._folds import MAX_ROWS
 from sklearn_pear._training._batches import count_batches
+from sklearn_pear._training._build import MOST_COMPONENTS
 from sklearn_pear._training._data import TrainingData
 from sklearn_pear._training._schedule import Recipe, Schedule
 from sklearn_pear._training._settings import FIRST_PAIR, SECOND_PAIR, Settings, is_auto
@@ -33,9 +34,8 @@ DISTILLED_BATCH = 128  # real rows, unless a pass would then take over MOST_BATC
 MOST_BATCHES = 400
 EPOCH_BATCHES = 150  # a longer pass is cut, or a large table's steps could only be whole passes
 MIXED_PER_BATCH = 96  # at least; they teach the network what lies between the real rows
-STEPS_PER_ROOT = (
-    11  # of n, at the full rate, where boosting gains in full; 8 lose 2% on a sharp table
-)
+LEAST_GAIN = 0.002  # where boosting removes less of the loss, the network stays additive
+STEPS_PER_ROOT = 11  # of n, at the full rate, where boosting gains in full
 STEPS_PER_CUBE_ROOT = 16  # of n, over which the rate then falls to zero
 FALLING_STEPS = (160, 260)
 RATE_TIMES_ROOT = 0.6  # of n; a longer run does better at a lower rate
@@ -91,13 +91,14 @@ def resolve_recipe(data: TrainingData, teacher: Teacher) -> Recipe:
     loss = (
         _correction_loss(data, explainers) if corrects else _network_loss(data, explainers, teacher)
     )
-    first = _first_phase(data, teacher)
+    full = _first_phase(data, teacher)
+    first = replace(full, max_epochs=1, is_idle=True) if _starts_as_teacher(data, teacher) else full
     if not settings.consensus_lambda:
         return Recipe(loss, first)
     if corrects:
         return Recipe(loss, first, _correction_phase(), corrects=True)
     if data.teacher is not None and settings.learns and not data.is_stream:
-        return Recipe(loss, first, _whole_network_phase(data, first))
+        return Recipe(loss, first, _whole_network_phase(data, full))
     ramp = LAMBDA_RAMP if settings.is_built_in else OWN_MODULE_LAMBDA_RAMP
     ramp = 0.0 if data.is_stream else ramp
     # While lambda still rises, an epoch is not yet the model that was asked for.
@@ -169,6 +170,18 @@ def _group(settings: Settings, explainers: Any, n_rows: int, *weights: float) ->
     return ExplainerGroup(labels, settings.output_for(explainers), n_rows, *weights)
 
 
+def _starts_as_teacher(data: TrainingData, teacher: Teacher) -> bool:
+    """Whether the first phase has nothing to learn, and the user has asked for no training."""
+    settings = data.settings
+    task = data.task
+    if teacher.gain >= LEAST_GAIN or data.earlier or not settings.has_curves:
+        return False
+    is_exact = task.quantile is None and not data.signs.any()
+    is_exact &= not task.is_classifier or task.n_outputs <= MOST_COMPONENTS + 1
+    sets_steps = not (is_auto(settings.max_epochs) and is_auto(settings.lr))
+    return is_exact and not sets_steps and not set_the_rate(settings.callbacks)
+
+
 def _first_phase(data: TrainingData, teacher: Teacher) -> Schedule:
     settings = data.settings
     auto = _on_labels(data) if data.teacher is None else _distilled(data, teacher)
@@ -217,7 +230,7 @@ def _distilled(data: TrainingData, teacher: Teacher) -> Schedule:
     per_epoch = count_batches(n_rows, batch_size, EPOCH_BATCHES)
     n_steady = STEPS_PER_ROOT * min(n_rows, MAX_ROWS) ** 0.5
     if data.settings.has_curves:  # the network then starts as the teacher's additive part
-        n_steady *= teacher.boosting_gain
+        n_steady *= teacher.relative_gain
     n_steps = n_steady + _falling_steps(n_rows)
     return Schedule(
         max_epochs=_clip(round(n_steps / per_epoch), 1, N_EPOCHS[1]),

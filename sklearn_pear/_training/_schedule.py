@@ -27,11 +27,14 @@ class Schedule:
     has_consensus: bool = False  # whether the consensus term is trained
     lambda_ramp: float = 0.0  # the share of the steps over which lambda rises from zero
     n_unkept: int = 0  # these first epochs never count as the best one
+    is_idle: bool = False  # the network starts equal to its teacher, so the rate stays at zero
     is_second: bool = False  # whether this is the second phase
 
     def rate(self, step: int, n_steps: int) -> float | None:
         if self.final_rate is None:
             return None
+        if self.is_idle:
+            return 0.0
         rise = step / (WARM_UP_SHARE * n_steps)
         fallen = max(0, step / (n_steps + 1) - self.steady_share) / (1 - self.steady_share)
         return self.lr * min(rise, 1 - (1 - self.final_rate) * fallen)

@@ -4,13 +4,15 @@ Labels say nothing about the points between the rows, which are the ones that ex
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
+from sklearn_pear._rows import EncodedRows
+from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._teaching._additive import Additive, fit_additive
 from sklearn_pear._teaching._basis import Basis
 from sklearn_pear._teaching._blend import Blend
@@ -20,17 +22,22 @@ from sklearn_pear._teaching._objective import Objective
 from sklearn_pear._teaching._own import OwnTeacher
 from sklearn_pear._teaching._own_bias import correct_to_quantile, warn_if_no_mean
 from sklearn_pear._threads import LARGE_TABLE, threads_for
-from sklearn_pear._training._batches import TensorRows, count_batches
+from sklearn_pear._training._batches import TensorRows
 from sklearn_pear._training._data import Stream, TrainingData
-from sklearn_pear._training._schedule import Schedule
 from sklearn_pear._training._settings import is_auto
+from sklearn_pear.nn._knots import Knots, place_knots
 from sklearn_pear.nn._tasks import Regression
 
 # There is a mixed row for each real one, within these limits. More gain nothing, and cost the
-# teacher's time to predict. A wide table gets fewer, so that they fit in memory.
+# teacher's time to predict. A tiny or a wide table gets fewer.
 MIXED_ROWS = (10_000, 50_000)
+MOST_MIXED_PER_ROW = 10
 MAX_MIXED_CELLS = 5_000_000
 MIN_MIXED_ROWS = 1000
+# This share of the mixed rows comes from the rows on which the additive model is far from the
+# teacher. They are often outliers, around which a network would otherwise extrapolate.
+HARD_SHARE = 0.2
+SAMPLE_ROWS = 15_000  # of each kind, real and mixed, to which the main effects are fitted
 # Boosting counts as gaining in full where it removes this share of the additive model's loss.
 FULL_GAIN = 0.3
 # Then the labels have this weight in a real row's target, since they show what the trees miss.
@@ -39,60 +46,68 @@ LABEL_WEIGHT = 0.3
 # would have a kink at every target.
 RESIDUAL_WEIGHT = 0.3
 
-# From the training row that each cell of a mixed row comes from, (rows, columns), to soft targets.
-PredictMixed = Callable[[np.ndarray, np.random.Generator], np.ndarray]
-
 
 @dataclass(frozen=True)
 class Teacher:
     """Without a teacher the targets are the labels, but a new network still starts additive."""
 
+    knots: Knots | None = None
     additive: Additive | None = None
     soft_targets: np.ndarray | None = None  # of the training rows
-    predict_mixed: PredictMixed | None = None
+    mixed: EncodedRows | None = None  # with their soft targets
+    # Real and mixed rows with their soft targets, unless the teacher is its additive model.
+    sample: EncodedRows | None = None
     # Only the built-in teacher measures these two, on held-out rows.
     loss: float | None = None
-    boosting_gain: float = 1.0  # from 0 on an additive table to 1 where boosting gains in full
+    gain: float = FULL_GAIN  # the share of the additive model's loss that boosting removes
+
+    @property
+    def relative_gain(self) -> float:
+        """From 0 on an additive table to 1 where boosting gains in full."""
+        return min(1, self.gain / FULL_GAIN) ** 0.5
 
 
 def fit_teacher(data: TrainingData) -> Teacher:
     seed = data.seed(Stream.TEACHER)
     with threads_for(data.all_rows.matrix.size, LARGE_TABLE):
+        knots = _place_knots(data)
         if data.teacher is None:
-            return Teacher(_additive_start(data, seed))
+            return Teacher(knots, _additive_start(data, knots, seed))
         if is_auto(data.teacher):
-            return _fit_built_in(data, np.random.default_rng(seed))
-        return _fit_own(data, seed)
+            return _fit_built_in(data, knots, np.random.default_rng(seed))
+        return _fit_own(data, knots, seed)
 
 
-def training_rows(data: TrainingData, teacher: Teacher, net: Any, schedule: Schedule) -> TensorRows:
+def training_rows(data: TrainingData, teacher: Teacher, net: Any) -> TensorRows:
     """The rows that the whole network trains on, as tensors in the net's dtype and device."""
     rows = net.tensor_rows(data.training, data.validation)
-    if teacher.predict_mixed is None:
-        return rows
-    matrix = data.training.matrix
-    n_steps = schedule.max_epochs * count_batches(len(matrix), schedule.batch_size)
-    affordable = max(MIN_MIXED_ROWS, MAX_MIXED_CELLS // rows.X.shape[1])
-    size = min(schedule.mixed_rows * n_steps, affordable, int(np.clip(len(matrix), *MIXED_ROWS)))
-    rng = np.random.default_rng(data.seed(Stream.MIXED_ROWS))
-    with threads_for(matrix.size, LARGE_TABLE):
-        sources = draw_sources(matrix.shape, size, data.training.weights, rng)
-        mixed_targets = teacher.predict_mixed(sources, rng)
-    rows.soft_targets = net.target_tensor(teacher.soft_targets)
-    rows.mixed = net.input_tensor(mix(matrix, sources)), net.target_tensor(mixed_targets)
+    if teacher.mixed is not None:
+        rows.soft_targets = net.target_tensor(teacher.soft_targets)
+        rows.mixed = net.tensor_rows(teacher.mixed)
     return rows
 
 
-def _basis(data: TrainingData) -> Basis:
+def _place_knots(data: TrainingData) -> Knots | None:
+    """None where neither a new built-in network nor the built-in teacher needs them."""
+    settings = data.settings
+    is_new = not data.earlier and settings.is_built_in and not settings.is_paper
+    if not is_new and not is_auto(data.teacher):
+        return None
+    targets = data.task.soften(data.sample.targets)
+    has_teacher = data.teacher is not None
+    encoder = data.inputs.encoder
+    return place_knots(encoder, data.all_rows, data.encoded_sample, targets, has_teacher)
+
+
+def _basis(data: TrainingData, knots: Knots | None) -> Basis:
+    assert knots is not None
     n_scores = Objective(data.task).n_scores
     n_rows = len(data.all_rows.matrix)
-    return Basis.of(
-        data.inputs, data.encoded_sample, data.knots, data.input_signs, n_rows, n_scores
-    )
+    return Basis.of(data.inputs, data.encoded_sample, knots, data.input_signs, n_rows, n_scores)
 
 
 def _additive_start(
-    data: TrainingData, seed: int, soft_targets: np.ndarray | None = None
+    data: TrainingData, knots: Knots | None, seed: int, soft_targets: np.ndarray | None = None
 ) -> Additive | None:
     """The additive model of the labels or of these soft targets, if a new network starts as one."""
     task = data.task
@@ -103,36 +118,34 @@ def _additive_start(
     validation = data.validation if data.has_own_validation and soft_targets is None else None
     rng = np.random.default_rng(seed)
     folds = TeacherFolds.split(task, data.training, validation, rng, soft_targets)
-    return fit_additive(Objective(task), _basis(data), folds)[0]
+    return fit_additive(Objective(task), _basis(data, knots), folds)[0]
 
 
-def _fit_built_in(data: TrainingData, rng: np.random.Generator) -> Teacher:
+def _fit_built_in(data: TrainingData, knots: Knots | None, rng: np.random.Generator) -> Teacher:
     task = data.task
     matrix = data.training.matrix
     validation = data.validation if data.has_own_validation else None
     folds = TeacherFolds.split(task, data.training, validation, rng)
-    blend = Blend.fit(Objective(task), _basis(data), folds, data.signs, rng)
-    boosting_gain = min(1, blend.gain / FULL_GAIN) ** 0.5
+    blend = Blend.fit(Objective(task), _basis(data, knots), folds, data.signs, rng)
+    teacher = Teacher(knots, blend.additive, loss=blend.loss, gain=blend.gain)
 
-    def predict(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def predict(rows: np.ndarray) -> np.ndarray:
         if blend.residuals is None:
             return blend.expected(rows)
         return blend.expected(rows) + RESIDUAL_WEIGHT * rng.choice(blend.residuals, len(rows))
 
-    def predict_mixed(sources: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return predict(mix(matrix, sources), rng)
-
     # On an additive table the labels add only noise, and so does a single count or amount.
     is_plain_mean = task.quantile is None and not task.has_log_link
-    label_weight = LABEL_WEIGHT * boosting_gain if is_plain_mean else 0
+    label_weight = LABEL_WEIGHT * teacher.relative_gain if is_plain_mean else 0
     # A row that a large table's teacher never saw keeps its label, which tells more.
     soft_targets = task.soften(data.training.targets).copy()
-    predicted = predict(matrix[folds.rows], rng)
+    predicted = predict(matrix[folds.rows])
     soft_targets[folds.rows] = predicted + label_weight * (soft_targets[folds.rows] - predicted)
-    return Teacher(blend.additive, soft_targets, predict_mixed, blend.loss, boosting_gain)
+    teacher = replace(teacher, soft_targets=soft_targets)
+    return _with_mixed_rows(data, teacher, lambda sources: predict(mix(matrix, sources)))
 
 
-def _fit_own(data: TrainingData, seed: int) -> Teacher:
+def _fit_own(data: TrainingData, knots: Knots | None, seed: int) -> Teacher:
     task = data.task
     rows = data.training
     assert rows.given is not None
@@ -146,12 +159,48 @@ def _fit_own(data: TrainingData, seed: int) -> Teacher:
         warn_if_no_mean(task, rows, predicted)
     elif isinstance(data.teacher, FrozenEstimator) and rows.class_weights is not None:
         correct = partial(_reweighted, class_weights=rows.class_weights)
-
-    def predict_mixed(sources: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return correct(own.predict(mix(X, sources)))
-
     soft_targets = correct(predicted)
-    return Teacher(_additive_start(data, seed, soft_targets), soft_targets, predict_mixed)
+    teacher = Teacher(knots, _additive_start(data, knots, seed, soft_targets), soft_targets)
+    return _with_mixed_rows(data, teacher, lambda sources: correct(own.predict(mix(X, sources))))
+
+
+def _with_mixed_rows(
+    data: TrainingData, teacher: Teacher, predict: Callable[[np.ndarray], np.ndarray]
+) -> Teacher:
+    """`predict` gives soft targets from the training row that each cell comes from."""
+    assert teacher.soft_targets is not None
+    rows = replace(data.training, targets=teacher.soft_targets, given=None)
+    n_rows = len(rows.matrix)
+    affordable = min(MOST_MIXED_PER_ROW * n_rows, MAX_MIXED_CELLS // len(data.inputs.encoder.mean))
+    size = int(min(np.clip(n_rows, *MIXED_ROWS), max(MIN_MIXED_ROWS, affordable)))
+    seed = data.seed(Stream.MIXED_ROWS)
+    rng = np.random.default_rng(seed)
+    chances = _chances_of_hard_rows(data, teacher)
+    n_hard = 0 if chances is None else int(HARD_SHARE * size)
+    sources = draw_sources(rows.matrix.shape, size - n_hard, rows.weights, rng)
+    if n_hard:
+        sources = np.vstack([sources, draw_sources(rows.matrix.shape, n_hard, chances, rng)])
+    mixed = EncodedRows(mix(rows.matrix, sources), predict(sources))
+    teacher = replace(teacher, mixed=mixed.take(rng.permutation(size)))
+    if not teacher.gain:
+        return teacher
+    real = rows.take(
+        sample_rows(n_rows, min(n_rows, size, SAMPLE_ROWS), seed, data.training.loss_weights)
+    )
+    typical = mixed.take(np.arange(min(size - n_hard, SAMPLE_ROWS)))
+    matrix = np.vstack([real.matrix, typical.matrix])
+    return replace(teacher, sample=EncodedRows(matrix, np.vstack([real.targets, typical.targets])))
+
+
+def _chances_of_hard_rows(data: TrainingData, teacher: Teacher) -> np.ndarray | None:
+    """Each training row's weight, times the additive model's squared miss of its soft target."""
+    rows = data.training
+    additive = teacher.additive
+    if additive is None or not teacher.gain:
+        return None
+    expected = data.task.expected(additive.objective.by_output(additive.scores(rows.matrix)))
+    misses = np.square(teacher.soft_targets - expected).sum(axis=1) + 1e-12
+    return misses if rows.weights is None else misses * rows.weights
 
 
 def _reweighted(probabilities: np.ndarray, class_weights: np.ndarray) -> np.ndarray:

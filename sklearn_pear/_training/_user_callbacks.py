@@ -81,7 +81,7 @@ def set_the_rate(entries: Any) -> bool:
 
 
 def steers(callback: Any) -> bool:
-    """Whether it sets the rate, stops training or loads weights, which only the first phase allows."""
+    """Whether it sets the rate, stops training or loads weights, as only the first phase may."""
     return isinstance(callback, LRScheduler | EarlyStopping | LoadInitState)
 
 

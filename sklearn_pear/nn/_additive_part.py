@@ -1,5 +1,7 @@
 """Splits a network into an additive part and its interactions, and writes a correction into it."""
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -27,6 +29,7 @@ class AdditivePart(StagedModel):
         assert network.curves is not None
         self.network = network
         self.curves = network.curves
+        _move_constrained_effects(network)
         last = network.layers[-1]
         self.corrected = [network.linear_path, last.weight, last.bias, self.curves.effects]
         self.first_weights = [weight.detach().clone() for weight in self.corrected]
@@ -135,9 +138,24 @@ class AdditivePart(StagedModel):
         for position, (centre, gain) in enumerate(scalings):
             if position in self.curve_of_input:
                 borders = self._borders(position).tolist()
-                for low, high in zip(borders, borders[1:], strict=False):
+                for low, high in pairwise(borders):
                     ramps.append((position, low, 1 / (high - low), 0, 1))
             elif gain:
                 ramps.append((position, centre, gain, -curves.reach, curves.reach))
         source, *others = zip(*ramps, strict=True)
         return Ramps(curves.columns.new_tensor(source), *map(curves.centre.new_tensor, others))
+
+
+@torch.no_grad()
+def _move_constrained_effects(network: Network) -> None:
+    """Turn the linear path of each constrained curve into a main effect, which can be flattened."""
+    curves = network.curves
+    assert curves is not None and network.linear_path is not None
+    if network.signs is None:
+        return
+    heights = curves.heights(curves.effects.dtype)
+    for row, position in enumerate(curves.columns.tolist()):
+        if network.signs[position]:
+            by_component = network.loadings @ network.linear_path[:, position]
+            curves.effects[row] += by_component[:, None] * heights[row]
+            network.linear_path[:, position] = 0

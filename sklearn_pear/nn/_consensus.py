@@ -40,7 +40,7 @@ class LossOptions:
     listed_columns: tuple[int, ...] = ()  # those in `keep_effects`
     explained_class: str = "predicted"  # or "true"
     rank_strength: float | None = None  # of the soft rank; None goes by the number of columns
-    # Rank log(magnitude / the row's mean + floor). None ranks the raw magnitudes, as the paper does.
+    # Rank log(magnitude / the row's mean + floor). None ranks raw magnitudes, as in the paper.
     rank_floor: float | None = RANK_FLOOR
     # Take the root of the Spearman term, straightened below this value. It then follows the share
     # of pairs out of order.

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from sklearn_pear.explainers._draws import draw_normal
 
 # The penalties that keep effects, against an excess loss that is a share of the held-out loss.
-# On the sum of the columns' squared changes, over that of their squared sizes. It keeps reasons right.
+# On the sum of the columns' squared changes, over that of their sizes. It keeps reasons right.
 ALL_CHANGES = 0.5
 # On the mean of that ratio by column. It keeps the shape of a weak column.
 EACH_CHANGE = 0.05

@@ -33,7 +33,7 @@ from sklearn_pear.nn._disagreement import disagreement
 from sklearn_pear.nn._tasks import Classification, Regression, Task
 
 MIN_COLUMNS = 3  # the correlation of two columns is always 1 or -1
-# The soft rank's strength is this over the number of columns, since more columns lie closer together.
+# The soft rank's strength is this over the number of columns, since more columns lie closer.
 RANK_SOFTNESS = 1.25
 
 
@@ -287,9 +287,8 @@ class ConsensusLoss(nn.Module):
         """
         per_row = 1 if task.is_classifier else task.n_outputs
         picks = torch.arange(len(output) * per_row, device=output.device)
-        if group.max_rows is not None and (n_picks := self._row_factor * group.max_rows) < len(
-            picks
-        ):
+        n_picks = self._row_factor * (group.max_rows or len(picks))
+        if n_picks < len(picks):
             picks = draw_order(len(picks), self._generator(output.device))[:n_picks]
         picks = picks.to(output.device)
         if group.first_reason_weight:

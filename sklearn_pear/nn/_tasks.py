@@ -186,7 +186,7 @@ class Regression(Task):
         scale = self.link.scale
         if y.shape[1] != self.n_outputs:
             raise ValueError(f"y must keep its {self.n_outputs} outputs; got {y.shape[1]}.")
-        if (y[:, scale == 0] != shift[scale == 0]).any():
+        if not np.allclose(y[:, scale == 0], shift[scale == 0], rtol=1e-9, atol=0):
             raise ValueError(
                 "y was constant in the first fit, which fixed its scale at zero, but varies now. "
                 "Start again from rows that show its variation."
