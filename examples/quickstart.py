@@ -7,6 +7,7 @@ within 0.02 of the best R2, or accuracy. The script then explains one held-out r
 and a report.
 
 To use a CSV file of your own whose last column is the target: ``python quickstart.py FILE``.
+From Excel, save it as "CSV UTF-8 (Comma delimited)".
 A numeric target with fractions, or with more than 20 values, makes it a regression.
 """
 
@@ -34,7 +35,10 @@ DIABETES_NAMES = {
 }
 
 if len(sys.argv) > 1:
-    table = pd.read_csv(sys.argv[1])
+    try:
+        table = pd.read_csv(sys.argv[1])
+    except UnicodeDecodeError:
+        sys.exit('The file is not in UTF-8. In Excel, save it as "CSV UTF-8 (Comma delimited)".')
     X = table.iloc[:, :-1]
     y = table.iloc[:, -1]
 else:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import check_dense_size, is_polars, is_sparse
-from sklearn_pear._tables._header import check_header
+from sklearn_pear._tables._totals import check_header
 
 
 def read_rows(
@@ -61,14 +61,12 @@ def _refuse_missing_targets(rows: Rows, table: Any) -> None:
     missing = np.flatnonzero(is_missing & rows.counts)
     if not len(missing):
         return
-    is_frame = isinstance(table, pd.DataFrame)
-    if is_frame:
-        check_header(list(table.columns), warn=False)  # a title above the header leaves such gaps
+    check_header(table, warn=False)  # a title above the header can leave y without a value
     row = int(missing[0])
     cure = "Drop these rows."
     if is_missing.all():
         cure = "That is every row: is y the empty column after a separator that ends each line?"
-    elif is_frame and table.iloc[row].isna().all():
+    elif isinstance(table, pd.DataFrame) and table.iloc[row].isna().all():
         cure = "The row is empty: call frame.dropna(how='all')."
     elif missing.tolist() == [0]:
         cure = "If that is a row of units, read the file with skiprows=[1]. Else drop it."

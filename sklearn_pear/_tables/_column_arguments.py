@@ -1,4 +1,4 @@
-"""Reads the parameters that say something of each column, or list some."""
+"""Reads the parameters that refer to columns, such as `monotonic_cst`."""
 
 import warnings
 from collections.abc import Iterable, Mapping
@@ -45,15 +45,19 @@ def read_categorical(categorical_features: Any, labels: list[Any]) -> set[int]:
 def column_positions(name: str, listed: Iterable[Any], labels: list[Any]) -> set[int]:
     """`listed` holds names or positions, or one boolean for each column."""
     entries = list(listed)
-    is_mask = all(isinstance(entry, bool | np.bool_) for entry in entries)
-    if is_mask and len(entries) == len(labels):
-        return set(np.flatnonzero(entries).tolist())
-    return {_position(name, entry, labels) for entry in entries}
+    are_booleans = [isinstance(entry, bool | np.bool_) for entry in entries]
+    if not any(are_booleans):
+        return {_position(name, entry, labels) for entry in entries}
+    if not all(are_booleans) or len(entries) != len(labels):
+        raise ValueError(
+            f"As a mask, {name} must hold one boolean for each of the {len(labels)} columns; "
+            f"got {entries[:20]} of length {len(entries)}."
+        )
+    return set(np.flatnonzero(entries).tolist())
 
 
 def _position(name: str, entry: Any, labels: list[Any]) -> int:
-    is_integer = isinstance(entry, Integral) and not isinstance(entry, bool)
-    if is_integer and -len(labels) <= entry < len(labels):
+    if isinstance(entry, Integral) and -len(labels) <= entry < len(labels):
         if entry in labels and labels[entry] != entry:
             warnings.warn(
                 f"{name} has {entry}, which is taken as a position: the column "

@@ -8,10 +8,10 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-MAX_DENSE_CELLS = 500_000_000
+MAX_DENSE_CELLS = 500_000_000  # 4 GB in float64
 LARGEST_EXACT = 2**53  # from here on, a float64 skips whole numbers
 # pandas holds a column of these pyarrow types, but cannot work with it.
-_STRANGE_ARROW_TYPES = (
+_UNSUPPORTED_ARROW_TYPES = (
     "string_view",
     "binary_view",
     "list_view",
@@ -39,14 +39,14 @@ def from_records(X: Any, names: Any = None, required: Collection[Any] = ()) -> A
     """Dicts in a list, a row as a Series, a structured array or a pyarrow table as a frame.
 
     Anything else is returned as it is. The keys of a record have no order, so the frame takes that
-    of `names`. A key that a record lacks is a gap, but one that is `required` must be in some.
+    of `names`. A key that a record lacks is missing, but a `required` one must be in some.
     """
     if is_arrow_table(X):
-        return _without_strange_types(X.to_pandas(types_mapper=pd.ArrowDtype))
+        return _with_supported_types(X.to_pandas(types_mapper=pd.ArrowDtype))
     if isinstance(X, np.ndarray) and X.dtype.names:
         return pd.DataFrame(X)
     if isinstance(X, pd.DataFrame):
-        return _without_strange_types(X)
+        return _with_supported_types(X)
     if isinstance(X, pd.Series) and _is_row(X, names):
         frame = _from_dicts([X.to_dict()]).set_axis([0 if X.name is None else X.name])
     elif _is_list_of(Mapping, X):
@@ -61,8 +61,8 @@ def from_records(X: Any, names: Any = None, required: Collection[Any] = ()) -> A
         return frame  # the caller's check of the names says which are unknown
     if absent := [name for name in names if name in required and name not in frame.columns]:
         raise ValueError(
-            f"The records lack the keys {absent}, which had no gaps in training. If a value is "
-            "unknown, pass None for it."
+            f"The records lack the keys {absent}, which were never missing in training. If a value "
+            "is unknown, pass None for it."
         )
     return frame.reindex(columns=list(names))
 
@@ -94,7 +94,9 @@ def as_table(X: Any, names: Any = None, required: Collection[Any] = ()) -> Any:
     X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
     if sparse.issparse(X) or X.dtype.kind in "biuf":
         return X
-    return pd.DataFrame(X.astype(str) if X.dtype.kind in "ST" else X)
+    if X.dtype.kind == "T":  # NumPy's StringDType, which pandas does not know
+        return pd.DataFrame(X.astype(object))
+    return pd.DataFrame(X.astype(str) if X.dtype.kind == "S" else X)
 
 
 def take_rows(X: Any, rows: np.ndarray | slice) -> Any:
@@ -104,7 +106,7 @@ def take_rows(X: Any, rows: np.ndarray | slice) -> Any:
     if sparse.issparse(X):
         return X.tocsr()[rows]
     if is_arrow_table(X):
-        if any(map(_is_strange, X.schema.types)):  # pyarrow cannot take their rows either
+        if any(map(_is_unsupported, X.schema.types)):  # pyarrow cannot take their rows either
             return from_records(X).iloc[rows]
         return X.take(np.arange(len(X))[rows])
     if isinstance(X, list | tuple):
@@ -129,8 +131,8 @@ def column_of(table: Any, position: int) -> pd.Series:
     column = table.iloc[:, position]
     if isinstance(column.dtype, pd.SparseDtype):
         return column.sparse.to_dense()
-    if hasattr(getattr(column.dtype, "pyarrow_dtype", None), "ordered"):
-        return column.array.__arrow_array__().to_pandas().set_axis(column.index)
+    if _is_dictionary(getattr(column.dtype, "pyarrow_dtype", None)):
+        return pd.Series(_from_dictionary(column.array.__arrow_array__()), column.index)
     return column
 
 
@@ -151,24 +153,36 @@ def check_dense_size(shape: tuple[int, ...], what: str = "columns") -> None:
 
 
 def copy_of(X: Any) -> Any:
-    """For a model whose steps may work in place."""
+    """A copy to hand to a model whose steps may change their input in place."""
     return X.copy() if hasattr(X, "copy") else X
 
 
-def _is_strange(arrow_type: Any) -> bool:
-    return arrow_type is not None and str(arrow_type).startswith(_STRANGE_ARROW_TYPES)
+def _is_unsupported(arrow_type: Any) -> bool:
+    return arrow_type is not None and str(arrow_type).startswith(_UNSUPPORTED_ARROW_TYPES)
 
 
-def _without_strange_types(frame: pd.DataFrame) -> pd.DataFrame:
-    """Such a column becomes one of Python's values."""
+def _with_supported_types(frame: pd.DataFrame) -> pd.DataFrame:
+    """A column of an unsupported pyarrow type becomes one of Python's values."""
     types = [getattr(dtype, "pyarrow_dtype", None) for dtype in frame.dtypes]
-    strange = [j for j, each in enumerate(types) if _is_strange(each)]
-    if strange:
+    unsupported = [j for j, each in enumerate(types) if _is_unsupported(each)]
+    if unsupported:
         frame = frame.copy(deep=False)
-    for j in strange:
+    for j in unsupported:
         cells = frame.iloc[:, j].array.__arrow_array__().to_pylist()
         frame.isetitem(j, pd.Series(cells, dtype=object).to_numpy())
     return frame
+
+
+def _is_dictionary(arrow_type: Any) -> bool:
+    return hasattr(arrow_type, "ordered")
+
+
+def _from_dictionary(column: Any) -> pd.Categorical:
+    """pyarrow's own conversion fails if the dictionary lists a null, or a value twice."""
+    listed = [level for chunk in column.chunks for level in chunk.dictionary.to_pylist()]
+    levels = pd.Series(listed, dtype=object).dropna().drop_duplicates().tolist()
+    cells = pd.Series(column.to_pylist(), dtype=object)
+    return pd.Categorical(cells, levels, ordered=column.type.ordered)
 
 
 def _is_list_of(kind: type, X: Any) -> bool:
@@ -198,7 +212,7 @@ def _from_rows(rows: Any) -> np.ndarray:
 
 
 def _may_have_lost_digits(frame: pd.DataFrame) -> bool:
-    """pandas makes floats of whole numbers that have a gap among them."""
+    """pandas makes floats of whole numbers that have a missing value among them."""
     if len(frame) == 1:
         return False
     floats = frame.select_dtypes("float").to_numpy()

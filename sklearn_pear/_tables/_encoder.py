@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from sklearn_pear._tables._categories import UNSEEN
 from sklearn_pear._tables._containers import dense
 from sklearn_pear._tables._layout import Layout, Role
 from sklearn_pear._tables._rarity import Amounts, singles_out
-from sklearn_pear._tables._schema import Schema
+from sklearn_pear._tables._schema import ColumnFaults, Schema
 from sklearn_pear._tables._statistics import (
     Statistics,
     describe_column,
@@ -21,6 +22,8 @@ from sklearn_pear._tables._statistics import (
 )
 
 _CHUNK_ELEMENTS = 2**18  # encoded at a time, which keeps the work in the processor's cache
+# Over a smaller share of a column's range, the slope of a curve would overflow float32.
+_FINEST_SHARE = 1e-32
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,7 @@ def fit_encoder(
     centre = np.zeros(len(n_levels))
     scale = np.ones(len(n_levels))
     described = []
+    faults = ColumnFaults(schema.labels)
     for j, levels in enumerate(n_levels):
         column = matrix[:, j].astype(np.float64)
         is_missing = np.isnan(column)
@@ -142,12 +146,19 @@ def fit_encoder(
             if constant[j] or j in schema.ranked:  # a rank is nobody's amount
                 edges = quartile_edges(column, weights)
             else:
-                column, edges = _without_rare_amounts(column, scaling, weights, groups)
+                amounts = Amounts(column, groups)
+                with faults.of(j):
+                    _check_resolution(schema.labels[j], amounts.values)
+                edges = amounts.edges(weights)
+                if scaling == "minmax":  # which is defined by the true ends
+                    edges = edges.clip(amounts.values[0], amounts.values[-1])
+                column = amounts.for_sums(edges)
             centre[j], scale[j] = _affine(scaling, column, edges, weights)
             scaled = (column - centre[j]) / scale[j]
             described.append(describe_column(scaled, weights, (edges - centre[j]) / scale[j]))
         if flagged[j]:
             described.append(describe_column(1.0 * is_missing, weights))
+    faults.raise_any()
     statistics = stack(described)
     encoder = Encoder(n_levels, flagged, constant, empty, centre, scale, statistics["mean"].copy())
     return encoder, statistics
@@ -178,15 +189,16 @@ def _differ_by_rounding(values: np.ndarray) -> bool:
     return bool(was_float32 or high - low <= 1e-14 * size)
 
 
-def _without_rare_amounts(
-    column: np.ndarray, scaling: str | None, weights: np.ndarray | None, groups: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The column and its edges, as they may be stored."""
-    amounts = Amounts(column, groups)
-    edges = amounts.edges(weights)
-    if scaling == "minmax":  # which is defined by the true ends
-        edges = edges.clip(amounts.values[0], amounts.values[-1])
-    return amounts.for_sums(edges), edges
+def _check_resolution(label: Any, distinct: np.ndarray) -> None:
+    """Refuse a value that dwarfs the others, as the no-data value of float32 does."""
+    largest = float(distinct[np.abs(distinct).argmax()])
+    typical_step = 2 * float(np.quantile(np.diff(distinct / 2), 0.5, method="lower"))
+    if typical_step * len(distinct) < _FINEST_SHARE * abs(largest):
+        raise ValueError(
+            f"Column {label!r} has the value {largest!r}, beside which training cannot tell its "
+            "other values apart. If that marks a missing value, replace it with NaN. Otherwise "
+            "take the column's logarithm."
+        )
 
 
 def _affine(

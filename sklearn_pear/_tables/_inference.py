@@ -41,7 +41,7 @@ def infer_kind(label: Any, column: pd.Series, is_named: bool) -> str:
     if is_measurement(values):
         texts = stripped([value for value in distinct.tolist() if isinstance(value, str)])
         return CATEGORY if are_lookalike_codes(label, texts, len(column)) else NUMBER
-    check_text_column(label, stripped(column))
+    check_text_column(label, column)
     return CATEGORY
 
 

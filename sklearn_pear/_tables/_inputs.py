@@ -182,7 +182,7 @@ class Inputs:
                 notes.append("most columns have another centre or spread than in training")
             remedy = (
                 "Check the units. A Pipeline does not send X_val through its steps, unless it has "
-                "transform_input=['X_val']."
+                "transform_input=['X_val'], which needs metadata routing."
             )
         return [f"{'; '.join(notes)}. {remedy}"] if notes else []
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from sklearn_pear._tables._categories import UNSEEN
-from sklearn_pear._tables._containers import check_dense_size, column_labels, dense
-from sklearn_pear._tables._header import check_header, warn_of_lost_header
+from sklearn_pear._tables._containers import check_dense_size, dense
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._pools import LevelMeans, find_pools
 from sklearn_pear._tables._rarity import singles_out
 from sklearn_pear._tables._schema import Schema
+from sklearn_pear._tables._totals import check_header, warn_of_lost_header
 
 
 def learn_table(
@@ -24,7 +24,7 @@ def learn_table(
     seed: int,
 ) -> tuple[Schema, np.ndarray]:
     """The schema, and the training rows with cross-fitted pools. `targets` is (rows, outputs)."""
-    check_header(column_labels(table))
+    check_header(table)
     schema = Schema.infer(table, categorical_features, groups, ordered)
     _check_size(schema, table.shape)
     matrix = dense(schema.identify(table))

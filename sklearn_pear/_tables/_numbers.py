@@ -32,7 +32,7 @@ def read_numbers(label: Any, column: pd.Series) -> np.ndarray:
     parsed = as_numbers(texts)
     unread = texts[parsed.isna() & (texts != "")]
     if len(unread):
-        cause = why_not_numbers(label, stripped(column))
+        cause = why_not_numbers(label, column)
         raise ValueError(
             f"Column {label!r} held numbers in training; got {unread.iloc[0]!r}. {cause}."
         )

@@ -1,9 +1,10 @@
 """What each column is, and the table as one number per cell.
 
-Where there is a Pear model, this is the only judge of a column's kind, levels, gaps and order.
+Where there is a Pear model, this alone decides a column's kind, levels, missing values and order.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
@@ -25,17 +26,51 @@ from sklearn_pear._tables._categories import (
 )
 from sklearn_pear._tables._column_arguments import read_categorical
 from sklearn_pear._tables._containers import column_labels, column_of
-from sklearn_pear._tables._faults import ColumnFaults
 from sklearn_pear._tables._inference import CATEGORY, EMPTY, NUMBER, infer_kind, ranking_of
 from sklearn_pear._tables._numbers import check_finite, read_numbers
 from sklearn_pear._tables._times import DATE, DURATION, to_days, zone_of
 
-# Up to this many rows, pandas' time per column outweighs a loop over the cells.
-FEW_ROWS = 8
-# Beside hidden levels, unknown ones are news once they take this share of the other rows too.
-UNUSUAL_SHARE = 0.25
-RARE_TEXT = "(rare)"
-RARE_CODE = -7_654_321
+# Up to this many rows, a loop over the cells is faster than pandas' calls for each column.
+_FEW_ROWS = 8
+# In a column with hidden levels, unknown ones get a warning only if they fill as many rows as the
+# hidden ones did, plus this share of the others.
+_UNUSUAL_SHARE = 0.25
+# What the synthetic background holds in place of a hidden level.
+_RARE_TEXT = "(rare)"
+_RARE_CODE = -7_654_321
+_MOST_DESCRIBED = 20  # columns in one error
+_MOST_NAMED = 200  # the search stops here, so that a wide table is refused quickly
+
+
+class ColumnFaults:
+    """Gathers what is wrong with each column of a table into one error."""
+
+    def __init__(self, labels: Sequence[Any]) -> None:
+        self._labels = labels
+        self.found: dict[int, Exception] = {}
+
+    @contextmanager
+    def of(self, j: int) -> Iterator[None]:
+        """An error in here is kept as that column's."""
+        try:
+            yield
+        except (TypeError, ValueError) as error:
+            self.found[j] = error
+        if len(self.found) == _MOST_NAMED:
+            self.raise_any()
+
+    def raise_any(self) -> None:
+        if not self.found:
+            return
+        positions = sorted(self.found)
+        errors = [self.found[j] for j in positions]
+        if len(errors) == 1:
+            raise errors[0]
+        count = f"At least {_MOST_NAMED}" if len(errors) == _MOST_NAMED else len(errors)
+        lines = [f"{count} columns cannot be read: {[self._labels[j] for j in positions]}."]
+        lines += [f"- {error}" for error in errors[:_MOST_DESCRIBED]]
+        kind = TypeError if all(isinstance(error, TypeError) for error in errors) else ValueError
+        raise kind("\n".join(lines))
 
 
 @dataclass(frozen=True)
@@ -151,11 +186,11 @@ class Schema:
         return all(map(is_exact_float, self.levels(j)))
 
     def nameless_level(self, j: int) -> Any:
-        """What a made-up row holds in place of a hidden level: a value that is none of the rest."""
+        """A value that is none of the levels, and so is read as a hidden level is."""
         if self.has_numeric_levels(j):
-            candidates: Iterator[Any] = count(RARE_CODE, -1)
+            candidates: Iterator[Any] = count(_RARE_CODE, -1)
         else:
-            candidates = (RARE_TEXT + "_" * length for length in count())
+            candidates = (_RARE_TEXT + "_" * length for length in count())
         return next(each for each in candidates if self.finders[j].of_value(each) == UNSEEN)
 
     @property
@@ -217,7 +252,7 @@ class Schema:
         return read_numbers(self.labels[j], column)
 
     def ranks(self, j: int, column: pd.Series) -> np.ndarray:
-        """Each cell's place in an ordered category; NaN for a gap or a level outside the order."""
+        """Each cell's place in an ordered category; NaN if it is missing or outside the order."""
         found = Levels(self.labels[j], self.orders[j]).of_column(column)
         return np.where(found == UNSEEN, np.nan, found)
 
@@ -236,11 +271,11 @@ class Schema:
         return examples
 
     def _may_be_hidden(self, j: int, n_unknown: int, n_rows: int) -> bool:
-        """True of any choice of the training rows, and of new rows that are much like them."""
+        """Whether so many unknown cells are usual. That holds for any subset of training rows."""
         if j not in self.hidden:
             return False
         share = self.hidden[j]["share"]
-        is_usual_share = n_unknown / n_rows <= share + (1 - share) * UNUSUAL_SHARE
+        is_usual_share = n_unknown / n_rows <= share + (1 - share) * _UNUSUAL_SHARE
         return is_usual_share or n_unknown <= self.hidden[j]["n_rows"]
 
     @cached_property
@@ -250,7 +285,7 @@ class Schema:
     def _identify_columns(self, table: Any, faults: ColumnFaults) -> np.ndarray:
         matrix = np.zeros(table.shape, order="F")
         cells = None
-        if isinstance(table, pd.DataFrame) and len(table) <= FEW_ROWS:
+        if isinstance(table, pd.DataFrame) and len(table) <= _FEW_ROWS:
             cells = table.to_numpy(dtype=object).T
         for j in range(table.shape[1]):
             with faults.of(j):
@@ -277,7 +312,7 @@ class Schema:
                     check_finite(self.labels[j], read_numbers(self.labels[j], column_of(table, j)))
 
     def _check_order(self, labels: list[Any]) -> None:
-        """scikit-learn checks only labels that are all strings."""
+        """Check the column labels, which scikit-learn does only if they are all strings."""
         if labels == self.labels:
             return
         now = [str(key(label)) for label in labels]

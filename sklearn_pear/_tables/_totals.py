@@ -1,57 +1,129 @@
-"""Notices a row of totals, as a spreadsheet has below its rows, wherever it now stands."""
+"""Notices the parts of a spreadsheet that are no data: a title, a lost header, a row of totals.
+
+Only what cannot be chance is an error. The rest is a warning.
+"""
 
 import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sklearn_pear._tables._inference import NUMBER
+from sklearn_pear._tables._inference import CATEGORY, NUMBER
 from sklearn_pear._tables._schema import Schema
 
-MIN_TERMS = 10  # other rows that are not zero
-ROUNDING = 1e-3  # by this share a total may miss the sum
-PRECISE = 1e-6  # a miss that no value reaches by chance
-TOWERING = 2.5  # times any other value
-# After a split, or among subtotals, a total is no longer the sum, but of about its size.
-ROUGH_RATIOS = (0.45, 10)
-MIN_ROUGH_TERMS = 50
+# A total is over this many times any other value. The last of 1, 2, 4, 8, ... is only twice.
+_TIMES_THE_NEXT = 2.5
+_SURE_TIMES_THE_NEXT = 10  # from here on, one column is evidence enough
+_MIN_TERMS = 10  # different values, since among few small counts one can be the sum by chance
+_EXACT = 1e-6  # the share by which a sum may be off
+_ROUNDED = 1e-3  # the same, for a total that is shown with fewer digits
+# After a split, or among subtotals, a total is not the sum, but between these multiples of it.
+_ROUGH_RATIOS = (0.45, 10)
+_MIN_ROUGH_TERMS = 50  # in fewer rows, a skewed column often has such a value
 _CAPTION = re.compile(r"(grand |overall )?(totals?|totale|totaal|sum|summe|gesamt)\W*", re.I)
+
+
+def check_header(table: Any, warn: bool = True) -> None:
+    """pandas calls a column without a header "Unnamed: n". An empty one does no harm."""
+    if not isinstance(table, pd.DataFrame):
+        return
+    if re.fullmatch("sep=.?", str(table.columns[0])):
+        raise ValueError(
+            f"The first column is called {table.columns[0]!r}, which is Excel's line above the "
+            "header. Read the file with skiprows=1."
+        )
+    is_unnamed = [bool(re.fullmatch(r"Unnamed: \d+", str(label))) for label in table.columns]
+    unnamed = table.loc[:, is_unnamed].dropna(axis=1, how="all")
+    labels = list(unnamed.columns)
+    # Below a title, the real header turns every column into text.
+    are_text = all(dtype.kind in "OU" for dtype in unnamed.dtypes)
+    if are_text and len(labels) >= max(2, is_unnamed.count(False) + 1):
+        raise ValueError(
+            f"Most columns have no name ({labels[:3]}), as when a title stands above the header. "
+            "Read the file with skiprows= or header=, or name the columns."
+        )
+    if labels and warn:
+        warnings.warn(
+            f"Columns {labels} have no name and are used as features. If one is a saved index, "
+            "read the file with index_col=0.",
+            UserWarning,
+            stacklevel=2,
+        )
+
+
+def warn_of_lost_header(schema: Schema, matrix: np.ndarray) -> None:
+    """Names such as years or wavelengths pass, because they are not like their columns' values."""
+    labels = schema.labels
+    if not all(isinstance(label, str) for label in labels) or _count_up(labels):
+        return
+    like_a_value = [
+        label for j, label in enumerate(labels) if _is_like_a_value(schema, j, matrix[:, j])
+    ]
+    if len(like_a_value) > len(labels) / 2:
+        warnings.warn(
+            f"The names of the columns, such as {like_a_value[:3]}, look like a row of the data. "
+            "If the file has no header, read it with header=None, or that row is lost.",
+            UserWarning,
+            stacklevel=2,
+        )
+
+
+def _count_up(labels: list[str]) -> bool:
+    """Whether the names are consecutive numbers, such as years or a frame's default names."""
+    if not all(label.isdecimal() for label in labels):
+        return False
+    return bool((np.diff([float(label) for label in labels]) == 1).all())
+
+
+def _is_like_a_value(schema: Schema, j: int, values: np.ndarray) -> bool:
+    """Whether the name of column j could be one of its cells."""
+    label = schema.labels[j]
+    # read_csv turns the second "7" into "7.1", and the second "yes" into "yes.1".
+    spellings = [label, label.rpartition(".")[0] or label]
+    if schema.kind(j) == CATEGORY:
+        return any(schema.finders[j].of_value(each) >= 0 for each in spellings)
+    if schema.kind(j) != NUMBER:
+        return False
+    for spelling in spellings:
+        with suppress(ValueError):
+            number = float(spelling)
+            low = np.nanmin(values)
+            high = np.nanmax(values)
+            slack = (high - low) / 4
+            if low - slack <= number <= high + slack:
+                return True
+    return False
 
 
 def check_for_totals(schema: Schema, table: Any, matrix: np.ndarray, y: np.ndarray) -> None:
     """Raise for a row that is the sum of the others, and warn of one that is about as large."""
-    sums = defaultdict(list)  # by row, the columns in which it is the sum
-    large = defaultdict(list)
-    certain = set()
+    large = defaultdict(list)  # by row, the columns in which it is about the sum
+    evidence: dict[int, int] = defaultdict(int)  # by row; 2 is enough
     n_columns = 0
     for label, column in _numeric_columns(schema, matrix, y):
         n_columns += 1
-        row = int(np.abs(2 * column - column.sum()).argmin())
-        total = column[row]
+        row = int(column.argmax())
         rest = np.delete(column, row)
-        miss = abs(total - rest.sum()) / max(abs(total), 1e-300)
-        if miss <= ROUNDING and abs(total) > PRECISE and not np.isclose(rest, total).any():
-            sums[row].append(label)
-            is_at_an_end = row in (0, len(rest))
-            if abs(total) > TOWERING * np.abs(rest).max() and (is_at_an_end or miss <= PRECISE):
-                certain.add(row)
-        elif _has_a_rough_total(column):
-            large[int(column.argmax())].append(label)
-    # One column can agree by chance, and a few among many.
-    enough = max(2, n_columns / 2)
-    for row in [*sums, *large]:
-        if row in certain or len(sums[row]) >= enough or _has_a_caption(table, row):
+        if np.abs(rest).max() > 1 / _TIMES_THE_NEXT or len(np.unique(rest)) <= _MIN_TERMS:
+            continue
+        miss = abs(1 - rest.sum())
+        if miss <= _ROUNDED or _is_roughly_one(rest):
+            large[row].append(label)
+        if miss <= _EXACT:
+            evidence[row] += 2 if np.abs(rest).max() < 1 / _SURE_TIMES_THE_NEXT else 1
+    for row, labels in large.items():
+        if evidence[row] >= 2 or _has_a_caption(table, row):
             raise ValueError(
-                f"Row {row} holds the totals of other rows, in {(sums[row] + large[row])[:5]}. "
-                "Drop it, and any subtotals, from X and y; read_csv's skipfooter=1 leaves out a "
-                "file's last row."
+                f"Row {row} holds the totals of other rows, in {labels[:5]}. Drop it, and any "
+                "subtotals, from X and y."
             )
     for row, labels in large.items():
-        if len(labels) >= enough:
+        if len(labels) >= max(2, n_columns / 2):
             warnings.warn(
                 f"Row {row} is about as large as all other rows together, in {labels[:5]}. If it "
                 "holds a table's totals, drop it, and any subtotals.",
@@ -60,13 +132,12 @@ def check_for_totals(schema: Schema, table: Any, matrix: np.ndarray, y: np.ndarr
             )
 
 
-def _has_a_rough_total(column: np.ndarray) -> bool:
-    """Where signs differ, any value is about the sum."""
-    if column.min() < 0 or np.count_nonzero(column) <= MIN_ROUGH_TERMS:
+def _is_roughly_one(terms: np.ndarray) -> bool:
+    """Whether their sum is. Where signs differ, that would mean nothing."""
+    if terms.min() < 0 or np.count_nonzero(terms) < _MIN_ROUGH_TERMS:
         return False
-    rest = column.sum() - column.max()
-    low, high = ROUGH_RATIOS
-    return low * rest <= column.max() <= high * rest
+    low, high = _ROUGH_RATIOS
+    return bool(low <= 1 / terms.sum() <= high)
 
 
 def _has_a_caption(table: Any, row: int) -> bool:
@@ -79,12 +150,12 @@ def _has_a_caption(table: Any, row: int) -> bool:
 def _numeric_columns(
     schema: Schema, matrix: np.ndarray, y: np.ndarray
 ) -> Iterator[tuple[Any, np.ndarray]]:
-    """Those with enough to sum, with zero for a gap and at most 1 in size."""
+    """Each divided by its largest value in size, and with zero for a missing value."""
     numbers = [j for j in range(len(schema.labels)) if schema.kind(j) == NUMBER]
     columns = [(schema.labels[j], matrix[:, j]) for j in numbers]
     if y.dtype.kind in "iuf":
         columns += [("y", output) for output in y.reshape(len(y), -1).T]
     for label, values in columns:
         column = np.nan_to_num(values.astype(np.float64))
-        if np.count_nonzero(column) > MIN_TERMS and column.min() < column.max():
-            yield label, column / np.abs(column).max()
+        if np.count_nonzero(column) > _MIN_TERMS and column.min() < column.max():
+            yield label, column / column[np.abs(column).argmax()]

@@ -75,6 +75,15 @@ def test_a_stream_that_leaves_its_first_range_warns(table, quick):
         model.partial_fit(X.assign(a=X.a + 5), y)
 
 
+@pytest.mark.parametrize("value", [0.3, -1e9 / 7, 0.0])
+def test_a_stream_of_a_constant_target(value, table, quick):
+    X = table[0]
+    model = PearRegressor(0, **quick)
+    for n_rows in (300, 200, 7):
+        model.partial_fit(X[:n_rows], np.full(n_rows, value))
+    np.testing.assert_allclose(model.predict(X), value, rtol=1e-12)
+
+
 def test_labels_that_are_not_strings_keep_their_order(table, quick):
     X, y, _ = table
     for labels in ([2019, 2020, 2021], [0, 1, 2], pd.MultiIndex.from_product([["x"], list("abc")])):

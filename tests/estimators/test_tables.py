@@ -41,9 +41,9 @@ def memory_map(X, folder):
 )
 def test_every_container_gives_the_same_model(convert, tmp_path, quick):
     X = np.random.default_rng(0).integers(0, 9, size=(60, 4)).astype(float)
-    plain = PearRegressor(**quick).fit(X, X[:, 0])
+    plain = PearRegressor(0, **quick).fit(X, X[:, 0])
     converted = convert(X, tmp_path)
-    model = PearRegressor(**quick).fit(converted, X[:, 0])
+    model = PearRegressor(0, **quick).fit(converted, X[:, 0])
     np.testing.assert_array_equal(model.predict(converted), plain.predict(X))
     np.testing.assert_array_equal(
         explain(model, converted, "grad").values, explain(plain, X, "grad").values
@@ -53,9 +53,9 @@ def test_every_container_gives_the_same_model(convert, tmp_path, quick):
 def test_lists_may_mix_text_and_numbers(mixed, quick):
     X, y = mixed[0][["age", "plan", "income"]], mixed[1]
     rows = X.to_numpy().tolist()
-    expected = PearClassifier(**quick).fit(X, y).predict_proba(X)
+    expected = PearClassifier(0, **quick).fit(X, y).predict_proba(X)
     np.testing.assert_array_equal(
-        PearClassifier(**quick).fit(rows, y).predict_proba(rows), expected
+        PearClassifier(0, **quick).fit(rows, y).predict_proba(rows), expected
     )
 
 
@@ -141,21 +141,32 @@ def test_columns_that_are_not_what_they_seem(values, message, mixed, quick):
         ["<10", "10+"],
         ["Zone 1", "Zone 2"],
         ["1/2 day", "3 sessions"],
+        ["0", "1", "2", "3+"],
+        ["<1", "1", "2", "3", ">3"],
+        ["none", "none", "none", "none", "none", "1", "2", "3"],
     ],
 )
 def test_real_categories_with_digits_pass(values, mixed, quick):
     X, y = mixed
-    model = PearClassifier(**quick).fit(X.assign(odd=values * 200), y)
-    assert model._model.inputs.schema.categories[-1] == sorted(values)
+    model = PearClassifier(0, **quick).fit(X.assign(odd=np.resize(values, len(X))), y)
+    assert model._model.inputs.schema.categories[-1] == sorted(set(values))
 
 
 def test_naming_a_column_makes_it_categorical(mixed, quick):
     X, y = mixed
     X = X.assign(zip_code=["01234", "56789"] * 200, store=[3, 7] * 200)
-    model = PearClassifier(categorical_features=["zip_code", 7], **quick).fit(X, y)
+    model = PearClassifier(0, categorical_features=["zip_code", 7], **quick).fit(X, y)
     assert model._model.inputs.schema.categories[-2:] == [["01234", "56789"], [3, 7]]
     with pytest.raises(ValueError, match="'nope', which is not a column"):
         model.set_params(categorical_features=["nope"]).fit(X, y)
+
+
+@pytest.mark.parametrize("name", ["categorical_features", "keep_effects"])
+@pytest.mark.parametrize("mask", [[False, False, True], np.ones(5, bool), [True, 2, 3, 0]])
+def test_a_mask_must_have_one_boolean_for_each_column(name, mask, quick):
+    X = np.random.default_rng(0).integers(3, size=(100, 4))
+    with pytest.raises(ValueError, match=f"{name} must hold one boolean for each of the 4"):
+        PearRegressor(**{name: mask}, **quick).fit(X, X[:, 0])
 
 
 def test_text_in_a_numeric_column_at_predict_time(mixed_classifier, mixed):
@@ -181,7 +192,7 @@ class TestFilesAsPeopleSaveThem:
         def run(text, **options):
             frame = pd.read_csv(io.StringIO(text), **options)
             X, y = frame.iloc[:, :-1], frame.iloc[:, -1]
-            return PearClassifier(**quick).fit(X, y).predict_proba(X)
+            return PearClassifier(0, **quick).fit(X, y).predict_proba(X)
 
         return run
 

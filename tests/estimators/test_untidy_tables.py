@@ -1,5 +1,6 @@
 """A table as people save it gives the clean result, or one message that names each cause."""
 
+import io
 import warnings
 
 import numpy as np
@@ -8,15 +9,15 @@ import pytest
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import train_test_split
 
-from sklearn_pear import PearRegressor, explain
+from sklearn_pear import PearClassifier, PearRegressor, explain
 from sklearn_pear._tables._containers import take_rows
 from sklearn_pear._tables._schema import Schema
 from sklearn_pear._tables._totals import check_for_totals
 
 
-def fit(X, y=None):
+def fit(X, y=None, **arguments):
     model = PearRegressor(0, hidden_layer_sizes=(4,), teacher=None, max_epochs=1, random_state=0)
-    return model.fit(X, np.arange(len(X)) % 3 if y is None else y)
+    return model.fit(X, np.arange(len(X)) % 3 if y is None else y, **arguments)
 
 
 @pytest.fixture
@@ -63,6 +64,14 @@ class TestTotals:
         saved = self.with_totals(sheet, list(sheet))[100:]
         with pytest.warns(UserWarning, match="Row 100 is about as large"):
             fit(sheet[:100]).partial_fit(saved, saved.index % 3)
+
+    @pytest.mark.parametrize(
+        "column",
+        [2.0 ** np.arange(24), 0.5 ** np.arange(80), np.r_[[1] * 60, 60], np.r_[0:12, 66]],
+    )
+    def test_a_value_that_is_the_sum_by_chance_is_not_refused(self, column):
+        X = pd.DataFrame({"size": column, "order": np.arange(len(column))})
+        assert np.isfinite(fit(X, 3 * column if column.dtype == float else None).predict(X)).all()
 
     def test_small_tables_of_every_kind_have_none(self):
         rng = np.random.default_rng(0)
@@ -132,6 +141,35 @@ def test_arrow_types_that_pandas_cannot_work_with(kind, sheet):
     for each in (table, table.to_pandas(types_mapper=pd.ArrowDtype)):
         np.testing.assert_array_equal(fit(each).predict(each), expected)
     assert take_rows(table, np.array([1, 0])).town.tolist() == ["Lima", "Oslo"]
+
+
+@pytest.mark.parametrize("listed", [["a", None, "b"], ["a", None, "b", "a"]])
+@pytest.mark.parametrize("n_chunks", [1, 2])
+def test_an_arrow_dictionary_that_lists_a_null_or_a_value_twice(listed, n_chunks, sheet):
+    pa = pytest.importorskip("pyarrow")
+    indices = np.arange(200 // n_chunks) % len(listed)
+    chunks = [pa.DictionaryArray.from_arrays(indices, each) for each in (listed, listed[::-1])]
+    town = pa.chunked_array(chunks[:n_chunks])
+    table = pa.table(sheet).append_column("town", town)
+    X = sheet.assign(town=town.to_pylist())
+    weights = np.arange(200) > 0  # a row is dropped
+    expected = fit(X, sample_weight=weights).predict(X)
+    np.testing.assert_array_equal(fit(table, sample_weight=weights).predict(table), expected)
+
+
+@pytest.mark.parametrize("missing", [None, np.nan])
+def test_numpys_string_dtype(missing):
+    cells = [["a"], ["b"], [missing]] * 20
+    X = np.array(cells, dtype=np.dtypes.StringDType(na_object=missing))
+    np.testing.assert_array_equal(fit(X).predict(X), fit(cells).predict(cells))
+    y = np.array(["yes", "no", "no"] * 20, dtype=np.dtypes.StringDType())
+    assert PearClassifier(0, teacher=None).fit(X, y).predict(X).tolist() == y.tolist()
+
+
+def test_stray_empty_columns_are_no_title(sheet):
+    saved = sheet.to_csv(index=False).replace("\n", "," * 9 + "\n")
+    X = pd.read_csv(io.StringIO(saved))
+    assert not explain(fit(X), X[:2], "grad").values[:, 4:].any()
 
 
 class TestARowAsASeries:
