@@ -25,6 +25,7 @@ def read_rows(
     """The rows whose weight is above zero. A polars frame stays one, for the user's teacher."""
     if is_sparse(table):
         check_dense_size(table.shape)
+    check_header(table, warn=False)  # first, since a title above the header also spoils y
     given = Rows.of(X if is_polars(X) else table, y, sample_weight, groups)
     _refuse_missing_targets(given, table)
     rows = given.without_zero_weights()
@@ -61,7 +62,6 @@ def _refuse_missing_targets(rows: Rows, table: Any) -> None:
     missing = np.flatnonzero(is_missing & rows.counts)
     if not len(missing):
         return
-    check_header(table, warn=False)  # a title above the header can leave y without a value
     row = int(missing[0])
     cure = "Drop these rows."
     if is_missing.all():

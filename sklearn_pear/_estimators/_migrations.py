@@ -1,4 +1,4 @@
-"""Brings the saved state of a model or a search up to the current format.
+"""Brings the saved state of a model up to the current format.
 
 A step maps plain data to plain data. It imports nothing from this package and spells out its own
 values, so that no later change of the code or of a default can lock away or alter an old model.
@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import helmert
-from sklearn.base import is_classifier
 
 State = dict[str, Any]
 
@@ -29,20 +28,6 @@ def migrate_model(state: State) -> State:
     for step in range(version, FORMAT_VERSION):
         state = _STEPS[step](state)
     return state
-
-
-def migrate_search(state: State) -> State:
-    """A search from before format 3 kept no scorer. Its default one was accuracy or R2."""
-    state = {"error_score": math.nan, **state}
-    if "cv_results_" not in state or "scorer_" in state:
-        return state
-    default = {"loss": "cross_entropy" if is_classifier(state["estimator"]) else "squared_error"}
-    return {
-        **state,
-        "scorer_": default if state["scoring"] is None else state["scoring"],
-        "best_score_": float(state["cv_results_"]["mean_test_task"][state["best_index_"]]),
-        "refit_time_": math.nan,
-    }
 
 
 def _with_parameters(state: State, shared: State, of_regressor: State) -> State:
@@ -100,7 +85,7 @@ def _fit_from_format_1(fit: State, attributes: State) -> State:
         task |= {"loss": "squared_error", "quantile": None, "unit": 1.0}
     labels = fit["inputs"]["labels"]
     is_empty = fit["inputs"]["encoder"]["empty"]
-    # Only the settings that shape the network were kept. The parameters stand in for the others.
+    # Only the settings that shape the network were kept. The others are taken from the parameters.
     settings = {name: attributes.get(name, value) for name, value in _SETTINGS_OF_FORMAT_1.items()}
     return {
         "inputs": {
@@ -158,7 +143,7 @@ def _fit_from_format_2(fit: State) -> State:
 
 
 def _recipe_of_format_2(fit: State) -> State:
-    """None was saved. Only `net_` reads that of a finished fit, so typical values fill the gaps."""
+    """None was saved. Only `net_` reads that of a finished fit, so typical values will do."""
     settings = fit["settings"]
     module = fit["module"]
     is_paper = settings["recipe"] == "paper"

@@ -146,7 +146,7 @@ class Levels:
         self._spelled = dict(spelled)
 
     def of_value(self, value: Any) -> float:
-        """The level's position, NaN for a gap, or UNSEEN."""
+        """The level's position, NaN for a missing value, or UNSEEN."""
         level = key(value)
         if isinstance(level, int | float) and abs(level) >= LARGEST_EXACT:
             return self._of_long_code(level)
@@ -213,7 +213,7 @@ def _merge_rare_grades(order: list[Any], own: list[Any], lone: set[Any]) -> dict
 
 
 def _sorted_levels(label: Any, column: pd.Series) -> tuple[np.ndarray, list[Any]]:
-    """Each cell's place among the levels, or -1 for a gap, and the levels."""
+    """Each cell's place among the levels, or -1 if it is missing, and the levels."""
     codes, values = factorize(label, column)
     found = [key(value) for value in values.tolist()]
     numbers = {level for level in found if not isinstance(level, str | None)}
@@ -252,7 +252,7 @@ def _spellings(level: Any) -> Iterable[Any]:
 
 
 def _meaning(text: str) -> Any:
-    """What all ways to save a text share. macOS parts a letter from its accent."""
+    """One form for all the ways to save a text. macOS saves a letter and its accent apart."""
     if _ISO_DATE.fullmatch(text):
         with suppress(ValueError):
             return pd.Timestamp(text)

@@ -30,32 +30,32 @@ class ColumnReader:
 
     @property
     def rare_value(self) -> Any:
-        """What stands for the levels that the fit hid. None if it hid none."""
+        """A value that is read as the hidden levels are. None if the fit hid none."""
         schema = self.inputs.schema
         return schema.nameless_level(self.position) if self.position in schema.hidden else None
 
     def known_values(self) -> list[Any]:
-        """A category's levels, and NaN if training had gaps."""
+        """A category's levels, and NaN if missing values have an input."""
         levels = self.inputs.schema.levels(self.position)
         return [*levels, np.nan] if self.inputs.encoder.flagged[self.position] else levels
 
     def numbers(self, column: pd.Series) -> np.ndarray:
-        """Of a column that is not a category."""
+        """The cells of a column that is not a category, as the model's numbers."""
         return self.inputs.schema.identify_column(self.position, column)
 
     def levels(self, column: pd.Series) -> np.ndarray:
-        """The level that each cell is read as: None for a gap, and its own value if it is new."""
+        """The level that each cell is read as: None if missing, and its own value if it is new."""
         known = self.inputs.schema.levels(self.position)
         finder = self.inputs.schema.finders[self.position]
         positions, values = factorize(column.name, column)
-        found = np.full(len(values) + 1, None)  # a gap has position -1
+        found = np.full(len(values) + 1, None)  # a missing cell has position -1
         for index, value in enumerate(values.tolist()):
             place = finder.of_value(value)
             found[index] = known[int(place)] if place >= 0 else key(value)
         return found[positions]
 
     def ordinals(self, column: pd.Series) -> np.ndarray | None:
-        """Numbers in the order of the cells, and NaN for a gap. None if they have no order."""
+        """Numbers in the order of the cells, and NaN if missing. None if they have no order."""
         if self.is_ordered:
             return self.inputs.schema.ranks(self.position, column)
         if self.kind in (CATEGORY, EMPTY):

@@ -106,7 +106,7 @@ def take_rows(X: Any, rows: np.ndarray | slice) -> Any:
     if sparse.issparse(X):
         return X.tocsr()[rows]
     if is_arrow_table(X):
-        if any(map(_is_unsupported, X.schema.types)):  # pyarrow cannot take their rows either
+        if any(map(_is_unsupported, X.columns)):
             return from_records(X).iloc[rows]
         return X.take(np.arange(len(X))[rows])
     if isinstance(X, list | tuple):
@@ -157,19 +157,25 @@ def copy_of(X: Any) -> Any:
     return X.copy() if hasattr(X, "copy") else X
 
 
-def _is_unsupported(arrow_type: Any) -> bool:
-    return arrow_type is not None and str(arrow_type).startswith(_UNSUPPORTED_ARROW_TYPES)
+def _is_unsupported(column: Any) -> bool:
+    """Whether pandas and pyarrow fail on the rows of this pyarrow column."""
+    if _is_dictionary(column.type):
+        return any(chunk.dictionary.null_count for chunk in column.chunks)
+    return str(column.type).startswith(_UNSUPPORTED_ARROW_TYPES)
 
 
 def _with_supported_types(frame: pd.DataFrame) -> pd.DataFrame:
-    """A column of an unsupported pyarrow type becomes one of Python's values."""
-    types = [getattr(dtype, "pyarrow_dtype", None) for dtype in frame.dtypes]
-    unsupported = [j for j, each in enumerate(types) if _is_unsupported(each)]
-    if unsupported:
-        frame = frame.copy(deep=False)
-    for j in unsupported:
-        cells = frame.iloc[:, j].array.__arrow_array__().to_pylist()
-        frame.isetitem(j, pd.Series(cells, dtype=object).to_numpy())
+    """An unsupported pyarrow column becomes a Categorical, or one of Python's values."""
+    for j, dtype in enumerate(frame.dtypes):
+        if not isinstance(dtype, pd.ArrowDtype):
+            continue
+        column = frame.iloc[:, j].array.__arrow_array__()
+        if _is_unsupported(column):
+            frame = frame.copy(deep=False)
+            if _is_dictionary(column.type):
+                frame.isetitem(j, _from_dictionary(column))
+            else:
+                frame.isetitem(j, pd.Series(column.to_pylist(), dtype=object).to_numpy())
     return frame
 
 

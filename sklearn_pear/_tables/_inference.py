@@ -21,7 +21,10 @@ EMPTY = "empty"
 
 
 def infer_kind(label: Any, column: pd.Series, is_named: bool) -> str:
-    """One of the three above, or a kind of time. `is_named` is by `categorical_features`."""
+    """One of the three kinds above, DATE or DURATION.
+
+    `is_named` says whether `categorical_features` lists the column.
+    """
     if column.isna().all():
         return EMPTY
     if not is_named and holds_numbers(column):

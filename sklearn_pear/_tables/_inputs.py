@@ -22,21 +22,22 @@ from sklearn_pear._tables._schema import Schema
 from sklearn_pear._tables._statistics import Statistics, describe_column, stack
 from sklearn_pear._tables._times import DATE, DURATION, from_days
 
-VALIDATION = "X_val"
-DRIFT_SHARE = 0.1  # of the rows
-MAX_FILLED = 5  # numbers per flag; more match only by chance, where the flag is rare
+_DRIFT_SHARE = 0.1  # of the rows; a few new extremes are normal in a stream
+_MOST_FILLED = (
+    5  # numbers for one imputer's flag; more match only by chance, where the flag is rare
+)
 
-_ARE_MADE_UP = ContextVar("are_made_up", default=False)
+_ARE_SYNTHETIC = ContextVar("are_synthetic", default=False)
 
 
 @contextmanager
 def made_up_rows() -> Iterator[None]:
-    """Rows read in here are our own probes, so what is odd about them is no news to the user."""
-    token = _ARE_MADE_UP.set(True)
+    """Read rows without warnings in here, since they are an explainer's and not the user's."""
+    token = _ARE_SYNTHETIC.set(True)
     try:
         yield
     finally:
-        _ARE_MADE_UP.reset(token)
+        _ARE_SYNTHETIC.reset(token)
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Inputs:
         scaling: str | None,
         groups: np.ndarray | None = None,
     ) -> "Inputs":
-        """Without a background yet."""
+        """The background is still empty, since choosing it needs the trained network."""
         encoder, statistics = fit_encoder(matrix, schema, scaling, weights, groups)
         unfilled = _unfilled(encoder, statistics, matrix, weights, groups)
         return cls(schema, encoder, statistics, np.zeros((0, len(encoder.mean))), unfilled)
@@ -70,10 +71,10 @@ class Inputs:
 
     def read(self, table: Any, name: str = "X") -> Any:
         """Read new rows, with one warning for all that training did not see."""
-        if _ARE_MADE_UP.get():
+        if _ARE_SYNTHETIC.get():
             return self.read_quietly(table)
         matrix = self.schema.read(table)
-        sentences = [*self._news(table, matrix), *self._far_values(matrix, name)]
+        sentences = [*self._unseen_values(table, matrix), *self._far_values(matrix, name)]
         if sentences:
             warnings.warn(f"In {name}, {' Also, '.join(sentences)}", UserWarning, stacklevel=4)
         return self._replace_unseen(matrix)
@@ -91,20 +92,20 @@ class Inputs:
         return UNSEEN
 
     def encode_levels(self, j: int, values: list[Any]) -> np.ndarray:
-        """The network's inputs for each value of column j, then for a gap, then for a new level."""
+        """The network's inputs for each value of column j, a missing value and a new level."""
         finder = self.schema.finders[j]
         matrix = np.full((len(values) + 2, len(self.schema.labels)), np.nan)
         matrix[:, j] = [*map(finder.of_value, values), np.nan, UNSEEN]
         return self.encoder.transform(self._replace_unseen(self.schema.pool(matrix)))
 
     def background_table(self) -> pd.DataFrame:
-        """The saved rows in the user's values, which this model reads as those very rows."""
+        """The background as a table of the user's values, which encodes to the same rows."""
         matrix = self.encoder.restore(self.background)
         columns = [self._cells(j, column) for j, column in enumerate(matrix.T)]
         return pd.concat(columns, axis=1).set_axis(self.schema.labels, axis=1)
 
     def warn_of_drift(self, matrix: np.ndarray, goes_flat: bool) -> None:
-        """For training that goes on: the first fit fixed what each column can be."""
+        """For a warm start or a later chunk, which must keep the first fit's scales and knots."""
         now_varying = []
         outside = []
         for j in np.flatnonzero(self.encoder.n_levels == 0):
@@ -113,7 +114,7 @@ class Inputs:
             if self.encoder.constant[j]:
                 if np.count_nonzero(beyond > 1e-6 * abs(low)) >= MIN_PEOPLE:
                     now_varying.append(self.schema.labels[j])
-            elif goes_flat and np.mean(beyond > (high - low) / 10) > DRIFT_SHARE:
+            elif goes_flat and np.mean(beyond > (high - low) / 10) > _DRIFT_SHARE:
                 outside.append(self.schema.labels[j])
         if now_varying:
             problem = "were constant in the first fit, so the model ignores them, but they vary now"
@@ -146,8 +147,8 @@ class Inputs:
             matrix[matrix[:, j] == UNSEEN, j] = self.stand_in(j)
         return matrix
 
-    def _news(self, table: Any, matrix: Any) -> list[str]:
-        """A sentence on new categories and new gaps, if there are any."""
+    def _unseen_values(self, table: Any, matrix: Any) -> list[str]:
+        """A sentence on new categories and new missing values, if there are any."""
         labels = self.schema.labels
         notes = []
         for j, values in self.schema.unseen(table, matrix).items():
@@ -165,7 +166,7 @@ class Inputs:
             notes.append(f"column {labels[j]!r} has missing values but had none in training")
         if not notes:
             return []
-        remedy = "Where nothing else is known, the column's training average stands in."
+        remedy = "Where the model knows nothing else, it uses the column's training average."
         return [f"{'; '.join(notes)}. {remedy}"]
 
     def _far_values(self, matrix: Any, name: str) -> list[str]:
@@ -177,7 +178,7 @@ class Inputs:
         if len(far) > 3:
             notes.append(f"so do {len(far) - 3} more")
         remedy = "Check the units; the model has learned nothing out there."
-        if name == VALIDATION:
+        if name == "X_val":
             if not far and self._ranges.are_unlike(matrix):
                 notes.append("most columns have another centre or spread than in training")
             remedy = (
@@ -199,7 +200,7 @@ class Inputs:
         return pd.Series(whole if is_whole else numbers)
 
     def _level_cells(self, j: int, codes: np.ndarray) -> pd.Series:
-        """A pool's levels take turns, since an ensemble's other models may pool them otherwise."""
+        """A pool gets each of its levels in turn, since other models may pool them otherwise."""
         levels = self.schema.levels(j)
         level_codes = self.schema.level_codes(j)
         nameless = self.schema.nameless_level(j)
@@ -226,11 +227,15 @@ def _warn_of_drift(labels: list[Any], problem: str) -> None:
 def _unfilled(
     encoder: Encoder, statistics: Statistics, matrix: np.ndarray, weights: Any, groups: Any
 ) -> dict[tuple[int, int], Statistics]:
-    """An imputer's flag shows as a two-valued column beside which a number is always the same."""
+    """The statistics of each number without the cells that an earlier imputer filled.
+
+    An imputer's flag is a column with two values. Where it is on, the number is always the same.
+    """
     layout = encoder.layout
     positions = np.flatnonzero((layout.role == Role.VALUE) & ~encoder.constant[layout.column])
     low, high = statistics["edges"][positions][:, [0, -1]].T
     mean = statistics["mean"][positions]
+    # Only a column with two values reaches the Bhatia-Davis bound on the variance.
     std_if_two_valued = abs(mean - low) ** 0.5 * abs(high - mean) ** 0.5
     is_flag = np.isclose(statistics["std"][positions], std_if_two_valued, rtol=1e-9, atol=0)
     numbers = positions[~is_flag]
@@ -244,7 +249,7 @@ def _unfilled(
         is_filled = (filled == filled[0]).all(axis=0)
         # Statistics with and without a few people would give their values away, by subtraction.
         is_left_out = is_on & (count_people(1 * is_on, 2, groups)[1] >= MIN_PEOPLE)
-        for number in numbers[is_filled][:MAX_FILLED].tolist():
+        for number in numbers[is_filled][:_MOST_FILLED].tolist():
             j = layout.column[number]
             values = (matrix[:, j].astype(np.float64) - encoder.centre[j]) / encoder.scale[j]
             values[is_left_out] = np.nan

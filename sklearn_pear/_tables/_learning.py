@@ -1,17 +1,36 @@
-"""The calls by which a fit reads its training table."""
+"""How a fit reads its training table, and sorts the levels of a long-tailed column into pools.
 
-from dataclasses import replace
+Levels whose cross-fitted mean targets are alike share a pool. A pool is one more one-hot level, so
+the network, the teacher, the explainers and the exported graph need know nothing of it. Pool 0 is
+for rare and unseen levels. scikit-learn's TargetEncoder takes neither weights nor groups.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
+from scipy.stats import rankdata
+from sklearn.cluster import KMeans
+from sklearn.metrics import pairwise_distances_argmin
 
 from sklearn_pear._tables._categories import UNSEEN
 from sklearn_pear._tables._containers import check_dense_size, dense
 from sklearn_pear._tables._inputs import Inputs
-from sklearn_pear._tables._pools import LevelMeans, find_pools
 from sklearn_pear._tables._rarity import singles_out
 from sklearn_pear._tables._schema import Schema
+from sklearn_pear._tables._statistics import level_means, level_sums
 from sklearn_pear._tables._totals import check_header, warn_of_lost_header
+
+_MAX_POOLS = 32  # each is an input of the network
+_ROWS_PER_POOL = 100  # on average, so that a pool's effect rests on enough rows
+_MIN_POOL_ROWS = 10  # a smaller cluster is chance
+_N_FOLDS = 10  # a row's mean then comes from nine tenths of its level's rows
+# A level's mean counts this many average rows as well. The best on held-out folds is taken.
+_PRIOR_ROWS = (0.1, 0.3, 1, 3, 10, 30, 100)
+_MIN_GAIN = 3  # standard errors, by which the means must beat a constant on held-out folds
+_CLUSTERED_ROWS = 20_000  # bounds the time of k-means
+_MAX_BLANKED_SHARE = 0.05  # of the pooled rows, which lose their level to train pool 0
 
 
 def learn_table(
@@ -44,8 +63,8 @@ def learn_table(
         if j in schema.rare:
             matrix[is_rare, j] = first
         if schema.rare.get(j):
-            means = _level_means(schema, j, column, targets, weights, groups, rng)
-            if found := find_pools(means, int(is_rare.sum()), rng):
+            means = _pooled_means(schema, j, column, targets, weights, groups, rng)
+            if found := _find_pools(means, int(is_rare.sum()), rng):
                 pools[j] = found.of_level.tolist()
                 centres[j] = found.centres.tolist()
                 matrix[column >= first, j] = first + found.of_row
@@ -63,7 +82,7 @@ def read_again(
     groups: np.ndarray | None,
     seed: int,
 ) -> np.ndarray:
-    """For training that goes on.
+    """The training rows of a warm start or a later chunk.
 
     Any row may have helped to make the pools, so each gets its pool from the other rows here.
     """
@@ -75,7 +94,7 @@ def read_again(
         first = len(schema.categories[j] or ())
         is_pooled = identified[:, j] >= first
         if is_pooled.any():
-            means = _level_means(schema, j, identified[:, j], targets, weights, groups, rng)
+            means = _pooled_means(schema, j, identified[:, j], targets, weights, groups, rng)
             matrix[is_pooled, j] = first + means.pool_rows(np.array(centres))
     _blend_in_rare_rows(schema, matrix)
     return matrix
@@ -97,7 +116,7 @@ def _blend_in_rare_rows(schema: Schema, matrix: np.ndarray) -> None:
             column[is_rare] = others[np.arange(is_rare.sum()) * len(others) // is_rare.sum()]
 
 
-def _level_means(
+def _pooled_means(
     schema: Schema,
     j: int,
     identified: np.ndarray,
@@ -105,10 +124,10 @@ def _level_means(
     weights: np.ndarray | None,
     groups: np.ndarray | None,
     rng: np.random.Generator,
-) -> LevelMeans:
+) -> "_LevelMeans":
     levels = identified - len(schema.categories[j] or ())
     rows = np.flatnonzero(levels >= 0)
-    return LevelMeans(
+    return _LevelMeans(
         levels[rows].astype(np.intp),
         len(schema.rare[j]),
         targets[rows],
@@ -123,3 +142,96 @@ def _check_size(schema: Schema, shape: tuple[int, int]) -> None:
     n_inputs = int(np.maximum(schema.n_levels, 1).sum())
     if n_inputs > 2 * n_columns:
         check_dense_size((n_rows, n_inputs), "inputs after one-hot encoding")
+
+
+@dataclass(frozen=True)
+class _Pools:
+    centres: np.ndarray  # (pools, outputs), from pool 1 on
+    of_level: np.ndarray  # from all rows, for new rows
+    of_row: np.ndarray  # from the other folds, so that no training row sees its own target
+
+
+class _LevelMeans:
+    """Cross-fitted target encoding, from the rows that hold a pooled level."""
+
+    def __init__(
+        self,
+        levels: np.ndarray,
+        n_levels: int,
+        targets: np.ndarray,
+        weights: np.ndarray | None,
+        groups: np.ndarray | None,
+        rng: np.random.Generator,
+    ) -> None:
+        self._weights = np.ones(len(levels)) if weights is None else weights / weights.mean()
+        scores = np.column_stack([_without_skew(output) for output in targets.T])
+        self._centred = scores - np.average(scores, axis=0, weights=weights)
+        self._totals = level_sums(levels, n_levels, self._centred, self._weights)
+        folds = _draw_folds(len(levels), groups, rng)
+        distinct, cells = np.unique(levels * _N_FOLDS + folds, return_inverse=True)
+        by_fold = level_sums(cells, len(distinct), self._centred, self._weights)
+        self._others = self._totals[levels] - by_fold[cells]
+        self._is_alone = np.bincount(distinct // _N_FOLDS, minlength=n_levels)[levels] == 1
+        prior = max(_PRIOR_ROWS, key=lambda each: self._gains(each).mean())
+        gains = self._gains(prior)
+        self.beat_a_constant = gains.mean() > _MIN_GAIN * gains.std() / np.sqrt(len(gains))
+        self.by_level = level_means(self._totals, prior)
+        self.by_row = level_means(self._others, prior)  # from the other folds
+
+    def pool_rows(self, centres: np.ndarray) -> np.ndarray:
+        """The nearest pool, or pool 0 for a row whose level is in no other fold."""
+        return np.where(self._is_alone, 0, 1 + pairwise_distances_argmin(self.by_row, centres))
+
+    def _gains(self, prior: float) -> np.ndarray:
+        """By how much each row's held-out mean lowers its squared error."""
+        means = level_means(self._others, prior)
+        return self._weights * (means * (2 * self._centred - means)).sum(axis=1)
+
+
+def _find_pools(means: _LevelMeans, n_rare_rows: int, rng: np.random.Generator) -> _Pools | None:
+    """None if one pool serves as well as several."""
+    if not means.beat_a_constant:
+        return None
+    centres = _centres(means, rng)
+    if len(centres) < 2:
+        return None
+    of_row = means.pool_rows(centres)
+    _fill_first_pool(of_row, n_rare_rows, rng)
+    return _Pools(centres, 1 + pairwise_distances_argmin(means.by_level, centres), of_row)
+
+
+def _without_skew(target: np.ndarray) -> np.ndarray:
+    """Normal scores, so that a few huge values cannot drown what the levels say."""
+    if np.isin(target, [target.min(), target.max()]).all():
+        return target
+    return ndtri((rankdata(target) - 0.5) / len(target))
+
+
+def _draw_folds(n_rows: int, groups: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    if groups is None:
+        return rng.permutation(n_rows) % _N_FOLDS
+    distinct, group = np.unique(groups, return_inverse=True)
+    return rng.permutation(len(distinct))[group] % _N_FOLDS
+
+
+def _centres(means: _LevelMeans, rng: np.random.Generator) -> np.ndarray:
+    """The rising k-means centres of the rows' means, without those that are nearly unused."""
+    by_row = means.by_row
+    sample = by_row[rng.permutation(len(by_row))[:_CLUSTERED_ROWS]]
+    # Rounded, or points that differ only by rounding would count as distinct.
+    points, counts = np.unique(sample.round(4), axis=0, return_counts=True)
+    n_pools = min(_MAX_POOLS, len(by_row) // _ROWS_PER_POOL + 1, len(points))
+    clusters = KMeans(n_pools, n_init=1, random_state=int(rng.integers(2**31)))
+    centres = clusters.fit(points, sample_weight=counts).cluster_centers_.round(6)
+    centres = centres[np.argsort(centres[:, 0])]
+    n_rows = np.bincount(pairwise_distances_argmin(by_row, centres), minlength=n_pools)
+    n_levels = np.bincount(pairwise_distances_argmin(means.by_level, centres), minlength=n_pools)
+    return centres[(n_rows >= _MIN_POOL_ROWS) & (n_levels > 0)]
+
+
+def _fill_first_pool(of_row: np.ndarray, n_rare_rows: int, rng: np.random.Generator) -> None:
+    """Where too few rows are rare, move some into pool 0, so that it is always trained."""
+    wanted = min(_ROWS_PER_POOL, int(_MAX_BLANKED_SHARE * len(of_row)))
+    lacking = wanted - n_rare_rows - np.count_nonzero(of_row == 0)
+    if lacking > 0:
+        of_row[rng.choice(np.flatnonzero(of_row), lacking, replace=False)] = 0

@@ -11,26 +11,26 @@ from sklearn_pear._tables._containers import dense
 
 # A value is far if it lies this many training ranges beyond the range, or is this many times
 # smaller than any in a positive column. One odd value may be real, so it must lie farther out.
-RANGES_FOR_MANY = 1
-RANGES_FOR_FEW = 5
-SHRUNK_FOR_MANY = 10
-SHRUNK_FOR_FEW = 100
-MANY_VALUES = 5  # distinct ones
-DATE_LENIENCE = 10  # new rows are always later
+_RANGES_FOR_MANY = 1
+_RANGES_FOR_FEW = 5
+_SHRUNK_FOR_MANY = 10
+_SHRUNK_FOR_FEW = 100
+_MANY_VALUES = 5  # so many different far values are no coincidence
+_DATE_LENIENCE = 10  # times as far for dates, since new rows are always later
 # Validation rows are unlike the training rows if their quartiles are this many times as far apart.
-SPREAD_RATIO = 4
-MIN_ROWS_FOR_SPREAD = 10
+_SPREAD_RATIO = 4
+_MIN_ROWS_FOR_SPREAD = 10  # the quartiles of fewer rows are too noisy
 
 
 @dataclass(frozen=True)
 class Ranges:
-    """Per column, the minimum, quartiles and maximum in training. NaN where nothing is checked."""
+    """Per column, the training range and quartiles. NaN where nothing is checked."""
 
     edges: np.ndarray
     is_date: np.ndarray
 
     def far_columns(self, matrix: Any) -> list[int]:
-        """Those in which most values are far."""
+        """The columns in which most values are far from those of training."""
         lowest, highest = self._near_limits
         if sparse.issparse(matrix):
             columns = matrix.indices
@@ -41,24 +41,24 @@ class Ranges:
         return [j for j in suspects.tolist() if self._is_far(j, _present(matrix, j))]
 
     def are_unlike(self, matrix: Any) -> bool:
-        """Whether most columns are shifted or stretched, as by a step that these rows missed."""
+        """Whether most columns are shifted or stretched, as when the rows skipped a scaler."""
         verdicts = []
         has_spread = self.edges[:, 3] > self.edges[:, 1]
         for j in np.flatnonzero(has_spread & ~self.is_date).tolist():
             values = _present(matrix, j)
-            if len(values) < MIN_ROWS_FOR_SPREAD:
+            if len(values) < _MIN_ROWS_FOR_SPREAD:
                 continue
             low, lower, _, upper, high = self.edges[j]
             first, median, third = np.percentile(values, [25, 50, 75])
             ratio = (third - first) / (upper - lower)
-            is_stretched = ratio > SPREAD_RATIO or 0 < ratio < 1 / SPREAD_RATIO
+            is_stretched = ratio > _SPREAD_RATIO or 0 < ratio < 1 / _SPREAD_RATIO
             verdicts.append(is_stretched or not low <= median <= high)
         return sum(verdicts) > max(1, len(verdicts) / 2)
 
     def describe(self, j: int, matrix: Any) -> str:
         if self.is_date[j]:
             return "has dates far outside its training range"
-        far = self._far_values(j, _present(matrix, j), RANGES_FOR_MANY, SHRUNK_FOR_MANY)
+        far = self._far_values(j, _present(matrix, j), _RANGES_FOR_MANY, _SHRUNK_FOR_MANY)
         median = np.quantile(far, 0.5, method="lower")
         low, high = self.edges[j, [0, -1]]
         return (
@@ -69,7 +69,7 @@ class Ranges:
     @cached_property
     def _near_limits(self) -> tuple[np.ndarray, np.ndarray]:
         """No value between these is far, which settles nearly every call in two comparisons."""
-        lowest, highest, smallest = self._limits(slice(None), RANGES_FOR_MANY, SHRUNK_FOR_MANY)
+        lowest, highest, smallest = self._limits(slice(None), _RANGES_FOR_MANY, _SHRUNK_FOR_MANY)
         return np.where(smallest > 0, np.maximum(lowest, smallest), lowest), highest
 
     def _limits(self, columns: Any, n_ranges: float, shrunk: float) -> tuple[Any, Any, Any]:
@@ -77,16 +77,16 @@ class Ranges:
         high = self.edges[columns, -1]
         is_date = self.is_date[columns]
         with np.errstate(over="ignore"):
-            reach = (high - low) * n_ranges * np.where(is_date, DATE_LENIENCE, 1)
+            reach = (high - low) * n_ranges * np.where(is_date, _DATE_LENIENCE, 1)
             return low - reach, high + reach, np.where(is_date, 0, low / shrunk)
 
     def _is_far(self, j: int, values: np.ndarray) -> bool:
-        far = self._far_values(j, values, RANGES_FOR_MANY, SHRUNK_FOR_MANY)
+        far = self._far_values(j, values, _RANGES_FOR_MANY, _SHRUNK_FOR_MANY)
         if 2 * len(far) <= len(values):
             return False
-        if len(np.unique(far)) >= MANY_VALUES:
+        if len(np.unique(far)) >= _MANY_VALUES:
             return True
-        return 2 * len(self._far_values(j, values, RANGES_FOR_FEW, SHRUNK_FOR_FEW)) > len(values)
+        return 2 * len(self._far_values(j, values, _RANGES_FOR_FEW, _SHRUNK_FOR_FEW)) > len(values)
 
     def _far_values(self, j: int, values: np.ndarray, n_ranges: float, shrunk: float) -> np.ndarray:
         lowest, highest, smallest = self._limits(j, n_ranges, shrunk)

@@ -99,7 +99,7 @@ class Amounts:
 
     @cached_property
     def positions(self) -> np.ndarray:
-        """The shared values, and a point after the third of every five people between those."""
+        """The shared values, and a point in the middle of every five people between those."""
         people = count_people(self.codes, len(self.values), self._groups) * ~self.is_shared
         total = people.cumsum()
         # These count the people since the last shared value, and those until the next one.
@@ -108,8 +108,9 @@ class Amounts:
             np.minimum.accumulate(np.where(self.is_shared, total, total[-1])[::-1])[::-1] - total
         )
         margin = MIN_PEOPLE // 2
-        holds_a_third = (since + margin) // MIN_PEOPLE > (since - people + margin) // MIN_PEOPLE
-        below = np.flatnonzero(holds_a_third & (until >= margin))
+        # Whether the 3rd, 8th, 13th, ... of them holds this value.
+        is_middle = (since + margin) // MIN_PEOPLE > (since - people + margin) // MIN_PEOPLE
+        below = np.flatnonzero(is_middle & (until >= margin))
         if not len(below) and not self.is_shared.any():
             below = np.array([len(self.values) // 2 - 1])
         points = self._point_between(self.values[below], self.values[below + 1])
@@ -150,7 +151,9 @@ class Amounts:
         values = self.values.copy()
         bins = bin_indices(values, edges)
         rare_bins = np.append(np.where(self.is_shared, -1, bins), -1)
-        rare_people = count_people(rare_bins[self.codes], len(edges) - 1, self._people)
+        # Where the groups are few, each different amount is taken to be another person's.
+        owners = self.codes if self._groups is not None and _are_few(self._groups) else self._groups
+        rare_people = count_people(rare_bins[self.codes], len(edges) - 1, owners)
         for index in np.flatnonzero(rare_people):
             shared = values[(bins == index) & self.is_shared]
             if rare_people[index] + len(shared) < MIN_PEOPLE:
@@ -158,11 +161,6 @@ class Amounts:
                 middle = edges[index] / 2 + edges[index + 1] / 2
                 values[is_rare] = _nearest(shared, values[is_rare]) if len(shared) else middle
         return np.append(values, np.nan)[self.codes]
-
-    @property
-    def _people(self) -> np.ndarray | None:
-        """Where the groups are few, each different amount is taken to be another person's."""
-        return self.codes if self._groups is not None and _are_few(self._groups) else self._groups
 
     def _point_between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """A point of a coarse grid in the middle half of each interval."""

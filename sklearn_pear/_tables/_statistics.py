@@ -62,6 +62,26 @@ def bin_indices(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return indices
 
 
+def level_sums(
+    codes: np.ndarray, n_codes: int, targets: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """By code, the weighted sum of each output of `targets`, and last the sum of the weights."""
+    terms = np.column_stack([targets * weights[:, None], weights])
+    return np.column_stack([np.bincount(codes, each, n_codes) for each in terms.T])
+
+
+def level_means(sums: np.ndarray, prior_weight: float) -> np.ndarray:
+    """Target encoding from the `level_sums` of centred targets: sum / (weight + prior_weight)."""
+    return sums[:, :-1] / (sums[:, -1:] + prior_weight)
+
+
+def main_direction(sums: np.ndarray, prior_weight: float) -> np.ndarray:
+    """The mix of outputs in which the levels differ most: their means' first principal axis."""
+    spread = level_means(sums, prior_weight) * np.sqrt(sums[:, -1:])
+    direction = np.linalg.svd(spread, full_matrices=False)[2][0]
+    return direction * np.sign(direction[np.argmax(abs(direction) > 1e-3)])
+
+
 def sample_rows(n_rows: int, size: int, seed: int, weights: np.ndarray | None = None) -> np.ndarray:
     """Positions of `size` rows that represent the weighted data; all rows if there are few."""
     rng = np.random.default_rng(seed)

@@ -11,7 +11,7 @@ from sklearn_pear.explainers._draws import draw_uniform
 from sklearn_pear.explainers._number_bins import NumberBins, number_bins
 from sklearn_pear.explainers._reference import Reference
 
-POOL_ELEMENTS = 2**18  # samples are built this many inputs at a time
+POOL_ELEMENTS = 2**18  # samples are built this many inputs at a time, to bound the memory
 
 
 class Cells:
@@ -73,7 +73,7 @@ class Cells:
 
     @property
     def tables(self) -> list[Tensor]:
-        """All that `draw` and `values` read."""
+        """All the tensors that `draw` and `values` read."""
         kinds = [self._on_cell, self._is_value, self._is_code, self.reference.column]
         return [self._normals, self._cumulative, self.reference.low, self.reference.span, *kinds]
 
@@ -97,7 +97,7 @@ class Cells:
         return self._share_table.gather(0, cells.clamp(max=len(self._share_table) - 1))
 
     def draw(self, n_rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """Independent columns: their cells, and a share that places each value in its cell."""
+        """Draw each column independently: its cell, and its quantile within that cell."""
         uniform = draw_uniform((2, self.reference.n_columns, n_rows), generator)
         # In half precision a draw could round up to 1, which lies past the last cell.
         dtype = torch.promote_types(self._normals.dtype, torch.float32)
@@ -106,7 +106,7 @@ class Cells:
         return cells.T, within.T
 
     def values(self, cells: Tensor, within: Tensor) -> Tensor:
-        """From some of those rows to (rows, inputs)."""
+        """The model's inputs, (rows, inputs), for rows that `draw` gave."""
         reference = self.reference
         n_rows = len(cells)
         by_input = cells.index_select(1, reference.column)
@@ -118,7 +118,7 @@ class Cells:
         return self.assemble(by_input, numbers.to(normals.dtype))
 
     def indicators(self, cells: Tensor) -> Tensor:
-        """From (rows, columns) to (rows, n_cells)."""
+        """The one-hot form of the cells: from (rows, columns) to (rows, n_cells)."""
         return (cells.index_select(1, self._column) == self._cell).to(self._share)
 
     def contrasts(self, effects: Tensor, cells: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The saved background is made up, and stands for the training rows."""
+"""The saved background is synthetic, and stands for the training rows."""
 
 import pickle
 from pathlib import Path
@@ -134,7 +134,7 @@ class TestWrappers:
         np.testing.assert_allclose(found.base_values, right.base_values, atol=1e-9)
         np.testing.assert_allclose(found.values, right.values, atol=0.005)
 
-    def test_other_models_get_no_stand_in_for_rare_levels(self, names):
+    def test_other_models_get_no_placeholder_for_rare_levels(self, names):
         X, y = names
         members = [("other", DummyClassifier()), ("pear", PearClassifier(**QUICK))]
         wrapper = VotingClassifier(members, voting="soft")

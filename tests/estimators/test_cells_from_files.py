@@ -246,7 +246,7 @@ class TestLostHeader:
         assert list(fit(X).feature_names_in_) == names
 
 
-def test_a_key_that_a_record_lacks_is_a_gap():
+def test_a_key_that_a_record_lacks_is_missing():
     rows = [{"a": n, "b": n % 7, "town": "AB"[n % 2]} for n in range(60)]
     del rows[0]["b"], rows[0]["town"]
     model = fit(rows)

@@ -38,6 +38,19 @@ def long_tail(rng, options):
     return model, table, y
 
 
+def rare_values(rng, options):
+    """In the first rows: rare grades, a hidden level, padded text, and one missing number."""
+    grades = np.r_[0, 4, rng.integers(1, 4, 118)]
+    table = pd.DataFrame(
+        {
+            "grade": pd.Categorical.from_codes(grades, list("EDCBA"), ordered=True),
+            "job": ["chief", *rng.choice(["nurse", "nurse ", "clerk"], 119)],
+            "size": np.r_[np.nan, rng.normal(size=119).round(3)],
+        }
+    )
+    return PearRegressor(**options), table, grades + rng.normal(size=120)
+
+
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"format_{FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
@@ -88,6 +101,7 @@ if __name__ == "__main__":
             np.where(X[:, 1] > 1.5, 1e6, X[:, 0].clip(0)),
         ),
         "long_tail": long_tail(rng, small),
+        "rare_values": rare_values(rng, small),
     }
     for name, (model, table, y) in cases.items():
         if (folder / f"{name}.pkl").exists():
@@ -96,7 +110,10 @@ if __name__ == "__main__":
         rows = table[:20]
         is_frame = isinstance(table, pd.DataFrame)
         target = 1 if name == "regressor" else None
+        final = getattr(model, "best_estimator_", model)
         expected = {
+            "n_iter": final.n_iter_,
+            "importances": final.feature_importances_.tolist(),
             "rows": json.loads(rows.to_json(orient="records", date_format="iso"))
             if is_frame
             else rows.tolist(),

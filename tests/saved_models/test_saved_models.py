@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sklearn_pear import explain
-from sklearn_pear._estimators import _base
+from sklearn_pear import PearRegressor, explain
+from sklearn_pear._estimators import _base, _migrations
 from sklearn_pear.explainers import Shap
 
 # By name, the first format that could hold the model.
 FIRST = dict.fromkeys(["classifier", "regressor", "mixed_frame", "own_module", "search"], 1)
 FIRST |= dict.fromkeys(["constrained_counts", "quantile_search"], 2)
 FIRST |= dict.fromkeys(["tweedie", "quantile_with_zeros", "long_tail"], 3)
+FIRST |= {"rare_values": 5}
 NEWEST = len(list(Path(__file__).parent.glob("format_*")))
 
 
@@ -52,7 +53,9 @@ def test_every_released_format_opens_whole(version, name):
         assert model.refit(model.cv_results_) == model.best_index_
     model = getattr(model, "best_estimator_", model)
     assert model.net_.criterion_.consensus_lambda == model.consensus_lambda
-    assert model.partial_fit(rows, expected["y"]).n_iter_ == 4
+    if "importances" in expected:
+        np.testing.assert_allclose(model.feature_importances_, expected["importances"])
+    assert model.partial_fit(rows, expected["y"]).n_iter_ == expected.get("n_iter", 3) + 1
 
 
 @pytest.mark.parametrize("name", ["classifier", "regressor"])
@@ -63,6 +66,25 @@ def test_a_new_parameter_gets_the_old_behaviour_and_not_todays_default(name, mon
     old = {"teacher": None, "keep_effects": False, "consensus_focus": "all"}
     assert {key: parameters[key] for key in old} == old
     assert {key for key in vars(model) if "_" not in (key[0], key[-1])} == set(parameters)
+
+
+def test_a_tied_maximum_that_was_saved_as_one_bin_gets_its_own():
+    """Up to format 3, LIME's statistics did not part the maximum from the values below it."""
+    rng = np.random.default_rng(0)
+    is_low = rng.random((400, 2)) < 0.15
+    X = np.column_stack([np.where(is_low[:, 0], rng.uniform(0, 2, 400), 3), ~is_low[:, 1]])
+    state = (
+        PearRegressor(0, teacher=None, max_epochs=1, random_state=0).fit(X, X[:, 0]).__getstate__()
+    )
+    inputs = state["fit"]["inputs"]
+    right = inputs["statistics"]
+    wholes = {"bin_share": np.ones(2), "bin_mean": right["mean"], "bin_std": right["std"]}
+    old = right | {name: np.outer(whole, [1, 0, 0, 0]) for name, whole in wholes.items()}
+    found = _migrations._inputs_from_format_4({**inputs, "statistics": old})["statistics"]
+    for name in wholes:
+        np.testing.assert_allclose(found[name][1], right[name][1], atol=1e-9)
+        # The share of the lower values is estimated from the 100 rows of the background.
+        np.testing.assert_allclose(found[name][0], right[name][0], rtol=0.25)
 
 
 def test_a_search_without_a_saved_scorer_keeps_the_one_that_it_used():
