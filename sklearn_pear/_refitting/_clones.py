@@ -2,6 +2,7 @@
 
 import warnings
 from copy import copy
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +15,15 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from sklearn_pear._estimators._base import BasePear, fitted_model
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import copy_of
-from sklearn_pear._wrappers._parts import is_model, last_step, parts
-from sklearn_pear._wrappers._unwrap import fitted_models, fitted_part, is_search, positive_label
+from sklearn_pear._wrappers._unwrap import (
+    fitted_models,
+    fitted_part,
+    is_model,
+    is_search,
+    last_step,
+    parts,
+    positive_label,
+)
 
 # An unfitted threshold around a frozen model has no cut-off to keep, so its copy tunes one on
 # this share of the rows.
@@ -37,9 +45,13 @@ def unfitted_copy(estimator: Any, seed: int | None = None) -> Any:
     return unfitted.set_params(**dict.fromkeys(names, seed))
 
 
-def accept_unseen_levels(unfitted: Any) -> Any:
-    """Let scikit-learn's encoders inside take a level that their share of the rows lacked."""
+def adapt_to_subset(unfitted: Any, y: np.ndarray) -> Any:
+    """Keep the parts of a model from failing on a level or class that is rare in some rows."""
     for part in parts(unfitted).values():
+        if type(part) is CalibratedClassifierCV and isinstance(part.cv, Integral | None):
+            # It refuses more folds than its rarest class has rows. None stands for 5.
+            n_rarest = np.unique(y, return_counts=True)[1].min()
+            part.set_params(cv=int(np.clip(n_rarest, 2, part.cv or 5)))
         if isinstance(part, OneHotEncoder) and part.handle_unknown == "error":
             part.set_params(handle_unknown="ignore")
         if isinstance(part, OrdinalEncoder) and part.handle_unknown == "error":

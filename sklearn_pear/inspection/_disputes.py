@@ -26,7 +26,7 @@ SPREAD_SAMPLES = 500  # give the outputs' standard deviation to within a few per
 
 
 @dataclass(frozen=True)
-class Pushes:
+class Contributions:
     """One explainer's contributions, and how far those of rare levels may be off by chance."""
 
     values: np.ndarray  # (rows, reasons)
@@ -40,16 +40,16 @@ class Pushes:
         explanation: Explanation,
         targets: np.ndarray,
         seed: int,
-    ) -> "Pushes":
+    ) -> "Contributions":
         return cls(explanation.values, noise_margins(subject, explainer, targets, seed))
 
-    def grouped(self, members: list[list[int]]) -> "Pushes":
+    def grouped(self, members: list[list[int]]) -> "Contributions":
         """One reason for each list of columns."""
         values = np.column_stack([self.values[:, part].sum(axis=1) for part in members])
         if self.margins is None:
-            return Pushes(values)
+            return Contributions(values)
         margins = [np.linalg.norm(self.margins[:, part], axis=1) for part in members]
-        return Pushes(values, np.column_stack(margins))
+        return Contributions(values, np.column_stack(margins))
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class ReasonComparison:
 
 
 def compare_reasons(
-    first: Pushes, second: Pushes, k: int | None = None, min_share: float = 0.0
+    first: Contributions, second: Contributions, k: int | None = None, min_share: float = 0.0
 ) -> ReasonComparison:
     """Compare the top reasons. The verdict does not depend on which explainer comes first.
 
@@ -96,7 +96,7 @@ def compare_reasons(
     return ReasonComparison(tops[0], tops[1], within_noise, excused)
 
 
-def _margins(pushes: Pushes) -> np.ndarray:
+def _margins(pushes: Contributions) -> np.ndarray:
     return np.zeros_like(pushes.values) if pushes.margins is None else pushes.margins
 
 
@@ -163,3 +163,6 @@ def _errors(
     spread = outputs.std(dim=1, keepdim=True)
     own_distance = (function(X) - outputs.mean(dim=1)).abs()[:, None]
     return STANDARD_ERRORS * spread / (counts + 1).sqrt() + own_distance / (counts + 1)
+
+
+Pushes = Contributions  # until model_selection takes the new name

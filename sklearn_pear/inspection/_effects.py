@@ -32,6 +32,13 @@ PAIRED_COLUMNS = 15  # pairs grow with the square, so only the most important co
 ROUNDING = 1e-6  # of the output's spread
 
 
+def columns_for(model: Any, X: Any) -> Any:
+    """X, or the part of a frame's columns that the model was fitted on, in their order."""
+    names = list(getattr(unwrap(model).first, "feature_names_in_", ()))
+    is_frame = isinstance(X, pd.DataFrame) or is_polars(X)
+    return X[names] if names and is_frame and set(names) <= set(X.columns) else X
+
+
 @dataclass(frozen=True)
 class Probe:
     """The rows and the grids at which partial dependence is measured, shared by all models."""
@@ -73,14 +80,12 @@ class Probe:
         for j, grid in enumerate(self.grids):
             grid_rows[: len(grid.all_points), j] = grid.all_points
         table = self.codec.decode(np.vstack([self.rows, grid_rows]))
+        own = columns_for(estimator, table)
         positions = np.arange(len(self.grids))
-        names = list(getattr(unwrap(estimator).first, "feature_names_in_", ()))
-        is_frame = isinstance(table, pd.DataFrame) or is_polars(table)
-        if names and is_frame and set(names) <= set(table.columns):
-            positions = pd.Index(table.columns).get_indexer(names)
-            table = table[names]
-        background = Background(take_rows(table, slice(len(self.rows))))
-        return Effects(self, prepare(estimator, table, output, background, "input"), positions)
+        if own is not table:
+            positions = pd.Index(table.columns).get_indexer(own.columns)
+        background = Background(take_rows(own, slice(len(self.rows))))
+        return Effects(self, prepare(estimator, own, output, background, "input"), positions)
 
 
 class Effects:

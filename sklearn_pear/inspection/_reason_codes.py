@@ -17,7 +17,7 @@ from sklearn_pear._explanation import Explanation
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.inspection._disputes import Pushes, ReasonComparison, compare_reasons
+from sklearn_pear.inspection._disputes import Contributions, ReasonComparison, compare_reasons
 from sklearn_pear.inspection._refits import check_refits, ignoring_unseen_values, reason_confidence
 from sklearn_pear.metrics._reasons import top_reasons
 
@@ -140,7 +140,7 @@ def reason_codes(
     for method in tqdm(methods.values(), unit="explainer", disable=not verbose):
         explanation = subject.explain(method, targets, seed)
         explanations.append(explanation)
-        found = Pushes.of(subject, method, explanation, targets, seed).grouped(members)
+        found = Contributions.of(subject, method, explanation, targets, seed).grouped(members)
         contributions.append(replace(found, values=sign * found.values))
     first = explanations[0]
     top = top_reasons(contributions[0].values, k, min_share)
@@ -152,7 +152,7 @@ def reason_codes(
         own_targets = pd.Index(labels).get_indexer(first.target.tolist())
         values = other.explain(next(iter(methods.values())), own_targets.clip(0), seed).values
         values = sign * values * (own_targets >= 0)[:, None]
-        return top_reasons(Pushes(values).grouped(members).values, k, min_share)
+        return top_reasons(Contributions(values).grouped(members).values, k, min_share)
 
     confidence = None
     if refits:

@@ -8,6 +8,7 @@ sides of a model's inner folds.
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -24,7 +25,7 @@ from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._explaining._background import Background
 from sklearn_pear._explaining._outputs import resolve_direction
 from sklearn_pear._explaining._prepare import prepare
-from sklearn_pear._refitting._clones import accept_unseen_levels, unfitted_copy, warn_if_unlike
+from sklearn_pear._refitting._clones import adapt_to_subset, unfitted_copy, warn_if_unlike
 from sklearn_pear._rows import Rows, repeated_rows
 from sklearn_pear._rows._dealing import deal
 from sklearn_pear._tables._containers import take_rows
@@ -146,7 +147,7 @@ def _fit(unfitted: Any, rows: Rows) -> tuple[Any, dict[str, type[Warning]]]:
     """The fitted model, and the text and category of each warning that its fit gave."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model = rows.fit(accept_unseen_levels(unfitted))
+        model = rows.fit(adapt_to_subset(unfitted, rows.y))
     return model, {str(each.message): each.category for each in caught}
 
 
@@ -293,21 +294,21 @@ def stability(
     target, sign = resolve_direction(estimator if has_outcome else refits[0], target)
     with ignoring_unseen_values():
         subjects = [prepare(refit, explained, output, background, "input") for refit in refits]
-        all_targets = subjects[0].all_targets(target)
-        values = [
-            sign * np.vstack([subject.explain(method, each, seed).values for each in all_targets])
-            for subject in subjects
-        ]
-    found = compare_refits(values, score)
-    return Bunch(**found | {"first_reason": np.nan}) if method.kind == "slope" else found
+        by_output = []
+        for targets in subjects[0].all_targets(target):
+            found = [subject.explain(method, targets, seed) for subject in subjects]
+            signed = [replace(each, values=sign * each.values) for each in found]
+            by_output.append(compare_refits(signed, score))
+    means = pd.DataFrame(by_output).mean().to_dict()
+    return Bunch(**means | {"first_reason": np.nan} if method.kind == "slope" else means)
 
 
-def compare_refits(values: Sequence[np.ndarray], score: Metric) -> Bunch:
-    """The result of `stability`, from each refit's contributions towards the outcome."""
-    firsts = [top_reasons(each, 1) for each in values]
+def compare_refits(values: Sequence[Any], score: Metric) -> dict[str, float]:
+    """The result of `stability`, from each refit's `Explanation` or array, signed as reasons."""
+    firsts = [top_reasons(getattr(each, "values", each), 1) for each in values]
     n_same = sum(np.sum((a == b) & (a >= 0)) for a, b in combinations(firsts, 2))
     n_named = sum(np.sum((a >= 0) | (b >= 0)) for a, b in combinations(firsts, 2))
-    return Bunch(
-        score=float(np.mean([score(a, b) for a, b in combinations(values, 2)])),
-        first_reason=float(n_same / max(n_named, 1)),
-    )
+    return {
+        "score": float(np.mean([score(a, b) for a, b in combinations(values, 2)])),
+        "first_reason": float(n_same / max(n_named, 1)),
+    }

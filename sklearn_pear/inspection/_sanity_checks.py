@@ -1,6 +1,5 @@
 """Three checks that explanations still mean something. The last two are the paper's 4.4 and 4.5."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -100,28 +99,13 @@ def faithfulness(
     seed = make_seed(random_state)
     check_count("n_repeats", n_repeats)
     subject = prepare(estimator, X, output, background, space)
-    explained = (
-        (each, subject.explain(method, each, seed, verbose).values)
-        for each in subject.all_targets(target)
-    )
-    return faithfulness_of(
-        subject, explained, resolve_k(k, len(subject.feature_names)), n_repeats, seed
-    )
-
-
-def faithfulness_of(
-    subject: ExplanationSubject,
-    explained: Iterable[tuple[np.ndarray, np.ndarray]],
-    k: int,
-    n_repeats: int,
-    seed: int,
-) -> Bunch:
-    """`explained` holds a pair for each output: the rows' targets, and their attributions."""
+    k = resolve_k(k, len(subject.feature_names))
     background = subject.reference.background
     background = background[subject.reference.tensor(sample_rows(len(background), n_repeats, seed))]
     rng = np.random.default_rng(derive_seed(seed, 1))
     changes = []
-    for targets, values in explained:
+    for targets in subject.all_targets(target):
+        values = subject.explain(method, targets, seed, verbose).values
         order = np.lexsort((rng.random(values.shape), -np.abs(values)), axis=1)
         is_top = order.argsort(axis=1) < k
         changes.append([_change(subject, targets, mask, background) for mask in (is_top, ~is_top)])

@@ -1,156 +1,400 @@
-"""What was bought, and at what price: each model's figures on the same rows."""
+"""This model beside the others: its refits, lambda 0, the rivals and the user's own models."""
 
-import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from sklearn_pear._estimators._base import fitted_model
-from sklearn_pear._wrappers._unwrap import unwrap
-from sklearn_pear.explainers._base import Explainer
-from sklearn_pear.explainers._gradients import GradientExplainer
-from sklearn_pear.explainers._registry import resolve_explainers
+from sklearn_pear._refitting._clones import at_lambda_zero, why_not_repeatable, without_searches
+from sklearn_pear._refitting._rivals import make_rivals
+from sklearn_pear._wrappers._unwrap import seeded
+from sklearn_pear.inspection import refit_on_halves
+from sklearn_pear.inspection._refits import compare_refits, reason_confidence, refit_margin
 from sklearn_pear.metrics._agreement import pairwise_rank_agreement
-from sklearn_pear.report._distortions import kept_and_grown
-from sklearn_pear.report._explained import first_reason_share, next_row, same_first_reason
-from sklearn_pear.report._study import Contender
+from sklearn_pear.metrics._reasons import top_reasons
+from sklearn_pear.report._explanations import (
+    MATTERS,
+    by_packages,
+    first_reason_figures,
+    same_first_reason,
+)
+from sklearn_pear.report._study import DECISION_CELLS, OTHER_CELLS, Candidate, Study
+
+LAMBDA_ZERO = "the same model at lambda 0"
+RIVAL_NAMES = {"linear": "a linear model", "gradient boosting": "gradient boosting"}
+N_FITTING_STEPS = 3  # of the progress bar
+# A reason is sure if nine of ten refits keep it. On known truths, such a reason is nearly always
+# the true one.
+N_REFITS = 10
+SURE = 0.9
+
+
+# The limits below only choose which changed effects are large enough to list. A change becomes a
+# finding if it is also larger than the effect's variation between refits.
+# A column's share of all importance has jumped if it is three times as large and 5 points larger,
+# or twice as large and 10 points larger. On a wide table, 1.5 mean shares replace the 5 points.
+JUMP = 3
+JUMP_SHARE = 0.05
+JUMP_IN_MEAN_SHARES = 1.5
+LARGE_JUMP_SHARE = 0.1
+JUMP_IN_SIZE = 1.5  # the effect itself must grow too, since a share also grows when others fall
+# A change counts from this share of the output's spread: about one point of a probability.
+NOTICEABLE = 0.04
+FAR = 4  # times that
+# An effect is reversed if it is so in this many more of the rows, and by far in the worst of them,
+# or if the mean curves have this correlation.
+REVERSED_ROWS = 0.12
+MIRRORED = -0.7
+WIDE_SPAN = 0.25  # of the output's spread; a mean curve that spans less is mostly noise
+# What is left of an effect that has faded. Other kinds of model differ more by themselves.
+FADED = 0.5
+FADED_AGAINST_RIVALS = 0.25
+GROWN = 1.7
+LEAST_ROWS_FOR_SHAP = 30  # with fewer, a column's size is taken from its partial dependence
 
 
 @dataclass(frozen=True)
-class ModelComparison:
-    model: Contender
-    plain: Contender | None
-    any_is_tilted: bool  # by class weights
+class Comparison:
+    model: Candidate
+    given: dict[str, Candidate]  # the user's `compare`
+    rivals: dict[str, Candidate]
+    lambda_zero: Candidate | None  # None where the model has no consensus term
+    refits: list[Candidate]  # on halves of the training rows
+
+    @classmethod
+    def fit(cls, study: Study, compare: dict[str, Any], advance: Callable[[], Any]) -> "Comparison":
+        given = {name: study.candidate(model, True) for name, model in compare.items()}
+        estimator = study.estimator
+        train = study.train
+        if train is None:
+            return cls(study.model, given, {}, None, [])
+
+        def candidate(model: Any) -> Candidate:
+            return study.candidate(model, keeps_own_cut_off=study.threshold is None)
+
+        rivals = {
+            RIVAL_NAMES[kind]: candidate(train.fit(seeded(rival, study.seed)))
+            for kind, rival in make_rivals(estimator, study.seed, tuned=True).items()
+        }
+        advance()
+        if why_not_repeatable(estimator):
+            # Its refits would put the difference in training down to lambda, or to the rows.
+            return cls(study.model, given, rivals, None, [])
+        lambda_zero = at_lambda_zero(estimator)
+        if lambda_zero is not None:
+            lambda_zero = candidate(train.fit(seeded(lambda_zero, study.seed)))
+        advance()
+        chosen = without_searches(estimator)
+        refits = refit_on_halves(
+            chosen, train.X, train.y, n_fits=N_REFITS, random_state=study.seed, **train.metadata
+        )
+        advance()
+        return cls(study.model, given, rivals, lambda_zero, [candidate(each) for each in refits])
 
     @property
-    def trained_explainers(self) -> dict[str, Explainer]:
-        """Those that the model was trained on, unless they are LIME and SHAP anyway."""
-        final = unwrap(self.model.served.model).final
-        network = fitted_model(final)
-        if network is None or not final.consensus_lambda:
-            return {}
-        # The second pair of "auto" is LIME and SHAP.
-        methods = resolve_explainers(network.settings.own_explainers)
-        return {} if set(methods) == {"lime", "shap"} else methods
+    def alternatives(self) -> dict[str, Candidate]:
+        return ({LAMBDA_ZERO: self.lambda_zero} if self.lambda_zero else {}) | self.rivals
 
-    def figures(self, other: Contender) -> dict[str, Any]:
-        """`difference` is the other's loss less the model's, and `kept` is against lambda 0."""
-        truth = self.model.study.truth
-        untilted = other.predictions.untilted
+    def decision_section(self) -> dict[str, Any]:
+        """Each difference is this model's figure less the other's."""
+        lambda_zero = self.lambda_zero and self._differences(self.lambda_zero)
+        compare = {name: self._differences(other) for name, other in self.given.items()}
         return {
-            "scores": truth.scores(other.predictions, self.any_is_tilted),
-            "loss": truth.mean_loss(untilted),
-            "difference": truth.difference(untilted, self.model.predictions.untilted),
-            **self._agreement(other),
-            **_reasons_agree(other),
-            **kept_and_grown(other, self.plain),
+            "lambda_zero": lambda_zero,
+            "compare": compare,
+            "sure_reasons": self._sure_reasons(),
         }
 
-    def _agreement(self, other: Contender) -> dict[str, float | None]:
-        """On a sample of all rows."""
-        if not _has_pairs(other):
-            return {"pairs": None, "first_reason": None, "trained_pairs": None}
-        rows = other.study.random
-        return {
-            "pairs": _pairs(other, rows).mean(),
-            "first_reason": _agrees(other, rows).mean(),
-            "trained_pairs": self._trained_pairs(other, rows),
-        }
-
-    def _trained_pairs(self, other: Contender, rows: np.ndarray) -> float | None:
-        methods = self.trained_explainers.values()
-        is_network = not other.explained.subject.no_gradient
-        needs_network = any(_needs_network(method) for method in methods)
-        if not methods or (needs_network and not is_network):
-            return None
-        found = [other.explained.values(method, rows) for method in methods]
-        return float(np.mean([pairwise_rank_agreement(a, b) for a, b in combinations(found, 2)]))
-
-    def gains(self) -> dict[str, dict[str, float]]:
-        """How far LIME and SHAP agree better than at lambda 0, with 95% intervals."""
-        if self.plain is None or not _has_pairs(self.model):
-            return {}
+    def _differences(self, other: Candidate) -> dict[str, Any]:
         study = self.model.study
-        both = self.model, self.plain
-        estimates = {}
-        if all(len(each.risky) for each in both):
-            estimates["reasons_agree"] = [
-                study.counted(each.risky).estimate(_agrees(each, each.risky)) for each in both
-            ]
-        units = study.counted(study.random)
-        estimates["pairs"] = [units.estimate(_pairs(each, study.random)) for each in both]
-        # A few rows that all gain alike would look certain.
-        least_errors = {
-            "reasons_agree": 1 / units.count,
-            "pairs": 1 / units.count / math.comb(len(study.names), 2),
-        }
-        gains = {}
-        for name, (after, before) in estimates.items():
-            gain = after - before
-            low, high = gain.interval(least_errors[name]) or (-1, 1)
-            gains[name] = {"mean": gain.value, "low": low, "high": high}
-        return gains
+        loss = study.targets.loss_difference(self.model.corrected, other.corrected)
+        found = {"loss": loss | {"verdict": _verdict(-loss["high"], -loss["low"])}}
+        samples = [(each, each.risky_sample()) for each in (self.model, other)]
+        n_rows = min(len(rows) for _, rows in samples)
+        if not n_rows:
+            return found | {"reasons_agree": None}
+        ours, theirs = (
+            study.counted(rows).estimate(same_first_reason(each.lime(rows), each.shap(rows)))
+            for each, rows in samples
+        )
+        gain = ours - theirs
+        # A few rows that all change alike would look certain. In McNemar's test the error is
+        # sqrt(rows that change) / rows, and at least a share |gain| of the rows have changed.
+        least_error = np.sqrt(max(abs(gain.value), 1 / n_rows) / n_rows)
+        low, high = np.clip(gain.interval(least_error=least_error) or (-1, 1), -1, 1)
+        agree = {"mean": gain.value, "low": low, "high": high, "verdict": _verdict(low, high)}
+        return found | {"reasons_agree": agree}
 
-    def against(self, other: Contender) -> dict[str, Any]:
-        """A model of the user's: its figures, and what would change for the rows."""
+    def _sure_reasons(self) -> dict[str, Any] | None:
+        """The share of the risky rows whose ``confidence_1`` in `reason_codes` is high."""
+        rows = self.model.risky_sample(OTHER_CELLS)
+        if not self.refits or not len(rows):
+            return None
+        own, *by_refit = (top_reasons(each.shap(rows), 1) for each in (self.model, *self.refits))
+        is_sure = reason_confidence(own, by_refit)[:, 0] >= SURE
+        interval = self.model.study.counted(rows).share_interval(is_sure)
+        return {"share": is_sure.mean(), "interval": interval, "n_rows": len(rows)}
+
+    def scores(self, other: Candidate) -> dict[str, float]:
+        """The first score is the loss by which models are compared."""
+        targets = other.study.targets
+        scores = targets.scores(other.outputs, other.labels)
+        everyone = [self.model, *self.alternatives.values(), *self.given.values()]
+        if all(each.corrected is each.outputs for each in everyone):
+            return scores
+        return {"log loss without class weights": targets.mean_loss(other.corrected), **scores}
+
+    def figures(self, other: Candidate) -> dict[str, Any]:
+        """`difference` is the other's loss less the model's, and `kept` is against lambda 0."""
+        study = other.study
+        rows = study.sample
+        figures = {
+            "scores": self.scores(other),
+            "loss": study.targets.mean_loss(other.corrected),
+            "difference": study.targets.loss_difference(other.corrected, self.model.corrected),
+            **dict.fromkeys(["pairs", "first_reason", "reasons_agree", "first_reasons"]),
+            **kept_and_grown(other, self.lambda_zero),
+        }
+        if len(study.names) > 1:
+            figures["pairs"] = pairwise_rank_agreement(other.lime(rows), other.shap(rows))
+            figures["first_reason"] = same_first_reason(other.lime(rows), other.shap(rows)).mean()
+        is_rival = any(other is each for each in self.rivals.values())
+        rows = other.risky_sample(OTHER_CELLS if is_rival else DECISION_CELLS)
+        if len(rows):
+            own = first_reason_figures(study, rows, other.lime(rows), other.shap(rows))
+            # The real packages get too few rows to tell models apart, so they check only this one.
+            packages = None
+            if other is self.model:
+                packages = first_reason_figures(study, rows, *by_packages(other, rows))
+            figures["reasons_agree"] = own["agree"]
+            figures["first_reasons"] = {"own": own, "packages": packages}
+        return figures
+
+    def if_replaced(self, other: Candidate) -> dict[str, Any]:
+        """What would change for the rows if this model took the other's place."""
         model = self.model
 
         def same_first(rows: np.ndarray) -> float | None:
-            return first_reason_share(model.shap(rows), other.shap(rows)) if len(rows) else None
+            return (
+                same_first_reason(model.shap(rows), other.shap(rows)).mean() if len(rows) else None
+            )
 
         has_cut_off = model.cut_off is not None
         changed = None
         if has_cut_off:
             changed = np.mean(other.is_risky != model.is_risky)
-        elif model.predictions.labels is not None:
-            changed = np.mean(other.predictions.labels != model.predictions.labels)
+        elif model.labels is not None:
+            changed = np.mean(other.labels != model.labels)
         return {
-            **self.figures(other),
             "decisions_changed": changed,
             "threshold": other.threshold,
             "above_threshold": other.is_risky.mean() if has_cut_off else None,
-            "same_first_reason": same_first(model.study.random),
-            "same_first_reason_above": same_first(model.risky) if has_cut_off else None,
+            "same_first_reason": same_first(model.study.sample),
+            "same_first_reason_above": same_first(model.risky_sample()) if has_cut_off else None,
         }
 
-
-def _reasons_agree(model: Contender) -> dict[str, Any]:
-    """Of the model's own rows above its cut-off, or else of its riskiest ones."""
-    rows = model.risky
-    if not len(rows):
-        return {"reasons_agree": None, "first_reasons": None}
-    explained = model.explained
-
-    def summary(lime: np.ndarray, shap: np.ndarray) -> dict[str, Any]:
-        agrees = same_first_reason(lime, shap)
+    def refits_section(self) -> dict[str, Any]:
+        rivals = changes_against(self.model, list(self.rivals.values()), self.refits)
+        changes = [rivals | {"against": "a linear model and boosting"}]
+        own: dict[str, Any] = {"faded": [], "grown": []}
+        if self.lambda_zero:
+            own = changes_against(self.model, [self.lambda_zero], self.refits)
+            changes.insert(0, own | {"against": LAMBDA_ZERO})
         return {
-            "agree": agrees.mean(),
-            "interval": model.study.counted(rows[: len(agrees)]).share_interval(agrees),
-            "another_row": first_reason_share(lime, next_row(shap)),
-            "n_rows": len(agrees),
+            "scores": {name: self.scores(each) for name, each in self.alternatives.items()},
+            "changes": changes,
+            "faded": own["faded"],
+            "grown": own["grown"],
+            "stability": self._stability() if self.refits else None,
+            "unlike": why_not_repeatable(self.model.study.estimator),
         }
 
-    own = summary(explained.lime(rows), explained.shap(rows))
-    packages = summary(*explained.by_packages(rows))
-    return {"reasons_agree": own["agree"], "first_reasons": {"own": own, "packages": packages}}
+    def _stability(self) -> dict[str, Any]:
+        """The figures of `stability`, and how far a row's prediction differs between two refits."""
+        values = [each.shap(self.model.examined) for each in self.refits]
+        has_pairs = len(self.model.study.names) > 1
+        found = compare_refits(values, pairwise_rank_agreement if has_pairs else lambda a, b: 1.0)
+        risks = [each.risk for each in self.refits]
+        moves = np.abs([a - b for a, b in combinations(risks, 2)])
+        predictions = {
+            "mean": moves.mean(),
+            "large": np.quantile(moves, 0.95),
+            "of_spread": np.sqrt(np.mean(moves**2)) / (np.std(risks) or 1),
+        }
+        return {"n_fits": len(self.refits), **found, "predictions": predictions}
 
 
-def _has_pairs(model: Contender) -> bool:
-    return len(model.explained.subject.feature_names) > 1
+def _verdict(low: float, high: float) -> str:
+    """From the interval of a gain."""
+    if low > 0:
+        return "better"
+    return "worse" if high < 0 else "cannot tell"
 
 
-def _pairs(model: Contender, rows: np.ndarray) -> np.ndarray:
-    explained = model.explained
-    return pairwise_rank_agreement(explained.lime(rows), explained.shap(rows), average=False)
+def changes_against(
+    model: Candidate, references: list[Candidate], refits: list[Candidate]
+) -> dict[str, list[dict[str, Any]]]:
+    """`references` is lambda 0 alone, or the rivals. A change must show against each of them."""
+    if len(references) == 1:
+        faded, grown = _resized(model, references[0])
+    else:
+        focus = model.study.targets.focus
+        own, *others = (each.effects.sizes[:, focus] for each in (model, *references))
+        kept = np.max([_ratios(own, each) for each in others], axis=0)
+        faded = {j: {"kept": kept[j]} for j in np.argsort(kept) if kept[j] < FADED_AGAINST_RIVALS}
+        grown = {}
+    for j, change in [*faded.items(), *grown.items()]:
+        change["before"] = references[-1].effects.span(j, model.study.targets.focus)
+        change["after"] = model.effects.span(j, model.study.targets.focus)
+    jumps = _jumps(model, references)
+    kinds = {"jumps": jumps, "reversals": _reversals(model, references)}
+    return {
+        kind: [
+            {
+                "column": model.study.names[j],
+                "is_significant": _is_beyond_chance(model, references, refits, j),
+                **change,
+            }
+            for j, change in by_column.items()
+        ]
+        for kind, by_column in (kinds | {"faded": faded, "grown": grown}).items()
+    }
 
 
-def _agrees(model: Contender, rows: np.ndarray) -> np.ndarray:
-    return same_first_reason(model.explained.lime(rows), model.explained.shap(rows))
+def _is_beyond_chance(
+    model: Candidate, references: list[Candidate], refits: list[Candidate], j: int
+) -> bool:
+    """Whether the references' curves lie outside the model's 95% band, in the root mean square."""
+    shares = model.study.probe.grids[j].all_shares
+    if not refits or not len(shares):
+        return False
+
+    def curves(candidate: Candidate) -> np.ndarray:
+        outputs = model.calibrations
+        return np.array([candidate.effects.centred(j, output).mean(axis=1) for output in outputs])
+
+    margin = refit_margin(np.array([curves(each) for each in refits]), 0.95)
+    distances = [np.sum(shares * (curves(model) - curves(each)) ** 2) for each in references]
+    return bool(min(distances) > np.sum(shares * margin**2))
 
 
-def _needs_network(method: Explainer) -> bool:
-    """A user's explainer may take gradients too."""
-    is_ours = type(method).__module__.startswith("sklearn_pear.")
-    return isinstance(method, GradientExplainer) or not is_ours
+def _jumps(model: Candidate, references: list[Candidate]) -> dict[int, dict[str, Any]]:
+    after = model.effects.importance
+    before = np.max([each.effects.importance for each in references], axis=0)
+    least_gain = min(JUMP_SHARE, JUMP_IN_MEAN_SHARES / len(after))
+    has_jumped = (after - before > least_gain) & (after > JUMP * before)
+    has_jumped |= (after - before > LARGE_JUMP_SHARE) & (after > 2 * before)
+    size_before = np.max([each.effects.sizes.sum(axis=1) for each in references], axis=0)
+    has_jumped &= model.effects.sizes.sum(axis=1) > JUMP_IN_SIZE * size_before
+    ranks = [(-each).argsort().argsort() + 1 for each in (before, after)]
+    return {
+        j: {
+            "before": before[j],
+            "after": after[j],
+            "rank_before": ranks[0][j],
+            "rank_after": ranks[1][j],
+        }
+        for j in np.flatnonzero(has_jumped).tolist()
+    }
+
+
+def kept_and_grown(model: Candidate, lambda_zero: Candidate | None) -> dict[str, Any]:
+    """Of the columns that matter at lambda 0, the least and the most of its size that one has."""
+    if lambda_zero is None or not _shap_sizes(lambda_zero).any():
+        return dict.fromkeys(["kept", "kept_column", "grown", "grown_column"])
+    ratios = _ratios(_shap_sizes(model), _shap_sizes(lambda_zero))
+    least = ratios.argmin()
+    most = np.where(np.isfinite(ratios), ratios, -1).argmax()
+    return {
+        "kept": ratios[least],
+        "kept_column": model.study.names[least],
+        "grown": ratios[most],
+        "grown_column": model.study.names[most],
+    }
+
+
+def _shap_sizes(model: Candidate) -> np.ndarray:
+    return np.sqrt(np.mean(model.shap(model.study.sample) ** 2, axis=0))
+
+
+def _ratios(after: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """Infinite for a column that does not matter. On a very wide table the largest does."""
+    matters = (before >= min(MATTERS * before.sum(), before.max())) & (before > 0)
+    return np.divide(after, before, out=np.full(len(before), np.inf), where=matters)
+
+
+def _resized(model: Candidate, lambda_zero: Candidate) -> tuple[dict[int, Any], dict[int, Any]]:
+    """The columns that have faded, and that have grown, in size or in their mean curve's span."""
+    study = model.study
+    focus = study.targets.focus
+    both = model, lambda_zero
+    after, before = (_shap_sizes(each) for each in both)
+    if len(study.sample) < LEAST_ROWS_FOR_SHAP:
+        after, before = (each.effects.sizes[:, focus] for each in both)
+    spans = np.array([[each.effects.span(j, focus) for j in range(len(after))] for each in both])
+    is_wide = spans[1] > WIDE_SPAN * lambda_zero.effects.spread[focus]
+    by_span = np.divide(*spans, out=np.ones(len(after)), where=is_wide)
+
+    kept = _ratios(after, before)
+    kept = np.where(kept < FADED, kept, by_span)
+    # The size of a column that hardly matters doubles by chance.
+    has_gained = (after - before > MATTERS * before.sum()) & (before > 0)
+    grown = np.divide(after, before, out=np.zeros(len(before)), where=has_gained)
+    grown = np.where(grown >= GROWN, grown, by_span)
+    return (
+        {j: {"kept": kept[j]} for j in np.argsort(kept) if kept[j] < FADED},
+        {j: {"grown": grown[j]} for j in np.argsort(-grown) if grown[j] >= GROWN},
+    )
+
+
+def _reversals(model: Candidate, references: list[Candidate]) -> dict[int, dict[str, Any]]:
+    effects = [each.effects for each in (model, *references)]
+    found: dict[int, dict[str, Any]] = {}
+    for j, grid in enumerate(model.study.probe.grids):
+        spans = {output: effects[1].span(j, output) for output in model.calibrations}
+        for output, span in spans.items():
+            # Of many classes, those that a column moves little only make room for the others.
+            if len(grid.points) < 2 or span < max(spans.values()) / 2:
+                continue
+            step = NOTICEABLE * effects[1].spread[output]
+            curves = np.array([each.curves[j][..., output] / step for each in effects])
+            if grid.is_category:
+                # From the level that lowers the output most to the one that raises it most.
+                curves = curves[:, curves[1].mean(axis=1).argsort()[[0, -1]]]
+            share = _share_against_direction(curves) or _share_mirrored(curves)
+            if share:
+                found.setdefault(j, {"output": output, "share": share})
+    return found
+
+
+def _share_against_direction(curves: np.ndarray) -> float:
+    """The share of the rows in which the effect runs against the references' clear direction.
+
+    It is 0 unless the effect is reversed. `curves` has the shape (the model and then the
+    references, grid points, rows), in units of a noticeable change.
+    """
+    are_rivals = len(curves) > 2
+    curves = curves * np.sign((curves[1, -1] - curves[1, 0]).mean())
+    rises = curves[:, -1] - curves[:, 0]
+    # Other kinds of model may share a small effect out differently between related columns.
+    if rises[1:].mean(axis=1).min() < (FAR if are_rivals else FAR / 2):
+        return 0.0
+    falls = (np.maximum.accumulate(curves, axis=1) - curves).max(axis=1)
+    share, *shares_before = (falls > 1).mean(axis=1)
+    share_before = max(shares_before)
+    if are_rivals and np.mean(rises[0] < -FAR / 2) > 0.5:
+        share_before = 0.0  # boosting's steps go both ways, so against it the ends decide
+    was_clear = share_before <= REVERSED_ROWS
+    is_common = share - share_before >= REVERSED_ROWS
+    is_far = np.quantile(falls[0], 0.95) >= FAR
+    return float(share) if was_clear and is_common and is_far else 0.0
+
+
+def _share_mirrored(curves: np.ndarray) -> float:
+    """The same for an effect that has no one direction, such as a hump or a rough slope."""
+    means = curves.mean(axis=2)
+    if np.ptp(means, axis=1).min() < FAR or np.corrcoef(means)[0, 1:].max() > MIRRORED:
+        return 0.0
+    return float(np.mean((means[1] - means[1].mean()) @ curves[0] < 0))

@@ -1,19 +1,35 @@
-"""The function that makes a report."""
+"""The function that makes a report, and the checks of its arguments."""
 
+import math
+import warnings
 from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
+import numpy as np
+from sklearn.base import is_classifier
 from tqdm import tqdm
 
-from sklearn_pear._checks import Seed, make_seed
-from sklearn_pear._tables._inputs import made_up_rows
-from sklearn_pear.report._refits import N_FITS, Refits
+from sklearn_pear._checks import Seed, check_count, check_number, make_seed
+from sklearn_pear._explaining._outputs import resolve_direction
+from sklearn_pear._explaining._reading import check_can_predict
+from sklearn_pear._refitting._clones import missing_fit_arguments, warn_if_unlike
+from sklearn_pear._rows import Rows
+from sklearn_pear._tables._containers import as_table, from_records
+from sklearn_pear._tables._rarity import MIN_PEOPLE
+from sklearn_pear._wrappers._unwrap import unwrap
+from sklearn_pear.explainers._lime import Lime
+from sklearn_pear.explainers._shap import Shap
+from sklearn_pear.inspection._effects import columns_for
+from sklearn_pear.inspection._limits import check_limits
+from sklearn_pear.inspection._refits import ignoring_unseen_values
+from sklearn_pear.report._comparison import N_FITTING_STEPS, Comparison
+from sklearn_pear.report._findings import with_words
 from sklearn_pear.report._report import Report
-from sklearn_pear.report._request import ReportRequest
-from sklearn_pear.report._served import ServedModel
-from sklearn_pear.report._study import Study
-from sklearn_pear.report._summary import N_STEPS, summarise
-from sklearn_pear.report._verdicts._rules import find
+from sklearn_pear.report._segments import read_segments
+from sklearn_pear.report._study import Study, predict
+from sklearn_pear.report._summary import N_MEASURING_STEPS, summarise
 
 
 def make_report(
@@ -29,13 +45,13 @@ def make_report(
     segments: Any = None,
     target: Any = None,
     background: Any = None,
-    max_samples: int = 200,
+    max_samples: int = 300,
     include_rows: bool = False,
     title: str = "Model report",
     random_state: Seed = 0,
     verbose: bool = True,
 ) -> Report:
-    """Measure a fitted model for a reviewer: its scores, its explanations and their agreement.
+    """Measure a fitted model for a reviewer: whether to switch to it, and what is wrong with it.
 
     Parameters
     ----------
@@ -53,9 +69,9 @@ def make_report(
         as varying together, and what must be shared by five rows must be shared by five groups.
     train : tuple, default=None
         ``(X_train, y_train)``, ``(X_train, y_train, sample_weight)`` or ``(X_train, y_train,
-        sample_weight, groups)``, as the model was fitted. They add the parts that need refits: a
-        linear model, boosting and the same model at lambda 0; a check for erased, reversed,
-        grown and invented effects; and stability.
+        sample_weight, groups)``, as the model was fitted. They add the same model at lambda 0, a
+        linear model and boosting, and the effects that differ from theirs. They also add ten refits
+        on halves, which show how many reasons are sure.
     compare : dict, default=None
         Other fitted models by name, such as the one in use. Each may take only some columns of a
         frame. One inside a threshold wrapper decides by its own cut-off.
@@ -68,15 +84,15 @@ def make_report(
         flags those that differ by more than chance. The labels need not be a column of X.
     target : label, default=None
         The class or regression output to report on, or "high" or "low" for a regressor. None is
-        the outcome that the model's ``reasons_for`` names, or else the class of a threshold
-        wrapper's cut-off. Of two classes it is otherwise the rarer one, but ``classes_[1]`` with a
-        `threshold` or for a model of another library. Of outputs it is the first. With more than
-        two classes, the default explains each row's predicted class, and draws the effects on the
-        class that is predicted most.
+        the outcome that a Pear model's ``reasons_for`` resolves to. For any other model it is the
+        class of a threshold wrapper's cut-off, or else ``classes_[1]``. Of outputs it is the first.
+        With more than two classes, the default explains each row's predicted class, and draws the
+        effects on the class that is predicted most.
     background : table like X, default=None
         The rows that LIME and SHAP compare with. None samples the training rows, or else X.
-    max_samples : int, default=200
-        The most rows to explain: of all rows, of each model's riskiest, and of each segment. A
+    max_samples : int, default=300
+        The most rows to explain: of all rows, of each model's riskiest, and of each segment. It
+        takes about 250 of the riskiest to see a gain of ten points in first reasons that agree. A
         wide table gets fewer, and the real packages get at most 40.
     include_rows : bool, default=False
         True shows the most disputed rows, and the figures of segments however small. False
@@ -99,33 +115,20 @@ def make_report(
 
     Notes
     -----
-    The findings follow rules of thumb. Effects are compared with the same model at lambda 0, and
-    with the two rivals where those agree.
+    The decision says "better" or "worse" where a paired 95% interval excludes zero, and otherwise
+    "cannot tell". A finding is one of these problems. What is not listed may still be there.
 
-    - An effect was invented (a problem) if its share of all importance is three times as large and
-      5 points larger (less on a wide table), or twice as large and 10 points larger. The effect
-      itself must have grown by half.
-    - It is reversed (a problem) if it runs against a clear direction in 12% more of the rows, or
-      if the two mean curves mirror each other.
-    - It has faded (a caution) if half of its size or mean effect at lambda 0 is lost, or if it has
-      under a quarter of what both rivals find. It is inflated (a caution) from 1.7 times as much.
-    - The model predicts worse if it gives up over a tenth of what the best model gains over a
-      constant, or if its loss is a quarter larger. Giving up over a quarter is a problem, unless
-      that may be chance.
-    - It is biased or poorly calibrated (a problem) if a gap is more than chance at the 0.1% level,
-      and exceeds 3 points of probability, a quarter of a rare outcome's share, a fifth of a
-      regression's typical error or a tenth of an amount. All segments share a level of 1%, and one
-      of a few dozen rows is too small to show a moderate gap. Class weights are taken out, and a
-      quantile is held to the share of targets that it should cover.
-    - The explainers agree if they name the same first reason in 75% of the riskiest rows. Over all
-      rows, they should agree on 80% of the pairs, and on all main reasons in half of the rows.
-    - The consensus term is fine if, beyond chance, LIME and SHAP gain 5 points in those first
-      reasons or 2 in pairs, at a small price.
-    - Refits are steady if they keep 80% of the first reasons, and move the predictions by under a
-      quarter of their standard deviation.
+    - The loss is above that of a constant, a rival or a model in `compare`, at the 0.1% level.
+    - Predictions differ from what is observed at the 0.1% level: in all rows, in a tenth of them or
+      near the cut-off. All segments together have a level of 1%. The miss must also exceed 3 points
+      of probability, a quarter of a rare outcome's share, a fifth of a regression's typical error
+      or a tenth of an amount. Class weights are taken out, and a quantile is held to the share of
+      targets that it should cover.
+    - An effect has halved, nearly doubled, turned round or appeared, against lambda 0 or against
+      both rivals, and the change is larger than the effect's 95% band from the refits.
 
-    Intervals are Student's, stretched towards a long tail, or Wilson's for shares. Both rest on the
-    spread between groups, or between weighted rows. A few dozen groups make them rough.
+    Intervals are Student's, or Wilson's for shares, and events get an exact binomial test. All rest
+    on the spread between groups, or between weighted rows. A few dozen groups make them rough.
 
     Examples
     --------
@@ -138,32 +141,141 @@ def make_report(
     >>> report.to_dict()["task"]["scores"]["accuracy"] > 0.9
     True
     """
-    request = ReportRequest.of(
-        estimator,
-        X,
-        y,
-        sample_weight=sample_weight,
-        groups=groups,
-        train=train,
-        compare=compare,
-        threshold=threshold,
-        segments=segments,
+    check_count("max_samples", max_samples, 2)
+    if np.ndim(target):
+        raise ValueError(f"target must be one label for all rows; got {target!r}.")
+    check_can_predict(estimator)
+    all_rows = _read_rows(estimator, X, y, sample_weight, groups)
+    check_limits(estimator, all_rows.X, [Lime(), Shap()], makes_dense=True)
+    target, direction = resolve_direction(estimator, target)
+    study = Study(
+        estimator=estimator,
+        rows=all_rows.without_zero_weights(),
+        train=_read_train(estimator, train),
         target=target,
-        background=background,
+        direction=direction,
+        threshold=_read_threshold(estimator, threshold, target),
+        given_background=background,
         max_samples=max_samples,
-        include_rows=bool(include_rows),
+        least_shown=1 if include_rows else MIN_PEOPLE,
         seed=make_seed(random_state),
     )
-    request.warn_of_what_is_forgotten()
-    # What is odd in the user's rows is said once for each model, and not for each probe.
-    for served in (ServedModel(estimator), *request.compare.values()):
-        served.outputs(request.rows.X)
+    _check_enough(study.rows, include_rows)
+    compare = _read_compare(estimator, compare, study.rows.X)
+    members = None if segments is None else read_segments(segments, all_rows, study.least_shown)
+    _warn_of_missing_arguments(study)
+    # What is odd in the user's rows is said here, once for each model, and not again below.
+    predict(estimator, study.rows.X)
+    for model in compare.values():
+        predict(model, columns_for(model, study.rows.X))
 
-    n_steps = N_STEPS + len(request.compare) + (0 if request.train is None else N_FITS)
-    with made_up_rows(), tqdm(total=n_steps, unit="step", disable=not verbose) as bar:
-        study = Study.of(request)
-        refits = None if request.train is None else Refits.fit(study, request.train, bar.update)
-        summary = summarise(study, refits, bar.update)
+    n_steps = N_MEASURING_STEPS + (0 if train is None else N_FITTING_STEPS)
+    with ignoring_unseen_values(), tqdm(total=n_steps, unit="step", disable=not verbose) as bar:
+        comparison = Comparison.fit(study, compare, bar.update)
+        row_numbers = np.flatnonzero(all_rows.counts) if include_rows else None
+        summary = summarise(comparison, members, row_numbers, bar.update)
+        bar.update(n_steps - bar.n)  # for the fits that were left out
     summary["about"]["title"] = str(title)
-    figures = Report(summary).to_dict()
-    return Report({"findings": find(figures), **figures})
+    return Report(with_words(Report(summary).to_dict()))
+
+
+def _warn_of_missing_arguments(study: Study) -> None:
+    if study.train is not None:
+        if missing_fit_arguments(study.estimator, study.train):
+            remedy = "Pass train=(X_train, y_train, sample_weight, groups), with None for either."
+            warn_if_unlike(study.estimator, study.train, remedy, stacklevel=4)
+    elif "sample_weight" in missing_fit_arguments(study.estimator, study.rows):
+        warnings.warn(
+            "The model was fitted with sample_weight, but none is given here, so each row counts "
+            "once in the scores. Pass sample_weight, which may be all ones.",
+            UserWarning,
+            stacklevel=3,
+        )
+
+
+def _read_rows(
+    estimator: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+) -> Rows:
+    names = getattr(unwrap(estimator).first, "feature_names_in_", None)
+    rows = Rows.of(from_records(X, names), y, sample_weight, groups)
+    return replace(rows, y=rows.y[:, 0]) if rows.y.shape[1:] == (1,) else rows
+
+
+def _check_enough(rows: Rows, include_rows: bool) -> None:
+    units = "rows" if rows.groups is None else "groups"
+    if rows.n_units < 2:
+        raise ValueError(f"A report needs at least 2 {units}; got {rows.n_units}.")
+    if rows.n_units < MIN_PEOPLE and not include_rows:
+        raise ValueError(
+            f"A report needs at least {MIN_PEOPLE} {units} to hide each among the others; got "
+            f"{rows.n_units}. Pass include_rows=True if they need not be hidden."
+        )
+
+
+def _read_train(estimator: Any, train: Any) -> Rows | None:
+    if train is None:
+        return None
+    is_sequence = isinstance(train, tuple | list)
+    if not (is_sequence and 2 <= len(train) <= 4):
+        got = f"{len(train)} items" if is_sequence else type(train).__name__
+        raise ValueError(
+            "train must be the pair (X_train, y_train), which the sample weights and then the "
+            f"groups may follow; got {got}."
+        )
+    try:
+        rows = _read_rows(estimator, *train).without_zero_weights()
+        check_limits(estimator, rows.X, [])
+        # The rivals are explained in every column, also in those that a step drops.
+        Lime()._check_width(as_table(rows.X).shape[1])
+    except ValueError as error:
+        raise ValueError(f"In train: {error}") from error
+    return rows
+
+
+def _read_threshold(estimator: Any, threshold: Any, target: Any) -> float | None:
+    if threshold is None:
+        return None
+    if not is_classifier(estimator):
+        is_number = isinstance(threshold, Real) and not isinstance(threshold, bool)
+        if not (is_number and math.isfinite(threshold)):
+            raise ValueError(f"threshold must be a finite number; got {threshold!r}.")
+        return float(threshold)
+    check_number("threshold", threshold, high=1)
+    classes = np.asarray(estimator.classes_).tolist()
+    if target is None and len(classes) > 2:
+        raise ValueError(
+            f"threshold is a cut-off on one class's probability, so target must be one of "
+            f"{classes}; got None."
+        )
+    return float(threshold)
+
+
+def _read_compare(estimator: Any, compare: Any, X: Any) -> dict[str, Any]:
+    if not isinstance(compare, Mapping | None):
+        raise ValueError(
+            "compare must be a dict of fitted models by name, such as {'in use': model}; "
+            f"got {type(compare).__name__}."
+        )
+    models = {str(name): model for name, model in (compare or {}).items()}
+    for name, model in models.items():
+        _check_comparable(estimator, model, f"compare[{name!r}]")
+        check_limits(model, columns_for(model, X), [Lime(), Shap()])
+    return models
+
+
+def _check_comparable(estimator: Any, model: Any, label: str) -> None:
+    try:
+        check_can_predict(model)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{label} must be a fitted model: {error}") from error
+    kind = "classifier" if is_classifier(estimator) else "regressor"
+    if is_classifier(model) != is_classifier(estimator):
+        raise ValueError(f"{label} must be a {kind} too; got {type(model).__name__}.")
+    if not is_classifier(model):
+        return
+    if not hasattr(model, "predict_proba"):
+        raise ValueError(f"{label} has no predict_proba. Wrap it in CalibratedClassifierCV.")
+    ours = np.asarray(estimator.classes_).tolist()
+    theirs = np.asarray(model.classes_).tolist()
+    if ours != theirs:
+        raise ValueError(f"{label} must have the classes {ours}; got {theirs}.")

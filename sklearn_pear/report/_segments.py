@@ -1,151 +1,197 @@
-"""Each segment's figures, and those in which it differs by more than chance."""
+"""Which segment each row is in, each segment's figures, and those in which it differs."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from sklearn_pear._explaining._subject import feature_names
+from sklearn_pear._rows import Rows
+from sklearn_pear._tables._containers import as_table, column_labels, dense, is_polars
+from sklearn_pear._tables._rarity import count_people
+from sklearn_pear.inspection._grids import MISSING
 from sklearn_pear.metrics._agreement import pairwise_rank_agreement
-from sklearn_pear.report._calibration import Calibration
-from sklearn_pear.report._chance import means_differ, shares_differ
-from sklearn_pear.report._decision import reason_shares, reason_wordings
-from sklearn_pear.report._explained import first_reasons, same_first_reason
+from sklearn_pear.report._explanations import (
+    NO_REASON,
+    first_reasons,
+    reason_shares,
+    same_first_reason,
+)
+from sklearn_pear.report._statistics import means_differ, shares_differ
 from sklearn_pear.report._study import Study
 
-N_REASONS = 3
-# The chance that any segment is flagged for one figure where none differs in it.
-LEVEL = 0.01
-LEAST_TO_TEST = 10  # rows, or groups
-# All segments together get this many samples' worth of explained rows.
-N_SAMPLES = 3
+MOST_SEGMENTS = 120  # ten years of months
+SMALL_SEGMENTS = "(small segments)"
+N_REASONS = 3  # the commonest that are shown
+# The chance that any segment is flagged for one figure where none differs in it. Bonferroni's
+# correction shares it out.
+ALPHA = 0.01
+LEAST_TO_TEST = 10  # rows, or groups; with fewer, the standard error is itself a guess
+N_SAMPLES = 3  # to bound the time, all segments together get this many samples of explained rows
 
 
-@dataclass(frozen=True)
-class SegmentStudy:
-    study: Study
-    members: dict[str, np.ndarray]  # per segment, whether each row is in it
+def read_segments(segments: Any, rows: Rows, least: int) -> dict[str, np.ndarray]:
+    """By segment, which of the rows with a weight are in it.
 
-    def section(self) -> dict[str, dict[str, Any]]:
-        # One call for all segments, since LIME's samples serve every row of a call.
-        self.study.model.explained.lime(self._explained_rows)
-        level = LEVEL / len(self.members)
-        section = {}
-        for name, is_inside in self.members.items():
-            is_tested = self.study.counted(is_inside).count >= LEAST_TO_TEST
-            worst = self._worst_gap(is_inside, level) if is_tested else None
-            p_values = self._p_values(name) if is_tested else {}
-            section[name] = self._figures(name) | {
-                "is_tested": is_tested,
-                "miscalibrated": worst is not None,
-                "worst_gap": worst,
-                "differs": [figure for figure, value in p_values.items() if value < level],
-            }
-        return section
+    Segments of fewer than `least` rows or groups are pooled. Every row stays in a segment, or the
+    total less the shown ones would give it away. So a pool that is too small takes in the smallest
+    of the other segments.
+    """
+    labels = _as_labels(segments) if np.ndim(segments) else _column(as_table(rows.X), segments)
+    if len(labels) != len(rows):
+        raise ValueError(
+            f"segments must have one label for each of the {len(rows)} rows; got {len(labels)}."
+        )
+    codes, values = pd.factorize(labels[rows.counts], sort=True)
+    # The last text is for the code -1. Values with one text, such as 1 and "1", are one segment.
+    texts = [_as_text(value) for value in values] + [MISSING]
+    merged, names = pd.factorize(np.array([*texts, SMALL_SEGMENTS], dtype=object))
+    codes = merged[:-1][codes]
+    if (count := len(np.unique(codes))) > MOST_SEGMENTS:
+        raise ValueError(
+            f"segments must have at most {MOST_SEGMENTS} labels; got {count}. Put numbers in "
+            "bands with pd.cut, or dates in quarters with .dt.to_period('Q')."
+        )
+    groups = rows.without_zero_weights().group_codes
+    people = count_people(codes, len(names), groups)[codes]
+    is_pooled = people < least
+    if 0 < count_people(1 * is_pooled, 2, groups)[1] < least:
+        is_pooled |= codes == codes[people == people[~is_pooled].min()].min()
+    codes = np.where(is_pooled, merged[-1], codes)
+    return {names[code]: codes == code for code in np.unique(codes)}
 
-    @cached_property
-    def _samples(self) -> dict[str, np.ndarray]:
-        study = self.study
-        size = max(LEAST_TO_TEST, N_SAMPLES * len(study.random) // len(self.members))
-        return {name: study.sample_of(each)[:size] for name, each in self.members.items()}
 
-    @cached_property
-    def _explained_rows(self) -> np.ndarray:
-        return np.unique(np.concatenate([self.study.random, *self._samples.values()]))
+def _as_labels(segments: Any) -> pd.Series:
+    if np.shape(segments)[1:] not in ((), (1,)):
+        raise ValueError(
+            "segments must be a column's name or one label per row; got shape "
+            f"{np.shape(segments)}. Join several columns into one label."
+        )
+    if np.ndim(segments) == 1 and not is_polars(segments):
+        return pd.Series(segments)
+    table = as_table(segments if np.ndim(segments) == 2 else segments.to_frame())
+    return pd.DataFrame(dense(table)).iloc[:, 0]
 
-    @cached_property
-    def _served(self) -> dict[int, Calibration]:
-        return Calibration.of_each_class(self.study.truth, self.study.model.predictions.outputs)
 
-    @cached_property
-    def _untilted(self) -> dict[int, Calibration]:
-        return Calibration.of_each_class(self.study.truth, self.study.model.predictions.untilted)
+def _column(table: Any, name: Any) -> pd.Series:
+    for labels in (column_labels(table), feature_names(table)):
+        if name in labels:
+            return pd.DataFrame(dense(table)).iloc[:, labels.index(name)]
+    raise ValueError(
+        f"segments must be one of the columns {column_labels(table)[:20]}, or one label per row; "
+        f"got {name!r}."
+    )
 
-    def others(self, name: str) -> np.ndarray:
-        """A random sample of the rows outside a segment, among those that are explained."""
-        order = self.study.order
-        shuffled = order[~self.members[name][order]]
-        # Beyond the first row that is not explained, small segments would count too much.
-        return shuffled[np.logical_and.accumulate(np.isin(shuffled, self._explained_rows))]
 
-    def _worst_gap(self, is_inside: np.ndarray, level: float) -> dict[str, Any] | None:
-        """That of the class which is most clearly miscalibrated, if any is."""
-        gaps = {output: each.gap(is_inside) for output, each in self._untilted.items()}
-        off = [output for output, gap in gaps.items() if gap.is_off(level / len(gaps))]
-        if not off:
-            return None
-        output = min(off, key=lambda each: gaps[each].p_value)
-        target = str(self.study.subject.task.labels[output])
-        return self._served[output].gap(is_inside).to_dict() | {"target": target}
+def _as_text(label: Any) -> str:
+    if isinstance(label, float | np.floating):
+        return str(label).removesuffix(".0")  # all digits, so that two labels stay apart
+    return str(label).removesuffix(" 00:00:00").strip() or MISSING
 
-    def _agreements(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """By figure, of each row. One column has no agreement."""
-        if len(self.study.names) < 2:
-            return {}
-        lime = self.study.model.explained.lime(rows)
-        shap = self.study.model.explained.shap(rows)
-        return {
-            "pairs": pairwise_rank_agreement(lime, shap, average=False),
-            "first_reason": same_first_reason(lime, shap),
+
+def segments_section(study: Study, members: dict[str, np.ndarray]) -> dict[str, dict[str, Any]]:
+    """`members` says by segment whether each row is in it."""
+    size = max(LEAST_TO_TEST, N_SAMPLES * len(study.sample) // len(members))
+    samples = {name: study.sample_of(is_inside)[:size] for name, is_inside in members.items()}
+    # One call for all segments, since LIME's samples serve every row of a call.
+    explained = np.concatenate([study.sample, *samples.values()])
+    study.model.lime(explained)
+    study.model.shap(explained)
+    alpha = ALPHA / len(members)
+    section = {}
+    for name, is_inside in members.items():
+        is_tested = study.counted(is_inside).count >= LEAST_TO_TEST
+        worst = _worst_miss(study, is_inside, alpha) if is_tested else None
+        section[name] = _figures(study, is_inside, samples[name]) | {
+            "is_tested": is_tested,
+            "miscalibrated": worst is not None,
+            "worst_gap": worst,
+            "differs": _differences(study, is_inside, samples[name], alpha),
         }
+    return section
 
-    def _figures(self, name: str) -> dict[str, Any]:
-        study = self.study
-        model = study.model
-        is_inside = self.members[name]
-        rows = self._samples[name]
-        units = study.counted(rows)
-        gap = self._served[study.truth.focus].gap(is_inside)
-        first = reason_wordings(first_reasons(model.shap(rows)), study.names)
-        commonest = dict(list(reason_shares(first, len(rows)).items())[:N_REASONS])
-        optional = dict.fromkeys(["above_threshold", "pairs", "first_reason"])
-        figures: dict[str, Any] = {
-            "n_rows": gap.n_rows,
-            "predicted": gap.predicted,
-            "observed": gap.observed,
-            "loss": study.truth.mean_loss(model.predictions.untilted, is_inside),
-            "n_explained_rows": len(rows),
-            "reasons": commonest,
-            **optional,
-        }
-        intervals: dict[str, Any] = {
-            "observed": gap.interval,
-            "loss": study.truth.loss_interval(model.predictions.untilted, is_inside),
-            "reasons": {each: units.share_interval(first == each) for each in commonest},
-            **optional,
-        }
+
+def _worst_miss(study: Study, is_inside: np.ndarray, alpha: float) -> dict[str, Any] | None:
+    """The calibration of the class that is most clearly off, if any is off by more than chance."""
+    calibrations = study.model.calibrations
+    labels = study.subject.task.labels
+    found = [
+        each.figures(is_inside, alpha / len(calibrations)) | {"target": str(labels[output])}
+        for output, each in calibrations.items()
+    ]
+
+    def in_interval_widths(part: dict[str, Any]) -> float:
+        return abs(part["observed"] - part["predicted"]) / (np.ptp(part["interval"]) or 1)
+
+    return max((each for each in found if each["is_off"]), key=in_interval_widths, default=None)
+
+
+def _agreements(study: Study, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """By figure, of each row. One column has no agreement."""
+    if len(study.names) < 2:
+        return {}
+    lime = study.model.lime(rows)
+    shap = study.model.shap(rows)
+    pairs = pairwise_rank_agreement(lime, shap, average=False)
+    return {"pairs": pairs, "first_reason": same_first_reason(lime, shap)}
+
+
+def _figures(study: Study, is_inside: np.ndarray, rows: np.ndarray) -> dict[str, Any]:
+    """`rows` are the segment's explained rows."""
+    model = study.model
+    units = study.counted(rows)
+    mean = model.calibrations[study.targets.focus].figures(is_inside)
+    first = first_reasons(model.shap(rows))
+    wordings = np.array([*study.names, NO_REASON])[first]
+    commonest = dict(list(reason_shares(first, study.names, len(rows)).items())[:N_REASONS])
+    optional = dict.fromkeys(["above_threshold", "pairs", "first_reason"])
+    figures: dict[str, Any] = {
+        **{key: mean[key] for key in ("n_rows", "predicted", "observed")},
+        "loss": study.targets.mean_loss(model.corrected, is_inside),
+        "n_explained_rows": len(rows),
+        "reasons": commonest,
+        **optional,
+    }
+    intervals: dict[str, Any] = {
+        "observed": mean["interval"],
+        "loss": study.targets.loss_interval(model.corrected, is_inside),
+        "reasons": {each: units.share_interval(wordings == each) for each in commonest},
+        **optional,
+    }
+    if model.cut_off is not None:
+        is_above = model.is_risky[is_inside]
+        figures["above_threshold"] = is_above.mean()
+        intervals["above_threshold"] = study.counted(is_inside).share_interval(is_above)
+    for figure, by_row in _agreements(study, rows).items():
+        figures[figure] = by_row.mean()
+        intervals[figure] = units.share_interval(by_row)
+    return figures | {"intervals": intervals}
+
+
+def _differences(study: Study, is_inside: np.ndarray, rows: np.ndarray, alpha: float) -> list[str]:
+    """The figures in which a segment differs from all other rows."""
+    model = study.model
+    units = study.targets.units
+
+    def can_test(*parts: np.ndarray) -> bool:
+        return min(units.take(part).count for part in parts) >= LEAST_TO_TEST
+
+    differs = {}
+    if can_test(is_inside, ~is_inside):
+        losses = study.targets.losses(model.corrected)
+        differs["loss"] = means_differ(losses, units, is_inside, alpha)
         if model.cut_off is not None:
-            is_above = model.is_risky[is_inside]
-            figures["above_threshold"] = is_above.mean()
-            intervals["above_threshold"] = study.counted(is_inside).share_interval(is_above)
-        for figure, by_row in self._agreements(rows).items():
-            figures[figure] = by_row.mean()
-            intervals[figure] = units.share_interval(by_row)
-        return figures | {"intervals": intervals}
-
-    def _p_values(self, name: str) -> dict[str, float]:
-        """By figure, of the segment against all other rows."""
-        study = self.study
-        model = study.model
-        units = study.truth.units
-        is_inside = self.members[name]
-        if units.take(~is_inside).count < LEAST_TO_TEST:
-            return {}
-        losses = study.truth.losses(model.predictions.untilted)
-        p_values = {"loss": means_differ(losses, units, is_inside)}
-        if model.cut_off is not None:
-            p_values["above_threshold"] = shares_differ(model.is_risky, units, is_inside)
-
-        parts = [self._samples[name], self.others(name)]
-        if min(units.take(part).count for part in parts) < LEAST_TO_TEST:
-            return p_values
-        rows = np.concatenate(parts)
-        units = study.counted(rows)
-        is_own = is_inside[rows]
+            differs["above_threshold"] = shares_differ(model.is_risky, units, is_inside, alpha)
+    others = study.sample[~is_inside[study.sample]]
+    if can_test(rows, others):
+        rows = np.concatenate([rows, others])
+        test = study.counted(rows), is_inside[rows]
         first = first_reasons(model.shap(rows))
-        by_reason = [shares_differ(first == j, units, is_own) for j in np.unique(first)]
-        p_values["reasons"] = min(by_reason) * len(by_reason)
-        if agreements := self._agreements(rows):
-            p_values["pairs"] = means_differ(agreements["pairs"], units, is_own)
-            p_values["first_reason"] = shares_differ(agreements["first_reason"], units, is_own)
-        return p_values
+        named = np.unique(first)
+        differs["reasons"] = any(
+            shares_differ(first == j, *test, alpha / len(named)) for j in named
+        )
+        if agreements := _agreements(study, rows):
+            differs["pairs"] = means_differ(agreements["pairs"], *test, alpha)
+            differs["first_reason"] = shares_differ(agreements["first_reason"], *test, alpha)
+    return [figure for figure, is_different in differs.items() if is_different]

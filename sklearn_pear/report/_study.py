@@ -1,206 +1,290 @@
-"""The rows and the questions that every model in a report is put to."""
+"""The rows that every model in a report is measured on, and one model's results on them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
-from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._explaining._background import Background
 from sklearn_pear._explaining._prepare import prepare
-from sklearn_pear._explaining._subject import ExplanationSubject
+from sklearn_pear._explaining._subject import ExplanationSubject, feature_names
 from sklearn_pear._outcome import riskiest_rows
 from sklearn_pear._refitting._losses import Loss, loss_of
-from sklearn_pear._tables._containers import from_records
-from sklearn_pear._wrappers._unwrap import fitted_models, unwrap
-from sklearn_pear.inspection._effects import Effects, Probe
+from sklearn_pear._rows import Rows
+from sklearn_pear._rows._class_weights import weights_by_class
+from sklearn_pear._tables._containers import copy_of, count_rows, from_records, take_rows
+from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._wrappers._unwrap import THRESHOLD_WRAPPERS, Threshold, unwrap
+from sklearn_pear.inspection import explain
+from sklearn_pear.inspection._effects import Effects, Probe, columns_for
 from sklearn_pear.nn._tasks import Classification
-from sklearn_pear.report._chance import Units
-from sklearn_pear.report._explained import ExplanationCache
-from sklearn_pear.report._request import ReportRequest
-from sklearn_pear.report._scores import Predictions, Truth
-from sklearn_pear.report._served import CutOff, ServedModel
+from sklearn_pear.report._scores import Calibration, Targets
+from sklearn_pear.report._statistics import Units
 
-# SHAP's time grows with rows times columns.
-EXPLAINED_CELLS = 2200
+# SHAP's time grows with rows times columns, so a wide table gets fewer rows, down to a floor. The
+# decision gets the most, since it takes about 250 rows to see a gain of ten points.
+DECISION_CELLS = 30_000
+OTHER_CELLS = 2200
 LEAST_EXPLAINED_ROWS = 30
 
 
 @dataclass(frozen=True)
-class Study:
-    request: ReportRequest
-    subject: ExplanationSubject  # of the user's model
-    truth: Truth
-    targets: np.ndarray  # the class or output that is explained in each row
-    cut_off: CutOff | None
-    background: Background
-    probe: Probe
+class CutOff:
+    """A row gets the decision if one of its outputs is at or above a value, or at or below it."""
+
+    output: int
+    value: float
+    direction: int = 1
 
     @classmethod
-    def of(cls, request: ReportRequest) -> "Study":
-        X = request.rows.X
-        served = ServedModel(request.estimator)
-        background = _sample_background(request)
-        subject = _subject_of(served, X, background)
-        cut_off = served.own_cut_off(X)
-        targets = subject.all_targets(_target(request, subject, cut_off))[0]
-        focus = int(np.bincount(targets).argmax())
-        if request.threshold is not None:
-            cut_off = CutOff(focus, request.threshold, request.direction)
-        probe = Probe.of(request.estimator, X, request.seed, groups=request.rows.group_codes)
-        truth = _truth(request, focus)
-        return cls(request, subject, truth, targets, cut_off, background, probe)
+    def of(cls, model: Any, X: Any) -> "CutOff | None":
+        """That of a threshold wrapper, as a probability."""
+        wrappers = [each for each in unwrap(model).wrappers if isinstance(each, THRESHOLD_WRAPPERS)]
+        if not wrappers:
+            return None
+        threshold = Threshold.of(wrappers[0])
+        if not threshold.is_on_scores:
+            return cls(threshold.position, threshold.value)
+        # The rows whose scores reach the threshold lie at or above their lowest probability.
+        is_chosen = np.ravel(model.predict(copy_of(X))) == model.classes_[threshold.position]
+        probabilities = predict(model, X)[is_chosen, threshold.position]
+        return cls(threshold.position, float(probabilities.min(initial=1)))
 
-    @property
-    def direction(self) -> int:
-        return self.request.direction
+    def selects(self, outputs: np.ndarray, output: int) -> np.ndarray:
+        """The rows that get the decision for `output`, which may be the other of two classes."""
+        is_reached = self.direction * outputs[:, self.output] >= self.direction * self.value
+        return is_reached if output == self.output else ~is_reached
+
+    def on(self, output: int) -> float:
+        """The cut-off on either of two classes. A row on the line has the other decision."""
+        return self.value if output == self.output else float(np.nextafter(1 - self.value, 1))
+
+
+def predict(model: Any, X: Any) -> np.ndarray:
+    """Probabilities or predictions, as (rows, outputs)."""
+    method = model.predict_proba if is_classifier(model) else model.predict
+    return np.asarray(method(copy_of(X)), dtype=np.float64).reshape(count_rows(X), -1)
+
+
+@dataclass(frozen=True)
+class Study:
+    """The checked arguments of `make_report`. All that follows from them is found on first use."""
+
+    estimator: Any
+    rows: Rows
+    train: Rows | None
+    target: Any
+    direction: int  # -1 where low predictions must be explained
+    threshold: float | None
+    given_background: Any
+    max_samples: int
+    least_shown: int  # the fewest rows, or groups, whose figures may be shown
+    seed: int
+
+    @cached_property
+    def model(self) -> "Candidate":
+        return Candidate(self, self.estimator, self.cut_off)
+
+    def candidate(self, model: Any, keeps_own_cut_off: bool) -> "Candidate":
+        own = None
+        if self.cut_off is not None and keeps_own_cut_off:
+            own = CutOff.of(model, columns_for(model, self.rows.X))
+        return Candidate(self, model, own or self.cut_off)
+
+    @cached_property
+    def subject(self) -> ExplanationSubject:
+        return prepare(self.estimator, self.rows.X, "probability", self.background, "input")
 
     @property
     def names(self) -> list[str]:
         return self.subject.feature_names
 
     @cached_property
-    def model(self) -> "Contender":
-        return Contender(self, ServedModel(self.request.estimator), self.cut_off)
-
-    def contender(self, model: ServedModel, keeps_own_cut_off: bool) -> "Contender":
-        own = None
-        if self.cut_off is not None and keeps_own_cut_off:
-            own = model.own_cut_off(self.request.rows.X)
-        return Contender(self, model, own or self.cut_off)
-
-    @cached_property
-    def order(self) -> np.ndarray:
-        """Every sample takes its rows in this random order, so that samples share many rows."""
-        return np.random.default_rng(self.request.seed).permutation(len(self.targets))
+    def explained_outputs(self) -> np.ndarray:
+        """Per row, the position of the class or output that is explained."""
+        if self.subject.means_all(self.target):
+            raise ValueError("A report is on one class or output; got target='all'.")
+        if self.target is None and (own := CutOff.of(self.estimator, self.rows.X)):
+            return np.full(len(self.rows), own.output)
+        return self.subject.all_targets(self.target)[0]
 
     @cached_property
-    def random(self) -> np.ndarray:
-        """The positions of a sample of all rows."""
-        affordable = max(LEAST_EXPLAINED_ROWS, EXPLAINED_CELLS // len(self.names))
-        return self.order[: min(self.request.max_samples, affordable)]
+    def targets(self) -> Targets:
+        rows = self.rows
+        focus = int(np.bincount(self.explained_outputs).argmax())
+        units = Units.of(len(rows), rows.weights, rows.group_codes)
+        loss = loss_of(unwrap(self.estimator).final)
+        classes = np.asarray(self.estimator.classes_) if is_classifier(self.estimator) else None
+        if classes is None:
+            y = _read_amounts(rows.y, focus, loss)
+        else:
+            y = Classification(classes).encode(rows.y)
+        return Targets(y, units, loss, focus, classes, self.least_shown)
 
-    def sample_of(self, is_inside: np.ndarray) -> np.ndarray:
-        return self.order[is_inside[self.order]][: len(self.random)]
+    @cached_property
+    def cut_off(self) -> CutOff | None:
+        if self.threshold is None:
+            return CutOff.of(self.estimator, self.rows.X)
+        return CutOff(self.targets.focus, self.threshold, self.direction)
+
+    @cached_property
+    def background(self) -> Background:
+        return self.sample_background(self.seed)
+
+    def sample_background(self, seed: int, from_half: bool = False) -> Background:
+        """From the given rows, or else the training rows, or else the scored ones."""
+        source = self.rows if self.train is None else self.train
+        pool = source.X
+        weights = source.relative_weights
+        if self.given_background is not None:
+            pool = from_records(self.given_background, getattr(self.rows.X, "columns", None))
+            weights = None
+        if from_half:
+            half = sample_rows(count_rows(pool), (count_rows(pool) + 1) // 2, seed)
+            pool = take_rows(pool, half)
+            weights = None if weights is None else weights[half]
+        return Background.sampled_from(pool, seed, weights)
+
+    @cached_property
+    def probe(self) -> Probe:
+        return Probe.of(self.estimator, self.rows.X, self.seed, groups=self.rows.group_codes)
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        """The positions of the rows that are explained for figures about all rows."""
+        return self.sample_of(np.ones(len(self.rows), dtype=bool))
+
+    def sample_of(self, is_inside: np.ndarray, cells: int = OTHER_CELLS) -> np.ndarray:
+        """Every sample takes its rows in the same random order, so that samples share most rows."""
+        order = np.random.default_rng(self.seed).permutation(len(self.rows))
+        size = min(self.max_samples, max(LEAST_EXPLAINED_ROWS, cells // len(self.names)))
+        return order[is_inside[order]][:size]
 
     def counted(self, rows: np.ndarray) -> Units:
-        """For a share of these rows, in which each counts once."""
-        return self.truth.units.take(rows).unweighted()
-
-    def explained(self, served: ServedModel, background: Background) -> ExplanationCache:
-        subject = self.subject
-        if served.model is not self.request.estimator or background is not self.background:
-            subject = _subject_of(served, self.request.rows.X, background)
-        return ExplanationCache(subject, self.targets, self.direction, self.request.seed)
+        """The units for a share of these rows, in which each row counts once."""
+        return self.targets.units.take(rows).unweighted()
 
 
 @dataclass(frozen=True)
-class Contender:
-    """A fitted model, with its answers to the study's questions. Each is found on first use."""
+class Candidate:
+    """A fitted model with its predictions, explanations and effects, each computed once."""
 
     study: Study
-    served: ServedModel
+    model: Any
     cut_off: CutOff | None
+    _explained: dict[tuple[Any, ...], dict[int, np.ndarray]] = field(default_factory=dict)
 
     @cached_property
-    def predictions(self) -> Predictions:
-        return self.study.truth.predictions_of(self.served, self.study.request.rows.X)
+    def X(self) -> Any:
+        return columns_for(self.model, self.study.rows.X)
 
     @cached_property
-    def explained(self) -> ExplanationCache:
-        return self.study.explained(self.served, self.study.background)
+    def outputs(self) -> np.ndarray:
+        return predict(self.model, self.X)
+
+    @cached_property
+    def labels(self) -> np.ndarray | None:
+        """The positions of a classifier's predicted classes."""
+        classes = self.study.targets.classes
+        if classes is None:
+            return None
+        return (np.ravel(self.model.predict(copy_of(self.X)))[:, None] == classes).argmax(axis=1)
+
+    @cached_property
+    def corrected(self) -> np.ndarray:
+        """The outputs without the shift that class weights give probabilities on purpose."""
+        targets = self.study.targets
+        class_weight = getattr(unwrap(self.model).final, "class_weight", None)
+        if class_weight is None or targets.classes is None:
+            return self.outputs
+        rows = self.study.rows if self.study.train is None else self.study.train
+        labels = Classification(targets.classes).encode(rows.y)
+        by_class = weights_by_class(class_weight, targets.classes, labels, rows.weights)
+        corrected = self.outputs / np.where(by_class > 0, by_class, 1)
+        corrected /= corrected.sum(axis=1, keepdims=True)
+        # Class weights hardly shift a forest of deep trees, and dividing by them would.
+        return min(self.outputs, corrected, key=targets.mean_loss)
+
+    @cached_property
+    def calibrations(self) -> dict[int, Calibration]:
+        """By output. Of two classes, one says it all."""
+        targets = self.study.targets
+        found = {}
+        for j in range(self.outputs.shape[1]) if targets.has_many_classes else [targets.focus]:
+            observed = targets.y if targets.classes is None else 1.0 * (targets.y == j)
+            found[j] = Calibration(targets, observed, self.outputs[:, j], self.corrected[:, j])
+        return found
 
     @cached_property
     def effects(self) -> Effects:
-        return self.study.probe.effects_of(self.served.model)
+        return self.study.probe.effects_of(self.model)
+
+    def contributions(
+        self,
+        explainer: Any,
+        rows: np.ndarray,
+        seed: int | None = None,
+        background: Background | None = None,
+    ) -> np.ndarray:
+        """Attributions towards the outcome, with zeros in columns that the model does not take."""
+        study = self.study
+        seed = study.seed if seed is None else seed
+        background = background or study.background
+        # A row's values do not depend on the other rows in the call.
+        found = self._explained.setdefault((repr(explainer), seed, background.seed), {})
+        new = np.setdiff1d(rows, list(found))
+        if len(new):
+            explanation = explain(
+                self.model,
+                take_rows(self.X, new),
+                explainer,
+                target=study.subject.task.labels[study.explained_outputs[new]],
+                background=replace(background, rows=columns_for(self.model, background.rows)),
+                random_state=seed,
+            )
+            columns = [study.names.index(name) for name in feature_names(explanation.data)]
+            values = np.zeros((len(new), len(study.names)))
+            values[:, columns] = study.direction * explanation.values
+            found.update(zip(new.tolist(), values, strict=True))
+        return np.array([found[row] for row in rows.tolist()])
 
     def shap(self, rows: np.ndarray) -> np.ndarray:
-        """On the study's columns, with zeros for those that the model does not take."""
-        names = self.study.names
-        own = self.explained.subject.feature_names
-        if own == names:
-            return self.explained.shap(rows)
-        values = np.zeros((len(rows), len(names)))
-        values[:, [names.index(name) for name in own]] = self.explained.shap(rows)
-        return values
+        return self.contributions("shap", rows)
 
-    @cached_property
-    def sizes(self) -> np.ndarray:
-        """Each column's root mean square SHAP value."""
-        return np.sqrt(np.mean(self.shap(self.study.random) ** 2, axis=0))
+    def lime(self, rows: np.ndarray) -> np.ndarray:
+        return self.contributions("lime", rows)
 
     @property
     def threshold(self) -> float | None:
-        return None if self.cut_off is None else self.cut_off.on(self.study.truth.focus)
+        return None if self.cut_off is None else self.cut_off.on(self.study.targets.focus)
+
+    @property
+    def risk(self) -> np.ndarray:
+        """Per row, the output that is explained."""
+        return self.outputs[np.arange(len(self.outputs)), self.study.explained_outputs]
 
     @cached_property
     def is_risky(self) -> np.ndarray:
-        """Per row, whether it is above the cut-off, or without one among the riskiest."""
-        study = self.study
-        outputs = self.predictions.outputs
+        """Per row, whether it reaches the cut-off, or without one is among the riskiest."""
         if self.cut_off is not None:
-            return self.cut_off.selects(outputs, study.truth.focus)
-        risk = study.direction * outputs[np.arange(len(outputs)), study.targets]
-        return np.isin(np.arange(len(risk)), riskiest_rows(risk))
+            return self.cut_off.selects(self.outputs, self.study.targets.focus)
+        return np.isin(np.arange(len(self.risk)), riskiest_rows(self.study.direction * self.risk))
+
+    def risky_sample(self, cells: int = DECISION_CELLS) -> np.ndarray:
+        """A sample of those rows, which is empty where they are too few to be shown."""
+        may_show = self.study.counted(self.is_risky).count >= self.study.least_shown
+        return self.study.sample_of(self.is_risky & may_show, cells)
 
     @cached_property
-    def risky(self) -> np.ndarray:
-        """A sample of those rows, which is empty where they are too few to be shown."""
-        return self.study.sample_of(self.is_risky & self.study.truth.may_show(self.is_risky))
+    def examined(self) -> np.ndarray:
+        """The rows whose reasons are looked into: the risky ones if they may be shown, else all."""
+        risky = self.risky_sample(OTHER_CELLS)
+        return risky if len(risky) else self.study.sample
 
 
-def _target(request: ReportRequest, subject: ExplanationSubject, own: CutOff | None) -> Any:
-    """None leaves the choice to the subject."""
-    if subject.means_all(request.target):
-        raise ValueError("A report is on one class or output; got target='all'.")
-    labels = subject.task.labels
-    if request.target is not None:
-        return request.target
-    if own is not None:
-        return labels[own.output]
-    # As in scikit-learn, a bare cut-off is on the second class.
-    network = fitted_model(fitted_models(request.estimator)[0])
-    if network is None or len(labels) != 2 or request.threshold is not None:
-        return None
-    position = network.outcome.position
-    return None if position is None else labels[position]
-
-
-def _subject_of(served: ServedModel, rows: Any, background: Background) -> ExplanationSubject:
-    background = replace(background, rows=served.select(background.rows))
-    return prepare(served.model, served.select(rows), "probability", background, "input")
-
-
-def background_pool(request: ReportRequest) -> tuple[Any, np.ndarray | None]:
-    """The rows that backgrounds are sampled from, and their weights."""
-    if request.background is not None:
-        return from_records(request.background, getattr(request.rows.X, "columns", None)), None
-    rows = request.rows if request.train is None else request.train
-    return rows.X, rows.weights
-
-
-def _sample_background(request: ReportRequest) -> Background:
-    pool, weights = background_pool(request)
-    is_weighted = weights is not None and np.ptp(weights) > 0
-    return Background.sampled_from(pool, request.seed, weights if is_weighted else None)
-
-
-def _truth(request: ReportRequest, focus: int) -> Truth:
-    rows = request.rows
-    units = Units.of(len(rows), rows.weights, rows.group_codes)
-    loss = loss_of(unwrap(request.estimator).final)
-    if not is_classifier(request.estimator):
-        return Truth(_amounts(rows.y, focus, loss), units, loss, focus, None, request.least_shown)
-    classes = np.asarray(request.estimator.classes_)
-    task = Classification(classes)
-    train = request.train
-    training = None if train is None else (task.encode(train.y), train.weights)
-    return Truth(task.encode(rows.y), units, loss, focus, classes, request.least_shown, training)
-
-
-def _amounts(y: np.ndarray, focus: int, loss: Loss) -> np.ndarray:
+def _read_amounts(y: np.ndarray, focus: int, loss: Loss) -> np.ndarray:
     outputs = y.reshape(len(y), -1)
     if focus >= outputs.shape[1]:
         raise ValueError(f"y must have a column for each output; got shape {y.shape}.")

@@ -7,7 +7,7 @@ from sklearn_pear import PearClassifier, explain, make_agreement_scorer
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
 from sklearn_pear.inspection import reason_codes
-from sklearn_pear.inspection._disputes import Pushes, compare_reasons, noise_margins
+from sklearn_pear.inspection._disputes import Contributions, compare_reasons, noise_margins
 from sklearn_pear.metrics._reasons import top_reasons
 
 
@@ -78,8 +78,8 @@ def test_a_table_without_rare_levels_has_no_noise_column(zips):
     ],
 )
 def test_only_what_noise_can_explain_is_excused(steady, noisy, agreed):
-    steady = Pushes(np.array([steady], dtype=float))
-    noisy = Pushes(np.array([noisy], dtype=float), np.array([[0, 0, 0, 2.0]]))
+    steady = Contributions(np.array([steady], dtype=float))
+    noisy = Contributions(np.array([noisy], dtype=float), np.array([[0, 0, 0, 2.0]]))
     assert compare_reasons(steady, noisy, k=2).agreed.tolist() == [agreed]
     assert compare_reasons(noisy, steady, k=2).agreed.tolist() == [agreed]
 
@@ -88,7 +88,9 @@ def test_only_what_noise_can_explain_is_excused(steady, noisy, agreed):
 def test_the_steady_side_keeps_its_reasons(min_share):
     rng = np.random.default_rng(0)
     a, b = rng.integers(-2, 4, size=(2, 500, 6)) + rng.random((2, 500, 6)) / 9
-    plain = compare_reasons(Pushes(a), Pushes(b), 3, min_share)
+    plain = compare_reasons(Contributions(a), Contributions(b), 3, min_share)
     np.testing.assert_array_equal(plain.second, top_reasons(b, 3, min_share))
-    noisy = compare_reasons(Pushes(a), Pushes(b, 2.0 * (rng.random(b.shape) < 0.3)), 3, min_share)
+    noisy = compare_reasons(
+        Contributions(a), Contributions(b, 2.0 * (rng.random(b.shape) < 0.3)), 3, min_share
+    )
     np.testing.assert_array_equal(noisy.first, top_reasons(a, 3, min_share))

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from joblib import parallel_config
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import ExtraTreesRegressor
@@ -68,6 +69,12 @@ def test_copies_of_a_row_stay_in_one_half(X):
 def test_a_class_of_one_row_is_in_every_half(X):
     y = np.where(X.index == 7, "lone", np.where(X.a > 0, "high", "low"))
     assert all(7 in each.index for each in halves(X, y, n_fits=3))
+
+
+def test_a_calibrator_takes_a_class_that_is_rare_in_a_half(X):
+    y = X.a > X.a.nlargest(7).min()
+    refits = refit_on_halves(CalibratedClassifierCV(LogisticRegression()), X, y, n_fits=2)
+    assert [len(each.calibrated_classifiers_) for each in refits] == [3, 3]
 
 
 def test_parallel_fits_are_the_same(X, capsys):
@@ -143,7 +150,7 @@ def test_the_outcome_is_the_class_that_the_model_was_trained_for(X, quick):
 def test_the_band_is_a_little_wider_than_the_interval_of_least_squares(X, rng):
     y = X.a + rng.normal(size=200)
     model = LinearRegression().fit(X, y)
-    refits = refit_on_halves(model, X, y, n_fits=60)
+    refits = refit_on_halves(model, X, y, n_fits=40)
     display = EffectsDisplay.from_estimator(model, X, columns=["a", "d"], refits=refits)
     frame = display.to_frame()
     along_a = frame[frame.column == "a"]

@@ -10,6 +10,11 @@ from sklearn.linear_model import LinearRegression
 from sklearn_pear.report import make_report
 
 
+@pytest.fixture
+def few_refits(monkeypatch):
+    monkeypatch.setattr("sklearn_pear.report._comparison.N_REFITS", 4)
+
+
 @pytest.fixture(scope="session")
 def claims():
     """A report with every option. The model is 2 too low in the west, where claims are large."""
@@ -26,7 +31,7 @@ def claims():
     background = train[0][:20]
     weights = rng.integers(1, 3, 300)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sklearn_pear.report._explained.PACKAGE_ROWS", (4, 4))  # they are slow
+        patch.setattr("sklearn_pear.report._explanations.PACKAGE_ROWS", (4, 4))  # they are slow
         report = make_report(
             model,
             X,
@@ -43,8 +48,8 @@ def claims():
         )
 
     def first_reasons(fitted):
-        pushes = (X - background.mean())[fitted.feature_names_in_] * fitted.coef_
-        return pushes.idxmax(axis=1).where(pushes.max(axis=1) > 0, "(no reason)")
+        contributions = (X - background.mean())[fitted.feature_names_in_] * fitted.coef_
+        return contributions.idxmax(axis=1).where(contributions.max(axis=1) > 0, "(no reason)")
 
     return SimpleNamespace(
         report=report,

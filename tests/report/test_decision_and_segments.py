@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,10 +8,9 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import FixedThresholdClassifier
 
+from sklearn_pear._rows import Rows
 from sklearn_pear.report import make_report
-from sklearn_pear.report._segment_labels import SegmentLabels
-from sklearn_pear.report._segments import SegmentStudy
-from sklearn_pear.report._study import Study
+from sklearn_pear.report._segments import read_segments
 
 FAST = {"max_samples": 2, "verbose": False}
 
@@ -33,7 +30,7 @@ def test_the_reasons_are_those_of_the_rows_above_the_cut_off(claims):
     assert reasons["n_rows"] == reasons["n_explained_rows"] == is_above.sum()
     expected = claims.our_reasons[is_above].value_counts(normalize=True)
     assert reasons["first"] == pytest.approx(expected.to_dict())
-    assert reasons["refits"] == {"first_reason": 1, "decision": 1}
+    assert 0.9 < min(reasons["refits"].values()) < 1
     shown = [row["row"] for row in claims.found["disputed"]]
     assert len(shown) == 3 and is_above[shown].all()
 
@@ -91,14 +88,13 @@ def test_each_segments_figures(claims):
     assert "problem: The model is miscalibrated in the segment “west”" in repr(claims.report)
 
 
-def test_a_segment_is_held_against_a_fair_sample_of_the_other_rows():
-    labels = np.repeat([0, 1, 2], [1000, 970, 30])
-    order = np.random.default_rng(0).permutation(2000)
-    study = SimpleNamespace(order=order, random=order[:100])
-    study.sample_of = lambda is_inside: Study.sample_of(study, is_inside)
-    segments = SegmentStudy(study, {label: labels == label for label in range(3)})
-    others = labels[segments.others(0)]
-    assert len(others) >= 100 and set(others) <= {1, 2} and np.mean(others == 2) < 0.08
+def test_a_segment_with_nine_times_its_risk_is_a_problem():
+    X = np.linspace(-1, 1, 2000)[:, None]
+    model = LogisticRegression().fit(X, np.arange(2000) % 100 == 50)
+    y = np.where(np.arange(2000) < 100, np.arange(2000) < 9, np.arange(2000) % 100 == 50)
+    segments = np.where(np.arange(2000) < 100, "new", "old")
+    (finding,) = make_report(model, X, y, segments=segments, **FAST).to_dict()["findings"][-1:]
+    assert "“new”: it predicts 1.0% for “True” on average, where 9.0% (4.8% to" in finding["text"]
 
 
 def test_a_minor_class_is_judged_too():
@@ -113,7 +109,7 @@ def test_a_minor_class_is_judged_too():
     assert [label for label in classes if classes[label]["mean"]["is_off"]] == ["1", "2"]
     assert [each["miscalibrated"] for each in found["segments"].values()] == [False, True]
     said = model.predict_proba(X[is_new])[:, 2].mean()
-    assert f"it predicts {said:.1%} for “2” on average, where 0.0% is observed" in repr(report)
+    assert f"it predicts {said:.1%} for “2” on average, where 0.0% (0.0% to" in repr(report)
     assert "Each class" in report.to_html()
 
 
@@ -147,10 +143,10 @@ def test_quarters_keep_their_order_and_only_the_one_that_drifted_is_flagged(loan
         assert [name for name in found if found[name]["miscalibrated"]] == expected
 
 
-def test_segments_that_are_too_small_to_test_are_not_called_fine(loans):
+def test_segments_that_are_too_small_to_test_are_named(loans):
     model, X, y = loans
     report = make_report(model, X[:20], y[:20], segments=np.arange(20) % 4, **FAST)
-    assert "caution: No segment has the 10 rows" in repr(report)
+    assert "note: These segments are too small to test: “0”, “1” and 2 more" in repr(report)
 
 
 @pytest.mark.parametrize("response_method", ["predict_proba", "decision_function"])
@@ -191,7 +187,7 @@ def test_rows_on_the_line_keep_their_decision_for_the_other_class(loans):
 )
 def test_labels_as_people_hold_them(labels, names, as_frame):
     X = as_frame(pd.DataFrame({"plan": ["plus", "basic", "plus", "plus"]}))
-    members = SegmentLabels.of(labels, X).members()
+    members = read_segments(labels, Rows.of(X, np.zeros(4)), 1)
     assert list(members) == names
     assert (sum(members.values()) == 1).all()
 

@@ -7,20 +7,20 @@ from pathlib import Path
 import pytest
 
 from sklearn_pear.report import Report
-from sklearn_pear.report._formats import share, whole_points
-from sklearn_pear.report._page import Axis
+from sklearn_pear.report._findings import share, whole_points
+from sklearn_pear.report._report import Axis
 
 # What to_dict gave in version 0.1.0, for a classifier with training rows.
 RELEASED = json.loads(Path(__file__).with_name("released_report.json").read_text("utf-8"))
 MARKUP = "<script>alert(1)</script>"
 
 
-def test_a_report_of_the_last_release_still_renders():
+def test_a_report_of_version_0_1_still_renders():
     page = Report(RELEASED).to_html()
     assert "What consensus changed" in page and page.count('class="card"') == 3
 
 
-def test_a_pickle_of_the_last_release_opens_whole_and_keeps_its_meaning():
+def test_a_pickle_of_version_0_1_opens_whole_and_keeps_its_meaning():
     report = pickle.loads(Path(__file__).with_name("released_report.pkl").read_bytes())
     before = report.to_dict()
     page = report.to_html()
@@ -29,7 +29,18 @@ def test_a_pickle_of_the_last_release_opens_whole_and_keeps_its_meaning():
     assert "LIME and SHAP: first reason" not in page and report.to_dict() == before
 
 
+def test_a_pickle_of_version_0_2_keeps_its_findings_and_figures():
+    report = pickle.loads(Path(__file__).with_name("released_report_0_2.pkl").read_bytes())
+    before = report.to_dict()
+    page = report.to_html()
+    assert repr(report).splitlines() == [f"{x['level']}: {x['text']}" for x in before["findings"]]
+    for words in ("<b>Fine.</b>", "fits under different seeds", "Largest value", "IntGrad: pairs"):
+        assert words in page
+    assert "<h2>The decision</h2>" not in page and report.to_dict() == before
+
+
 def test_a_finding_has_at_most_two_sentences_and_five_figures(claims):
+    assert claims.found["findings"]
     for finding in claims.found["findings"]:
         assert len(re.findall(r"\.( |$)", finding["text"])) <= 2
         assert len(re.findall(r"\d[\d.,]*", finding["text"])) <= 5
@@ -37,11 +48,12 @@ def test_a_finding_has_at_most_two_sentences_and_five_figures(claims):
 
 def test_the_parts_come_in_a_reviewers_order(claims):
     headings = re.findall("<h2>(.*?)</h2>", claims.report.to_html())
-    assert headings[:5] == [
+    assert headings[:6] == [
+        "The decision",
         "Findings",
         "What was bought, and at what price",
         "Whether LIME and SHAP name the same first reason",
-        "The decision",
+        "The decisions at the cut-off",
         "Segments",
     ]
 
@@ -50,7 +62,7 @@ def test_a_figure_has_one_format_wherever_it_stands(claims):
     loss = claims.found["trade"]["model"]["loss"]
     text = re.sub("<svg.*?</svg>|<[^>]*>", " ", claims.report.to_html(), flags=re.DOTALL)
     numbers = re.findall(r"\d+\.\d+", text)
-    assert numbers.count(f"{loss:.2f}") >= 3  # a finding, the comparison and the scores
+    assert numbers.count(f"{loss:.2f}") >= 2  # the comparison and the scores
     assert not {f"{loss:.3f}", f"{loss:.4f}"} & set(numbers)
 
 

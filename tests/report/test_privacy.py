@@ -13,8 +13,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from sklearn_pear import PearRegressor
+from sklearn_pear._rows import Rows
 from sklearn_pear.report import make_report
-from sklearn_pear.report._segment_labels import SMALL, SegmentLabels
+from sklearn_pear.report._segments import SMALL_SEGMENTS, read_segments
 
 FAST = {"max_samples": 2, "verbose": False}
 AMOUNT = 48270
@@ -56,6 +57,7 @@ def test_no_part_names_a_rare_level_or_one_customers_amount(n_rows_each):
     assert found["disputed"] is None
     old = found["compare"]["old"]
     assert old["same_first_reason_above"] is None and old["reasons_agree"] is None
+    assert found["decision"]["compare"]["old"]["reasons_agree"] is None
 
 
 def test_rows_are_shown_on_request():
@@ -79,9 +81,9 @@ def test_the_total_less_the_shown_segments_is_nobodys_target():
     found = make_report(LinearRegression().fit(X, y), X, y, segments=segments, **FAST).to_dict()
     assert {name: each["n_rows"] for name, each in found["segments"].items()} == {
         "south": 50,
-        SMALL: 50,
+        SMALL_SEGMENTS: 50,
     }
-    assert found["segments"][SMALL]["observed"] == pytest.approx(y[:50].mean())
+    assert found["segments"][SMALL_SEGMENTS]["observed"] == pytest.approx(y[:50].mean())
 
 
 def test_every_row_is_in_one_segment_of_five_groups_or_more():
@@ -90,7 +92,7 @@ def test_every_row_is_in_one_segment_of_five_groups_or_more():
         n_rows = rng.integers(10, 60)
         labels = rng.geometric(rng.uniform(0.1, 0.9), n_rows)
         groups = np.arange(n_rows) // rng.integers(1, 3)
-        members = SegmentLabels.of(labels, labels[:, None]).without_small(5, groups).members()
+        members = read_segments(labels, Rows.of(labels[:, None], labels, groups=groups), 5)
         assert (sum(members.values()) == 1).all()
         assert min(len(set(groups[each])) for each in members.values()) >= 5
 

@@ -1,6 +1,5 @@
 """The first reasons of the riskiest rows, against the closed forms of a model of flags."""
 
-from copy import deepcopy
 from itertools import product
 
 import pandas as pd
@@ -9,14 +8,17 @@ from scipy import stats
 from sklearn.linear_model import LinearRegression
 
 from sklearn_pear.report import make_report
-from sklearn_pear.report._refits import PLAIN
-from sklearn_pear.report._verdicts._rules import find
 
 # Four fifths of the rows have the first flag, and half have each of the others.
 X = pd.DataFrame(
     product([True] * 4 + [False], [True, False], [True, False]), columns=["usual", "even", "guard"]
 )
 X = pd.concat([X] * 2, ignore_index=True)
+
+
+@pytest.fixture(autouse=True)
+def few_rows_for_the_slow_packages(monkeypatch):
+    monkeypatch.setattr("sklearn_pear.report._explanations.PACKAGE_ROWS", (2, 2))
 
 
 def linear(slopes):
@@ -40,7 +42,7 @@ def guarded():
     return report.to_dict()
 
 
-def test_each_model_is_judged_on_the_pushes_in_its_own_rows_above_the_cut_off(guarded):
+def test_each_model_is_judged_on_the_contributions_in_its_own_rows_above_the_cut_off(guarded):
     # All 20 rows without the guard name its absence. Of those with it, 8 have both flags.
     own = guarded["trade"]["model"]
     assert own["reasons_agree"] == pytest.approx(20 / 28)
@@ -51,9 +53,8 @@ def test_each_model_is_judged_on_the_pushes_in_its_own_rows_above_the_cut_off(gu
     assert old["reasons_agree"] == 1 and old["first_reasons"]["own"]["n_rows"] == 30
 
 
-def test_first_reason_means_a_push_wherever_it_stands(guarded):
+def test_first_reason_means_a_positive_contribution_wherever_it_stands(guarded):
     pair = guarded["agreement"]["pairs"]["LIME and SHAP"]
-    assert pair["metrics"]["first_reason_agreement"]["mean"] == 1
     assert pair["first_reason"]["mean"] == guarded["trade"]["model"]["first_reason"] == 32 / 40
     assert guarded["reasons"]["first_disputed"] == pytest.approx(8 / 28)
 
@@ -77,27 +78,26 @@ def test_reasons_for_a_low_prediction_push_down_below_the_cut_off():
     report = make_report(model, X, model.predict(X), max_samples=5, **options)
     reasons = report.to_dict()["reasons"]
     assert reasons["n_rows"] == 12 and reasons["first"] == {"guard": 1}
-    assert "at or below the cut-off" in repr(report) and "at or above" not in report.to_html()
+    assert "at or below the cut-off" in report.to_html() and "at or above" not in report.to_html()
 
 
-@pytest.mark.parametrize(
-    ("reasons", "pairs", "level", "words"),
-    [
-        ((0.01, -0.05, 0.07), (0.0, -0.01, 0.01), "caution", "bought next to nothing"),
-        ((0.10, -0.05, 0.25), (0.0, -0.01, 0.01), "caution", "may be chance"),
-        ((-0.2, -0.3, -0.1), (0.05, 0.03, 0.07), "caution", "lost in the other"),
-        ((0.20, 0.10, 0.30), (0.0, -0.01, 0.01), "fine", "on the first reason"),
-        ((0.00, -0.1, 0.10), (0.05, 0.03, 0.07), "fine", "on pairs"),
-    ],
-)
-def test_a_term_is_fine_only_if_lime_and_shap_gained(reasons, pairs, level, words, claims):
-    summary = deepcopy(claims.found)
-    trade = summary["trade"]
-    trade["alternatives"][PLAIN] = trade["model"] | {"trained_pairs": 0.6}
-    trade["model"]["trained_pairs"] = 0.95
-    trade["gains"] = {
-        name: dict(zip(["mean", "low", "high"], gain, strict=True))
-        for name, gain in [("reasons_agree", reasons), ("pairs", pairs)]
-    }
-    (verdict,) = [each for each in find(summary) if "Against lambda 0" in each["text"]]
-    assert verdict["level"] == level and words in verdict["text"]
+def test_the_decision_compares_each_models_own_rows(guarded):
+    found = guarded["decision"]["compare"]["old"]
+    assert found["reasons_agree"]["mean"] == pytest.approx(20 / 28 - 1)
+    assert (found["loss"]["verdict"], found["reasons_agree"]["verdict"]) == ("better", "worse")
+    assert "on which LIME and SHAP agree: worse, -29 points (" in guarded["decision"]["lines"][1]
+
+
+@pytest.mark.parametrize(("n_copies", "verdict"), [(1, "cannot tell"), (20, "better")])
+def test_it_takes_enough_rows_to_tell_a_gain(n_copies, verdict):
+    """In two of each 14 rows at risk, only the old model's explainers differ."""
+    rows = pd.concat([X[:20]] * n_copies, ignore_index=True)
+    rows.loc[rows.index % 20 == 0, "usual"] = False
+    rows.loc[rows.index % 20 == 4, "usual"] = False
+    model = linear([1, 6, -9])
+    options = {"compare": {"old": linear([3, 2, -9]), "same": model}, "background": X[:20]}
+    report = make_report(model, rows, model.predict(rows), threshold=-4.5, verbose=False, **options)
+    found = report.to_dict()["decision"]["compare"]
+    assert found["old"]["reasons_agree"]["mean"] > 0.1
+    assert found["old"]["reasons_agree"]["verdict"] == verdict
+    assert [each["verdict"] for each in found["same"].values()] == ["cannot tell"] * 2

@@ -64,9 +64,10 @@ class Bent(PearClassifier):
 
 
 @pytest.mark.parametrize("kind", [PearClassifier, Bent])
-def test_planted_distortions_are_flagged_and_a_sound_model_is_not(kind, credit):
+def test_planted_distortions_are_flagged_and_a_sound_model_is_not(kind, credit, few_refits):
     X, y = credit
-    model = kind(hidden_layer_sizes=16, max_epochs=10, random_state=0).fit(X[:1500], y[:1500])
+    cheap = {"teacher": None, "random_state": 0}
+    model = kind(hidden_layer_sizes=16, max_epochs=10, **cheap).fit(X[:1500], y[:1500])
     options = {"train": (X[:1500], y[:1500]), "background": X[:20], "include_rows": True, **FAST}
     found = make_report(model, X[1500:], y[1500:], **options).to_dict()
     change = found["refits"]["changes"][0]
@@ -76,12 +77,10 @@ def test_planted_distortions_are_flagged_and_a_sound_model_is_not(kind, credit):
         assert flagged[0] == ["year"] and "debt" in flagged[1] and "income" not in flagged[1]
     else:
         assert flagged == [[], []]
-    assert ("problem" in levels) == (kind is Bent) and levels == sorted(
-        levels, key=["problem", "caution", "fine"].index
-    )
+    assert ("problem" in levels) == (kind is Bent) and set(levels) <= {"problem"}
     if kind is PearClassifier:  # the other has no gradients, since it serves another function
         released = json.loads(Path(__file__).with_name("released_report.json").read_text("utf-8"))
-        assert key_paths(released) <= key_paths(found)
+        assert key_paths(released | {"findings": []}) <= key_paths(found)
     assert list(found["refits"]["scores"]) == [
         "the same model at lambda 0",
         "a linear model",
@@ -89,11 +88,12 @@ def test_planted_distortions_are_flagged_and_a_sound_model_is_not(kind, credit):
     ]
 
 
-def test_another_model_is_held_against_the_baselines(credit):
+def test_another_model_is_held_against_the_rivals(credit):
     X, y = credit
     wrong = LogisticRegression().fit(X.assign(debt=-X.debt), y)
     report = make_report(wrong, X[1500:], y[1500:], train=(X[:1500], y[:1500]), **FAST)
-    assert "“debt” is reversed" in repr(report) and "no better than a constant" in repr(report)
+    assert "problem: The effect of “debt” is reversed" in repr(report)
+    assert "is not shown to beat a constant" in repr(report)
 
 
 def test_figures_page_and_text(mixed, quick, tmp_path, monkeypatch, capsys):
@@ -103,7 +103,7 @@ def test_figures_page_and_text(mixed, quick, tmp_path, monkeypatch, capsys):
     calls = Counter()
     explain = ExplanationSubject.explain
 
-    def counted(subject, method, targets, seed):
+    def counted(subject, method, targets, seed, verbose=False):
         background = subject.reference.background_rows.sum()
         calls.update((repr(method), seed, background, row) for row in subject.data.index)
         return explain(subject, method, targets, seed)
@@ -112,7 +112,8 @@ def test_figures_page_and_text(mixed, quick, tmp_path, monkeypatch, capsys):
     report = make_report(model, X, y, max_samples=6, include_rows=True, title=MARKUP)
     assert "100%" in capsys.readouterr().err
     source = pickle.loads(pickle.dumps(report)).to_html(tmp_path / "report.html")
-    assert set(calls.values()) == {1}
+    # Only faithfulness explains rows a second time.
+    assert set(calls.values()) == {1, 2} and list(calls.values()).count(2) == 6
     found = json.loads(json.dumps(report.to_dict(), allow_nan=False))
     assert found["task"]["scores"]["log loss"] == pytest.approx(log_loss(y, model.predict_proba(X)))
     for metric in found["agreement"]["pairs"]["the lime and shap packages"]["metrics"].values():
@@ -137,7 +138,7 @@ def test_the_record_sees_through_a_calibrator(classifier, numbers):
     assert about["parameters"]["CalibratedClassifierCV: method"] == "'isotonic'"
 
 
-def test_a_search_over_a_pipeline_with_two_outputs(numbers, quick):
+def test_a_search_over_a_pipeline_with_two_outputs(numbers, quick, few_refits):
     X, y = numbers[0], numbers[0][:, :2]
     pear = PearRegressor(loss="quantile", quantile=0.8, teacher=None, **quick)
     search = GridSearchCV(make_pipeline(SimpleImputer(), StandardScaler(), pear), {}, cv=2).fit(
@@ -189,7 +190,7 @@ def test_a_model_that_came_in_steps_meets_only_the_rivals(numbers, quick):
     assert "cannot be fitted again as it was, since it was trained in steps" in report.to_html()
 
 
-def test_the_effects_are_mean_predictions_with_gaps_shown(mixed, mixed_classifier):
+def test_the_effects_are_mean_predictions_with_missing_values_shown(mixed, mixed_classifier):
     X = mixed[0][:200]
     report = make_report(
         mixed_classifier, X, mixed[1][:200], target="yes", background=X[:5], **FAST
@@ -209,7 +210,7 @@ def test_the_effects_are_mean_predictions_with_gaps_shown(mixed, mixed_classifie
 
 @pytest.mark.parametrize(
     ("reasons_for", "threshold", "target"),
-    [("auto", None, "default"), ("auto", 0.5, "repaid"), ("default", 0.5, "default")],
+    [("auto", None, "default"), ("auto", 0.5, "default"), ("repaid", 0.5, "repaid")],
 )
 def test_the_target_follows_the_models_reasons_for(reasons_for, threshold, target, numbers, quick):
     X = numbers[0][:60, :1]
@@ -225,9 +226,9 @@ class Blunt(PearClassifier):
         return super()._scores(X.assign(debt=0.0) if self.consensus_lambda else X)
 
 
-def test_an_effect_that_consensus_removed_is_a_caution(credit):
+def test_an_effect_that_consensus_removed_is_a_problem(credit, few_refits):
     X, y = credit
     model = Blunt(hidden_layer_sizes=8, max_epochs=5, teacher=None, random_state=0).fit(X, y)
     report = make_report(model, X[:300], y[:300], train=(X, y), background=X[:20], **FAST)
     assert [each["column"] for each in report.to_dict()["refits"]["faded"]] == ["debt"]
-    assert "caution: The consensus term has removed most of the effect of “debt”" in repr(report)
+    assert "problem: The effect of “debt” has faded" in repr(report)

@@ -1,5 +1,3 @@
-from copy import deepcopy
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,10 +11,10 @@ from sklearn.linear_model import (
 )
 
 from sklearn_pear import PearClassifier, PearRegressor
+from sklearn_pear.inspection import reason_codes, refit_on_halves
 from sklearn_pear.metrics import first_reason_agreement
 from sklearn_pear.report import make_report
-from sklearn_pear.report._agreement import split_disagreement
-from sklearn_pear.report._verdicts._rules import find
+from sklearn_pear.report._explanations import split_disagreement
 
 FAST = {"max_samples": 2, "verbose": False}
 TINY = {"hidden_layer_sizes": 4, "teacher": None, "random_state": 0}
@@ -27,46 +25,40 @@ def rng():
     return np.random.default_rng(0)
 
 
-def finding(summary, words):
-    (found,) = [each for each in find(summary) if words in each["text"]]
-    return found
-
-
 def problems(report):
-    return [each["text"] for each in report.to_dict()["findings"] if each["level"] == "problem"]
+    return [each["text"] for each in report.to_dict()["findings"]]
 
 
-@pytest.mark.parametrize(
-    ("own", "level", "lost"),
-    [(0.341, "fine", "5%"), (0.344, "caution", "20%"), (0.347, "problem", "35%")],
-)
-def test_a_loss_is_judged_by_the_best_models_gain_over_a_constant(own, level, lost, claims):
-    """Each of these is within about 2% of the best loss."""
-    summary = deepcopy(claims.found)
-    summary["task"]["blind_loss"] = 0.36
-    summary["trade"]["model"]["loss"] = own
-    best = summary["trade"]["alternatives"]["gradient boosting"]
-    best |= {"loss": 0.34, "difference": {"low": -0.01, "high": -0.0001}}
-    found = finding(summary, "the best alternative, which is gradient boosting")
-    assert found["level"] == level and f"gives up {lost}" in found["text"]
+@pytest.mark.parametrize(("n_rows", "is_problem"), [(12, False), (600, True)])
+def test_a_larger_loss_is_a_problem_only_if_the_rows_show_it(n_rows, is_problem, rng):
+    X = rng.normal(size=(n_rows, 1))
+    y = X[:, 0] + rng.normal(size=n_rows)
+    compare = {"right": Formula([1]).fit(X)}
+    report = make_report(Formula([0.5]).fit(X), X, y, compare=compare, **FAST)
+    assert any("worse than the model “right”" in text for text in problems(report)) == is_problem
+    verdict = "worse" if is_problem else "cannot tell"
+    assert repr(report).startswith(
+        f"Against the model “right”, in root mean squared error: {verdict}"
+    )
+    assert "fine" not in repr(report).lower() and "Fine" not in report.to_html()
 
 
-@pytest.mark.parametrize(
-    ("first", "main", "levels"),
-    [
-        (0.9, 0.8, ["fine", "fine"]),
-        (0.9, 0.12, ["fine", "caution"]),
-        (0.6, 0.8, ["caution", "fine"]),
-    ],
-)
-def test_agreement_on_pairs_alone_is_not_fine(first, main, levels, claims):
-    summary = deepcopy(claims.found)
-    summary["agreement"]["agreed_reasons"] = main
-    summary["trade"]["model"]["first_reasons"]["own"]["agree"] = first
-    for pair in summary["agreement"]["pairs"].values():
-        pair["metrics"]["pairwise_rank_agreement"] = {"mean": 0.95, "low": 0.9, "high": 1}
-    topics = ["SHAP name the same first reason", "the same main reasons"]
-    assert [finding(summary, words)["level"] for words in topics] == levels
+@pytest.mark.parametrize(("signal", "low", "high"), [(0, 0, 0.3), (3, 0.7, 1)])
+def test_the_sure_reasons_are_those_of_reason_codes(signal, low, high, rng):
+    X = rng.normal(size=(150, 6))
+    y = signal * X[:, 0] + rng.normal(size=150)
+    model = LinearRegression().fit(X, y)
+    rows = X[:36]
+    report = make_report(
+        model, rows, y[:36], train=(X, y), background=X[:5], max_samples=12, verbose=False
+    )
+    riskiest = rows[np.argsort(model.predict(rows))[-12:]]
+    refits = refit_on_halves(model, X, y)
+    codes = reason_codes(model, riskiest, explainers="shap", background=X[:5], refits=refits)
+    found = report.to_dict()["decision"]["sure_reasons"]
+    assert low <= found["share"] == np.mean(codes.confidence_1 >= 0.9) <= high
+    assert found["interval"][0] < found["share"] + 1e-9 < found["interval"][1] + 1e-6
+    assert not problems(report)
 
 
 def test_each_source_of_disagreement_is_counted_in_its_own_rows():
@@ -113,12 +105,11 @@ def test_actual_against_expected_by_tenth(rng):
     assert f"<td>{ratios[-1]:.2f}" in report.to_html()
 
 
-class Seeded(RegressorMixin, BaseEstimator):
-    def __init__(self, random_state):
-        self.random_state = random_state
+class Shifted(RegressorMixin, BaseEstimator):
+    """Its predictions are 3 higher if the target 100 is among its training rows."""
 
     def fit(self, X, y):
-        self.shift_ = 0 if self.random_state == 1 else 3
+        self.shift_ = 3 * (100 in y)
         return self
 
     def predict(self, X):
@@ -127,12 +118,13 @@ class Seeded(RegressorMixin, BaseEstimator):
 
 def test_refits_that_keep_the_reasons_may_still_move_the_predictions(rng):
     X = rng.normal(size=(60, 1))
-    report = make_report(Seeded(1).fit(X, None), X, X[:, 0], train=(X, X[:, 0]), **FAST)
+    y = np.r_[100, X[1:, 0]]
+    report = make_report(Shifted().fit(X, y), X, y, train=(X, y), **FAST)
     found = report.to_dict()["refits"]["stability"]
     assert found["first_reason"] == 1
-    # Two of the three pairs of fits differ by 3.
-    assert [found["predictions"][key] for key in ("mean", "large")] == pytest.approx([2, 3])
-    assert "caution: Refits move a row's prediction by 2.00 on average" in repr(report)
+    # Five of the ten halves have that row, so 25 of the 45 pairs of refits differ by 3.
+    assert [found["predictions"][key] for key in ("mean", "large")] == pytest.approx([5 / 3, 3])
+    assert "differs between two fits by 1.67 on average" in report.to_html()
 
 
 class Formula(RegressorMixin, BaseEstimator):
@@ -154,14 +146,16 @@ def test_an_erased_a_reversed_and_an_invented_effect_are_each_named(rng):
     (change,) = report.to_dict()["refits"]["changes"]
     for key, name in [("faded", "erased"), ("reversals", "reversed"), ("jumps", "invented")]:
         assert [each["column"] for each in change[key]] == [name]
-        assert f"“{name}”" in repr(report)
+        assert f"problem: The effect of “{name}”" in repr(report)
 
 
 def test_the_loss_of_a_large_effect_does_not_make_the_others_invented(rng):
     X = pd.DataFrame(rng.normal(size=(400, 2)), columns=["large", "small"])
     y = X @ [5, 1] + 0.3 * rng.normal(size=400)
     report = make_report(Formula([0, 1]).fit(X), X, y, train=(X, y), **FAST)
-    assert "find for “large” (0% is left)" in repr(report) and "“small”" not in repr(report)
+    assert "“large” has faded: it has 0% of its size" in repr(report) and "“small”" not in repr(
+        report
+    )
 
 
 class Shrunk(PearRegressor):
@@ -170,16 +164,18 @@ class Shrunk(PearRegressor):
         return X.to_numpy() @ slopes
 
 
-def test_an_effect_that_lost_half_of_its_size_or_nearly_doubled_is_named(rng):
+def test_an_effect_that_lost_half_of_its_size_or_nearly_doubled_is_named(rng, few_refits):
     X = pd.DataFrame(rng.normal(size=(60, 3)), columns=["more", "most", "less"])
     y = X.sum(axis=1)
     model = Shrunk(max_epochs=1, **TINY).fit(X, y)
     report = make_report(model, X, y, train=(X, y), **FAST)
-    assert "removed most of the effect of “less” (40% is left)." in repr(report)
+    assert "problem: The effect of “less” has faded: it has 40% of its size in the same" in repr(
+        report
+    )
     own = report.to_dict()["trade"]["model"]
     assert (own["kept"], own["kept_column"]) == (pytest.approx(0.4), "less")
     assert (own["grown"], own["grown_column"]) == (pytest.approx(1.85), "more")
-    assert "caution: The consensus term has inflated the effect of “more” (1." in repr(report)
+    assert "problem: The effect of “more” is inflated: it has 185%" in repr(report)
 
 
 @pytest.mark.parametrize("model", [LinearRegression(), QuantileRegressor(quantile=0.9, alpha=0)])
@@ -211,10 +207,10 @@ def test_refits_get_the_weights_or_the_report_says_that_they_did_not(rng):
     y = np.where(weights == 1, 2, -2) * X[:, 0] + rng.normal(size=200)
     model = PearRegressor(0, max_epochs=5, **TINY).fit(X, y, weights)
     weighted = make_report(model, X, y, sample_weight=weights, train=(X, y, weights), **FAST)
-    assert not problems(weighted) and "reversed or invented" in repr(weighted)
+    assert not problems(weighted) and "reversed" not in repr(weighted)
     with pytest.warns(UserWarning, match="fitted with sample_weight"):
         forgetful = make_report(model, X[::4], y[::4], train=(X, y), **FAST)
-    assert "caution: The effect of “x0” is reversed" in repr(forgetful)
+    assert "note: The effect of “x0” is reversed" in repr(forgetful)
     assert "its refits and rivals got none" in repr(forgetful)
 
 

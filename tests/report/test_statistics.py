@@ -13,15 +13,14 @@ from sklearn.calibration import calibration_curve
 
 from sklearn_pear._refitting._losses import LogLoss
 from sklearn_pear.nn._regression_losses import Pinball, Poisson, SquaredError
-from sklearn_pear.report._bands import Ladder
-from sklearn_pear.report._calibration import Calibration
-from sklearn_pear.report._chance import Units, means_differ, shares_differ
-from sklearn_pear.report._scores import Truth
+from sklearn_pear.report._scores import Calibration, Targets
+from sklearn_pear.report._statistics import Units, means_differ, shares_differ
 
 N_RUNS = 200
 N_ROWS = 600
 DESIGNS = ["plain", "ties", "weights", "equal rows", "alike rows"]
 LOG_LOSS = LogLoss()
+ALL = slice(None)
 
 
 def samples(design, n_runs=N_RUNS):
@@ -44,13 +43,13 @@ def samples(design, n_runs=N_RUNS):
         yield SimpleNamespace(x=x, noise=noise, luck=stats.norm.cdf(noise), units=units)
 
 
-def truth_of(y, units, loss):
+def targets_of(y, units, loss):
     classes = np.arange(2) if loss is LOG_LOSS else None
-    return Truth(y, units, loss, int(loss is LOG_LOSS), classes, least_shown=5)
+    return Targets(y, units, loss, int(loss is LOG_LOSS), classes, least_shown=5)
 
 
 def calibration_of(said, y, units, loss=LOG_LOSS):
-    return Calibration(truth_of(y, units, loss), said, 1.0 * y)
+    return Calibration(targets_of(y, units, loss), 1.0 * y, said, said)
 
 
 def coverage(intervals, value):
@@ -58,22 +57,22 @@ def coverage(intervals, value):
     return np.mean((low <= value) & (value <= high))
 
 
-def alarms(p_values):
-    return np.mean(np.array(p_values) < 0.05)
-
-
 def test_plain_rows_get_scipys_answers():
     values = np.linspace(-1, 5, 30)
     estimate = Units.of(30).estimate(values)
     student = stats.ttest_1samp(values, 0)
     assert estimate.interval() == pytest.approx(student.confidence_interval())
-    assert estimate.p_value() == pytest.approx(student.pvalue)
+    assert estimate.is_significant(1.01 * student.pvalue)
+    assert not estimate.is_significant(0.99 * student.pvalue)
     for n_true in (0, 3):
         wilson = stats.binomtest(n_true, 40).proportion_ci(method="wilson")
         assert Units.of(40).share_interval(np.arange(40) < n_true) == pytest.approx(wilson)
     flags = np.repeat([True, False, True, False], [6, 4, 5, 45])
     fisher = stats.fisher_exact([[6, 4], [5, 45]]).pvalue
-    assert shares_differ(flags, Units.of(60), np.arange(60) < 10) == pytest.approx(fisher)
+    for factor in (0.99, 1.01):
+        assert shares_differ(flags, Units.of(60), np.arange(60) < 10, factor * fisher) == (
+            factor > 1
+        )
 
 
 def test_a_groups_equal_rows_count_once():
@@ -107,10 +106,10 @@ def test_the_intervals_of_a_loss_and_of_a_difference_cover(design):
     losses = []
     differences = []
     for rows in samples(design):
-        truth = truth_of(rows.x + rows.noise, rows.units, SquaredError())
+        targets = targets_of(rows.x + rows.noise, rows.units, SquaredError())
         right = rows.x[:, None]
-        losses.append(truth.loss_interval(right, slice(None)))
-        found = truth.difference(right / 2, right)
+        losses.append(targets.loss_interval(right, slice(None)))
+        found = targets.loss_difference(right / 2, right)
         differences.append([found["low"], found["high"]])
     assert 0.91 <= coverage(losses, 1) < 0.995
     assert 0.91 <= coverage(differences, 1.25**0.5 - 1) < 0.995
@@ -135,16 +134,16 @@ def test_segments_seldom_differ_by_chance_and_do_differ_when_shifted(design):
     for rows in samples(design, 100):
         is_inside = rows.units.groups % 4 == 0
         for found, noise in [(chance, rows.noise), (shifted, rows.noise + 1.5 * is_inside)]:
-            found["mean"].append(means_differ(np.exp(noise / 2), rows.units, is_inside))
-            found["share"].append(shares_differ(noise > 1, rows.units, is_inside))
+            found["mean"].append(means_differ(np.exp(noise / 2), rows.units, is_inside, 0.05))
+            found["share"].append(shares_differ(noise > 1, rows.units, is_inside, 0.05))
     for name in chance:
-        assert alarms(chance[name]) <= 0.09 and alarms(shifted[name]) > 0.7, name
+        assert np.mean(chance[name]) <= 0.09 and np.mean(shifted[name]) > 0.7, name
 
 
 def test_a_small_segment_of_skewed_losses_is_seldom_flagged_by_chance():
     losses = np.random.default_rng(0).exponential(size=(500, 300))
-    p_values = [means_differ(each, Units.of(300), np.arange(300) < 20) for each in losses]
-    assert 0.005 < alarms(p_values) < 0.06
+    alarms = [means_differ(each, Units.of(300), np.arange(300) < 20, 0.05) for each in losses]
+    assert 0.005 < np.mean(alarms) < 0.06
 
 
 @pytest.mark.parametrize("design", DESIGNS)
@@ -153,30 +152,34 @@ def test_a_true_risk_is_seldom_flagged_and_a_wrong_one_is(design):
     for run, rows in enumerate(samples(design, 100)):
         risk = expit(1.5 * rows.x)
         y = 1 * (rows.luck < risk)
-        found["mean"].append(calibration_of(risk, y, rows.units).gap().p_value)
+        found["mean"].append(calibration_of(risk, y, rows.units).is_off(ALL, 0.05))
         rare = calibration_of(risk / 25, 1 * (rows.luck < risk / 25), rows.units)
-        found["rare"].append(rare.gap().p_value)
+        found["rare"].append(rare.is_off(ALL, 0.05))
         biased = calibration_of(expit(logit(risk) + 1.5), y, rows.units)
-        found["biased"].append(biased.gap().p_value)
+        found["biased"].append(biased.is_off(ALL, 0.05))
         if run < 50:
-            found["curve"].append(calibration_of(risk, y, rows.units).curve()["p_value"])
+            found["curve"].append(
+                calibration_of(risk, y, rows.units).curve(0.05)["worst_bin"] is not None
+            )
         if run < 10:
-            found["reversed"].append(calibration_of(1 - risk, y, rows.units).curve()["p_value"])
-    assert max(alarms(found[name]) for name in ("mean", "rare", "curve")) <= 0.1
-    assert min(alarms(found[name]) for name in ("biased", "reversed")) > 0.8
+            found["reversed"].append(
+                calibration_of(1 - risk, y, rows.units).curve(0.05)["worst_bin"] is not None
+            )
+    assert max(np.mean(found[name]) for name in ("mean", "rare", "curve")) <= 0.1
+    assert min(np.mean(found[name]) for name in ("biased", "reversed")) > 0.8
 
 
 @pytest.mark.parametrize("design", DESIGNS)
 def test_actual_against_expected_covers_a_true_rate(design):
     intervals = []
-    p_values = []
+    alarms = []
     for rows in samples(design, 30):
         rate = np.exp(rows.x / 2 - 1)
         counts = stats.poisson.ppf(rows.luck, rate)
         calibration = calibration_of(rate, counts, rows.units, Poisson())
         intervals += [each["ratio_interval"] for each in calibration.actual_against_expected()]
-        p_values.append(calibration.gap().p_value)
-    assert coverage(intervals, 1) >= 0.91 and alarms(p_values) <= 0.1
+        alarms.append(calibration.is_off(ALL, 0.05))
+    assert coverage(intervals, 1) >= 0.91 and np.mean(alarms) <= 0.1
 
 
 @pytest.mark.parametrize("design", DESIGNS)
@@ -192,9 +195,24 @@ def test_a_true_quantile_of_a_skewed_target_is_seldom_flagged(design, has_zeros)
         if has_zeros:
             y = np.where(rows.luck < 0.7, 0, y)
             median = 0.001 * rows.x
-        right.append(calibration_of(median, y, rows.units, loss).gap().p_value)
-        wrong.append(calibration_of(too_high, y, rows.units, loss).gap().p_value)
-    assert alarms(right) <= 0.1 and alarms(wrong) > 0.9
+        right.append(calibration_of(median, y, rows.units, loss).is_off(ALL, 0.05))
+        wrong.append(calibration_of(too_high, y, rows.units, loss).is_off(ALL, 0.05))
+    assert np.mean(right) <= 0.1 and np.mean(wrong) > 0.9
+
+
+@pytest.mark.parametrize("design", ["plain", "weights", "equal rows"])
+def test_nine_events_where_one_is_expected_are_seen(design):
+    y = 1 * (np.arange(100) < 9)
+    weights = np.random.default_rng(0).uniform(0.5, 2, 100) if design == "weights" else None
+    groups = np.arange(100).repeat(3) if design == "equal rows" else np.arange(100)
+    units = Units.of(len(groups), weights, groups)
+    assert calibration_of(np.full(len(groups), 0.01), y[groups], units).is_off(ALL, 0.001)
+
+
+def test_nine_events_of_one_customer_are_one_event():
+    units = Units.of(900, groups=np.arange(900) // 9)
+    y = 1 * (units.groups == 0)
+    assert not calibration_of(np.full(900, 0.002), y, units).is_off(ALL, 0.05)
 
 
 def test_the_mean_of_a_skewed_amount_is_judged_by_its_size():
@@ -203,8 +221,8 @@ def test_the_mean_of_a_skewed_amount_is_judged_by_its_size():
     for rows in samples("plain"):
         mean = np.exp(rows.x / 2 + 1.5**2 / 2)
         y = np.exp(rows.x / 2 + 1.5 * rows.noise)
-        right.append(calibration_of(mean, y, rows.units, SquaredError()).gap().is_off())
-        wrong.append(calibration_of(mean / 3, y, rows.units, SquaredError()).gap().is_off())
+        right.append(calibration_of(mean, y, rows.units, SquaredError()).is_off(ALL, 0.001))
+        wrong.append(calibration_of(mean / 3, y, rows.units, SquaredError()).is_off(ALL, 0.001))
     assert np.mean(right) <= 0.01 and np.mean(wrong) > 0.8
 
 
@@ -221,12 +239,12 @@ def test_the_curve_is_scikit_learns_in_any_order_of_the_rows(design):
 
 
 @pytest.mark.parametrize("n_rows", [5, 23, 217, 1003])
-def test_no_sums_of_bands_and_tenths_single_out_fewer_than_five_groups(n_rows):
+def test_no_sums_of_bins_and_tenths_single_out_fewer_than_five_groups(n_rows):
     rng = np.random.default_rng(0)
     said = rng.normal(size=n_rows).clip(-1, 2.5)
     groups = rng.permutation(n_rows) // (3 if n_rows > 100 else 1)
-    ladder = Ladder.of(said, groups, 5)
-    sets = [*ladder.bands(), ladder.tenth(-ladder.heights), ladder.tenth(abs(ladder.heights - 1))]
+    found = calibration_of(said, said, Units.of(n_rows, groups=groups), SquaredError())
+    sets = [*found.bins(), found.tenth_near(said.max()), found.tenth_near(1)]
     memberships = np.transpose([np.isin(np.arange(n_rows), rows) for rows in sets])
     for pattern in np.unique(memberships, axis=0):
         assert len(set(groups[(memberships == pattern).all(axis=1)])) >= 5

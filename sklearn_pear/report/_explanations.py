@@ -1,0 +1,304 @@
+"""The sections on one model's explanations: its reasons, their agreement and their disputes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sklearn_pear._checks import derive_seed
+from sklearn_pear._tables._containers import dense, take_rows
+from sklearn_pear.explainers._lime import Lime
+from sklearn_pear.explainers._shap import Shap
+from sklearn_pear.inspection._agreement_matrix import PAPER_SIX, matrix_of
+from sklearn_pear.inspection._disputes import (
+    Contributions,
+    ReasonComparison,
+    compare_reasons,
+    noise_margins,
+)
+from sklearn_pear.inspection._grids import MISSING
+from sklearn_pear.inspection._package_faults import package_faults
+from sklearn_pear.metrics._agreement import pairwise_rank_agreement
+from sklearn_pear.metrics._reasons import top_reasons
+from sklearn_pear.metrics._registry import METRICS
+from sklearn_pear.report._study import Candidate, Study
+
+NO_REASON = "(no reason)"
+# A column matters from this share of all columns' sizes. Smaller ones change no figure.
+MATTERS = 0.03
+# The real packages are slow, so they get fewer rows, and shap gets fewer orders on a wide table.
+PACKAGE_ROWS = (10, 40)
+PACKAGE_CELLS = 550
+PACKAGE_EXACT_COLUMNS = 6
+PACKAGE_STEPS = 160  # per row and background row
+# As many disputed rows, and largest columns of each, as a reviewer reads.
+N_SHOWN_ROWS = 3
+N_SHOWN_COLUMNS = 4
+
+
+def first_reasons(contributions: np.ndarray) -> np.ndarray:
+    """Per row, the column of the largest contribution, or -1 where none is positive."""
+    return top_reasons(contributions, 1)[:, 0]
+
+
+def same_first_reason(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return first_reasons(a) == first_reasons(b)
+
+
+def reason_shares(reasons: np.ndarray, names: list[str], n_rows: int) -> dict[str, float]:
+    """Which share of the rows names each reason, the commonest first."""
+    wordings = np.array([*names, NO_REASON], dtype=object)[reasons]
+    return (pd.Series(wordings).value_counts() / n_rows).to_dict()
+
+
+def _of_next_row(values: np.ndarray) -> np.ndarray:
+    """Agreement with another row's values shows how much of a ranking all rows share."""
+    return np.roll(values, 1, axis=0)
+
+
+def by_packages(model: Candidate, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What the real lime and shap give for the first few of the rows."""
+    n_columns = len(model.study.names)
+    rows = rows[: np.clip(PACKAGE_CELLS // n_columns, *PACKAGE_ROWS)]
+    shap = Shap(backend="shap", method="exact")
+    if n_columns > PACKAGE_EXACT_COLUMNS:
+        n_orders = max(2, PACKAGE_STEPS // (2 * n_columns))
+        shap = Shap(backend="shap", method="permutation", n_samples=n_orders)
+    return model.contributions("lime_package", rows), model.contributions(shap, rows)
+
+
+def first_reason_figures(
+    study: Study, rows: np.ndarray, lime: np.ndarray, shap: np.ndarray
+) -> dict[str, Any]:
+    """The values may be those of only the first of the `rows`."""
+    agrees = same_first_reason(lime, shap)
+    return {
+        "agree": agrees.mean(),
+        "interval": study.counted(rows[: len(agrees)]).share_interval(agrees),
+        "another_row": same_first_reason(lime, _of_next_row(shap)).mean(),
+        "n_rows": len(agrees),
+    }
+
+
+@dataclass(frozen=True)
+class Disputes:
+    """The reasons that LIME disputes in some rows. A difference within its noise is no dispute."""
+
+    study: Study
+    rows: np.ndarray
+    shap: np.ndarray
+    lime: np.ndarray
+    main: ReasonComparison  # of the reasons that reason_codes gives by default
+    first: ReasonComparison
+
+    @classmethod
+    def of(cls, study: Study, rows: np.ndarray) -> "Disputes":
+        outputs = study.explained_outputs[rows]
+        margins = noise_margins(study.subject.take(rows), Lime(), outputs, study.seed)
+        shap = Contributions(study.model.shap(rows))
+        lime = Contributions(study.model.lime(rows), margins)
+        main = compare_reasons(shap, lime)
+        return cls(study, rows, shap.values, lime.values, main, compare_reasons(shap, lime, k=1))
+
+    def by_column(self) -> list[dict[str, Any]]:
+        """In which share of the rows only one explainer names a column, the most disputed first."""
+        columns = []
+        for j, name in enumerate(self.study.names):
+            first = _named_by_one(self.first, j)
+            main = _named_by_one(self.main, j)
+            if total := sum([*first.values(), *main.values()]):
+                columns.append((total, {"name": name, "first": first, "main": main}))
+        return [column for _, column in sorted(columns, key=lambda each: -each[0])]
+
+    def worst_rows(self, row_numbers: np.ndarray) -> list[dict[str, Any]]:
+        """Disputes over the first reason lead, then those over the others, then the rest."""
+        both = self.shap, np.where(self.main.within_noise, self.shap, self.lime)
+        shares = [each / np.abs(each).sum(axis=1, keepdims=True).clip(1e-300) for each in both]
+        distance = np.abs(shares[0] - shares[1]).sum(axis=1)
+        order = np.lexsort((-distance, self.main.agreed, self.first.agreed))
+        largest = np.hstack([np.argsort(-np.abs(each))[:, :N_SHOWN_COLUMNS] for each in both])
+        return [
+            {"row": row_numbers[self.rows[place]], **self._describe(place, largest[place])}
+            for place in order[:N_SHOWN_ROWS].tolist()
+        ]
+
+    def _describe(self, place: int, largest: np.ndarray) -> dict[str, Any]:
+        study = self.study
+        row = self.rows[place]
+        cells = pd.DataFrame(dense(take_rows(study.subject.data, [row]))).to_numpy(dtype=object)[0]
+        reasons = [self.main.first[place], self.main.second[place]]
+        columns = [
+            {
+                "name": study.names[j],
+                "value": _as_text(cells[j]),
+                "pushes": study.direction * np.r_[self.shap[place, j], self.lime[place, j]],
+                "is_noise": self.main.within_noise[place, j],
+            }
+            for j in pd.unique(np.concatenate([largest, *reasons]))
+            if j >= 0
+        ]
+        return {
+            "target": str(study.subject.task.labels[study.explained_outputs[row]]),
+            "output": study.model.risk[row],
+            "reasons": [[study.names[j] for j in each if j >= 0] for each in reasons],
+            "columns": columns,
+        }
+
+
+def _named_by_one(reasons: ReasonComparison, j: int) -> dict[str, float]:
+    by_shap = (reasons.first == j).any(axis=1)
+    by_lime = (reasons.second == j).any(axis=1)
+    return {"only_shap": np.mean(by_shap & ~by_lime), "only_lime": np.mean(by_lime & ~by_shap)}
+
+
+def _as_text(cell: Any) -> str:
+    if pd.api.types.is_scalar(cell) and pd.isna(cell):
+        return MISSING
+    if isinstance(cell, float | np.floating):
+        return f"{cell:.7g}"
+    return str(cell).removesuffix(" 00:00:00")
+
+
+def cut_off_section(
+    study: Study, threshold: float, disputes: Disputes, refits: list[Candidate]
+) -> dict[str, Any]:
+    """The rows that reach the cut-off. They are the rows of `disputes`, unless they are too few."""
+    model = study.model
+    calibration = model.calibrations[study.targets.focus]
+    riskiest = calibration.served[np.argmax(study.direction * calibration.served)]
+    n_rows = len(disputes.rows) if len(model.risky_sample()) else 0
+    section = {
+        "threshold": threshold,
+        "n_rows": model.is_risky.sum(),
+        "share": model.is_risky.mean(),
+        "n_explained_rows": n_rows,
+        "calibration": {
+            "near the cut-off": calibration.figures(calibration.tenth_near(threshold)),
+            "riskiest tenth": calibration.figures(calibration.tenth_near(riskiest)),
+        },
+        "first": {},
+        "main": {},
+        **dict.fromkeys(["disputed", "first_disputed", "within_noise", "refits"]),
+    }
+    if not n_rows:
+        return section
+    main = top_reasons(disputes.shap, None)
+    section["first"] = reason_shares(main[:, 0], study.names, n_rows)
+    section["main"] = reason_shares(main[main >= 0], study.names, n_rows)
+    section["disputed"] = np.mean(~disputes.main.agreed)
+    section["first_disputed"] = np.mean(~disputes.first.agreed)
+    section["within_noise"] = disputes.main.excused.any(axis=1).mean()
+    if refits:
+        same = [same_first_reason(disputes.shap, each.shap(disputes.rows)) for each in refits]
+        kept = [each.is_risky[model.is_risky] for each in refits]
+        section["refits"] = {"first_reason": np.mean(same), "decision": np.mean(kept)}
+    return section
+
+
+def agreement_section(study: Study, disputes: Disputes) -> dict[str, Any]:
+    """Of a sample of all rows, but the sources of disagreement are those of the `disputes`."""
+    model = study.model
+    rows = study.sample
+    names = PAPER_SIX[-2:] if study.subject.no_gradient else PAPER_SIX
+    seeds = [study.seed, derive_seed(study.seed, 1)]
+    twice: Any = {name: [model.contributions(name, rows, seed) for seed in seeds] for name in names}
+    matrix = matrix_of(twice, pairwise_rank_agreement)
+    values = {name: runs[0] for name, runs in twice.items()}
+    pairs = {
+        "LIME and SHAP": _metrics(study, values["lime"], values["shap"]),
+        "the lime and shap packages": _metrics(study, *by_packages(model, rows)),
+    }
+    if "grad" in values:  # slopes give no reasons
+        slopes = _metrics(study, values["grad"], values["intgrad"])
+        pairs["Grad and IntGrad"] = slopes | {"first_reason": None}
+
+    other = study.sample_background(study.seed + 1, from_half=True)
+    moved = {
+        name: pairwise_rank_agreement(values[name], model.contributions(name, rows, None, other))
+        for name in ("lime", "shap")
+    }
+    next_shap = _of_next_row(values["shap"])
+    faults = package_faults(study.subject)
+    sizes = model.effects.sizes[:, study.targets.focus]
+    matters = sizes > MATTERS * sizes.sum()
+    return {
+        "pairs": pairs,
+        "matrix": matrix.to_dict(),
+        "between_rows": pairwise_rank_agreement(values["lime"], next_shap),
+        "first_reason_between_rows": same_first_reason(values["lime"], next_shap).mean(),
+        "agreed_reasons": Disputes.of(study, rows).main.agreed.mean(),
+        "meaning": {
+            name: {
+                "itself": matrix.loc[name, name],
+                "another_row": pairwise_rank_agreement(each, _of_next_row(each)),
+                "another_background": moved.get(name),
+            }
+            for name, each in values.items()
+        },
+        "sources": _sources(study, disputes, seeds),
+        "package_faults": {
+            "blind": np.array(study.names)[faults.blind & matters],
+            "misplaced": np.array(study.names)[faults.misplaced & matters],
+        },
+    }
+
+
+def _metrics(study: Study, a: np.ndarray, b: np.ndarray) -> dict[str, Any]:
+    """Each metric's mean over the first rows of the study's sample, with a 95% interval."""
+    units = study.counted(study.sample[: len(a)])
+
+    def summary(by_row: np.ndarray, lowest: float = 0) -> dict[str, float]:
+        ends = units.share_interval((by_row - lowest) / (1 - lowest))
+        low, high = lowest + (1 - lowest) * np.array(ends)
+        return {"mean": by_row.mean(), "low": low, "high": high}
+
+    metrics = {
+        name: summary(metric(a, b, average=False), -1 if name == "rank_correlation" else 0)
+        for name, metric in METRICS.items()
+        if name != "first_reason_agreement"  # it stands apart, since slopes have none
+    }
+    return {"n_rows": len(a), "metrics": metrics, "first_reason": summary(same_first_reason(a, b))}
+
+
+def _sources(study: Study, disputes: Disputes, seeds: list[int]) -> dict[str, dict[str, float]]:
+    """LIME and SHAP each twice, from other samples. SHAP's background rows are a sample too."""
+    model = study.model
+    rows = disputes.rows
+    resampled = replace(study.background, seed=seeds[1])
+    shap = [disputes.shap, model.contributions("shap", rows, seeds[1], resampled)]
+    lime = [model.contributions("lime", rows, seed) for seed in seeds]
+    centred = []
+    for seed in seeds:
+        values = model.contributions("lime_centered", rows, seed)
+        # Where LIME's bins hide a column, or its samples hardly meet a level, no model can help.
+        is_blind = (values == 0) | disputes.main.within_noise
+        centred.append(np.where(is_blind, disputes.shap, values))
+    return {
+        "first_reason": split_disagreement(same_first_reason, lime, centred, shap),
+        "pairs": split_disagreement(pairwise_rank_agreement, lime, centred, shap),
+    }
+
+
+def split_disagreement(
+    metric: Callable[..., Any],
+    lime: list[np.ndarray],
+    centred: list[np.ndarray],
+    shap: list[np.ndarray],
+) -> dict[str, float]:
+    """Three parts that add up to the disagreement. Each list holds two independent runs.
+
+    Two explainers that measured the same thing would still differ about as much as each differs
+    from itself: that is the noise. What centred LIME and SHAP differ by beyond their own noise is
+    the model's part, and the rest is what centring removes.
+    """
+
+    def disagreement(*pairs: Any) -> float:
+        return float(1 - np.mean([metric(a, b) for a, b in pairs]))
+
+    total = disagreement((lime[0], shap[0]))
+    noise = min(disagreement(lime, shap), total)
+    when_centred = disagreement(*((a, b) for a in centred for b in shap))
+    model = float(np.clip(when_centred - disagreement(centred, shap), 0, total - noise))
+    return {"total": total, "noise": noise, "definitions": total - noise - model, "model": model}
