@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sklearn_pear._explaining._code_lists import find_codes
-from sklearn_pear._explaining._codec import Codec
+from sklearn_pear._explaining._codec import Codec, find_codes
 from sklearn_pear._tables._rarity import MIN_PEOPLE, count_people
 from sklearn_pear._tables._times import from_days
 
