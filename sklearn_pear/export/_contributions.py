@@ -1,7 +1,7 @@
 """The SHAP values of `explain` as nodes of a graph.
 
 A point that mixes a row with a background row needs no embedding of its own: its sums are the
-background row's, plus the change in the share of each column that comes from the row.
+background row's, plus the change in the term of each column that comes from the row.
 """
 
 import warnings
@@ -16,6 +16,7 @@ from sklearn.calibration import CalibratedClassifierCV
 
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._explaining._background import is_resampled, saved_background
+from sklearn_pear._explaining._outputs import resolve_direction
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._draws import draw_uniform
 from sklearn_pear.explainers._reference import Reference
@@ -36,6 +37,33 @@ _NO_BACKGROUND = (
     "the calibrated model has no saved background. Fit its Pear estimator with the default "
     "background_size."
 )
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the contributions explain."""
+
+    label: Any  # a class or an output, or None for the default of `explain`
+    position: int | None  # of the label
+    sign: int  # -1 where a low prediction is the outcome
+
+    @classmethod
+    def of(cls, estimator: Any, part: Part, target: Any) -> "Target":
+        """Refuses to let a server cite the reasons for the opposite of the model's outcome."""
+        labels = classes_of(part).tolist()
+        classifies = networks_of(part)[0].model.task.is_classifier
+        options = labels if classifies else ["high", "low", *labels]
+        if target is not None and (np.ndim(target) or target not in options):
+            raise ValueError(f"target must be one of {options}; got {target!r}.")
+        label, sign = resolve_direction(estimator, target)
+        is_default = sign == 1 and (label is None or (len(labels) == 2 and label == labels[1]))
+        if target is None and not is_default:
+            outcome = label if classifies else "low"
+            raise ValueError(
+                f"This model's reasons are for {outcome!r}, which is not what explain takes by "
+                f"default. Say what the contributions explain, such as target={outcome!r}."
+            )
+        return cls(label, None if label is None else labels.index(label), sign)
 
 
 def backgrounds_of(estimator: Any, part: Part) -> dict[NetworkPart, np.ndarray]:
@@ -61,8 +89,8 @@ def backgrounds_of(estimator: Any, part: Part) -> dict[NetworkPart, np.ndarray]:
     if len(first.background) and first.background_is_real:
         warnings.warn(
             f"The graph holds {len(first.background)} real training rows, which an earlier version "
-            "saved as this model's background. Before you share it, fit the model again, which "
-            "saves made-up rows, or export it without contributions.",
+            "saved as this model's background. Before you term it, fit the model again, which "
+            "saves synthetic rows, or export it without contributions.",
             UserWarning,
             stacklevel=3,
         )
@@ -71,7 +99,7 @@ def backgrounds_of(estimator: Any, part: Part) -> dict[NetworkPart, np.ndarray]:
 
 def _check_size(network: NetworkPart, n_rows: int) -> None:
     n_columns = len(network.model.inputs.schema.labels)
-    n_units = len(network.form.layers[0].bias)
+    n_units = len(network.arrays.layers[0].bias)
     if n_rows * n_columns * n_units > MAX_SHARES:
         raise ValueError(
             f"Cannot export contributions for {n_rows} background rows, {n_columns} columns and "
@@ -122,10 +150,10 @@ class _BothWays:
 
     def gains(self, graph: Graph, outputs: str) -> str:
         n = self.n_columns
-        gaps = graph("Sub", graph.span(outputs, 0, n), graph.span(outputs, n, 2 * n))
-        at_start = graph("Neg", graph.columns(gaps, [-1]))
-        before = graph("Concat", at_start, graph.span(gaps, 0, n - 1), axis=1)
-        return graph("Mul", graph("Sub", gaps, before), np.float64(0.5))
+        differences = graph("Sub", graph.span(outputs, 0, n), graph.span(outputs, n, 2 * n))
+        at_start = graph("Neg", graph.columns(differences, [-1]))
+        before = graph("Concat", at_start, graph.span(differences, 0, n - 1), axis=1)
+        return graph("Mul", graph("Sub", differences, before), np.float64(0.5))
 
 
 @dataclass(frozen=True)
@@ -155,7 +183,7 @@ class _Walks:
         return cls(scheme, starts.reshape(-1, size), steps.reshape(-1, size, n_columns))
 
     def sums(self, graph: Graph, own: str, others: str, orders: str) -> str:
-        """At a group's points, from the shares of the row and of the group's background rows."""
+        """At a group's points, from the terms of the row and of the group's background rows."""
         start = graph("ReduceSum", others, integers([1]))
         changes = graph("Flatten", graph("Sub", own, others), axis=2)
         mixed = self.scheme.mix(graph, start, graph("Gather", changes, orders))
@@ -186,6 +214,7 @@ def add_contributions(
     nodes: dict[NetworkPart, NetworkNodes],
     backgrounds: dict[NetworkPart, np.ndarray],
     served: str,
+    target: Target,
 ) -> str:
     """The values, (rows, columns, explained outputs). `served` names what the rows are predicted.
 
@@ -194,17 +223,17 @@ def add_contributions(
     first = networks_of(part)[0]
     n_columns = len(nodes[first].columns)
     walks = _Walks.of_default_shap(n_columns, len(backgrounds[first]))
-    saved = {network: nodes[network].fixed_shares(rows) for network, rows in backgrounds.items()}
+    saved = {network: nodes[network].fixed_terms(rows) for network, rows in backgrounds.items()}
 
     def of_row(*rows: str) -> str:
         own = dict(zip(nodes, rows, strict=False))
-        shares = {network: nodes[network].shares(row) for network, row in own.items()}
+        terms = {network: nodes[network].terms(row) for network, row in own.items()}
         pick = graph("Transpose", rows[-1]) if first.model.task.is_classifier else None
 
         def outputs_at(starts: str, orders: str) -> str:
             def scores_of(network: NetworkPart) -> str:
                 others = graph("Gather", saved[network], starts)
-                return nodes[network].head(walks.sums(graph, shares[network], others, orders))
+                return nodes[network].head(walks.sums(graph, terms[network], others, orders))
 
             outputs, _ = serve(graph, part, scores_of)
             return graph("MatMul", outputs, pick) if pick else outputs
@@ -213,20 +242,24 @@ def add_contributions(
 
     by_row = [each.matrix for each in nodes.values()]
     if first.model.task.is_classifier:
-        by_row.append(_pick_class(graph, served, len(classes_of(part))))
+        by_row.append(_pick_class(graph, served, len(classes_of(part)), target.position))
     values = graph.row_by_row(of_row, *by_row)
+    if not first.model.task.is_classifier and target.position is not None:
+        values = graph("Gather", values, integers([target.position]), axis=2)
+    if target.sign < 0:
+        values = graph("Neg", values)
     # Rounding must not make a reason of a column that the model ignores.
     varying = np.concatenate([Reference.of(network.model.inputs).varying for network in nodes])
     return graph("Where", np.isin(np.arange(n_columns), varying)[:, None], values, np.float64(0))
 
 
-def _pick_class(graph: Graph, probabilities: str, n_classes: int) -> str:
+def _pick_class(graph: Graph, probabilities: str, n_classes: int, position: int | None) -> str:
     """Weights (rows, classes) that give the explained class's probability, up to a constant.
 
     A likely class is taken as minus the others, which stays exact where its own rounds to 1.
     """
-    chosen: Any = np.eye(n_classes)[-1]
-    if n_classes > 2:
+    chosen: Any = np.eye(n_classes)[-1 if position is None else position]
+    if n_classes > 2 and position is None:
         predicted = graph("ArgMax", probabilities, axis=1, keepdims=0)
         chosen = graph("Gather", np.eye(n_classes), predicted)
     own = graph("ReduceSum", graph("Mul", probabilities, chosen), integers([1]))

@@ -3,18 +3,18 @@
 import math
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from sklearn_pear._tables._inference import CATEGORY, EMPTY
 from sklearn_pear._tables._layout import Role
-from sklearn_pear.export._columns import CODE, GAP_TEXTS, Column, encode_codes
-from sklearn_pear.export._curves import interpolate
-from sklearn_pear.export._graph import Graph, integers
+from sklearn_pear.export._columns import CODE, MISSING_TEXTS, Column, encode_codes
+from sklearn_pear.export._graph import Graph, integers, interpolate
 from sklearn_pear.export._parts import NetworkPart
 
 _OPERATORS = {"relu": "Relu", "tanh": "Tanh", "logistic": "Sigmoid", "identity": "Identity"}
-# A fractional code that went through float32 arithmetic is off by less than this share.
+# A fractional code that went through float32 arithmetic is off by less than this fraction.
 _CODE_ROUNDING = 1e-6
 
 # The name of some embedded units' values, (rows, units), and their positions among all units.
@@ -24,23 +24,23 @@ _Units = tuple[str, np.ndarray]
 class NetworkNodes:
     """Adds the nodes of one network to a graph.
 
-    Its *sums* are the embedded units times the first layer and, beside it, times the linear path.
-    Each column adds its own *share* to them. A category's is looked up, not one-hot encoded.
+    The *sums* are the embedded units times the weights of the first layer and of the linear path.
+    They add up from one *term* for each column. A category's term is looked up in a table.
     """
 
     def __init__(self, graph: Graph, network: NetworkPart, columns: list[Column]) -> None:
         self.graph = graph
         self.inputs = network.model.inputs
-        self.form = network.form
+        self.arrays = network.arrays
         self.columns = columns
-        self.weight = self.form.layers[0].weight
-        if self.form.linear_path is not None:
-            self.weight = np.hstack([self.weight, self.form.linear_path])
-        self.owners = self.inputs.encoder.layout.column[self.form.sources]  # each unit's column
+        self.weight = self.arrays.layers[0].weight
+        if self.arrays.linear_path is not None:
+            self.weight = np.hstack([self.weight, self.arrays.linear_path])
+        self.owners = self.inputs.encoder.layout.column[self.arrays.sources]  # each unit's column
         kinds = [self.inputs.schema.kind(j) for j in range(len(columns))]
         self.numbers = [j for j, kind in enumerate(kinds) if kind not in (CATEGORY, EMPTY)]
         self.looked_up = [j for j, kind in enumerate(kinds) if kind in (CATEGORY, EMPTY)]
-        self.table: list[np.ndarray] = []  # all shares that can be looked up
+        self.table: list[np.ndarray] = []  # all terms that can be looked up
         numbers = [columns[j].name for j in self.numbers]
         table_rows = [self._add_to_table(j) for j in self.looked_up]
         # The numbers, and then each other column's row of the table.
@@ -53,43 +53,41 @@ class NetworkNodes:
     def head(self, sums: str) -> str:
         """From sums to scores."""
         graph = self.graph
-        form = self.form
+        arrays = self.arrays
         hidden = sums
         direct = []
-        if form.linear_path is not None:
-            width = len(form.layers[0].bias)
+        if arrays.linear_path is not None:
+            width = len(arrays.layers[0].bias)
             hidden = graph.span(sums, 0, width)
             direct = [graph.span(sums, width, self.weight.shape[1])]
-        hidden = graph("Add", hidden, form.layers[0].bias)
-        for before, layer in pairwise(form.layers):
-            hidden = graph(_OPERATORS[form.activation], hidden)
+        hidden = graph("Add", hidden, arrays.layers[0].bias)
+        for before, layer in pairwise(arrays.layers):
+            hidden = graph(_OPERATORS[arrays.activation], hidden)
             if before.ceiling is not None:
                 hidden = graph("Min", hidden, before.ceiling)
             hidden = graph("Gemm", hidden, layer.weight, layer.bias)
         return graph.total([hidden, *direct])
 
-    def shares(self, matrix: str) -> str:
-        """Each column's share, (rows, columns, sums), for some rows of `self.matrix`."""
+    def terms(self, matrix: str) -> str:
+        """Each column's term, (rows, columns, sums), for some rows of `self.matrix`."""
         parts = []
         if self.numbers:
-            parts.append(self._number_shares(*self._embed_numbers(matrix)))
+            parts.append(self._number_terms(*self._embed_numbers(matrix)))
         if self.looked_up:
-            parts.append(self._table_shares(matrix))
+            parts.append(self._table_terms(matrix))
         return self._in_order(parts)
 
-    def fixed_shares(self, encoded: np.ndarray) -> str:
-        """Like `shares`, for encoded rows that are known now. They are stored compactly."""
-        embedded = self.form.embed(encoded)
+    def fixed_terms(self, encoded: np.ndarray) -> str:
+        """Like `terms`, for encoded rows that are known now. They are stored compactly."""
+        embedded = self.arrays.embed(encoded)
         parts = []
         if self.numbers:
             units = np.flatnonzero(np.isin(self.owners, self.numbers))
-            parts.append(self._number_shares(embedded[:, units], units))
+            parts.append(self._number_terms(embedded[:, units], units))
         if self.looked_up:
-            shares = np.stack([self._share(j, embedded) for j in self.looked_up], axis=1)
-            table, rows = np.unique(
-                shares.reshape(-1, shares.shape[2]), axis=0, return_inverse=True
-            )
-            parts.append(self.graph("Gather", table, integers(rows).reshape(shares.shape[:2])))
+            terms = np.stack([self._term(j, embedded) for j in self.looked_up], axis=1)
+            table, rows = np.unique(terms.reshape(-1, terms.shape[2]), axis=0, return_inverse=True)
+            parts.append(self.graph("Gather", table, integers(rows).reshape(terms.shape[:2])))
         return self._in_order(parts)
 
     def _sums(self, matrix: str) -> str:
@@ -99,18 +97,18 @@ class NetworkNodes:
             embedded, units = self._embed_numbers(matrix)
             terms.append(graph("MatMul", embedded, self.weight[units]))
         if self.looked_up:
-            terms.append(graph("ReduceSum", self._table_shares(matrix), integers([1]), keepdims=0))
+            terms.append(graph("ReduceSum", self._table_terms(matrix), integers([1]), keepdims=0))
         return graph.total(terms)
 
-    def _in_order(self, shares: list[str]) -> str:
-        joined = self.graph("Concat", *shares, axis=1)
+    def _in_order(self, terms: list[str]) -> str:
+        joined = self.graph("Concat", *terms, axis=1)
         return self.graph.columns(joined, np.argsort(self.numbers + self.looked_up))
 
-    def _share(self, j: int, embedded: np.ndarray) -> np.ndarray:
+    def _term(self, j: int, embedded: np.ndarray) -> np.ndarray:
         is_own = self.owners == j
         return embedded[:, is_own] @ self.weight[is_own]
 
-    def _number_shares(self, embedded: str | np.ndarray, units: np.ndarray) -> str:
+    def _number_terms(self, embedded: str | np.ndarray, units: np.ndarray) -> str:
         """One small product for each column. Those with fewer units are padded with no weight."""
         own = [np.flatnonzero(self.owners[units] == j) for j in self.numbers]
         places = np.zeros((len(own), 1, max(map(len, own))), dtype=np.int64)
@@ -121,53 +119,56 @@ class NetworkNodes:
         by_column = self.graph("Gather", embedded, places, axis=1)
         return self.graph("Squeeze", self.graph("MatMul", by_column, weights), integers([2]))
 
-    def _table_shares(self, matrix: str) -> str:
+    def _table_terms(self, matrix: str) -> str:
         graph = self.graph
         rows = graph.span(matrix, len(self.numbers), len(self.columns))
         rows = graph("Cast", rows, to=graph.type_of(np.int64))
         return graph("Gather", np.array(self.table), rows)
 
     def _add_to_table(self, j: int) -> str:
-        """Add the shares that column j can have, and name each row's own, (rows, 1)."""
+        """Add the terms that column j can have, and name each row's own, (rows, 1)."""
         graph = self.graph
         column = self.columns[j]
         first_row = len(self.table)
         if self.inputs.schema.kind(j) == EMPTY:
-            gaps = self.inputs.encoder.transform(np.full((1, len(self.columns)), np.nan))
-            self.table.extend(self._share(j, self.form.embed(gaps)))
+            missing = self.inputs.encoder.transform(np.full((1, len(self.columns)), np.nan))
+            self.table.extend(self._term(j, self.arrays.embed(missing)))
             return graph("Expand", np.float64(first_row), graph("Shape", column.name))
-        encoded, level_rows = encode_codes(self.inputs, j, column.levels)
-        self.table.extend(self._share(j, self.form.embed(encoded)))
-        return self._look_up(column, first_row + level_rows, gap_row=len(self.table) - 2)
+        padded = [text for text in column.padded if text.strip()]
+        encoded, level_rows = encode_codes(self.inputs, j, [*column.levels, *padded])
+        self.table.extend(self._term(j, self.arrays.embed(encoded)))
+        return self._look_up(column, [*column.keys, *padded], first_row + level_rows)
 
-    def _look_up(self, column: Column, level_rows: np.ndarray, gap_row: int) -> str:
+    def _look_up(self, column: Column, keys: list[Any], level_rows: np.ndarray) -> str:
+        """The table's last two rows are for a missing value and an unseen level."""
         graph = self.graph
+        missing_row = len(self.table) - 2
         if not graph.has_label_encoder:
-            compare = partial(self._compare, column, level_rows, gap_row)
+            compare = partial(self._compare, column, level_rows, missing_row)
             return graph.in_chunks(compare, column.name)
-        rows = dict(zip(column.keys, level_rows, strict=True))
-        for gap in [np.nan] if column.kind == CODE else GAP_TEXTS:
-            rows.setdefault(gap, gap_row)
+        rows = dict(zip(keys, level_rows, strict=True))
+        for missing in [np.nan] if column.kind == CODE else [*MISSING_TEXTS, *column.padded]:
+            rows.setdefault(missing, missing_row)
         found = graph(
             "LabelEncoder",
             column.name,
             domain="ai.onnx.ml",
             keys_tensor=graph.tensor(np.array(list(rows), dtype=column.dtype)),
             values_tensor=graph.tensor(integers(list(rows.values()))),
-            default_tensor=graph.tensor(integers([gap_row + 1])),
+            default_tensor=graph.tensor(integers([missing_row + 1])),
         )
         return graph("Cast", found, to=graph.type_of(np.float64))
 
-    def _compare(self, column: Column, level_rows: np.ndarray, gap_row: int, codes: str) -> str:
+    def _compare(self, column: Column, level_rows: np.ndarray, missing_row: int, codes: str) -> str:
         """The look-up of a numeric code, by a comparison with every level."""
         graph = self.graph
-        unseen_row = np.float64(gap_row + 1)
+        unseen_row = np.float64(missing_row + 1)
         keys = np.array([*column.keys, np.nan])  # never empty, and NaN matches nothing
         distances = graph("Abs", graph("Sub", codes, keys))
         is_level = graph("LessOrEqual", distances, _slack(keys[:-1]))
         rows = graph("Where", is_level, np.append(level_rows, unseen_row), unseen_row)
         found = graph("ReduceMin", rows, integers([1]))
-        return graph("Where", graph("Equal", codes, codes), found, np.float64(gap_row))
+        return graph("Where", graph("Equal", codes, codes), found, np.float64(missing_row))
 
     def _embed_numbers(self, matrix: str) -> _Units:
         graph = self.graph
@@ -186,7 +187,7 @@ class NetworkNodes:
         scaled = graph("Where", is_used, scaled, encoder.mean[positions])
 
         parts = []
-        is_bent = np.isin(positions, list(self.form.bends))
+        is_bent = np.isin(positions, list(self.arrays.curves))
         for is_chosen, embed in [(is_bent, self._embed_bent), (~is_bent, self._embed_straight)]:
             if is_chosen.any():
                 values = graph.columns(scaled, np.flatnonzero(is_chosen))
@@ -197,7 +198,7 @@ class NetworkNodes:
         return graph("Concat", *names, axis=1), np.concatenate(units)
 
     def _embed_bent(self, values: str, positions: np.ndarray) -> _Units:
-        bends = [self.form.bends[position] for position in positions]
+        bends = [self.arrays.curves[position] for position in positions]
         knots = [bend.knots for bend in bends]
         heights = [bend.heights for bend in bends]
         units = np.concatenate([bend.units for bend in bends])
@@ -205,10 +206,12 @@ class NetworkNodes:
 
     def _embed_straight(self, values: str, positions: np.ndarray) -> _Units:
         graph = self.graph
-        form = self.form
-        embedded = graph("Mul", graph("Sub", values, form.centre[positions]), form.gain[positions])
-        if math.isfinite(form.reach):
-            embedded = graph("Clip", embedded, np.float64(-form.reach), np.float64(form.reach))
+        arrays = self.arrays
+        embedded = graph(
+            "Mul", graph("Sub", values, arrays.centre[positions]), arrays.gain[positions]
+        )
+        if math.isfinite(arrays.reach):
+            embedded = graph("Clip", embedded, np.float64(-arrays.reach), np.float64(arrays.reach))
         return embedded, positions
 
     def _embed_flags(self, is_present: str) -> _Units:
@@ -217,8 +220,8 @@ class NetworkNodes:
         layout = encoder.layout
         flags = np.flatnonzero((layout.role == Role.MISSING) & np.isin(layout.column, self.numbers))
         filled = partial(np.full, (1, len(layout.column)))
-        off = self.form.embed(filled(0.0))[0, flags]
-        on = self.form.embed(filled(1.0))[0, flags]
+        off = self.arrays.embed(filled(0.0))[0, flags]
+        on = self.arrays.embed(filled(1.0))[0, flags]
         is_present = graph.columns(is_present, np.flatnonzero(encoder.flagged[self.numbers]))
         return graph("Where", is_present, off, on), flags
 

@@ -9,9 +9,9 @@ import numpy as np
 import sklearn
 from sklearn.model_selection import TunedThresholdClassifierCV
 
+from sklearn_pear._wrappers._unwrap import Threshold
 from sklearn_pear.explainers._model import DEEPEST, LARGEST_EXPONENT, Link
-from sklearn_pear.export._curves import interpolate
-from sklearn_pear.export._graph import Graph, integers
+from sklearn_pear.export._graph import Graph, integers, interpolate
 from sklearn_pear.export._parts import Calibrated, NetworkPart, Part, Thresholded
 from sklearn_pear.nn._tasks import Regression
 
@@ -205,21 +205,15 @@ def _cut_off(graph: Graph, wrapper: Any, inner: _Response) -> _Response:
             f"Cannot export {type(wrapper).__name__} around {len(inner.classes)} classes: a "
             "threshold needs two."
         )
-    uses_decision = wrapper.response_method == "decision_function"
-    if isinstance(wrapper, TunedThresholdClassifierCV):
-        pos_label = wrapper._curve_scorer._get_pos_label()
-        threshold = float(wrapper.best_threshold_)
-        if not inner.has_steps and np.isfinite(threshold):
-            # It may be one row's own score, and that row must stay at or above it.
-            threshold -= ROUNDING * abs(threshold)
-    else:
-        pos_label = wrapper.pos_label
-        threshold = wrapper.threshold
-        if threshold == "auto":
-            threshold = 0.0 if uses_decision else 0.5
-    positive = 1 if pos_label is None else inner.classes.tolist().index(pos_label)
+    cut_off = Threshold.of(wrapper)
+    positive = cut_off.position
+    threshold = cut_off.value
+    is_tuned = isinstance(wrapper, TunedThresholdClassifierCV)
+    if is_tuned and not inner.has_steps and np.isfinite(threshold):
+        # It may be one row's own score, and that row must stay at or above it.
+        threshold -= ROUNDING * abs(threshold)
 
-    if not uses_decision:
+    if not cut_off.is_on_scores:
         score = graph.columns(inner.probabilities, [positive])
     elif inner.decision is None:
         raise ValueError(

@@ -1,10 +1,12 @@
-"""What a fitted estimator is made of, as far as it can be exported."""
+"""Takes a fitted estimator apart: networks as float64 arrays, calibrators and cut-offs."""
 
+import math
 import sys
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier
@@ -16,26 +18,106 @@ from sklearn_pear._estimators._classifier import PearClassifier
 from sklearn_pear._estimators._regressor import PearRegressor
 from sklearn_pear._tables._inference import NUMBER
 from sklearn_pear._training._fitted import FittedModel
-from sklearn_pear._wrappers._unwrap import is_affine_scaler, is_identity
 from sklearn_pear._wrappers._unwrap import (
     THRESHOLD_WRAPPERS,
+    is_affine_scaler,
     is_fitted_search,
+    is_identity,
     members,
     unwrap,
     wrapped_by,
 )
-from sklearn_pear.export._arrays import NetworkArrays
-from sklearn_pear.nn._network import Network
+from sklearn_pear.nn._curves import Curves
+from sklearn_pear.nn._network import Network, to_array
 
 _SERVING = ("predict", "predict_proba", "predict_log_proba", "decision_function", "_scores")
 _TRANSPARENT = (FrozenEstimator, *THRESHOLD_WRAPPERS)
 _KNOWN_PACKAGES = ("sklearn", "sklearn_pear", "imblearn")
 
 
+@dataclass(frozen=True)
+class InputCurves:
+    """The curves of one input: straight between the knots, and flat beyond the ends."""
+
+    units: np.ndarray  # (curves,) the position of each among the embedded units
+    knots: np.ndarray  # (knots,) strictly increasing, and at least two
+    heights: np.ndarray  # (knots, curves)
+
+
+@dataclass(frozen=True)
+class LayerArrays:
+    weight: np.ndarray  # (inputs, outputs)
+    bias: np.ndarray
+    ceiling: np.ndarray | None  # caps the layer's activations
+
+
+@dataclass(frozen=True)
+class NetworkArrays:
+    """The inputs become embedded units. The layers follow, each but the last with the activation.
+
+    The linear path, from the embedded units, is added to the result.
+    """
+
+    network: Network  # a copy on the CPU
+    sources: np.ndarray  # (units,) the one input that each depends on; unit j is input j's first
+    # By input. Any other input has the one unit (value - centre) * gain, within +-reach.
+    curves: dict[int, InputCurves]
+    centre: np.ndarray  # (inputs,)
+    gain: np.ndarray
+    reach: float  # may be infinite
+    layers: list[LayerArrays]
+    activation: str
+    linear_path: np.ndarray | None  # (units, outputs)
+
+    @classmethod
+    def of(cls, module: Network) -> "NetworkArrays":
+        network = Network.load(module.dump())
+        n_inputs = network.sizes[0]
+        curves = network.curves
+        sources = to_array(network.to_units(torch.arange(n_inputs, device="cpu")))
+        layers: list[LayerArrays] = []
+        for layer in network.layers:
+            weight, bias = map(to_array, layer(torch.float64))
+            if not layers:  # the first layer does not read the main effects
+                weight = np.pad(weight, [(0, 0), (0, len(sources) - network.n_read)])
+            ceiling = getattr(layer, "ceiling", None)
+            capped = None if ceiling is None else to_array(ceiling.double())
+            layers.append(LayerArrays(weight.T, bias, capped))
+        path = network.path_by_unit(torch.float64)
+        return cls(
+            network=network,
+            sources=sources,
+            curves={} if curves is None else _curves_by_input(curves),
+            centre=np.zeros(n_inputs) if curves is None else to_array(curves.centre.double()),
+            gain=np.ones(n_inputs) if curves is None else to_array(curves.gain.double()),
+            reach=math.inf if curves is None else curves.reach,
+            layers=layers,
+            activation=network.activation,
+            linear_path=None if path is None else to_array(path).T,
+        )
+
+    @torch.no_grad()
+    def embed(self, encoded: np.ndarray) -> np.ndarray:
+        """From (rows, inputs) to (rows, units)."""
+        return self.network.embed(torch.from_numpy(encoded)).numpy()
+
+
+def _curves_by_input(curves: Curves) -> dict[int, InputCurves]:
+    heights = to_array(curves.heights(torch.float64))
+    units = to_array(curves.curve_units)
+    knot_rows = to_array(curves.knot_rows)
+    found = {}
+    for row, position in enumerate(curves.columns.tolist()):
+        knots, first = np.unique(to_array(curves.knots[row].double()), return_index=True)
+        own = knot_rows == row
+        found[position] = InputCurves(units[own], knots, heights[own][:, first].T)
+    return found
+
+
 @dataclass(frozen=True, eq=False)
 class NetworkPart:
     model: FittedModel
-    form: NetworkArrays
+    arrays: NetworkArrays
 
 
 @dataclass(frozen=True)
@@ -110,7 +192,7 @@ def _check_wrapper(wrapper: Any, is_outermost: bool) -> None:
         if hasattr(step, "transform") and not is_identity(step):
             raise ValueError(
                 f"Cannot export the Pipeline's step {label!r} ({type(step).__name__}). Fit the "
-                "Pear estimator on the raw table: it scales, encodes and fills gaps by itself."
+                "Pear estimator on the raw table: it scales, encodes and imputes by itself."
                 + (_other_routes(wrapper) if is_outermost else "")
             )
 

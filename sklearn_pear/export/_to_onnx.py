@@ -1,21 +1,35 @@
-"""A fitted estimator as an ONNX graph."""
+"""Builds the ONNX graph of a fitted estimator, and checks it against that estimator's answers."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import torch
 
 from sklearn_pear._checks import check_option
 from sklearn_pear._devices import cpu_by_default
-from sklearn_pear.export._columns import describe_columns, to_metadata
-from sklearn_pear.export._contributions import add_contributions, backgrounds_of
-from sklearn_pear.export._graph import Graph, free_prefix, integers
+from sklearn_pear._explaining._prepare import prepare
+from sklearn_pear._tables._inference import CATEGORY
+from sklearn_pear._tables._inputs import Inputs, made_up_rows
+from sklearn_pear._wrappers._unwrap import fitted_models
+from sklearn_pear.explainers._shap import Shap
+from sklearn_pear.export._columns import describe_columns, onnx_inputs, to_metadata
+from sklearn_pear.export._contributions import SEED, Target, add_contributions, backgrounds_of
+from sklearn_pear.export._graph import NEEDS_EXTRA, Graph, free_prefix, integers
 from sklearn_pear.export._network import NetworkNodes
 from sklearn_pear.export._outputs import plain_labels, serve
 from sklearn_pear.export._parts import NetworkPart, Part, classes_of, networks_of, take_apart
-from sklearn_pear.export._self_check import check_graph
+
+PROBE_ROWS = 200  # synthetic rows on which a graph is checked
+MISSING_SHARE = 0.2  # of the probe rows, in a column that had missing values
+MAX_EXPLAINED_ROWS = 3
+EXPLAINED_CELLS = 100  # a wide table's rows cost more each, so fewer of them are explained
+# Of a probability, or of the spread of the predictions; by the type that the model computes in.
+TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-3}
 
 
-def to_onnx(estimator: Any, *, contributions: bool = False) -> Any:
+def to_onnx(estimator: Any, *, contributions: bool = False, target: Any = None) -> Any:
     """Export a fitted model as a graph that takes the raw columns and needs only onnxruntime.
 
     The graph is run on the saved background and on rows made from each column's range and levels.
@@ -28,9 +42,14 @@ def to_onnx(estimator: Any, *, contributions: bool = False) -> Any:
         ``CalibratedClassifierCV``, ``FixedThresholdClassifier`` or ``TunedThresholdClassifierCV``,
         or several of them.
     contributions : bool, default=False
-        Add the output ``contributions``, which equals ``explain(estimator, rows).values``: SHAP
-        values against the saved background, which then becomes part of the graph. Its shape is
-        (rows, columns), or (rows, columns, outputs) for a regressor with several outputs.
+        Add the output ``contributions``, which holds the SHAP values of `explain` against the saved
+        background. That background becomes part of the graph. The shape is (rows, columns), or
+        (rows, columns, outputs) for all outputs of a regressor that has several.
+    target : label, {"high", "low"} or int, default=None
+        What ``contributions`` explains, so that a positive value is a reason for it: a class, a
+        regressor's high or low prediction, or the index of one of its outputs. For a low
+        prediction the SHAP values are negated. None is the default of `explain`, and is refused if
+        the model's reasons are for something else (see `reasons_for`).
 
     Returns
     -------
@@ -59,7 +78,7 @@ def to_onnx(estimator: Any, *, contributions: bool = False) -> Any:
     underscore added.
 
     ===========================  ==========================================  ================
-    column                       input                                       a gap
+    column                       input                                       missing
     ===========================  ==========================================  ================
     text                         a string without spaces around it           the empty string
     number or numeric code       float64                                     NaN
@@ -70,8 +89,11 @@ def to_onnx(estimator: Any, *, contributions: bool = False) -> Any:
     empty in training            any string, which is ignored
     ===========================  ==========================================  ================
 
-    A date without a zone counts as UTC. onnxruntime's Python API turns gaps in a text input into
-    "None", "nan", "<NA>" or "NaT", so those are gaps too, unless the column has such a category.
+    A date without a zone counts as UTC. onnxruntime's Python API turns missing text into "None",
+    "nan", "<NA>" or "NaT", so those are missing too, unless the column has such a category.
+
+    A graph cannot trim text. It knows the spellings with spaces around them that training saw, and
+    takes any other for an unseen category.
 
     Examples
     --------
@@ -83,22 +105,26 @@ def to_onnx(estimator: Any, *, contributions: bool = False) -> Any:
     ['label', 'probabilities', 'contributions']
     """
     check_option("contributions", contributions, (False, True))
+    if target is not None and not contributions:
+        raise ValueError(f"target={target!r} needs contributions=True, which is what it is for.")
     with cpu_by_default():
         part = take_apart(estimator)
-        backgrounds = backgrounds_of(estimator, part) if contributions else None
-        graph = _build(part, None)
-        check_graph(graph, estimator, part)
-        if backgrounds:  # this graph is too slow to check on all of the rows
-            graph = _build(part, backgrounds)
-            check_graph(graph, estimator, part)
+        explained = Target.of(estimator, part, target) if contributions else None
+        backgrounds = backgrounds_of(estimator, part) if contributions else {}
+        graph = _build(part, None, {})
+        _check_graph(graph, estimator, part, None)
+        if explained:  # this graph is too slow to check on all of the rows
+            graph = _build(part, explained, backgrounds)
+            _check_graph(graph, estimator, part, explained)
     return graph
 
 
-def _build(part: Part, backgrounds: dict[NetworkPart, np.ndarray] | None) -> Any:
+def _build(part: Part, target: Target | None, backgrounds: dict[NetworkPart, np.ndarray]) -> Any:
+    """Without a target, the graph has no contributions."""
     networks = networks_of(part)
     task = networks[0].model.task
     names = ["label", "probabilities"] if task.is_classifier else ["prediction"]
-    if backgrounds:
+    if target:
         names.append("contributions")
     columns = describe_columns([each.model.inputs for each in networks], names)
     graph = Graph(free_prefix([each.name for each in columns]))
@@ -118,8 +144,89 @@ def _build(part: Part, backgrounds: dict[NetworkPart, np.ndarray] | None) -> Any
         add_output("probabilities", values, len(labels))
     else:
         add_output("prediction", values, *by_output)
-    if backgrounds:
-        found = add_contributions(graph, part, nodes, backgrounds, values)
-        add_output("contributions", found, len(columns), *by_output)
+    if target:
+        found = add_contributions(graph, part, nodes, backgrounds, values, target)
+        add_output(
+            "contributions", found, len(columns), *(by_output if target.label is None else [])
+        )
     inputs = [graph.value(each.name, each.dtype, 1) for each in columns]
     return graph.finish(inputs, outputs, to_metadata(columns))
+
+
+@made_up_rows()
+def _check_graph(graph: Any, estimator: Any, part: Part, target: Target | None) -> None:
+    """Raise a ValueError if any output differs from the estimator's own."""
+    names = [each.name for each in graph.graph.output]
+    models = [network.model for network in networks_of(part)]
+    tolerance = max(TOLERANCES[model.serving_format()[0]] for model in models)
+    rows = _trial_rows(models[0].inputs)
+    feed = onnx_inputs(graph, rows)
+    rows.columns = getattr(fitted_models(estimator)[0], "feature_names_in_", range(rows.shape[1]))
+    if "label" in names:
+        labels = plain_labels(np.asarray(estimator.predict(rows)))
+        expected = {"probabilities": estimator.predict_proba(rows), "label": labels}
+    else:
+        predictions = np.asarray(estimator.predict(rows))
+        expected = {"prediction": predictions}
+        tolerance *= np.ptp(predictions, axis=0) + np.abs(predictions).max(axis=0) / 1e4
+    if target:
+        rows = rows[: np.clip(EXPLAINED_CELLS // rows.shape[1], 1, MAX_EXPLAINED_ROWS)]
+        expected = {name: values[: len(rows)] for name, values in expected.items()}
+        expected["contributions"] = _shap_values(estimator, rows, target)
+    feed = {name: values[: len(rows)] for name, values in feed.items()}
+    found = dict(zip(names, _run(graph, feed), strict=True))
+    for name, values in expected.items():
+        if name == "label":
+            is_wrong = found[name] != values
+        else:
+            is_wrong = ~np.isclose(found[name], values, rtol=0, atol=tolerance)
+        if is_wrong.any():
+            place = tuple(np.argwhere(is_wrong)[0])
+            raise ValueError(
+                f"Cannot export this {type(estimator).__name__}: the graph's output {name!r} "
+                f"differs from its own on {len(set(is_wrong.nonzero()[0]))} of {len(rows)} trial "
+                f"rows, such as {found[name][place]} for {values[place]}. A part of it computes "
+                "something that the export does not know. Serve it from Python instead."
+            )
+
+
+def _trial_rows(inputs: Inputs) -> pd.DataFrame:
+    """Rows that cover each column's range and levels, and then the saved background."""
+    encoded = np.vstack([_probe_rows(inputs), inputs.background])
+    return replace(inputs, background=encoded).background_table()
+
+
+def _probe_rows(inputs: Inputs) -> np.ndarray:
+    """Encoded. They come from the columns' statistics, so that every model has some."""
+    rng = np.random.default_rng(0)
+    encoder = inputs.encoder
+    matrix = np.empty((PROBE_ROWS, len(inputs.schema.labels)))
+    for j, first in enumerate(encoder.starts):
+        if inputs.schema.kind(j) == CATEGORY:
+            matrix[:, j] = rng.integers(inputs.schema.n_codes(j), size=PROBE_ROWS)
+        else:
+            edges = inputs.statistics["edges"][first] * encoder.scale[j] + encoder.centre[j]
+            matrix[:, j] = np.quantile(edges, rng.random(PROBE_ROWS))
+    is_missing = encoder.flagged & (rng.random(matrix.shape) < MISSING_SHARE)
+    return encoder.transform(np.where(is_missing, np.nan, matrix))
+
+
+def _shap_values(estimator: Any, rows: pd.DataFrame, target: Target) -> np.ndarray:
+    """What `explain` gives, pointed at the target, with several outputs along a last axis."""
+    subject = prepare(estimator, rows, "probability", None, "input")
+    targets = subject.all_targets(target.label)
+    values = [target.sign * subject.explain(Shap(), each, SEED).values for each in targets]
+    return values[0] if len(values) == 1 else np.stack(values, axis=-1)
+
+
+def _run(graph: Any, feed: dict[str, np.ndarray]) -> list[np.ndarray]:
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise ImportError(NEEDS_EXTRA) from error
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(
+        graph.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
+    return list(session.run(None, feed))

@@ -8,12 +8,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.nn import Parameter
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sklearn_pear import PearClassifier, explain
 from sklearn_pear._devices import check_trainable, resolve_device
 from sklearn_pear._training import _random
-from sklearn_pear._training._fitted import copy_module
+from sklearn_pear._training._fitted import Progress, copy_module
 from sklearn_pear._training._net import ConsensusNet, make_net
 from sklearn_pear.explainers import Lime, Shap
 from sklearn_pear.inspection import faithfulness
@@ -50,16 +51,11 @@ class Recorder(TorchDispatchMode):
         return result
 
 
-def on_meta(value):
-    if isinstance(value, tuple):
-        return tuple(map(on_meta, value))
-    return value.to("meta") if isinstance(value, torch.Tensor) else value
-
-
-def moved_to_meta(holder):
-    moved = copy.copy(holder)
-    vars(moved).update({name: on_meta(value) for name, value in vars(holder).items()})
-    return moved
+def copy_to_meta(value, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.Tensor, "__deepcopy__", lambda tensor, memo: tensor.to("meta"))
+        patch.setattr(Parameter, "__deepcopy__", lambda weight, memo: Parameter(weight.to("meta")))
+        return copy.deepcopy(value)
 
 
 @pytest.mark.parametrize(
@@ -68,40 +64,35 @@ def moved_to_meta(holder):
         {},
         {"teacher": None, "keep_effects": False},
         {"explainers": ("lime", "shap"), "consensus_focus": "top"},
-        {"explainers": (Shap(method="kernel", n_samples=20), Shap(method="exact"))},
+        {"explainers": (Shap(method="kernel"), Shap(), Lime()), "keep_effects": False},
         {"keep_effects": ["age"]},
     ],
     ids=str,
 )
 def test_the_steps_of_a_real_fit_never_read_from_the_device(options, mixed, monkeypatch):
-    """The last net of a fit is rebuilt on the meta device, where a copy to the host raises."""
-    seen = {}
-    train = ConsensusNet.partial_fit
+    """The last step of each phase is repeated on the meta device, which cannot be read."""
+    last_batches = {}
+    train = ConsensusNet.train_step_single
 
-    def spy(net, rows, anchor=None, **kwargs):
-        seen.update(plan=net.plan, rows=rows, anchor=anchor and moved_to_meta(anchor))
-        return train(net, rows, epochs=1)
+    def spy(net, batch, **fit_params):
+        last_batches[type((batch.for_loss or batch)[0])] = batch
+        return train(net, batch, **fit_params)
 
-    monkeypatch.setattr(ConsensusNet, "partial_fit", spy)
-    fitted = PearClassifier(hidden_layer_sizes=(8,), background_size=4, random_state=0, **options)
-    model = fitted.fit(*mixed)._model
-    plan = replace(seen["plan"], first_epoch=seen["plan"].schedule.max_epochs - 1)
-    model = replace(model, module=model.copy_module(), progress=Progress(0))
-    net = make_net(model, plan, torch.device("meta"))
-    net.anchor_ = seen["anchor"]
-    net.on_train_begin(net)
-    batches = list(net.get_iterator(moved_to_meta(seen["rows"]), training=True))[:2]
-    if "teacher" not in options:
-        assert batches[0].taught and model.module.n_extra
-    if options.get("keep_effects"):
-        assert seen["anchor"]
+    monkeypatch.setattr(ConsensusNet, "train_step_single", spy)
+    fitted = PearClassifier(hidden_layer_sizes=(8,), max_epochs=2, background_size=4, **options)
+    model = fitted.set_params(random_state=0).fit(*mixed)._model
+    monkeypatch.undo()
+    assert len(last_batches) == (1 if options.get("keep_effects") is False else 2)
+    module, batches = copy_to_meta((model.module, list(last_batches.values())), monkeypatch)
+    net = make_net(module, replace(model, progress=Progress(0)), model.recipe)
     with Recorder() as recorder:
         for batch in batches:
-            assert net.train_step(batch)["loss"].is_meta
-    assert net.criterion_._verified, "no step had the consensus term"
+            net.criterion_._lambda_share = float(batch is batches[-1])
+            assert net.train_step_single(batch)["loss"].is_meta
+    assert net.criterion_.terms_[1].is_meta
     assert net.validation_step(batches[0])["loss"].is_meta
     assert not recorder.faults
-    assert all(weight.grad.is_meta for weight in model.module.parameters())
+    assert all(weight.grad.is_meta for weight in module.parameters())
 
 
 @pytest.mark.parametrize("device", GPUS)

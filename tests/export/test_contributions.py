@@ -22,16 +22,16 @@ from sklearn_pear.export import _contributions, onnx_inputs, to_onnx
 pytestmark = pytest.mark.filterwarnings("ignore:In X, column")
 
 
-def served(model, X):
-    graph = to_onnx(model, contributions=True)
+def served(model, X, target=None):
+    graph = to_onnx(model, contributions=True, target=target)
     onnx.checker.check_model(graph, full_check=True)
     session = onnxruntime.InferenceSession(graph.SerializeToString())
     return session.run(["contributions"], onnx_inputs(graph, X))[0]
 
 
-def assert_same(model, X):
-    found = served(model, X)
-    expected = explain(model, X).values
+def assert_same(model, X, target=None):
+    found = served(model, X, target)
+    expected = explain(model, X, target=target).values
     assert found.shape == expected.shape and abs(expected).max() > 0
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-8 * abs(expected).max())
     return found
@@ -61,7 +61,8 @@ def test_exact_values_are_the_mean_gains_over_all_orders(numbers, plain):
 )
 def test_narrow_and_wide_tables(n_columns, background_size, plain):
     X = np.random.default_rng(0).normal(size=(150, n_columns))
-    assert_same(plain.set_params(background_size=background_size).fit(X, X[:, 0] > 0), X[:3])
+    model = plain.set_params(background_size=background_size).fit(X, X[:, 0] > 0)
+    assert_same(model, X[:3], target=True)
 
 
 @pytest.mark.parametrize(
@@ -86,11 +87,39 @@ def test_each_row_is_explained_for_its_predicted_class(numbers, plain):
     assert_same(model, X[:12])
 
 
+def test_an_outcome_that_is_not_the_default_must_be_named(numbers, plain, regressor):
+    X, signal, _ = numbers
+    model = plain.fit(X, np.where(signal > 1, "default", "repaid"))
+    for estimator in (model, FixedThresholdClassifier(FrozenEstimator(model))):
+        with pytest.raises(ValueError, match="target='default'"):
+            to_onnx(estimator, contributions=True)
+    np.testing.assert_allclose(
+        assert_same(model, X[:3], "default"), -served(model, X[:3], "repaid")
+    )
+    with pytest.raises(ValueError, match="target must be one of .*; got 'all'"):
+        to_onnx(model, contributions=True, target="all")
+    with pytest.raises(ValueError, match="needs contributions=True"):
+        to_onnx(model, target="default")
+
+    model.set_params(reasons_for=1).fit(X, np.digitize(signal, [-1, 1]))
+    with pytest.raises(ValueError, match="target=1"):
+        to_onnx(model, contributions=True)
+    assert_same(model, X[:6], 1)
+
+    regressor.set_params(reasons_for="low").fit(X, signal)
+    with pytest.raises(ValueError, match="target='low'"):
+        to_onnx(regressor, contributions=True)
+    for side, sign in [("low", -1), ("high", 1)]:
+        expected = sign * explain(regressor, X[:3]).values
+        np.testing.assert_allclose(served(regressor, X[:3], side), expected, atol=1e-9)
+
+
 def test_several_outputs_lie_along_a_last_axis(numbers, regressor):
     X = numbers[0]
     model = regressor.fit(X, X[:, :2])
     expected = [explain(model, X[:3], target=index).values for index in range(2)]
     np.testing.assert_allclose(served(model, X[:3]), np.stack(expected, axis=2), atol=1e-9)
+    assert_same(model, X[:3], target=1)
 
 
 @pytest.mark.parametrize(("method", "n_classes"), [("sigmoid", 2), ("isotonic", 3)])

@@ -156,6 +156,26 @@ def run(model, feed):
     return onnxruntime.InferenceSession(to_onnx(model).SerializeToString()).run(None, feed)[-1]
 
 
+def test_a_server_may_pass_the_padded_text_that_training_saw(plain):
+    jobs = np.resize(["teacher", "teacher ", " nurse", "  ", " unseen", "cook"], 300)
+    X = pd.DataFrame({"job": jobs.astype(object)})
+    X.loc[:20, "job"] = "\tcook"  # only one of the calibrator's models sees this
+    y = np.arange(300) % 6 % 4 < 2
+    for model in (clone(plain), CalibratedClassifierCV(plain, cv=2)):
+        found = run(model.fit(X, y), {"job": X.to_numpy(object)})
+        np.testing.assert_allclose(found, model.predict_proba(X), atol=1e-9)
+        assert_same(model, pd.DataFrame({"job": ["pilot", "unseen"]}))
+
+
+@pytest.mark.parametrize("other", [2.0, "none"])
+def test_an_infinite_level_leaves_the_metadata_json(other, plain):
+    X = pd.DataFrame({"limit": pd.Categorical([1.0, other, np.inf] * 20)})
+    model = plain.fit(X, np.arange(60) % 3)
+    for entry in to_onnx(model).metadata_props:
+        json.loads(entry.value, parse_constant=pytest.fail)
+    assert_same(model, pd.DataFrame({"limit": pd.Categorical([1.0, other, np.inf, 7.0])}))
+
+
 def test_several_curves_per_column(messy, quick):
     X, new = messy
     model = PearRegressor(0, teacher="auto", **quick).fit(X, X.age)

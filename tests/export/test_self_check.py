@@ -82,6 +82,6 @@ def test_no_advice_drops_a_wrapper_or_needs_a_missing_package(numbers, plain, mo
     pipeline = make_pipeline(StandardScaler(), plain).fit(X, y)
     frozen = FrozenEstimator(pipeline)
     for model in (FixedThresholdClassifier(frozen), CalibratedClassifierCV(frozen)):
-        assert refusal(model.fit(X, y)).endswith("fills gaps by itself.")
+        assert refusal(model.fit(X, y)).endswith("imputes by itself.")
     monkeypatch.delitem(sys.modules, "skl2onnx", raising=False)
     assert "skl2onnx" not in refusal(pipeline)

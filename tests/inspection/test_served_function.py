@@ -155,12 +155,15 @@ def test_a_calibrated_model_needs_no_background(mixed, table, quick):
 
 def test_lime_after_an_imputer_uses_the_real_quartiles(table, quick):
     X, y = table
-    X = X.clip(X.quantile(0.1), X.quantile(0.9), axis=1)  # a rare extreme is saved rounded
+    X = X.clip(X.quantile(0.1), X.quantile(0.9), axis=1)  # no rare extremes
     X.loc[::4, "a"] = np.nan
     model = make_pipeline(SimpleImputer(add_indicator=True), PearRegressor(**quick)).fit(X, y)
-    np.testing.assert_allclose(
-        explain(model, X, "lime").values, explain(model, X, "lime", background=X).values, atol=1e-6
+    found, expected, with_fills = (
+        explain(model, X, "lime", background=rows).values for rows in (None, X, X.fillna(X.mean()))
     )
+    # The saved quartiles are rounded, so that none is one person's amount.
+    assert np.median(abs(found - expected)) < 0.01 * np.median(abs(expected))
+    assert abs(found - expected)[:, 0].mean() < abs(with_fills - expected)[:, 0].mean() / 10
 
 
 def test_the_lime_package_leaves_a_constant_column_alone(table, quick):
