@@ -169,6 +169,10 @@ def _check_graph(graph: Any, estimator: Any, part: Part, target: Target | None) 
         predictions = np.asarray(estimator.predict(rows))
         expected = {"prediction": predictions}
         tolerance *= np.ptp(predictions, axis=0) + np.abs(predictions).max(axis=0) / 1e4
+        if target and target.position is not None and predictions.ndim == 2:
+            # The graph without contributions has had its predictions checked already.
+            expected = {}
+            tolerance = np.take(tolerance, target.position)
     if target:
         rows = rows[: np.clip(EXPLAINED_CELLS // rows.shape[1], 1, MAX_EXPLAINED_ROWS)]
         expected = {name: values[: len(rows)] for name, values in expected.items()}

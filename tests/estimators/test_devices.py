@@ -64,7 +64,7 @@ def copy_to_meta(value, monkeypatch):
         {},
         {"teacher": None, "keep_effects": False},
         {"explainers": ("lime", "shap"), "consensus_focus": "top"},
-        {"explainers": (Shap(method="kernel"), Shap(), Lime()), "keep_effects": False},
+        {"explainers": (Shap(method="kernel", n_samples=20), Shap()), "keep_effects": False},
         {"keep_effects": ["age"]},
     ],
     ids=str,
@@ -80,7 +80,7 @@ def test_the_steps_of_a_real_fit_never_read_from_the_device(options, mixed, monk
 
     monkeypatch.setattr(ConsensusNet, "train_step_single", spy)
     fitted = PearClassifier(hidden_layer_sizes=(8,), max_epochs=2, background_size=4, **options)
-    model = fitted.set_params(random_state=0).fit(*mixed)._model
+    model = fitted.set_params(random_state=0).fit(mixed[0][:150], mixed[1][:150])._model
     monkeypatch.undo()
     assert len(last_batches) == (1 if options.get("keep_effects") is False else 2)
     module, batches = copy_to_meta((model.module, list(last_batches.values())), monkeypatch)

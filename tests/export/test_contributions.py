@@ -196,7 +196,7 @@ def test_a_column_of_rare_levels_only(level, numbers, regressor):
 def test_onnxruntime_alone_explains_a_batch_in_little_memory(plain, tmp_path):
     X = np.random.default_rng(0).normal(size=(200, 20))
     model = plain.fit(X, X[:, 0] > 0)
-    onnx.save(to_onnx(model, contributions=True), tmp_path / "model.onnx")
+    onnx.save(to_onnx(model, contributions=True, target=True), tmp_path / "model.onnx")
     code = """
 import sys
 sys.modules.update(dict.fromkeys(["torch", "sklearn", "sklearn_pear", "pandas", "onnx"]))
