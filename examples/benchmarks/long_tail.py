@@ -67,7 +67,8 @@ def main() -> None:
     parser.add_argument("--task", choices=["regression", "classification"], default="regression")
     args = parser.parse_args()
     X, _ = long_tail_table(args.task, args.rows, args.levels)
-    is_rare = _rarity.rare_cells(X.code[: args.rows])
+    code = X.code[: args.rows]
+    is_rare = code.map(code.value_counts()) < _rarity.MIN_PEOPLE
     print(f"{is_rare.mean():.0%} of the training rows have a rare code.\n")
     print("| model | test loss | over boosting's | seconds | peak above imports, MB |")
     print("|---|---|---|---|---|")

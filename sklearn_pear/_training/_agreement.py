@@ -5,9 +5,10 @@ linearised once. Where an explainer has no linear response, or effects need not 
 network trains on the consensus loss.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -19,12 +20,12 @@ from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._threads import one_thread
 from sklearn_pear._training._batches import Batch, TensorRows
 from sklearn_pear._training._data import TrainingData
-from sklearn_pear._training._fitted import network_scores
-from sklearn_pear._training._net import ConsensusNet
+from sklearn_pear._training._fitted import copy_module, network_scores
+from sklearn_pear._training._net import ConsensusNet, make_criterion
 from sklearn_pear._training._schedule import Recipe, Schedule
 from sklearn_pear._training._teacher import Teacher, training_rows
 from sklearn_pear.explainers import Shap
-from sklearn_pear.explainers._model import Link
+from sklearn_pear.explainers._model import Link, StagedModel
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._responses import Response, response_of
 from sklearn_pear.nn._additive_part import AdditivePart
@@ -35,6 +36,8 @@ from sklearn_pear.nn._correction import (
     LinearisedBatch,
     LinearisedExplanations,
 )
+from sklearn_pear.nn._loss import ConsensusLoss
+from sklearn_pear.nn._network import Network
 
 # Each batch has its own rows, background and LIME samples, so that none of them can be fitted.
 N_BATCHES = 4
@@ -45,33 +48,81 @@ FRACTIONS = (1.0, 0.5, 0.25)
 
 
 def train_agreement(
-    net: ConsensusNet, data: TrainingData, teacher: Teacher, recipe: Recipe
+    net: ConsensusNet,
+    data: TrainingData,
+    teacher: Teacher,
+    recipe: Recipe,
+    linearisation: "Linearisation | None" = None,
 ) -> None:
+    """Nets that share their first phase can share its `linearisation` too."""
     schedule = recipe.second_phase
     if schedule is None:
         return
     if not recipe.corrects:
         net.run(training_rows(data, teacher, net), schedule)
         return
-    with one_thread(), torch.no_grad():
-        samples = [_Sample.draw(net, data, schedule, number) for number in range(N_BATCHES + 1)]
-        test, *samples = samples
-        additive = AdditivePart(net.module_, torch.cat([each.X for each in samples]))
-        correction = _make_correction(net, data, teacher, additive, samples[0])
-        batches = [each.linearise(additive, correction) for each in samples]
+    linearisation = linearisation or Linearisation.of(net, data, teacher, recipe)
+    correction = Correction(linearisation.grid, linearisation.divergence, recipe.loss)
+    batches = []
+    for real_rows, linearised in linearisation.batches:
+        batch = Batch(real_rows)
+        batch.for_loss = replace(linearised, correction=correction), linearised.scores
+        batches.append(batch)
     X, y = (torch.cat(tensors) for tensors in zip(*batches, strict=True))
-    rows = TensorRows(
-        X, y, validation=net.tensor_rows(data.validation) if data.validation else None
-    )
+    validation = net.tensor_rows(data.validation) if data.validation else None
+    rows = TensorRows(X, y, validation=validation)
     rows.fixed_batches = batches
-    net.run(rows, schedule, TrainCorrection(correction, additive, test, schedule))
+    net.run(rows, schedule, TrainCorrection(correction, linearisation, schedule))
+
+
+@dataclass(frozen=True)
+class Linearisation:
+    """What the second phase computes once from the first phase's network. Lambda plays no part."""
+
+    additive: AdditivePart
+    grid: EffectGrid
+    divergence: Callable[[Tensor, Tensor], Tensor]  # by row, the excess loss of new scores
+    batches: list[tuple[tuple[Tensor, Tensor], LinearisedBatch]]  # each with its X and y
+    test: "_Sample"  # is never trained on
+    test_terms: list[float]  # before any correction
+
+    @classmethod
+    @one_thread()
+    @torch.no_grad()
+    def of(cls, net: ConsensusNet, data: TrainingData, teacher: Teacher, recipe: Recipe) -> Self:
+        network = copy_module(net.module_).to(net.device)
+        assert isinstance(network, Network) and recipe.second_phase is not None
+        criterion = make_criterion(data, recipe, derive_seed(net.seed, 9))
+        draws = []
+        for number in range(N_BATCHES + 1):
+            seed = derive_seed(net.seed, 10 + number)
+            size = recipe.second_phase.batch_size
+            chosen = sample_rows(len(data.training.matrix), size, seed, data.training.loss_weights)
+            X = net.input_tensor(data.training.matrix[chosen])
+            draws.append((X, net.target_tensor(data.training.targets[chosen]), seed))
+        additive = AdditivePart(network, torch.cat([X for X, *_ in draws[1:]]))
+        test, *samples = (_Sample.of(additive.whole, criterion, data, *each) for each in draws)
+
+        loss = teacher.loss
+        if loss is None:
+            rows = data.validation if data.stops_early and data.validation else data.sample
+            scores = network_scores(network, data.inputs.encoder, rows.matrix)
+            loss = data.task.mean_loss(scores, rows.targets, rows.loss_weights)
+        return cls(
+            additive=additive,
+            grid=_effect_grid(net, data, additive, samples[0]),
+            divergence=partial(data.task.excess_losses, best_loss=max(loss, LEAST_LOSS)),
+            batches=[((each.X, each.y), each.linearise(additive)) for each in samples],
+            test=test,
+            test_terms=test.terms(additive.whole),
+        )
 
 
 @dataclass(frozen=True)
 class _Sample:
     """Training rows, with the explainers of each group set up on them."""
 
-    net: ConsensusNet
+    criterion: ConsensusLoss
     X: Tensor
     y: Tensor
     scores: Tensor  # of the first phase
@@ -79,42 +130,42 @@ class _Sample:
     responses: dict[ExplainerGroup, list[Response]]
 
     @classmethod
-    def draw(
-        cls, net: ConsensusNet, data: TrainingData, schedule: Schedule, number: int
-    ) -> "_Sample":
-        seed = derive_seed(net.seed, 10 + number)
-        rows = data.training
-        chosen = sample_rows(len(rows.matrix), schedule.batch_size, seed, rows.loss_weights)
-        X = net.input_tensor(rows.matrix[chosen])
-        y = net.target_tensor(rows.targets[chosen])
-        scores = net.module_(X)
-        criterion = net.criterion_
-        background = data.draw_background(seed + 1)
-        reference = criterion._reference_like(X).with_background(background)
+    def of(
+        cls,
+        model: Any,
+        criterion: ConsensusLoss,
+        data: TrainingData,
+        X: Tensor,
+        y: Tensor,
+        seed: int,
+    ) -> Self:
+        scores = model(X)
+        reference = criterion._reference_like(X).with_background(data.draw_background(seed + 1))
         generator = criterion._generator(X.device)
         responses = {}
         for group in criterion._groups:
             picks, explained = criterion._choose(group, data.task, scores, y)
-            function = data.task.function(net.module_, explained, group.output, training=True)
+            function = data.task.function(model, explained, group.output, training=True)
             explainers = [criterion.explainers[label] for label in group.labels]
             arguments = replace(function, training=False), X[picks], reference, generator
             responses[group] = [response_of(each, *arguments) for each in explainers]
-        return cls(net, X, y, scores, reference, responses)
+        return cls(criterion, X, y, scores, reference, responses)
 
-    def terms(self) -> list[float]:
-        """The consensus term of each group, for the real network as it is now."""
+    def terms(self, model: StagedModel) -> list[float]:
+        """The consensus term of each group, for a real network."""
         terms = []
         for group, responses in self.responses.items():
-            found = [response.values(self.net.module_) for response in responses]
+            found = [response.values(model) for response in responses]
             values = dict(zip(group.labels, found, strict=True))
-            terms.append(self.net.criterion_._term(group, values, self.reference).item())
+            terms.append(self.criterion._term(group, values, self.reference).item())
         return terms
 
-    def linearise(self, additive: AdditivePart, correction: Correction) -> Batch:
+    def linearise(self, additive: AdditivePart) -> LinearisedBatch:
         groups = []
         for group, responses in self.responses.items():
-            values = torch.stack([each.values(additive.network) for each in responses])
-            additive_values = torch.stack([each.values(additive) for each in responses])
+            values = additive_values = torch.stack([each.values(additive) for each in responses])
+            if additive.has_interactions:
+                values = torch.stack([each.values(additive.network) for each in responses])
             noise = [each.noise(own) for each, own in zip(responses, values, strict=True)]
             by_ramp, by_score = zip(*(each.to(additive.ramps) for each in responses), strict=True)
             linearised = LinearisedExplanations(
@@ -128,33 +179,24 @@ class _Sample:
             groups.append(linearised)
         interactions = self.scores - additive(self.X)
         ramps = additive.ramps(self.X) - additive.ramp_means
-        batch = Batch((self.X, self.y))
-        batch.for_loss = (
-            LinearisedBatch(correction, self.scores, interactions, ramps, groups),
-            self.scores,
-        )
-        return batch
+        return LinearisedBatch(self.scores, interactions, ramps, groups)
 
 
-def _make_correction(
-    net: ConsensusNet, data: TrainingData, teacher: Teacher, additive: AdditivePart, sample: _Sample
-) -> Correction:
+def _effect_grid(
+    net: ConsensusNet, data: TrainingData, additive: AdditivePart, sample: _Sample
+) -> EffectGrid:
     reference = sample.reference
-    loss = teacher.loss
-    if loss is None:
-        rows = data.validation if data.stops_early and data.validation else data.sample
-        scores = network_scores(net.module_, data.inputs.encoder, rows.matrix)
-        loss = data.task.mean_loss(scores, rows.targets, rows.loss_weights)
-    divergence = partial(data.task.excess_losses, best_loss=max(loss, LEAST_LOSS))
     column = reference.column[additive.ramps.source]
     points, shares = _grid_points(data, additive)
     X = net.input_tensor(points)
     shares = net.target_tensor(shares)
-    ramps = _standardised(additive.ramps(X).T[..., None], shares[column])[..., 0]
-    effects = _standardised(additive.effects(X, reference), shares)
-    grid = EffectGrid(ramps, effects, _interaction_variances(data, additive, sample))
-    is_listed = reference.tensor(np.isin(np.arange(reference.n_columns), data.listed_columns))
-    return Correction(column, grid, net.module_.loadings, is_listed, divergence)
+    return EffectGrid(
+        column=column,
+        loadings=additive.network.loadings,
+        ramps=_standardised(additive.ramps(X).T[..., None], shares[column])[..., 0],
+        effects=_standardised(additive.effects(X, reference), shares),
+        interactions=_interaction_variances(data, additive, sample),
+    )
 
 
 def _grid_points(data: TrainingData, additive: AdditivePart) -> tuple[np.ndarray, np.ndarray]:
@@ -192,6 +234,8 @@ def _interaction_variances(data: TrainingData, additive: AdditivePart, sample: _
     """By column, the mean square of what interactions add to its SHAP values of the scores."""
     task = data.task
     X = sample.X
+    if not additive.has_interactions:
+        return X.new_zeros(sample.reference.n_columns)
     if task.is_classifier:
         explained = sample.scores.argmax(dim=1)
         # For two classes, the log-odds are the root of 2 times the one component of the scores.
@@ -201,7 +245,7 @@ def _interaction_variances(data: TrainingData, additive: AdditivePart, sample: _
         factor = task.n_outputs
     function = task.function(additive.network, explained, "log_odds", training=True)
     function = replace(function, training=False, link=Link())
-    generator = sample.net.criterion_._generator(X.device)
+    generator = sample.criterion._generator(X.device)
     shap = response_of(Shap(), function, X, sample.reference, generator)
     return factor * (shap.values(additive.network) - shap.values(additive)).square().mean(dim=0)
 
@@ -213,11 +257,10 @@ class TrainCorrection(Callback):
     """
 
     def __init__(
-        self, correction: Correction, additive: AdditivePart, test: _Sample, schedule: Schedule
+        self, correction: Correction, linearisation: Linearisation, schedule: Schedule
     ) -> None:
         self.correction = correction
-        self.additive = additive
-        self.test = test
+        self.linearisation = linearisation
         self.schedule = schedule
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
@@ -227,7 +270,7 @@ class TrainCorrection(Callback):
             betas=(0.9, self.schedule.beta2),
             fused=net.optimizer_.defaults["fused"],
         )
-        low, high = self.additive.rise_bounds()
+        low, high = self.linearisation.additive.rise_bounds()
         self.bounds_ = low / self.correction.units, high / self.correction.units
         self.step_ = 0
 
@@ -244,24 +287,23 @@ class TrainCorrection(Callback):
         self.correction.shrinkage.clamp_(0, 1)
         self.step_ += 1
         if self.step_ == self.schedule.max_epochs * N_BATCHES:
-            self._write_what_agrees_more()
+            self._write_what_agrees_more(net.module_)
         elif self.step_ % N_BATCHES == 0:
-            self._write(1.0)
+            self._write(net.module_, 1.0)
 
-    def _write(self, fraction: float) -> None:
-        correction = self.correction
-        self.additive.correct(fraction * correction.rises, fraction * correction.shrinkage)
+    def _write(self, network: Network, fraction: float) -> None:
+        rises = fraction * self.correction.rises
+        self.linearisation.additive.correct(network, rises, fraction * self.correction.shrinkage)
 
-    def _write_what_agrees_more(self) -> None:
+    def _write_what_agrees_more(self, network: Network) -> None:
         """A backtracking line search on the real network, with rows and samples of its own.
 
         The last group has LIME or SHAP, and must not lose what the gradients gain.
         """
-        self._write(0.0)
-        before = self.test.terms()
+        before = self.linearisation.test_terms
         for fraction in FRACTIONS:
-            self._write(fraction)
-            after = self.test.terms()
+            self._write(network, fraction)
+            after = self.linearisation.test.terms(network)
             if sum(after) < sum(before) and after[-1] < before[-1]:
                 return
-        self._write(0.0)
+        self._write(network, 0.0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from sklearn_pear._training._agreement import train_agreement
+from sklearn_pear._training._agreement import Linearisation, train_agreement
 from sklearn_pear._training._build import build_network
 from sklearn_pear._training._data import TrainingData
 from sklearn_pear._training._finish import finish
@@ -28,6 +28,7 @@ def fit_models(data: TrainingData, lambdas: Sequence[float]) -> Iterator[Trained
     """What `fit_model` gives at each lambda below 1, with the teacher and first phase run once."""
     teacher = fit_teacher(data)
     first_phase = None
+    linearisation = None
     for value in lambdas:
         candidate = data.at_lambda(value)
         recipe = resolve_recipe(candidate, teacher)
@@ -36,7 +37,9 @@ def fit_models(data: TrainingData, lambdas: Sequence[float]) -> Iterator[Trained
         else:
             first_phase = first_phase or fit_task(candidate, teacher, recipe)
             net = first_phase.copy_for(candidate, recipe)
-        train_agreement(net, candidate, teacher, recipe)
+        if recipe.corrects:
+            linearisation = linearisation or Linearisation.of(net, candidate, teacher, recipe)
+        train_agreement(net, candidate, teacher, recipe, linearisation)
         yield finish(net, candidate, recipe), net
 
 

@@ -63,6 +63,9 @@ CORRECTION_ROWS = 256  # of a batch
 GRADIENT_ROWS = 128  # of those; the gradients' share of the term is small
 # By focus, the weights of: Grad and IntGrad, the order of LIME and SHAP, and their first reasons.
 CORRECTION_WEIGHTS = {"auto": (0.18, 0.6, 0.15), "all": (0.18, 0.6, 0.0), "top": (0.1, 0.3, 0.6)}
+# By focus, how firmly each column keeps the size of its effect. First reasons often agree only once
+# a disputed column has shrunk.
+SIZE_WEIGHTS = {"auto": 5.0, "all": 5.0, "top": 1.0}
 
 # The consensus term in a whole network, where it is in proportion to the held-out loss.
 TYPICAL_LOSS = 0.3  # where no teacher has measured that
@@ -131,7 +134,12 @@ def _correction_loss(data: TrainingData, explainers: list[Any]) -> LossOptions:
         first_reasons = 0.0
     groups = [_group(settings, each, GRADIENT_ROWS, gradients) for each in explainers[:-1]]
     groups.append(_group(settings, explainers[-1], CORRECTION_ROWS, order, first_reasons))
-    return LossOptions(tuple(groups), listed_columns=data.listed_columns, rank_knee=RANK_KNEE)
+    return LossOptions(
+        groups=tuple(groups),
+        listed_columns=data.listed_columns,
+        size_weight=SIZE_WEIGHTS[settings.consensus_focus],
+        rank_knee=RANK_KNEE,
+    )
 
 
 def _network_loss(data: TrainingData, explainers: list[Any], teacher: Teacher) -> LossOptions:

@@ -10,7 +10,8 @@ of its basis functions times these responses.
     LIME                             B's mean in the row's cell - its mean elsewhere
 
 Without a link that is exact. Through a link, such as the sigmoid, each response is multiplied by
-the link's slope where the explainer looks, and holds to first order.
+the link's slope where the explainer looks. The change of that slope is left out, since it mostly
+rescales a whole row.
 
 Each class here also estimates its explainer's values, more cheaply than the explainer does and on
 fixed samples, so that the difference between two models has little noise.

@@ -1,6 +1,7 @@
 """Splits a network into an additive part and its interactions, and writes a correction into it."""
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,8 +20,8 @@ class AdditivePart(StagedModel):
     """A network whose layers are replaced by their best linear approximation in the units.
 
     The slopes of that are the layers' mean gradient over some rows, which keeps every monotonic
-    constraint. What the layers add beyond it counts as the network's interactions. This model
-    remembers the weights that the network had, so that a correction can be written several times.
+    constraint. What the layers add beyond it counts as the network's interactions. A correction
+    is written into a copy of the network, so that this one stays as the first phase left it.
     """
 
     is_curved = True
@@ -31,11 +32,9 @@ class AdditivePart(StagedModel):
         self.curves = network.curves
         _move_constrained_effects(network)
         last = network.layers[-1]
-        self.corrected = [network.linear_path, last.weight, last.bias, self.curves.effects]
-        self.first_weights = [weight.detach().clone() for weight in self.corrected]
+        self.has_interactions = len(network.layers) > 1 and bool(last.get_parameter("weight").any())
+        self.first_weights = _correctable(network)
         units = network.embed(X)
-        path = network.path_by_unit(X.dtype)
-        assert path is not None
 
         def mean_scores(shift: Tensor) -> Tensor:
             return network.head(units + shift).mean(dim=0)
@@ -53,6 +52,11 @@ class AdditivePart(StagedModel):
         self.curve_rows = torch.searchsorted(self.curves.columns, self.ramps.source[self.curved])
         offsets = self.curves.knots[self.curve_rows] - self.ramps.origin[self.curved, None]
         self.ramp_heights = (offsets * self.ramps.gain[self.curved, None]).clamp(0, 1)
+
+    @property
+    def whole(self) -> StagedModel:
+        """The quickest model that equals the network."""
+        return self.network if self.has_interactions else self
 
     def embed(self, X: Tensor) -> Tensor:
         return self.network.embed(X)
@@ -107,9 +111,8 @@ class AdditivePart(StagedModel):
         return (-slack).where(signs > 0, -endless), slack.where(signs < 0, endless)
 
     @torch.no_grad()
-    def correct(self, rises: Tensor, shrinkage: Tensor) -> None:
-        """Make the network its first self, plus the ramps, less this share of its interactions."""
-        network = self.network
+    def correct(self, network: Network, rises: Tensor, shrinkage: Tensor) -> None:
+        """Make `network` equal this one's, plus the ramps, less a share of its interactions."""
         path, weight, bias, effects = self.first_weights
         by_score = rises @ network.loadings
         path = path.lerp(self.path[:, : network.n_read], shrinkage)
@@ -121,7 +124,7 @@ class AdditivePart(StagedModel):
             signs = torch.as_tensor(network.signs).to(effects)[self.curves.columns, None, None]
             effects = effects.where(signs == 0, signs * (signs * effects).cummax(dim=2).values)
         new = path, (1 - shrinkage) * weight, bias, effects
-        for target, values in zip(self.corrected, new, strict=True):
+        for target, values in zip(_correctable(network), new, strict=True):
             target.copy_(values)
 
     def _borders(self, position: int) -> np.ndarray:
@@ -144,6 +147,13 @@ class AdditivePart(StagedModel):
                 ramps.append((position, centre, gain, -curves.reach, curves.reach))
         source, *others = zip(*ramps, strict=True)
         return Ramps(curves.columns.new_tensor(source), *map(curves.centre.new_tensor, others))
+
+
+def _correctable(network: Network) -> list[Any]:
+    """The weights that a correction changes."""
+    assert network.curves is not None
+    last = network.layers[-1]
+    return [network.linear_path, last.weight, last.bias, network.curves.effects]
 
 
 @torch.no_grad()

@@ -38,6 +38,8 @@ class LossOptions:
     groups: tuple[ExplainerGroup, ...] = ()  # with none, all the explainers make one group
     scale: float = 1.0  # multiplies the term
     listed_columns: tuple[int, ...] = ()  # those in `keep_effects`
+    # Of the penalty on a correction: the mean squared log of the factor by which effects change.
+    size_weight: float = 0.0
     explained_class: str = "predicted"  # or "true"
     rank_strength: float | None = None  # of the soft rank; None goes by the number of columns
     # Rank log(magnitude / the row's mean + floor). None ranks raw magnitudes, as in the paper.

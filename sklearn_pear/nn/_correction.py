@@ -8,19 +8,19 @@ as a base plus a response, and a step of training needs no pass through the netw
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from sklearn_pear.explainers._draws import draw_normal
+from sklearn_pear.nn._consensus import LossOptions
 
 # The penalties that keep effects, against an excess loss that is a share of the held-out loss.
 # On the sum of the columns' squared changes, over that of their sizes. It keeps reasons right.
 ALL_CHANGES = 0.5
 # On the mean of that ratio by column. It keeps the shape of a weak column.
 EACH_CHANGE = 0.05
-# On the mean squared logarithm of the factor by which a column's size changes.
-EACH_SIZE = 5.0
 # A column that the user lists in `keep_effects` has its ratio penalised this much more.
 LISTED_CHANGE = 10.0
 # This share of the columns' mean squared size is added to each, so that one with next to no effect
@@ -37,6 +37,8 @@ class EffectGrid:
     counts even if no batch holds it.
     """
 
+    column: Tensor  # (ramps,) that each ramp belongs to
+    loadings: Tensor  # (components, outputs)
     ramps: Tensor  # (ramps, points)
     effects: Tensor  # (columns, points, components)
     interactions: Tensor  # (columns,) the variance of the SHAP values that interactions add
@@ -58,19 +60,16 @@ class Correction(nn.Module):
     """The rises and the shrinkage, both zero at first."""
 
     def __init__(
-        self,
-        column: Tensor,
-        grid: EffectGrid,
-        loadings: Tensor,
-        is_listed: Tensor,
-        divergence: Callable[[Tensor, Tensor], Tensor],
+        self, grid: EffectGrid, divergence: Callable[[Tensor, Tensor], Tensor], options: LossOptions
     ) -> None:
-        """`column` is that of each ramp, and `divergence` the excess loss of scores by row."""
+        """`divergence` gives the excess loss of scores, by row."""
         super().__init__()
-        self.column = column
         self.grid = grid
-        self.loadings = loadings
         self.divergence = divergence
+        self.size_weight = options.size_weight
+        column = grid.column
+        is_listed = torch.zeros_like(grid.interactions)
+        is_listed[list(options.listed_columns)] = 1
         self.sizes = grid.effects.square().sum(dim=(1, 2)) + grid.interactions
         self.is_used = torch.zeros_like(self.sizes).index_fill(0, column, 1)
         self.floor = SIZE_FLOOR * self.sizes.sum() / self.is_used.sum() + 1e-12
@@ -80,7 +79,7 @@ class Correction(nn.Module):
         # Adam moves every parameter about equally far, so each is in units of its column's effect.
         spreads = self._by_column(grid.ramps.square().sum(dim=1)).clamp(min=0.01)
         self.units = ((self.sizes + self.floor) / spreads).sqrt().index_select(0, column)[:, None]
-        self.steps = nn.Parameter(self.units.new_zeros(len(column), len(loadings)))
+        self.steps = nn.Parameter(self.units.new_zeros(len(column), len(grid.loadings)))
         self.shrinkage = nn.Parameter(self.units.new_zeros(()))
 
     @property
@@ -107,26 +106,26 @@ class Correction(nn.Module):
         sizes = sizes + (1 - self.shrinkage).square() * grid.interactions
         log_ratios = ((sizes + self.floor) / (self.sizes + self.floor)).log() / 2
         by_size = log_ratios.square().sum() / self.is_used.sum()
-        return changes @ self.change_weights + EACH_SIZE * by_size
+        return changes @ self.change_weights + self.size_weight * by_size
 
     def _by_column(self, by_ramp: Tensor) -> Tensor:
         totals = by_ramp.new_zeros(len(self.sizes), *by_ramp.shape[1:])
-        return totals.index_add(0, self.column, by_ramp)
+        return totals.index_add(0, self.grid.column, by_ramp)
 
 
 @dataclass(frozen=True)
 class LinearisedBatch:
     """Some rows as a `Correction` sees them. In the second phase, it is the criterion's X."""
 
-    correction: Correction
     scores: Tensor  # (rows, outputs) of the first phase
     interactions: Tensor  # the part of the scores that a shrinkage of 1 removes
     ramps: Tensor  # (rows, ramps), less their means
     groups: list[LinearisedExplanations]
+    correction: Any = None  # each lambda sets its own
 
     def corrected_scores(self) -> Tensor:
         correction = self.correction
-        additions = self.ramps @ correction.rises @ correction.loadings
+        additions = self.ramps @ correction.rises @ correction.grid.loadings
         return self.scores + additions - correction.shrinkage * self.interactions
 
     def task_loss(self, scores: Tensor, first_scores: Tensor) -> Tensor:

@@ -17,8 +17,10 @@ from sklearn.metrics import d2_pinball_score, d2_tweedie_score, r2_score
 from torch import Tensor
 
 from sklearn_pear._checks import check_option
+from sklearn_pear._tables._rarity import safe_positions
 from sklearn_pear._tables._statistics import moments
 from sklearn_pear.explainers._model import LARGEST_EXPONENT, Link
+from sklearn_pear.nn._knots import nearest
 
 DEFAULT_POWER = 1.5
 SMALLEST_MEAN = 1e-12
@@ -123,7 +125,7 @@ class Pinball(RegressionLoss):
         return (sizes + (2 * self.quantile - 1) * errors) / 2
 
     def derivatives(self, scores: np.ndarray, target: np.ndarray, growth: float) -> Derivatives:
-        """A kink has no curvature, so that of one rounded to the typical error stands in."""
+        """A kink has no curvature, so this takes that of a kink rounded to the typical error."""
         errors = target.clip(-FARTHEST_TARGET, FARTHEST_TARGET) - scores
         slopes = 0.5 - self.quantile - errors / np.hypot(errors, KINK_ROUNDING) / 2
         # The median error, unless more rows crowd at the kink than that suggests, as ties do.
@@ -157,6 +159,9 @@ class Pinball(RegressionLoss):
 
     def _centre_and_spread(self, y: np.ndarray, weights: Any) -> tuple[float, float]:
         """Outliers are the reason to choose this loss, so they set neither."""
+        # Both are stored, and a plain quantile would be one person's amount.
+        allowed = safe_positions(y, None)
+        y = allowed[nearest(allowed, y)]
         low, median, high, wanted = _quantiles(y, [0.1, 0.5, 0.9, self.quantile], weights)
         differs = y != median
         if not differs.any():
