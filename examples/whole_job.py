@@ -28,7 +28,7 @@ from sklearn.preprocessing import StandardScaler
 
 from sklearn_pear import PearClassifier
 from sklearn_pear.export import onnx_inputs, to_onnx
-from sklearn_pear.inspection import reason_codes
+from sklearn_pear.inspection import reason_codes, refit_on_halves
 from sklearn_pear.report import make_report
 
 
@@ -108,8 +108,9 @@ print(f"{is_refused.mean():.0%} of {len(applicants)} applications are refused")
 # %%
 # Reason codes
 # ------------
-# A letter names up to two reasons, each with at least a tenth of all that pushed the risk up. Where
-# LIME and SHAP name different ones, a person should look.
+# An adverse action letter names up to two reasons, each with at least a tenth of all that raised
+# the risk. A person should look where LIME and SHAP name different ones, or where refits on halves
+# of the training rows do not keep the first.
 
 WORDINGS = {
     "Amounts owed are too high": ["amount", "debt"],
@@ -119,16 +120,18 @@ WORDINGS = {
     "Housing situation": ["home"],
 }
 refused = applicants[is_refused][:40]
-codes = reason_codes(model, refused, k=2, groups=WORDINGS, min_share=0.1)
-print(codes[["reason_1", "reason_2", "agreed"]].head().to_string())
-print(f"{(~codes['agreed']).sum()} of the first {len(codes)} refusals go to review")
+refits = refit_on_halves(model, train[columns], train["defaulted"], groups=train["customer"])
+codes = reason_codes(model, refused, k=2, groups=WORDINGS, min_share=0.1, refits=refits)
+print(codes[["reason_1", "confidence_1", "reason_2", "agreed"]].head().to_string())
+is_clear = codes["agreed"] & (codes["confidence_1"] >= 0.9)
+print(f"{(~is_clear).sum()} of the first {len(codes)} refusals go to review")
 
 # %%
 # The review
 # ----------
 # The report is on the model as it will be served, at its own cut-off, by region, and beside the
 # scorecard that is in use. The training rows, with no weights and with their groups, let it refit
-# the model to check that no effect was erased or reversed. It also runs the real packages.
+# the model, to look for effects that were erased or reversed. It also runs the real packages.
 
 scored_today = ["income", "amount", "late payments"]
 scorecard = make_pipeline(StandardScaler(), LogisticRegression())
@@ -166,7 +169,7 @@ plt.show()
 # Nothing is exported while the report names a problem. The saved model must then take the decisions
 # that were reviewed.
 
-problems = [each["text"] for each in report.to_dict()["findings"] if each["level"] == "problem"]
+problems = [each["text"] for each in report.to_dict()["findings"]]
 if problems:
     raise RuntimeError(f"The model is not signed off: {problems}")
 
@@ -187,8 +190,8 @@ print("signed off:", *sorted(folder.iterdir()), sep="\n")
 def letter(contributions):
     """The reasons for one refusal, from its row of the graph's output."""
     by_column = dict(zip(columns, contributions, strict=True))
-    pushes = {text: sum(by_column[name] for name in names) for text, names in WORDINGS.items()}
-    upwards = {text: push for text, push in pushes.items() if push > 0}
+    totals = {text: sum(by_column[name] for name in names) for text, names in WORDINGS.items()}
+    upwards = {text: total for text, total in totals.items() if total > 0}
     strongest = sorted(upwards, key=upwards.get, reverse=True)[:2]
     return [text for text in strongest if upwards[text] >= 0.1 * sum(upwards.values())]
 

@@ -44,9 +44,10 @@ def explain(
         ``loss="poisson"``; the exponentials of its contributions are factors. An output that the
         model does not have is an error.
     background : table like X, default=None
-        The rows that LIME and SHAP compare with; SHAP's cost grows with their number. None takes
-        what a Pear estimator saved in `fit`. Gradient explainers always use the training mean
-        and standard deviations.
+        The rows that LIME and SHAP compare with. None takes what a Pear estimator saved in `fit`.
+        To bound its cost, the default SHAP replaces over 512 rows by a weighted sample of 256 with
+        the same base value. Gradient explainers always use the training mean and standard
+        deviations.
     space : {"input", "network"}, default="input"
         "network" explains the last step of a Pipeline by itself, on its own inputs.
     random_state : int, default=0

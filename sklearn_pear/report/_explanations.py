@@ -26,9 +26,11 @@ from sklearn_pear.metrics._registry import METRICS
 from sklearn_pear.report._study import Candidate, Study
 
 NO_REASON = "(no reason)"
+SAMPLING = ("smoothgrad", "lime", "shap")  # the explainers whose values depend on the seed
 # A column matters from this share of all columns' sizes. Smaller ones change no figure.
 MATTERS = 0.03
 # The real packages are slow, so they get fewer rows, and shap gets fewer orders on a wide table.
+# The table of metrics gets half of the cells, since a metric varies less than a first reason.
 PACKAGE_ROWS = (10, 40)
 PACKAGE_CELLS = 550
 PACKAGE_EXACT_COLUMNS = 6
@@ -47,10 +49,13 @@ def same_first_reason(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return first_reasons(a) == first_reasons(b)
 
 
+def reason_names(reasons: np.ndarray, names: list[str]) -> np.ndarray:
+    return np.array([*names, NO_REASON], dtype=object)[reasons]
+
+
 def reason_shares(reasons: np.ndarray, names: list[str], n_rows: int) -> dict[str, float]:
     """Which share of the rows names each reason, the commonest first."""
-    wordings = np.array([*names, NO_REASON], dtype=object)[reasons]
-    return (pd.Series(wordings).value_counts() / n_rows).to_dict()
+    return (pd.Series(reason_names(reasons, names)).value_counts() / n_rows).to_dict()
 
 
 def _of_next_row(values: np.ndarray) -> np.ndarray:
@@ -58,10 +63,12 @@ def _of_next_row(values: np.ndarray) -> np.ndarray:
     return np.roll(values, 1, axis=0)
 
 
-def by_packages(model: Candidate, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def by_packages(
+    model: Candidate, rows: np.ndarray, cells: int = PACKAGE_CELLS
+) -> tuple[np.ndarray, np.ndarray]:
     """What the real lime and shap give for the first few of the rows."""
     n_columns = len(model.study.names)
-    rows = rows[: np.clip(PACKAGE_CELLS // n_columns, *PACKAGE_ROWS)]
+    rows = rows[: np.clip(cells // n_columns, *PACKAGE_ROWS)]
     shap = Shap(backend="shap", method="exact")
     if n_columns > PACKAGE_EXACT_COLUMNS:
         n_orders = max(2, PACKAGE_STEPS // (2 * n_columns))
@@ -169,7 +176,7 @@ def cut_off_section(
     calibration = model.calibrations[study.targets.focus]
     riskiest = calibration.served[np.argmax(study.direction * calibration.served)]
     n_rows = len(disputes.rows) if len(model.risky_sample()) else 0
-    section = {
+    section: dict[str, Any] = {
         "threshold": threshold,
         "n_rows": model.is_risky.sum(),
         "share": model.is_risky.mean(),
@@ -180,6 +187,7 @@ def cut_off_section(
         },
         "first": {},
         "main": {},
+        "intervals": {"first": {}},
         **dict.fromkeys(["disputed", "first_disputed", "within_noise", "refits"]),
     }
     if not n_rows:
@@ -187,8 +195,13 @@ def cut_off_section(
     main = top_reasons(disputes.shap, None)
     section["first"] = reason_shares(main[:, 0], study.names, n_rows)
     section["main"] = reason_shares(main[main >= 0], study.names, n_rows)
-    section["disputed"] = np.mean(~disputes.main.agreed)
-    section["first_disputed"] = np.mean(~disputes.first.agreed)
+    units = study.counted(disputes.rows)
+    wordings = reason_names(main[:, 0], study.names)
+    for name in section["first"]:
+        section["intervals"]["first"][name] = units.share_interval(wordings == name)
+    for key, comparison in [("disputed", disputes.main), ("first_disputed", disputes.first)]:
+        section[key] = np.mean(~comparison.agreed)
+        section["intervals"][key] = units.share_interval(~comparison.agreed)
     section["within_noise"] = disputes.main.excused.any(axis=1).mean()
     if refits:
         same = [same_first_reason(disputes.shap, each.shap(disputes.rows)) for each in refits]
@@ -203,12 +216,17 @@ def agreement_section(study: Study, disputes: Disputes) -> dict[str, Any]:
     rows = study.sample
     names = PAPER_SIX[-2:] if study.subject.no_gradient else PAPER_SIX
     seeds = [study.seed, derive_seed(study.seed, 1)]
-    twice: Any = {name: [model.contributions(name, rows, seed) for seed in seeds] for name in names}
+    values = {name: model.contributions(name, rows) for name in names}
+    twice = {
+        name: (each, model.contributions(name, rows, seeds[1]) if name in SAMPLING else each)
+        for name, each in values.items()
+    }
     matrix = matrix_of(twice, pairwise_rank_agreement)
-    values = {name: runs[0] for name, runs in twice.items()}
     pairs = {
         "LIME and SHAP": _metrics(study, values["lime"], values["shap"]),
-        "the lime and shap packages": _metrics(study, *by_packages(model, rows)),
+        "the lime and shap packages": _metrics(
+            study, *by_packages(model, rows, PACKAGE_CELLS // 2)
+        ),
     }
     if "grad" in values:  # slopes give no reasons
         slopes = _metrics(study, values["grad"], values["intgrad"])

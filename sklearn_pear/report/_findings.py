@@ -174,7 +174,7 @@ def _decision(summary: dict[str, Any], formats: Formats) -> Iterator[str]:
         else:
             yield f"{opening} cannot tell, since too few rows are at risk."
     if not others:
-        yield "There is nothing to choose between. Pass compare, or train with a lambda above 0."
+        yield "There is no other model to choose, neither one at lambda 0 nor one in compare."
     if sure := decision["sure_reasons"]:
         low, high = sure["interval"]
         yield (

@@ -12,8 +12,8 @@ from sklearn_pear._tables._rarity import count_people
 from sklearn_pear.inspection._grids import MISSING
 from sklearn_pear.metrics._agreement import pairwise_rank_agreement
 from sklearn_pear.report._explanations import (
-    NO_REASON,
     first_reasons,
+    reason_names,
     reason_shares,
     same_first_reason,
 )
@@ -142,7 +142,7 @@ def _figures(study: Study, is_inside: np.ndarray, rows: np.ndarray) -> dict[str,
     units = study.counted(rows)
     mean = model.calibrations[study.targets.focus].figures(is_inside)
     first = first_reasons(model.shap(rows))
-    wordings = np.array([*study.names, NO_REASON])[first]
+    wordings = reason_names(first, study.names)
     commonest = dict(list(reason_shares(first, study.names, len(rows)).items())[:N_REASONS])
     optional = dict.fromkeys(["above_threshold", "pairs", "first_reason"])
     figures: dict[str, Any] = {

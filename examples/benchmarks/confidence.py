@@ -1,0 +1,82 @@
+"""Whether the sure reasons are the true ones, where the truth is known. Run it again to resume."""
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from common import make_job_parser, print_frame, run_jobs
+from known_truths import make_network
+from measures import is_riskiest, risk
+from truths import N_BACKGROUND, TRUTHS, draw_case
+
+from sklearn_pear.inspection import EffectsDisplay, reason_codes, refit_on_halves
+
+# Two of each task, one with weak interactions and one with strong.
+TABLES = ("credit_data", "mlc_churn", "SaratogaHouses", "concrete", "NMES1988", "Computers")
+N_HELD_OUT = 300  # the riskiest third of them is explained
+SURE = 0.9
+
+
+def confidence(_: Any, table: str, seed: int, labels: str, n_rows: int) -> dict[str, float]:
+    truth, X, X_test, y, _ = draw_case(table, seed)
+    X, y, X_test = X[:n_rows], y[:n_rows], X_test[:N_HELD_OUT]
+    if labels == "shuffled":
+        y = np.random.default_rng(seed).permutation(y)
+    model = make_network(table, seed).fit(X, y)
+    refits = refit_on_halves(model, X, y, random_state=seed)
+
+    target = 1 if TRUTHS[table][0] == "classes" else None
+    rows = X_test[is_riskiest(risk(model, X_test, outcome=1))]
+    options = {"explainers": "shap", "k": 1, "target": target, "background": X[:N_BACKGROUND]}
+    codes = reason_codes(model, rows, refits=refits, **options)
+    is_sure = codes.confidence_1 >= SURE
+    is_true = codes.reason_1 == reason_codes(truth, rows, **options).reason_1
+
+    effects = EffectsDisplay.from_estimator(
+        model, X, columns=list(X), compare={"truth": truth}, refits=refits, target=target
+    ).to_frame()
+    true_effect = 0 if labels == "shuffled" else effects.effect_truth
+    is_covered = (effects.low <= true_effect) & (true_effect <= effects.high)
+    return {
+        "rows": len(rows),
+        "sure": int(is_sure.sum()),
+        "sure and true": int((is_sure & is_true).sum()),
+        "unsure and true": int((~is_sure & is_true).sum()),
+        "coverage": float(np.average(is_covered, weights=effects.share)),
+    }
+
+
+def shares(counts: pd.DataFrame) -> pd.Series:
+    total = counts.sum(numeric_only=True)
+    n_unsure = total["rows"] - total["sure"]
+    return pd.Series(
+        {
+            "sure": total["sure"] / total["rows"],
+            "true, where sure": total["sure and true"] / (total["sure"] or np.nan),
+            "true, elsewhere": total["unsure and true"] / (n_unsure or np.nan),
+            "the band's coverage": counts["coverage"].mean(),
+        }
+    )
+
+
+def main() -> None:
+    parser = make_job_parser(__doc__, needs_data=False)
+    parser.add_argument("--tables", nargs="+", choices=TRUTHS, default=TABLES)
+    parser.add_argument("--rows", type=int, default=1500, help="the most training rows")
+    parser.set_defaults(seeds=1)
+    args = parser.parse_args()
+    jobs = [
+        {"table": table, "seed": seed, "labels": labels, "n_rows": args.rows}
+        for seed, table, labels in product(range(args.seeds), args.tables, ["real", "shuffled"])
+    ]
+    for labels, results in run_jobs(confidence, jobs, args).groupby("labels"):
+        by_table = {table: shares(each) for table, each in results.groupby("table", sort=False)}
+        frame = pd.DataFrame({**by_table, "all": shares(results)}).T
+        # Shuffled labels have no true reason, and their true effects are zero.
+        shown = frame if labels == "real" else frame[["sure", "the band's coverage"]]
+        print_frame(f"The riskiest third of the rows, with {labels} labels", shown)
+
+
+if __name__ == "__main__":
+    main()
