@@ -134,6 +134,8 @@ class Amounts:
         """The ends and the quartiles. These part the rows exactly as the true quartiles do."""
         quartiles = quartile_edges(self._column, weights)[1:-1]
         below = self.values.searchsorted(quartiles, side="right") - 1
+        if quartiles[0] == self.values[-1] and not self.is_shared[-1]:
+            below -= 1  # a maximum that is most of the column gets a bin of its own
         low = self.values[below]
         high = np.append(self.values, self.ends[1])[below + 1]
         is_high_shared = np.append(self.is_shared, True)[below + 1]

@@ -3,7 +3,11 @@
 import ast
 import io
 import re
+import runpy
+import sys
 import warnings
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -14,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_pear import PearRegressor
+from sklearn_pear.model_selection import ConsensusSearchCV
 
 N_ROWS = 60
 RNG = np.random.default_rng(0)
@@ -266,3 +271,21 @@ def test_options_of_a_pipeline():
     with sklearn.config_context(enable_metadata_routing=True):
         pipeline[-1].set_fit_request(X_val=True, y_val=True)
         pipeline.set_params(transform_input=["X_val"]).fit(TABLE, Y, X_val=TABLE, y_val=Y)
+
+
+def test_the_quickstart_says_how_to_save_a_file_from_excel(tmp_path, monkeypatch):
+    text = TABLE.assign(town=repeated("Z\u00fcrich", "Oslo"), y=Y).to_csv(index=False)
+    path = tmp_path / "table.csv"
+    monkeypatch.setattr(sys, "argv", ["quickstart.py", str(path)])
+    script = str(Path(__file__).parents[2] / "examples" / "quickstart.py")
+    path.write_text(text, encoding="cp1252", newline="\r\n")
+    with pytest.raises(SystemExit, match="save it as .CSV UTF-8"):
+        runpy.run_path(script)
+    path.write_text(text, encoding="utf-8-sig", newline="\r\n")  # as Excel writes that
+    with (
+        mock.patch.object(ConsensusSearchCV, "fit", side_effect=StopIteration) as fit_search,
+        pytest.raises(StopIteration),
+    ):
+        runpy.run_path(script)
+    X = fit_search.call_args.args[0]
+    assert list(X) == [*TABLE, "town"] and set(X.town) == {"Z\u00fcrich", "Oslo"}
