@@ -52,11 +52,12 @@ def singles_out(rows: np.ndarray, groups: np.ndarray | None) -> bool:
 def warn_of_rare_classes(indices: np.ndarray, groups: np.ndarray | None) -> None:
     """A class cannot be hidden, since scikit-learn's scorers and wrappers need every one.
 
-    Up to ten classes are taken for outcomes. Beyond that, they may be the names of people.
+    A rare class is usually just a rare outcome. Among many classes, or many with one person each,
+    it may be a name.
     """
-    occurs = np.bincount(indices) > 0
-    n_rare = np.count_nonzero(occurs & ~are_shared(indices, len(occurs), groups))
-    if n_rare and np.count_nonzero(occurs) > 10:
+    people = count_people(indices, indices.max() + 1, groups)
+    n_rare = np.count_nonzero((people > 0) & ~are_shared(indices, len(people), groups))
+    if n_rare and (np.count_nonzero(people) > 10 or np.count_nonzero(people == 1) > 3):
         warnings.warn(
             f"y has {n_rare} classes that fewer than {MIN_PEOPLE} "
             f"{'rows' if groups is None else 'groups'} share, and the model names every class. If "

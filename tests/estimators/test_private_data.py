@@ -104,6 +104,8 @@ def stored_amounts(model):
     is_filled = statistics["bin_share"][0] > 0
     scaled = [[0], statistics["mean"][:1], statistics["edges"][0], inputs["background"][:, 0]]
     scaled.append(statistics["bin_mean"][0][is_filled])
+    curves = saved["module"]["curves"]
+    scaled.extend(curves["knots"][curves["columns"] == 0])
     return np.concatenate(scaled) * inputs["encoder"]["scale"][0] + inputs["encoder"]["centre"][0]
 
 
