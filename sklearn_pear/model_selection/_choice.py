@@ -181,19 +181,19 @@ def gain_p_values(scores: np.ndarray, influence: np.ndarray) -> np.ndarray:
     by_fold = scores[1:] - scores[0]
     gains = by_fold.mean(axis=1)
     from_rows = np.sum((influence[1:] - influence[0]) ** 2, axis=1)
-    rows_df = max(1, influence.any(axis=0).sum() - n_folds)
+    rows_df = influence.any(axis=0).sum() - n_folds
     if n_folds > 1:
         residuals = scores - scores.mean(axis=0)
         pooled = 2 * residuals.var(axis=1, ddof=1).sum() / (n_candidates - 1)
         variance = np.maximum(by_fold.var(axis=1, ddof=1), pooled) / n_folds
-    elif influence.any():
+    elif rows_df > 0:
         variance = from_rows
     else:
         return np.ones(len(gains))  # one number for each candidate cannot show its noise
     folds_df = max(1, (n_candidates - 1) * (n_folds - 1))
     variance = np.maximum(variance, from_rows).clip(min=_ROUNDING**2)
     rows_share = from_rows / variance
-    df = 1 / (rows_share**2 / rows_df + (1 - rows_share) ** 2 / folds_df)
+    df = 1 / (rows_share**2 / max(1, rows_df) + (1 - rows_share) ** 2 / folds_df)
     return np.where(gains > _ROUNDING, stats.t.sf(gains / np.sqrt(variance), df), 1)
 
 

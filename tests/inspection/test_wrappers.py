@@ -47,7 +47,7 @@ def package_shap(model, rows, background):
 
 
 def affine_models(quick):
-    pear = PearClassifier(**quick)
+    pear = PearClassifier(0, **quick)
     scaled = make_pipeline(pre.StandardScaler(), pear)
     columns = make_column_transformer(
         (pre.RobustScaler(), [3, 0]),
@@ -63,7 +63,7 @@ def affine_models(quick):
         "union": make_pipeline(make_union(pre.StandardScaler(), SelectKBest(k=1)), pear),
         "search": GridSearchCV(scaled, {"pearclassifier__consensus_lambda": [0, 0.5]}, cv=2),
         "target": TransformedTargetRegressor(
-            PearRegressor(**quick), transformer=pre.MinMaxScaler((3, 9))
+            PearRegressor(0, **quick), transformer=pre.MinMaxScaler((3, 9))
         ),
     }
 
@@ -94,7 +94,7 @@ def test_a_column_transformer_answers_in_the_users_columns(encoder, mixed, quick
         (pre.OneHotEncoder(**encoder), ["plan", "city", "member"]),
         (numeric, make_column_selector(dtype_include="number")),
     )
-    model = make_pipeline(columns, PearClassifier(**{**quick, "max_epochs": 8})).fit(X, y)
+    model = make_pipeline(columns, PearClassifier(0, **{**quick, "max_epochs": 8})).fit(X, y)
     through_predict = make_pipeline(Opaque(), model)
     rows = pd.concat([X[:4], X[X.visits.isna()][:2]])
     expected = explain(through_predict, rows, EXACT, background=X[:20])
@@ -129,12 +129,15 @@ def test_one_hot_slopes_equal_those_of_a_frame_passed_straight_in(mixed):
 @pytest.mark.parametrize(
     ("wrap", "obstacle"),
     [
-        (lambda q: make_pipeline(PCA(4), PearClassifier(**q)), "PCA.*space='network'"),
-        (lambda q: make_pipeline(pre.MinMaxScaler(clip=True), PearClassifier(**q)), "MinMaxScaler"),
-        (lambda q: CalibratedClassifierCV(PearClassifier(**q), cv=2), "calibrator"),
+        (lambda q: make_pipeline(PCA(4), PearClassifier(0, **q)), "PCA.*space='network'"),
+        (
+            lambda q: make_pipeline(pre.MinMaxScaler(clip=True), PearClassifier(0, **q)),
+            "MinMaxScaler",
+        ),
+        (lambda q: CalibratedClassifierCV(PearClassifier(0, **q), cv=2), "calibrator"),
         (
             lambda q: TransformedTargetRegressor(
-                PearRegressor(**q), func=np.log1p, inverse_func=np.expm1
+                PearRegressor(0, **q), func=np.log1p, inverse_func=np.expm1
             ),
             "non-linear target",
         ),
@@ -157,7 +160,7 @@ def test_other_models_take_lime_and_shap(wrap, obstacle, numbers, quick):
 
 def test_network_space(numbers, quick):
     X, _, y = numbers
-    model = make_pipeline(PCA(3), PearClassifier(**quick)).fit(X, y)
+    model = make_pipeline(PCA(3), PearClassifier(0, **quick)).fit(X, y)
     expected = explain(model[-1], model[0].transform(X[:3]), "grad").values
     np.testing.assert_array_equal(explain(model, X[:3], "grad", space="network").values, expected)
 
@@ -195,7 +198,7 @@ def test_lime_keeps_numeric_codes_whole(numbers):
 def test_targets(numbers, quick):
     X, signal, _ = numbers
     labels = np.array(["low", "mid", "high"])[np.digitize(signal, [-1, 1])]
-    model, rows = PearClassifier(**quick).fit(X, labels), X[:6]
+    model, rows = PearClassifier(0, **quick).fit(X, labels), X[:6]
     assert explain(model, rows).target.tolist() == model.predict(rows).tolist()
     result = explain(model, rows, target=labels[:6])
     expected = model.predict_proba(rows)[range(6), np.searchsorted(model.classes_, labels[:6])]
@@ -203,7 +206,7 @@ def test_targets(numbers, quick):
     with pytest.raises(ValueError, match="got 'top'"):
         explain(model, rows, target="top")
 
-    model = PearRegressor(**quick).fit(X, X[:, :2])
+    model = PearRegressor(0, **quick).fit(X, X[:, :2])
     with pytest.raises(ValueError, match=r"pick one of the outputs \[0, 1\]"):
         explain(model, rows)
     result = explain(model, rows, target=[0, 1] * 3)
@@ -228,7 +231,7 @@ def test_to_shap_feeds_shaps_plots(mixed, quick):
     X, y = mixed
     X = X.rename(columns={"age": r"$x_1$ \cost{", "plan": "plan in $"})
     X["plan in $"] = X["plan in $"].cat.rename_categories(["$^", "$_"])
-    model = PearClassifier(**quick).fit(X, y)
+    model = PearClassifier(0, **quick).fit(X, y)
     converted = explain(model, X[:10]).to_shap()
     shap.plots.waterfall(converted[0], show=False)
     plt.gcf().canvas.draw()

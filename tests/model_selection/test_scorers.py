@@ -20,7 +20,9 @@ SLOPES = ("grad", "intgrad")
 
 def search_over_lambda(quick, **options):
     return GridSearchCV(
-        Pipeline([("scale", StandardScaler()), ("model", PearClassifier(**quick))]),
+        Pipeline(
+            [("scale", StandardScaler()), ("model", PearClassifier(explainers=SLOPES, **quick))]
+        ),
         {"model__consensus_lambda": [0, 0.5]},
         scoring={"accuracy": "accuracy", "agreement": make_agreement_scorer(max_samples=10)},
         refit=best_agreement_within(1, task="accuracy", agreement="agreement"),
@@ -103,7 +105,7 @@ def test_search_on_a_dask_cluster(numbers, quick):
 
 def test_other_models_stand_in_the_same_search(numbers, quick):
     models = [
-        PearClassifier(**quick),
+        PearClassifier(0, **quick),
         LogisticRegression(),
         HistGradientBoostingClassifier(max_iter=5),
     ]
@@ -129,7 +131,7 @@ def test_weights_reach_scorers_with_and_without_routing(in_a_dict, numbers, quic
     weights = 1 + 5 * (X[:, 0] > 0)
     split = [(np.arange(300), np.arange(300, 400))]
     scorer = make_agreement_scorer(explainers=SLOPES)
-    fitted = PearClassifier(**quick).fit(X[:300], y[:300], weights[:300])
+    fitted = PearClassifier(0, **quick).fit(X[:300], y[:300], weights[:300])
     expected = scorer(fitted, X[300:], sample_weight=weights[300:])
     assert expected != scorer(fitted, X[300:])
     name, scoring = "pairwise_rank_agreement", make_agreement_scoring(explainers=SLOPES)
@@ -138,7 +140,7 @@ def test_weights_reach_scorers_with_and_without_routing(in_a_dict, numbers, quic
         if in_a_dict:
             accuracy = get_scorer("accuracy").set_score_request(sample_weight=True)
             scoring = {name: scorer.set_score_request(sample_weight=True), "task": accuracy}
-        model = PearClassifier(**quick).set_fit_request(sample_weight=True)
+        model = PearClassifier(0, **quick).set_fit_request(sample_weight=True)
         model, scoring = pickle.loads(pickle.dumps((model, scoring)))
         routed = cross_validate(
             model, X, y, scoring=scoring, cv=split, params={"sample_weight": weights}

@@ -76,7 +76,9 @@ def test_each_fold_has_one_teacher_and_the_search_one_bar(mixed, quick, monkeypa
     calls, fit = [], Boosting.fit
     monkeypatch.setattr(Boosting, "fit", lambda *arguments: calls.append(1) or fit(*arguments))
     search = ConsensusSearchCV(
-        PearClassifier(verbose=1, teacher="auto", **quick), agreement=SCORER, verbose=1
+        PearClassifier(verbose=1, teacher="auto", explainers=("grad", "intgrad"), **quick),
+        agreement=SCORER,
+        verbose=1,
     ).fit(*mixed)
     assert len(calls) == 3 + 1
     shown = capsys.readouterr().err
@@ -141,7 +143,9 @@ def test_a_subclass_runs_its_own_fit_for_each_lambda(numbers, quick):
             return super().fit(X, y == "high", **params)
 
     X, _, y = numbers
-    model = make_pipeline(StandardScaler(), InWords(teacher=None, **quick))
+    model = make_pipeline(
+        StandardScaler(), InWords(teacher=None, explainers=("grad", "intgrad"), **quick)
+    )
     slopes = make_agreement_scorer(explainers=("grad", "intgrad"), max_samples=20)
     options = {"scoring": lambda *_, **__: 1, "agreement": slopes, "cv": 2}
     search = ConsensusSearchCV(model, lambdas=[0, 0.5], **options)
@@ -162,7 +166,7 @@ def test_a_bar_on_the_multiprocessing_backend(numbers, quick, capsys):
 
 
 def test_processes_and_a_dask_cluster_give_the_same_scores(numbers):
-    model = PearClassifier(hidden_layer_sizes=8, max_epochs=3)  # the search seeds it
+    model = PearClassifier(hidden_layer_sizes=8, max_epochs=3, teacher=None)  # the search seeds it
     search = ConsensusSearchCV(
         model, lambdas=[0, 0.5], scoring="neg_log_loss", agreement=SCORER, cv=2
     )
@@ -208,7 +212,7 @@ def test_a_random_search_with_several_task_scores_stays_readable(numbers, quick)
         ["accuracy", "neg_log_loss"], explainers=("grad", "intgrad"), max_samples=9
     )
     search = RandomizedSearchCV(
-        PearClassifier(teacher=None, **quick),
+        PearClassifier(teacher=None, explainers=("grad", "intgrad"), **quick),
         {"consensus_lambda": uniform(0, 0.9), "lr": loguniform(1e-3, 1e-1)},
         n_iter=14,
         scoring=scoring,

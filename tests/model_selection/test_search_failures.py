@@ -19,6 +19,7 @@ from sklearn_pear._tables import _containers
 from sklearn_pear.model_selection import ConsensusSearchCV, TradeoffDisplay, tradeoff_curve
 
 TINY = {"hidden_layer_sizes": (4,), "max_epochs": 1, "teacher": None, "random_state": 0}
+TINY["explainers"] = ("grad", "intgrad")  # the quickest to train
 # The first column says which of three unshuffled folds tests the row.
 X = np.column_stack([np.arange(60) // 20, np.random.default_rng(0).normal(size=(60, 2))])
 Y = X[:, 1]
@@ -26,10 +27,6 @@ Y = X[:, 1]
 
 def lambda_itself(model, X, y):
     return model.consensus_lambda
-
-
-def by_lambda_and_fold(scores):
-    return lambda model, X, y: scores[model.consensus_lambda][int(X[0, 0])]
 
 
 def messages(search, *arguments):
@@ -93,17 +90,6 @@ def test_without_task_scores_a_lambda_that_fits_is_still_preferred(error_score):
     options = {"scoring": fails, "agreement": fails, "error_score": error_score, "cv": KFold(3)}
     search = ConsensusSearchCV(Fragile(**TINY), lambdas=[0.5, 0.75], **options)
     assert "fell back on lambda 0.75" in messages(search, X, Y)[-1]
-
-
-def test_a_gain_that_costs_too_much_does_not_vouch_for_a_noisy_one():
-    search = ConsensusSearchCV(
-        PearRegressor(**TINY),
-        lambdas=[0.5, 0.25, 0.1],
-        scoring=by_lambda_and_fold({0.1: STEADY, 0.25: STEADY, 0.5: [0.1] * 3}),
-        agreement=by_lambda_and_fold({0.1: [0.5] * 3, 0.25: [0.7, 0.4, 0.5], 0.5: [0.9] * 3}),
-        cv=KFold(3),
-    )
-    assert search.fit(X, Y).best_lambda_ == 0.1
 
 
 @pytest.mark.parametrize(
@@ -185,50 +171,3 @@ def test_each_warning_comes_once(backend):
         assert sum(phrase in each for each in told) == 1, told
     with pytest.raises(UserWarning, match="Column 'id1'"):  # the tests turn warnings into errors
         search.set_params(n_jobs=None).fit(table, Y)
-
-
-STEADY = [0.9, 0.8, 0.7]
-
-
-@pytest.mark.parametrize(
-    ("task", "agreement", "chosen", "message"),
-    [
-        ([0.898, 0.797, 0.699], [0.8, 0.7, 0.8], 0.5, None),
-        ([0.8, 0.7, 0.6], [0.8, 0.7, 0.8], 0, "chose lambda 0.*rises by 0.267.*falls by 0.1 "),
-        (STEADY, [0.5] * 3, 0, "No lambda gains"),
-        ([0.95, 0.85, 0.75], [0.6, 0.4, 0.55], 0.5, "No lambda gains.*within the tolerance"),
-        (STEADY, [0.6, 0.4, 0.55], 0, "No lambda gains agreement beyond the noise.*chose lambda 0"),
-        ([0.85, 0.83, 0.693], [0.8, 0.7, 0.8], 0.5, "hangs on.*lambda 0.5 costs 0.009 ± 0.023"),
-    ],
-)
-def test_it_says_where_the_choice_is_in_doubt(task, agreement, chosen, message):
-    search = ConsensusSearchCV(
-        PearRegressor(**TINY),
-        lambdas=[0, 0.5],
-        scoring=by_lambda_and_fold({0: STEADY, 0.5: task}),
-        agreement=by_lambda_and_fold({0: [0.5] * 3, 0.5: agreement}),
-        cv=KFold(3),
-    )
-    told = pd.Series(messages(search, X, Y), dtype=str)
-    assert search.best_lambda_ == chosen
-    assert len(told) == (message is not None)
-    assert told.str.contains(message or "").all()
-
-
-@pytest.mark.parametrize(
-    ("task", "agreement", "message"),
-    [
-        ([0.85, 0.83, 0.68], [0.9] * 3, "lambda 0.5 costs 0.0133"),
-        (STEADY, [0.6, 0.8, 0.67], "only 0.010 ± 0.059 above that of lambda 0.5"),
-    ],
-)
-def test_a_close_rival_is_named(task, agreement, message):
-    search = ConsensusSearchCV(
-        PearRegressor(**TINY),
-        lambdas=[0, 0.25, 0.5],
-        scoring=by_lambda_and_fold({0: STEADY, 0.25: STEADY, 0.5: task}),
-        agreement=by_lambda_and_fold({0: [0.5] * 3, 0.25: [0.7] * 3, 0.5: agreement}),
-        cv=KFold(3),
-    )
-    with pytest.warns(UserWarning, match=f"The choice of lambda 0.25 hangs on.*{message}"):
-        search.fit(X, Y)

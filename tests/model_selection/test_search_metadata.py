@@ -85,7 +85,7 @@ def assert_scores_as_grid_search(model, options, metadata):
 @pytest.mark.parametrize("cv", [2, None, GroupKFold(2)])
 def test_groups_and_weights_reach_every_fit(cv, wrap, is_routed, fits):
     with config_context(enable_metadata_routing=is_routed):
-        search_of(wrap(PearRegressor(**TINY)), cv=cv).fit(X, Y, WEIGHTS, groups=GROUPS)
+        search_of(wrap(PearRegressor(0, **TINY)), cv=cv).fit(X, Y, WEIGHTS, groups=GROUPS)
     assert_groups_are_whole(fits)
     for each in fits:
         np.testing.assert_array_equal(each.sample_weight, WEIGHTS[np.isin(Y, each.y)])
@@ -93,7 +93,7 @@ def test_groups_and_weights_reach_every_fit(cv, wrap, is_routed, fits):
 
 @pytest.mark.parametrize("cv", [2, GroupKFold(2)])
 def test_groups_reach_a_search_inside_cross_validate(cv, fits, routing):
-    search = search_of(PearRegressor(**TINY), cv=cv)
+    search = search_of(PearRegressor(0, **TINY), cv=cv)
     cross_validate(search, X, Y, cv=GroupKFold(2), params={"groups": GROUPS}, error_score="raise")
     assert len(fits) == 2 * 3
     assert_groups_are_whole(fits)
@@ -103,7 +103,7 @@ def test_groups_reach_a_search_inside_cross_validate(cv, fits, routing):
 def test_groups_that_are_addressed_to_the_estimator_decide_the_folds_too(name, fits):
     is_routed = name == "customer"
     with config_context(enable_metadata_routing=is_routed):
-        model = PearRegressor(**TINY)
+        model = PearRegressor(0, **TINY)
         if is_routed:
             model.set_fit_request(groups=name)
         search_of(scaled(model), cv=2).fit(X, Y, **{name: GROUPS})
@@ -115,7 +115,7 @@ def test_a_saved_search_holds_no_row_rare_name_or_group():
     table = pd.DataFrame(X[:, 1:], columns=["a", "b"])
     table["shop"] = [f"Shop {row % 12}" for row in ROWS]
     table.loc[7, "shop"] = "Zebedee"
-    model = Pipeline([("nothing", "passthrough"), ("pear", PearRegressor(**TINY))])
+    model = Pipeline([("nothing", "passthrough"), ("pear", PearRegressor(0, **TINY))])
     search = search_of(model, agreement=make_agreement_scorer(max_samples=2), cv=2)
     with pytest.warns(UserWarning, match="unseen in training"):
         search.fit(table, Y, WEIGHTS, groups=[f"Customer {each}" for each in GROUPS])
@@ -132,13 +132,13 @@ def test_a_saved_search_holds_no_row_rare_name_or_group():
 def test_grid_search_routes_groups_to_the_estimator(fits, routing):
     scoring = make_agreement_scoring(explainers=("grad", "intgrad"))
     options = {"scoring": scoring, "refit": "task", "cv": GroupKFold(2)}
-    GridSearchCV(scaled(PearRegressor(**TINY)), {}, **options).fit(X, Y, groups=GROUPS)
+    GridSearchCV(scaled(PearRegressor(0, **TINY)), {}, **options).fit(X, Y, groups=GROUPS)
     assert len(fits) == 3
     assert_groups_are_whole(fits)
 
 
 def test_a_step_with_folds_of_its_own_can_be_fitted_again_without_groups(fits):
-    model = Pipeline([("encode", TargetEncoder()), ("pear", PearRegressor(**TINY))])
+    model = Pipeline([("encode", TargetEncoder()), ("pear", PearRegressor(0, **TINY))])
     search = search_of(model, cv=2).fit(X.round(), Y, groups=GROUPS)
     assert_groups_are_whole(fits)
     assert search.best_estimator_["encode"].cv == model["encode"].cv
@@ -149,7 +149,7 @@ def test_a_step_with_folds_of_its_own_can_be_fitted_again_without_groups(fits):
 )
 @pytest.mark.parametrize("in_a_pipeline", [False, True])
 def test_requests_for_weights_count_as_in_grid_search(for_fit, for_score, in_a_pipeline, routing):
-    model = PearRegressor(**TINY).set_fit_request(sample_weight=for_fit)
+    model = PearRegressor(0, **TINY).set_fit_request(sample_weight=for_fit)
     if in_a_pipeline:
         model = scaled(model)
         model["scale"].set_fit_request(sample_weight=True)
@@ -162,7 +162,7 @@ def test_requests_for_weights_count_as_in_grid_search(for_fit, for_score, in_a_p
 
 @pytest.mark.parametrize("for_score", [True, False])
 def test_the_default_score_has_the_estimators_requests(for_score, routing):
-    model = PearRegressor(**TINY).set_fit_request(sample_weight=True)
+    model = PearRegressor(0, **TINY).set_fit_request(sample_weight=True)
     model.set_score_request(sample_weight=for_score)
     assert_scores_as_grid_search(model, {"cv": KFold(2)}, {"sample_weight": WEIGHTS})
 
@@ -187,23 +187,25 @@ def test_other_metadata_is_routed_through_an_outer_loop(routing):
 
 def test_fit_parameters_go_to_their_steps():
     metadata = {"scale__sample_weight": WEIGHTS, "pear__sample_weight": list(WEIGHTS[::-1])}
-    assert_scores_as_grid_search(scaled(PearRegressor(**TINY)), {"cv": KFold(2)}, metadata)
+    assert_scores_as_grid_search(scaled(PearRegressor(0, **TINY)), {"cv": KFold(2)}, metadata)
 
 
 def test_routed_validation_rows_are_transformed(routing):
-    pear = PearRegressor(**TINY).set_fit_request(X_val=True, y_val=True)
+    pear = PearRegressor(0, **TINY).set_fit_request(X_val=True, y_val=True)
     model = scaled(pear, transform_input=["X_val"])
     assert_scores_as_grid_search(model, {"cv": KFold(2)}, {"X_val": X[::3], "y_val": Y[::3]})
 
 
 def test_validation_rows_stay_whole_even_if_there_are_as_many(fits):
-    search_of(PearRegressor(**TINY), cv=2).fit(X, Y, X_val=X, y_val=Y)
+    search_of(PearRegressor(0, **TINY), cv=2).fit(X, Y, X_val=X, y_val=Y)
     assert [len(each.X_val) for each in fits] == [90, 90, 90]
 
 
 def test_a_scorer_can_look_rows_up_by_their_index():
     y = pd.Series(Y, index=ROWS + 1000)
-    search = search_of(PearRegressor(**TINY), scoring=lambda model, X, y: y.index[0], cv=KFold(2))
+    search = search_of(
+        PearRegressor(0, **TINY), scoring=lambda model, X, y: y.index[0], cv=KFold(2)
+    )
     assert search.fit(X, y).best_score_ == (1000 + 1045) / 2
 
 
@@ -230,7 +232,7 @@ def test_rows_of_weight_zero_are_as_good_as_dropped(kind):
 
 
 def test_a_scorer_without_weights_goes_without_them():
-    search = search_of(PearRegressor(**TINY), scoring="neg_max_error", cv=2)
+    search = search_of(PearRegressor(0, **TINY), scoring="neg_max_error", cv=2)
     with pytest.warns(UserWarning, match="max_error.*does not support sample_weight") as caught:
         search.fit(X, Y, WEIGHTS)
     assert len(caught) == 1
@@ -254,7 +256,12 @@ def test_a_curve_keeps_groups_whole_inside_wrappers_and_baselines(fits):
 
     baselines = {"tuned": GridSearchCV(Ridge(), {"alpha": [1, 2]}, cv=GroupKFold(2))}
     curve = tradeoff_curve(
-        PearRegressor(**TINY), X, Y, agreement=share_of_its_groups, baselines=baselines, **options
+        PearRegressor(0, **TINY),
+        X,
+        Y,
+        agreement=share_of_its_groups,
+        baselines=baselines,
+        **options,
     )
     assert curve.agreement.tolist() == [1, 1, 1, 1]
 

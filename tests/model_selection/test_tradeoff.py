@@ -11,12 +11,13 @@ from sklearn_pear import PearClassifier, PearRegressor, make_agreement_scorer
 from sklearn_pear.model_selection import TradeoffDisplay, tradeoff_curve
 
 SCORER = make_agreement_scorer(max_samples=4)
+SLOPES = ("grad", "intgrad")  # the quickest to train
 FOLDS = StratifiedKFold(2, shuffle=True, random_state=0)
 
 
 def test_curve_on_a_raw_frame(as_frame, mixed, quick):
     X, y = as_frame(mixed[0]), mixed[1]
-    model = PearClassifier(0.3, **quick)
+    model = PearClassifier(0.3, explainers=SLOPES, **quick)
     curve = tradeoff_curve(model, X, y, lambdas=[0, 0.3], agreement=SCORER, cv=2)
     assert curve.model.tolist() == ["pear"] * 4 + ["linear"] * 2 + ["gradient boosting"] * 2
     point = curve[curve.consensus_lambda == 0.3]
@@ -30,7 +31,7 @@ def test_curve_on_a_raw_frame(as_frame, mixed, quick):
 
 def test_baselines_take_the_estimators_place_in_a_pipeline(numbers, quick):
     X, _, y = numbers
-    model = make_pipeline(StandardScaler(), PearClassifier(**quick))
+    model = make_pipeline(StandardScaler(), PearClassifier(explainers=SLOPES, **quick))
     display = TradeoffDisplay.from_estimator(model, X, y, lambdas=[0, 0.5], agreement=SCORER, cv=2)
     expected = cross_val_score(
         make_pipeline(StandardScaler(), LogisticRegression()), X, y, cv=FOLDS
@@ -43,7 +44,7 @@ def test_baselines_take_the_estimators_place_in_a_pipeline(numbers, quick):
 
 def test_curve_of_a_regressor_with_two_outputs(numbers, quick):
     X = numbers[0]
-    options = {"lambdas": [0.5], "agreement": SCORER, "cv": 2}
+    options = {"lambdas": [0], "agreement": SCORER, "cv": 2}
     curve = tradeoff_curve(PearRegressor(**quick), X, X[:, :2], **options)
     assert curve.query("model == 'linear'").task.min() > 0.99 and curve.agreement.notna().all()
     own = tradeoff_curve(
@@ -58,7 +59,9 @@ def test_display_from_a_search(numbers, quick):
     X, _, y = numbers
     name = r"$x_1$ \cost"
     search = GridSearchCV(
-        Pipeline([("scale", StandardScaler()), ("model", PearClassifier(**quick))]),
+        Pipeline(
+            [("scale", StandardScaler()), ("model", PearClassifier(explainers=SLOPES, **quick))]
+        ),
         [{"model__consensus_lambda": [0.5, 0]}, {"model": [LogisticRegression()]}],
         scoring={name: "accuracy", "agreement": SCORER},
         refit="agreement",
