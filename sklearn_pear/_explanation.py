@@ -154,7 +154,7 @@ class Explanation:
 
 
 def _to_numbers(column: pd.Series) -> np.ndarray:
-    """In the order of the values if they have one, else of the alphabet. A gap is NaN."""
+    """Numbers in the order of the values, or else in alphabetical order. Missing is NaN."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         if column.dtype.ordered:
             return np.where(column.isna(), np.nan, column.cat.codes)

@@ -34,7 +34,7 @@ def reduce_by_name(instance: Any, package: str, *args: Any) -> tuple[Any, ...] |
 
 
 def default_params(cls: type) -> dict[str, Any]:
-    """What a parameter that is newer than a pickle is set to."""
+    """The default of each parameter, for those that an older pickle lacks."""
     ours = [each for each in cls.__mro__[::-1] if each is cls or "_pear." in each.__module__]
     parameters = [each for kind in ours for each in signature(kind).parameters.values()]
     return {each.name: each.default for each in parameters if each.default is not Parameter.empty}

@@ -37,12 +37,12 @@ _COLUMN_ATTRIBUTES = ("n_features_in_", "feature_names_in_")
 
 
 class BasePear(BaseEstimator, ABC):
-    """A subclass says what a target is; everything else is here."""
+    """A subclass reads the target and makes the task; everything else is here."""
 
     _model: FittedModel
     callbacks: Any
     consensus_lambda: float
-    # As with a group splitter, routed groups arrive unasked. Left unset, they would be an error.
+    # With metadata routing, `groups` is requested by default, as it is by a group splitter.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
     @abstractmethod
@@ -141,7 +141,7 @@ class BasePear(BaseEstimator, ABC):
         is_stream: bool = False,
         classes: Any = None,
     ) -> tuple[TrainingData, dict[str, Any]]:
-        """Also gives the attributes that scikit-learn's validation sets."""
+        """The training data, and the attributes that scikit-learn's validation sets."""
         settings = Settings.of(self)
         settings.check()
         is_warm_start = self.__sklearn_is_fitted__() and (is_stream or settings.warm_start)
@@ -184,7 +184,7 @@ class BasePear(BaseEstimator, ABC):
             return rows
 
     def _adopt(self, trained: Trained, columns: dict[str, Any]) -> Self:
-        """In one assignment, which Ctrl-C cannot split."""
+        """Take on a finished fit in one assignment, so that Ctrl-C cannot leave half of it."""
         model, net = trained
         kept = {key: value for key, value in vars(self).items() if key not in _COLUMN_ATTRIBUTES}
         self.__dict__ = {**kept, **columns, **_attributes_of(model), "net_": net}

@@ -40,12 +40,13 @@ class Source:
     encoding: int = 0  # tells one one-hot encoding of a column from another
 
 
-# None in place of a column or of the whole list: not an affine image of one user column.
+# An entry is None if it is not a rescaled or one-hot copy of one of the user's columns. The whole
+# list is None after a step that cannot be followed.
 Columns = list[Source | None] | None
 
 
 def inputs_of(model: Any) -> Inputs | None:
-    """What a Pear estimator, or one of its rivals, has learned about its columns."""
+    """What a Pear estimator, or a baseline that reads tables as it does, knows of its columns."""
     if network := fitted_model(model):
         return network.inputs
     inputs = getattr(model, "inputs_", None)

@@ -30,7 +30,7 @@ from sklearn_pear.explainers._model import Link
 from sklearn_pear.nn._network import Network
 from sklearn_pear.nn._tasks import Regression, Task
 
-FLOOR_SHARE = 0.01  # predictions bend below this share of the target's mean, or of its spread
+FLOOR_SHARE = 0.01  # the floor starts to act at this share of the target's mean or spread
 PROBE_ROWS = 8  # on which a changed bias is checked
 # SHAP's base value may miss the mean prediction by this share of the mean absolute deviation. A
 # hundred rows cannot hold a driver that one row in 300 has, so then the background is made larger.
@@ -136,7 +136,7 @@ def _served_scores(module: nn.Module, data: TrainingData) -> np.ndarray:
 
 
 def _with_floor(link: Link, y: np.ndarray, means: np.ndarray, is_new: bool) -> Link:
-    """Training that goes on can only lose a floor, since it does not know the earlier rows."""
+    """A warm start can remove a floor but not add one, since earlier targets may be negative."""
     is_floored = (y >= 0).all(axis=0) & (link.scale > 0) & (not link.growth)
     if not is_new:
         is_floored &= np.isfinite(link.floor)
@@ -161,7 +161,7 @@ def _match_means(
     for output in np.flatnonzero(np.isfinite(floor)):
         scale = link.scale[output]
         height = means[output] / scale
-        if height > link.floor_width:  # else these rows are nearly all zero, unlike the first fit's
+        if height > link.floor_width:  # false only for a warm start on nearly all zeros
             floor[output] = _floor_below(scores[:, output], height, link.floor_width, weights)
         shift[output] = -floor[output] * scale
     return replace(link, shift=shift, floor=floor)
@@ -186,14 +186,17 @@ def _match_classes(module: nn.Module, data: TrainingData) -> None:
     weights = weights / weights.sum()
     scores = _served_scores(module, data)
     shares = np.bincount(rows.targets, weights, minlength=scores.shape[1])
-    # A class without rows would sink without end, so it keeps the share that it has.
+    # The best offset for a class without rows is minus infinity, so it keeps its predicted share.
     kept = np.where(shares > 0, 0, weights @ softmax(scores, axis=1))
     wanted = kept + shares * (1 - kept.sum())
     _add_to_bias(module, data, _class_offsets(scores, wanted, weights))
 
 
 def _class_offsets(scores: np.ndarray, wanted: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The intercepts of the least log loss, in units that make a rare class as easy as any."""
+    """The offsets of the scores under which the mean probabilities are the `wanted` ones.
+
+    They minimise the log loss. Dividing by the root of each share conditions that problem well.
+    """
     units = np.sqrt(wanted.clip(min=1e-12))
 
     def loss_and_gradient(steps: np.ndarray) -> tuple[float, np.ndarray]:

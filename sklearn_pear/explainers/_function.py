@@ -102,7 +102,10 @@ class ExplainedFunction:
             yield rows, replace(self, target=self.target[rows], near_one=near_one)
 
     def for_differences(self, X: Tensor) -> "ExplainedFunction":
-        """The same function up to a constant per row, exact where a probability rounds to 1."""
+        """The same function up to a constant per row, which no attribution depends on.
+
+        A probability over 0.5 becomes p - 1, which keeps its digits where p rounds to 1.
+        """
         if self.output != "probability":
             return replace(self, link=replace(self.link, shift=0.0))
         with torch.no_grad():

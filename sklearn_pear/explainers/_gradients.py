@@ -22,7 +22,7 @@ Probes = tuple[Tensor, Tensor | None]
 
 
 class GradientExplainer(Explainer):
-    """Says where to take gradients and what to multiply their mean by.
+    """A subclass says at which points to take gradients, and what to multiply their mean by.
 
     Split this way, several explainers can share one pass through the network.
     """

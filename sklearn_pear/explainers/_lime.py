@@ -13,7 +13,7 @@ from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._ridge import solve_ridge
 
 KERNEL_WIDTH = 0.75  # times the root of the number of columns, as in the lime package
-LASSO_PENALTY = 1e-4
+LASSO_PENALTY = 1e-4  # as in the paper's variant
 MAX_COLUMNS = 2000  # each row solves a system of this size
 CACHED_ELEMENTS = 2**18  # the regressions of a few rows, which then stay in the CPU's cache
 
@@ -36,8 +36,8 @@ class Lime(Explainer):
     n_samples : int or None, default=None
         Samples per explanation. None is 5,000 for "quartile" and 200 for "mask".
     n_train_samples : int, default=512
-        The most samples that a training step uses. In a fit with a teacher, or with
-        ``explainers="auto"``, one regression without the kernel then serves all rows.
+        The most samples that a training step uses. It has no effect on the second phase of a fit,
+        which is the default.
     zero_tied_minimum : bool, default=False
         Where a quarter or more of a column equals its minimum, the lime package samples 0 in
         place of that minimum, which can reverse the column's sign. True does the same.
@@ -198,7 +198,7 @@ def _normal_equations(
 
 
 def _lasso(gram: Tensor, moment: Tensor, n_iterations: int = 100) -> Tensor:
-    """Proximal gradient steps. Fair masks are nearly orthogonal, so they converge quickly."""
+    """Proximal gradient steps (ISTA). Random masks are nearly orthogonal, so a few suffice."""
     step = 1 / torch.linalg.matrix_norm(gram, ord=1, keepdim=True).clamp(min=1e-12)
     coefficients = torch.zeros_like(moment)
     for _ in range(n_iterations):

@@ -18,9 +18,9 @@ DEEPEST = 1e4  # widths below a floor, past which rounding could cross it
 
 
 class StagedModel:
-    """A map of each input by itself to one or more units, then a head.
+    """A model in two stages: `embed` maps each input by itself to units, and `head` gives scores.
 
-    All but the head is an optional shortcut.
+    Only `head` must be written. The other methods let the explainers skip work.
     """
 
     is_curved = False  # whether `embed` changes anything
@@ -94,7 +94,8 @@ class Perceptron:
     # From the units to the sums: those of the first layer, and then the linear part of the scores.
     weight: Tensor
     bias: Tensor  # (sums, 1)
-    # Each later layer's activation, weight and bias, in that order. None are left if they add 0.
+    # For each later layer: the activation before it, its weight and its bias. The list is empty
+    # where the hidden layers add nothing to the scores.
     layers: list[tuple[Callable[[Tensor], Tensor], Tensor, Tensor]]
 
     def mixed_scores(
@@ -142,8 +143,8 @@ class Link:
     scale: Any = 1.0
     growth: float = 0.0  # above zero, scores first go through exp(growth * score)
     knee: float = 0.0  # above zero, scores beyond it on either side first grow exponentially
-    # From this width above the floor, values that fall further near it as a hyperbola does. A hard
-    # cut would leave such rows without an order and without slopes.
+    # Values below floor + floor_width approach the floor along a hyperbola. Clipping them would
+    # tie those rows and make their slopes zero.
     floor: Any = -math.inf
     floor_width: float = 0.0  # 0 where no output has a floor
 

@@ -1,4 +1,4 @@
-"""Runs the real shap and lime packages, with their traps closed."""
+"""Runs the real shap and lime packages on any table, and leaves NumPy's global generator alone."""
 
 from functools import partial
 from itertools import chain
@@ -13,7 +13,7 @@ from sklearn_pear.explainers._cells import POOL_ELEMENTS, Cells
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
 from sklearn_pear.explainers._reference import Reference
 
-PACKAGE_EXACT_COLUMNS = 12
+PACKAGE_EXACT_COLUMNS = 12  # 4,096 subsets; the package itself switches to permutations near here
 # lime fails on NaN, so a missing number travels as a fifth bin above any real value.
 MISSING_EDGE = 1e100
 
@@ -63,7 +63,7 @@ def _predict_mixture(
 def _shap_permutations(
     predict: Any, masker: Any, d: int, n_orders: int | None, seed: int
 ) -> np.ndarray:
-    """PermutationExplainer's walk on shap's masked model; that class reseeds global NumPy."""
+    """What shap's PermutationExplainer computes. That class itself reseeds NumPy globally."""
     import shap
 
     model = shap.utils.MaskedModel(predict, masker, shap.links.identity, False, np.zeros(d))
@@ -121,7 +121,7 @@ class _LimeTable:
         self.cells = cells
         self.reference = cells.reference
         layout = self.reference.layout
-        # What each input is in each cell of a flag or a grade, or in a gap.
+        # What each input is in each cell of a flag or a grade, or where it is missing.
         self.cell_values = np.zeros((len(layout.role), cells.missing_cell + 1))
         self.cell_values[:, -1] = layout.fill
         is_continuous = np.zeros(len(layout.role), dtype=bool)

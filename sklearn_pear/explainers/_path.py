@@ -1,4 +1,4 @@
-"""The mean gradient along a line, for a model that first bends each input.
+"""The mean gradient along a line, for a model that first passes each input through a curve.
 
 A curve can do most of its rising within a tiny stretch of the line, which fixed points miss. So
 the line is cut where the curves move most, and their slope over each piece is taken exactly.
@@ -12,11 +12,11 @@ from torch import Tensor
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._model import Head
 
-N_REFINEMENTS = 3
+N_REFINEMENTS = 3  # each moves the cuts nearer to where the curves rise
 EVEN_SHARE = 0.2  # of the cuts stay evenly spread, so that no stretch goes without
 # A row whose integral misses the change of the output by this share is done again, finer.
 TOLERANCE = 0.01
-FINER = 8
+FINER = 8  # times as many pieces
 
 
 def mean_gradient_through_curves(

@@ -1,6 +1,6 @@
 """The SHAP values of `explain` as nodes of a graph.
 
-A point that mixes a row with a background row needs no embedding of its own: its sums are the
+A point that mixes a row with a background row is never built. The first layer's sums at it are the
 background row's, plus the change in the term of each column that comes from the row.
 """
 

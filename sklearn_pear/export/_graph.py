@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 OPSETS = {"": 18, "ai.onnx.ml": 4}
-IR_VERSION = 9
-CHUNK_ROWS = 256
+IR_VERSION = 9  # the first that has these opsets
+CHUNK_ROWS = 256  # a batch goes through in pieces of this size, which bounds its memory
 NEEDS_EXTRA = "to_onnx needs the onnx extra: pip install onnx onnxruntime."
 
 

@@ -23,7 +23,7 @@ from sklearn_pear.export._parts import NetworkPart, Part, classes_of, networks_o
 
 PROBE_ROWS = 200  # synthetic rows on which a graph is checked
 MISSING_SHARE = 0.2  # of the probe rows, in a column that had missing values
-MAX_EXPLAINED_ROWS = 3
+MAX_EXPLAINED_ROWS = 3  # a wrong graph differs in every row
 EXPLAINED_CELLS = 100  # a wide table's rows cost more each, so fewer of them are explained
 # Of a probability, or of the spread of the predictions; by the type that the model computes in.
 TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-3}
