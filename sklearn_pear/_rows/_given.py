@@ -9,8 +9,7 @@ from sklearn.model_selection import GroupShuffleSplit, train_test_split
 
 from sklearn_pear._checks import check_weights
 from sklearn_pear._tables._containers import copy_of, count_rows, take_rows
-from sklearn_pear._wrappers._fitting import fit_with
-from sklearn_pear._wrappers._group_folds import make_splitter
+from sklearn_pear._wrappers._fitting import fit_with, make_splitter
 
 # These are rows of their own, even where there happen to be as many.
 VALIDATION_ARGUMENTS = ("X_val", "y_val", "sample_weight_val")

@@ -10,15 +10,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 
 from sklearn_pear._rows._given import Rows
 from sklearn_pear._tables._containers import as_table, column_of, take_rows
 
+# With fewer distinct rows than this, a table is a list of kinds, and not of people.
+FEW_DISTINCT_ROWS = 20
 # Equal rows are different people if independent columns would give a row this many equals.
 CHANCE_MATCHES = 0.05
 # A row that occurs more often than this, and than all other repeated rows together, is a default
 # that many people share, such as the zeros of customers who never bought.
 COMMON_ROW = 20
+# Two cells are alike if their ranks differ by less than this share of the rows.
+ALIKE_RANKS = 0.05
+ALIKE_SHARE = 0.65  # of a row's information, which another row must match to be a near copy
+# A smooth model cannot memorise more clusters than this, so they need not be found.
+MOST_CLUSTERS = 400
+# So many rows are compared with a sample first, so that an ordinary table costs next to nothing.
+N_PROBES = 21
+SAMPLE_ROWS = 2000
 
 
 def repeated_rows(X: Any, y: Any, groups: Any = None) -> np.ndarray | None:
@@ -42,7 +53,7 @@ def repeated_rows(X: Any, y: Any, groups: Any = None) -> np.ndarray | None:
         keys, return_index=True, return_inverse=True, return_counts=True
     )
     is_copied = _are_copied(take_rows(table, first), sizes)
-    if not is_copied.any():
+    if len(sizes) < FEW_DISTINCT_ROWS or not is_copied.any():
         return None
     return pd.factorize(np.where(is_copied[labels], first[labels], np.arange(n_rows)))[0]
 
@@ -51,6 +62,48 @@ def merge_copies(rows: Rows, labels: np.ndarray) -> Rows:
     """One row for each label of `repeated_rows`, with the summed weight of its copies."""
     first = np.unique(labels, return_index=True)[1]
     return replace(rows.take(first), weights=np.bincount(labels, rows.weights).astype(np.float64))
+
+
+def cluster_near_copies(matrix: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
+    """Label the clusters of rows that are alike in nearly all columns, as one patient's visits are.
+
+    None unless the table consists of a few hundred such clusters at most. This is leader
+    clustering: the first row without a cluster starts one, and its near copies join it.
+    """
+    sample = _ranks(matrix[rng.permutation(len(matrix))[:SAMPLE_ROWS]])
+    n_sampled = sample.shape[1]
+    sizes = [_near_copies(sample, row).sum() for row in range(min(N_PROBES, n_sampled))]
+    n_clusters = n_sampled * np.mean(1 / np.maximum(sizes, 1))
+    if n_clusters > min(MOST_CLUSTERS, n_sampled / 1.5):
+        return None
+    ranks = _ranks(matrix)
+    labels = np.arange(len(matrix))
+    is_free = np.ones(len(matrix), dtype=bool)
+    for _ in range(2 * MOST_CLUSTERS):
+        leader = int(is_free.argmax())
+        members = is_free & _near_copies(ranks, leader)
+        labels[members] = leader
+        is_free[members] = is_free[leader] = False
+        if not is_free.any():
+            break
+    return pd.factorize(labels)[0]
+
+
+def _ranks(matrix: np.ndarray) -> np.ndarray:
+    """(columns, rows), from 0 to 1. Missing values rank last."""
+    ranks = rankdata(np.where(np.isnan(matrix), np.inf, matrix).T, axis=1)
+    return (ranks / len(matrix)).astype(np.float32, order="C")
+
+
+def _near_copies(ranks: np.ndarray, row: int) -> np.ndarray:
+    """Which rows match most of this row's information, and more than one row would by chance.
+
+    A cell carries the information -log(q), where q is the share of the rows that are alike in it.
+    """
+    is_alike = np.abs(ranks - ranks[:, [row]]) < ALIKE_RANKS
+    information = -np.log(is_alike.mean(axis=1))
+    by_chance = np.log(ranks.shape[1]) + 1
+    return information @ is_alike > max(ALIKE_SHARE * information.sum(), by_chance)
 
 
 def _cell_hashes(*tables: Any) -> Iterator[np.ndarray]:

@@ -1,4 +1,7 @@
-"""The terms of the additive model, in groups that share a penalty."""
+"""The terms of the additive model: straight lines, ramps and one indicator for each level.
+
+The lines of an input are one penalty group, and so are its ramps, and the levels of a column.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,7 +28,7 @@ RAMPED_INPUTS = (24, 64)  # the lower limit is shared among the scores
 class Terms:
     """Inputs as they are, or else curves of one input that are straight between its knots."""
 
-    group: int
+    penalty_group: int
     inputs: np.ndarray
     heights: np.ndarray  # (knots, terms); without knots, the one factor of all the inputs
     knots: np.ndarray | None = None
@@ -45,7 +48,7 @@ class Block:
     """Terms that are solved together, after an intercept of their own."""
 
     members: list[Terms]
-    groups: np.ndarray  # of each term
+    penalty_groups: np.ndarray  # of each term
     signs: np.ndarray  # of the intercept and each term; 0 is free
 
     @property
@@ -60,7 +63,7 @@ class Block:
 class Basis:
     inputs: Inputs
     blocks: list[Block]
-    is_ramps: np.ndarray  # by group
+    is_ramps: np.ndarray  # by penalty group
 
     @classmethod
     def of(
@@ -145,7 +148,7 @@ def _lines(inputs: Inputs, position: int, knots: np.ndarray, values: np.ndarray)
 
 
 def _ramps(n_knots: int) -> np.ndarray:
-    """Each rises over its own share of the knots. With one penalty, they sum to a random walk."""
+    """Each rises over its own run of knots. Their ridge penalty is a random-walk prior."""
     n_ramps = min(N_RAMPS, n_knots - 1)
     position = np.linspace(0, n_ramps, n_knots)[:, None]
     return ((position - np.arange(n_ramps)).clip(0, 1) - 0.5) * 2 / n_ramps**0.5
@@ -164,6 +167,6 @@ def _blocks(members: list[Terms], signs: np.ndarray) -> Iterator[Block]:
 
 def _block(members: list[Terms], signs: np.ndarray) -> Block:
     sizes = np.array([len(each) for each in members], dtype=int)
-    groups = np.array([each.group for each in members], dtype=int).repeat(sizes)
+    groups = np.array([each.penalty_group for each in members], dtype=int).repeat(sizes)
     by_term = signs[[each.inputs[0] for each in members]].repeat(sizes)
     return Block(members, groups, np.append(0, by_term))

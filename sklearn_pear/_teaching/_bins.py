@@ -1,6 +1,7 @@
-"""A table as boosting reads it: small whole numbers, with no gaps and no limit on categories.
+"""A table as boosting reads it: small whole numbers, without missing values or categories.
 
-scikit-learn's TargetEncoder takes no weights, and with weights boosting's own binning is slow.
+Categories get target encoding. scikit-learn's TargetEncoder takes no weights, and with weights its
+boosting is slow to bin a column of many values.
 """
 
 from dataclasses import dataclass
@@ -10,9 +11,12 @@ import numpy as np
 from sklearn_pear._rows._dealing import count_units
 from sklearn_pear._teaching._folds import TeacherFolds
 
-MAX_BINS = 255
+# Of a column. Every node of a tree fills a histogram of them all, so a wide table gets fewer.
+N_BINS = (127, 255)
+TABLE_BINS = 10_000
 PRIOR_ROWS = 10  # a level's mean target counts this many average rows as well
-# With more levels than this, and fewer rows or groups for each, a row must not place its own level.
+# With more levels than this, and fewer rows or groups for each, the encoding is cross-fitted in
+# N_PARTS parts, since a row's own target would otherwise show in its level's mean.
 SAFE_LEVELS = 10
 SAFE_ROWS_PER_LEVEL = 40
 N_PARTS = 5
@@ -21,13 +25,13 @@ N_SPECIAL_CODES = 2  # missing, and unseen
 
 @dataclass(frozen=True)
 class Bins:
-    """A level becomes its mean target, and a gap the median with a flag. Then all is binned."""
+    """A level becomes its mean target, and a missing value the median with a flag."""
 
     level_values: dict[int, np.ndarray]  # by column, and then by code
     fill: dict[int, float]
     edges: dict[int, np.ndarray]
     binned: np.ndarray  # the columns whose bins are given out
-    flagged: np.ndarray  # the columns whose gaps are given out, after those
+    flagged: np.ndarray  # the columns whose flags are given out, after those
 
     @classmethod
     def fit(
@@ -48,12 +52,13 @@ class Bins:
         most_safe_levels = max(SAFE_LEVELS, n_units / SAFE_ROWS_PER_LEVEL)
         level_values = {}
         for j in columns[n_levels[columns] > 0].tolist():
-            column = _BinnedLevels(_codes(values[:, j]), n_levels[j] + N_SPECIAL_CODES)
+            column = _Levels(_codes(values[:, j]), n_levels[j] + N_SPECIAL_CODES)
             signal = column.signal(centred, weights)
             level_values[j] = column.means(signal, weights)
             values[:, j] = level_values[j][column.codes]
             if n_levels[j] > most_safe_levels:
                 values[training, j] = column.cross_fitted(signal, weights, parts)[training]
+        n_bins = int(np.clip(TABLE_BINS // len(columns), *N_BINS))
         fill = {}
         edges = {}
         flagged = []
@@ -61,7 +66,7 @@ class Bins:
             numbers = values[training, j]
             ordered = np.sort(numbers[~np.isnan(numbers)])
             fill[j] = ordered[len(ordered) // 2] if len(ordered) else 0
-            edges[j] = _edges(ordered)
+            edges[j] = _edges(ordered, n_bins)
             if len(ordered) < len(numbers):
                 flagged.append(j)
         bins = cls(level_values, fill, edges, columns, np.array(flagged, dtype=int))
@@ -73,8 +78,12 @@ class Bins:
             values[:, j] = by_code[_codes(values[:, j])]
         return self._bin(values)
 
+    @property
+    def n_bins(self) -> int:
+        return max(2, *(len(edges) + 1 for edges in self.edges.values()))
+
     def signs(self, by_column: np.ndarray) -> np.ndarray:
-        """The monotonic constraints of the result. A gap is free."""
+        """The monotonic constraints of the result. A flag has none."""
         return np.concatenate([by_column[self.binned], np.zeros(len(self.flagged), dtype=int)])
 
     def _bin(self, values: np.ndarray) -> np.ndarray:
@@ -82,24 +91,24 @@ class Bins:
         for j in self.binned:
             filled = np.where(np.isnan(values[:, j]), self.fill[j], values[:, j])
             found.append(self.edges[j].searchsorted(filled))
-        gaps = np.isnan(values[:, self.flagged])
-        return np.column_stack([*found, gaps]).astype(np.float64)
+        flags = np.isnan(values[:, self.flagged])
+        return np.column_stack([*found, flags]).astype(np.float64)
 
 
 @dataclass(frozen=True)
-class _BinnedLevels:
+class _Levels:
     """One categorical column."""
 
     codes: np.ndarray
     size: int
 
     def means(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Of a centred target, by code, drawn towards zero."""
+        """The mean of a centred target for each code, shrunk towards zero."""
         totals = np.bincount(self.codes, target * weights, self.size)
         return totals / (np.bincount(self.codes, weights, self.size) + PRIOR_ROWS)
 
     def signal(self, centred: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Several classes or outputs become the one direction in which the levels differ most."""
+        """One target from several classes or outputs: the means' first principal component."""
         means = np.column_stack([self.means(output, weights) for output in centred.T])
         counts = np.bincount(self.codes, weights, self.size)
         _, _, directions = np.linalg.svd(means * np.sqrt(counts)[:, None], full_matrices=False)
@@ -125,9 +134,9 @@ def _codes(column: np.ndarray) -> np.ndarray:
     return np.nan_to_num(column, nan=-N_SPECIAL_CODES).astype(np.intp) + N_SPECIAL_CODES
 
 
-def _edges(ordered: np.ndarray) -> np.ndarray:
+def _edges(ordered: np.ndarray, n_bins: int) -> np.ndarray:
     distinct = np.unique(ordered)
-    if len(distinct) > MAX_BINS:
-        positions = np.linspace(0, len(ordered) - 1, MAX_BINS).astype(int)
+    if len(distinct) > n_bins:
+        positions = np.linspace(0, len(ordered) - 1, n_bins).astype(int)
         distinct = np.unique(ordered[positions])
     return distinct[:-1] / 2 + distinct[1:] / 2

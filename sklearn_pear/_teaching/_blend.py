@@ -1,4 +1,9 @@
-"""The built-in teacher: the additive model, and as much of boosting as held-out rows bear out."""
+"""The built-in teacher: the additive model, and as much of boosting as held-out rows support.
+
+    scores = additive + weight * (boosting - additive)
+
+The weight is fitted on out-of-fold scores, which is stacking (Wolpert, 1992) with two models.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -7,21 +12,25 @@ import numpy as np
 from sklearn_pear._teaching._additive import Additive, fit_additive
 from sklearn_pear._teaching._basis import Basis
 from sklearn_pear._teaching._boosting import Boosting, count_bags
-from sklearn_pear._teaching._coverage import Coverage
 from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._objective import Objective
 
-SHARES = np.linspace(0, 1, 21)
+WEIGHTS = np.linspace(0, 1, 21)
+# A row is held out from one bag only, but the teacher is the mean of k bags, which is less noisy.
+# If their departures from the additive model have the correlation r, the best weight of the mean
+# is that of one bag over r + (1 - r) / k. This r suits real tables.
+BAG_CORRELATION = 0.6
 N_RESIDUALS = 20_000
+TIE = 1e-5  # a residual of the scaled target that counts as zero
 
 
 @dataclass(frozen=True)
 class Blend:
     additive: Additive
     boosting: Boosting | None = None
-    share: float = 0.0  # of boosting
+    weight: float = 0.0  # of boosting
     loss: float | None = None  # on held-out rows
-    gain: float = 0.0  # the share of the additive model's loss that boosting takes away
+    gain: float = 0.0  # the fraction of the additive model's loss that boosting takes away
     # For a quantile, from the residuals of held-out training rows.
     offset: np.ndarray | float = 0.0
     residuals: np.ndarray | None = None  # (rows, outputs) drawn by weight; their quantile is zero
@@ -39,20 +48,21 @@ class Blend:
         additive, by_fold = fit_additive(
             objective, basis, folds, count_bags(len(folds.rows), objective)
         )
-        boosting = Boosting.fit(additive, by_fold, folds, signs, rng)
+        boosting = Boosting.fit(basis.inputs, additive, by_fold, folds, signs, rng)
         if boosting is None:
             return cls(additive)
-        judges = _HeldOut.of(objective, folds, folds.judges, by_fold, boosting)
-        share = judges.earned_share()
-        loss = judges.loss(share)
-        gain = 1 - loss / judges.loss(0) if share else 0.0
-        blend = cls(additive, boosting, share, loss, gain)
+        validation = _HeldOut.of(objective, folds, folds.validation, by_fold, boosting)
+        weight = validation.shrunk_best_weight()
+        loss = validation.loss(weight)
+        gain = 1 - loss / validation.loss(0) if weight else 0.0
+        of_mean = weight / (BAG_CORRELATION + (1 - BAG_CORRELATION) / len(boosting.fold_of_bag))
+        blend = cls(additive, boosting, min(1.0, of_mean), loss, gain)
         own_held_out = folds.held_out & folds.is_own
         quantile = objective.task.quantile
         if quantile is None or not own_held_out.any():
             return blend
         own = _HeldOut.of(objective, folds, own_held_out, by_fold, boosting)
-        residuals = own.targets - own.scores(share)
+        residuals = own.targets - own.scores(weight)
         drawn = rng.choice(residuals, N_RESIDUALS, p=own.weights / own.weights.sum())
         offset = [_offset(each, own.weights, quantile) for each in residuals.T]
         centred = drawn - np.quantile(drawn, quantile, axis=0)
@@ -61,13 +71,39 @@ class Blend:
     def expected(self, matrix: np.ndarray) -> np.ndarray:
         objective = self.additive.objective
         scores = self.additive.scores(matrix)
-        if self.boosting and self.share:
-            scores += self.share * (self.boosting.scores(matrix, scores) - scores)
+        if self.boosting and self.weight:
+            scores += self.weight * (self.boosting.scores(matrix, scores) - scores)
         return objective.task.expected(objective.by_output(scores)) + self.offset
 
 
+@dataclass(frozen=True)
+class Coverage:
+    """How far the fraction of rows below their predictions is from the quantile."""
+
+    miss: float  # that fraction, less the quantile
+    error: float  # its standard error
+
+    @classmethod
+    def of(cls, residuals: np.ndarray, weights: np.ndarray, quantile: float) -> "Coverage":
+        """Rows at the prediction count on whichever side helps."""
+        below = np.average(residuals < -TIE, weights=weights)
+        not_above = np.average(residuals <= TIE, weights=weights)
+        covered = np.clip(quantile, below, not_above)
+        variance = quantile * (1 - quantile) / effective_rows(weights)
+        return cls(float(covered - quantile), variance**0.5)
+
+
+def effective_rows(weights: np.ndarray) -> float:
+    """Kish's effective sample size."""
+    return float(weights.sum() ** 2 / np.square(weights).sum())
+
+
 def _offset(residuals: np.ndarray, weights: np.ndarray, quantile: float) -> float:
-    """A fitted quantile covers too few new rows. This mends as much of the miss as is not noise."""
+    """The shift that gives held-out rows the right coverage, as in split conformal prediction.
+
+    A fitted quantile covers too few new rows. Only the part of that miss which is not noise is
+    corrected: the James-Stein estimate, miss - error^2 / miss.
+    """
     coverage = Coverage.of(residuals, weights, quantile)
     if abs(coverage.miss) <= coverage.error:
         return 0.0
@@ -105,21 +141,24 @@ class _HeldOut:
             objective, units[rows], folds.targets[rows], folds.weights[rows], additive, boosted
         )
 
-    def scores(self, share: float) -> np.ndarray:
-        return self.additive + share * (self.boosted - self.additive)
+    def scores(self, weight: float) -> np.ndarray:
+        return self.additive + weight * (self.boosted - self.additive)
 
-    def losses(self, share: float) -> np.ndarray:
-        return self.objective.losses(self.scores(share), self.targets)
+    def losses(self, weight: float) -> np.ndarray:
+        return self.objective.losses(self.scores(weight), self.targets)
 
-    def loss(self, share: float) -> float:
-        return float(np.average(self.losses(share), weights=self.weights))
+    def loss(self, weight: float) -> float:
+        return float(np.average(self.losses(weight), weights=self.weights))
 
-    def earned_share(self) -> float:
-        """The best share, less the part of it that noise in these rows could explain."""
-        best = float(min(SHARES, key=self.loss))
+    def shrunk_best_weight(self) -> float:
+        """The best weight w, times the positive-part James-Stein factor max(0, 1 - 1 / z^2).
+
+        z is w over its standard error. Near a minimum it is twice the z-score of the gain in loss,
+        whose standard error is taken over the rows, or over the groups if there are any.
+        """
+        best = float(min(WEIGHTS, key=self.loss))
         gains = np.bincount(self.units, self.weights * (self.losses(0) - self.losses(best)))
         if gains.sum() <= 0:
             return 0.0
-        # Near its best, a share is twice as many standard errors from zero as its gain is.
-        noise_share = np.square(gains).sum() / (2 * gains.sum()) ** 2
-        return best * max(0.0, 1 - noise_share)
+        z = 2 * gains.sum() / np.linalg.norm(gains)
+        return best * max(0.0, 1 - 1 / float(z) ** 2)

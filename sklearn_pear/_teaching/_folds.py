@@ -6,10 +6,14 @@ import numpy as np
 
 from sklearn_pear._rows import EncodedRows
 from sklearn_pear._rows._dealing import deal
+from sklearn_pear._rows._repeats import cluster_near_copies
 from sklearn_pear.nn._tasks import Task
 
-N_FOLDS = 5  # a bag learns from four fifths of the rows
-# A larger table is sampled down to these many rows, or cells.
+# A bag learns from all folds but one. It gains from more rows, while the choices that held-out rows
+# make need some hundreds of them.
+N_FOLDS = (5, 10)
+ROWS_PER_FOLD = 500
+# A larger table is sampled down to these many rows, or cells, but to no fewer than MIN_ROWS.
 MAX_ROWS = 50_000
 MAX_CELLS = 5_000_000
 MIN_ROWS = 5000
@@ -22,8 +26,9 @@ class TeacherFolds:
     targets: np.ndarray
     weights: np.ndarray
     held_out: np.ndarray  # (folds, rows) boolean: a fold's models do not learn from these
-    judges: np.ndarray  # (folds, rows) the held-out rows that choose among those models
+    validation: np.ndarray  # (folds, rows) the held-out rows that choose among those models
     groups: np.ndarray | None = None  # of `rows`
+    clusters: np.ndarray | None = None  # those groups, or else near copies, which err together
 
     @classmethod
     def split(
@@ -45,15 +50,18 @@ class TeacherFolds:
         if validation is None or task.quantile is not None:
             strata = targets[rows] if has_labels else np.zeros(len(rows), dtype=int)
             held_out = hold_out_in_turn(strata, groups, rng)
-        folds = cls(rows, data.matrix[rows], targets[rows], weights, held_out, held_out, groups)
-        return folds if validation is None else folds._judged_by(validation, rng)
+        matrix = data.matrix[rows]
+        # Near copies are not held out together, since new rows may well be near copies too.
+        clusters = cluster_near_copies(matrix, rng) if groups is None else groups
+        folds = cls(rows, matrix, targets[rows], weights, held_out, held_out, groups, clusters)
+        return folds if validation is None else folds._validated_by(validation, rng)
 
     @property
     def is_own(self) -> np.ndarray:
         """False for a validation row."""
         return np.arange(len(self.matrix)) < len(self.rows)
 
-    def _judged_by(self, validation: EncodedRows, rng: np.random.Generator) -> "TeacherFolds":
+    def _validated_by(self, validation: EncodedRows, rng: np.random.Generator) -> "TeacherFolds":
         kept, weights = _sample(validation, None, rng)
         in_every_fold = np.ones((len(self.held_out), len(kept)), dtype=bool)
         return replace(
@@ -62,23 +70,27 @@ class TeacherFolds:
             targets=np.concatenate([self.targets, validation.targets[kept]]),
             weights=np.concatenate([self.weights, weights]),
             held_out=np.hstack([self.held_out, in_every_fold]),
-            judges=np.hstack([np.zeros_like(self.held_out), in_every_fold]),
+            validation=np.hstack([np.zeros_like(self.held_out), in_every_fold]),
         )
 
 
 def hold_out_in_turn(
     strata: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
-    """Masks (folds, rows). None is empty, unless no row can be spared and there is only that."""
-    fold = deal(strata, groups, N_FOLDS, rng)
-    held_out = fold == np.arange(N_FOLDS)[:, None]
+    """Masks (folds, rows) of held-out rows. If no row can be spared, there is one empty mask."""
+    n_units = len(strata) if groups is None else len(np.unique(groups))
+    n_folds = int(np.clip(n_units // ROWS_PER_FOLD, *N_FOLDS))
+    held_out = deal(strata, groups, n_folds, rng) == np.arange(n_folds)[:, None]
     return held_out[held_out.any(axis=1)] if held_out.any() else held_out[:1]
 
 
 def _sample(
     data: EncodedRows, labels: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rows and their weights, of mean 1. Heavy rows and rare classes are all kept."""
+    """Poisson sampling that favours heavy rows and rare classes.
+
+    Gives the rows, and their weights over their chances (Horvitz-Thompson), scaled to a mean of 1.
+    """
     n_rows, n_columns = data.matrix.shape
     weights = data.loss_weights
     if weights is None:

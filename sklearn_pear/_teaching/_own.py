@@ -11,7 +11,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn_pear._rows import EncodedRows, Rows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._wrappers._fitting import taken_by
-from sklearn_pear._wrappers._parts import parts, seeded
+from sklearn_pear._wrappers._unwrap import parts, seeded
 from sklearn_pear.nn._tasks import ABSENT_SHARE, Regression, Task
 
 # In a sample without repeats, the heaviest rows that hold this share of the weight are all kept.

@@ -13,7 +13,7 @@ from sklearn.linear_model import QuantileRegressor
 
 from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._teaching._coverage import Coverage, effective_rows
+from sklearn_pear._teaching._blend import Coverage, effective_rows
 from sklearn_pear._teaching._folds import hold_out_in_turn
 from sklearn_pear._teaching._own import OwnTeacher
 from sklearn_pear.nn._tasks import Regression
