@@ -10,7 +10,8 @@ from sklearn_pear._checks import check_number
 def weights_by_class(
     class_weight: Any, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
 ) -> np.ndarray:
-    """`labels` are positions in `classes`. Any text balances them, as a forest has two names."""
+    """The weight of each class. `labels` are positions in `classes`."""
+    # Any string means "balanced", since random forests also accept "balanced_subsample".
     if isinstance(class_weight, str):
         totals = np.bincount(labels, weights, minlength=len(classes))
         return 1 / np.where(totals > 0, totals, np.inf)

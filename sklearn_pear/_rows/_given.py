@@ -1,6 +1,6 @@
 """The user's rows with all that belongs to them, so that no fit forgets a part."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -62,8 +62,14 @@ class Rows:
         counts = self.counts
         return self if counts.all() else self.take(np.flatnonzero(counts))
 
+    def merged(self, records: np.ndarray) -> "Rows":
+        """One row for each label of `repeated_rows`, with the summed weight of its copies."""
+        first = np.unique(records, return_index=True)[1]
+        weights = np.bincount(records, self.weights).astype(np.float64)
+        return replace(self.take(first), weights=weights)
+
     def fit(self, estimator: Any, **params: Any) -> Any:
-        """Fit a clone or a twin, whose metadata requests may be changed to that end."""
+        """Fit an estimator of our own, such as a clone, whose metadata requests may be changed."""
         return fit_with(estimator, copy_of(self.X), self.y, self.metadata, self.params | params)
 
     def split(self, stratify: bool, seed: int, share: float = 0.25) -> tuple["Rows", "Rows"]:
@@ -133,6 +139,8 @@ def _read_target(y: Any) -> np.ndarray:
     if np.ma.is_masked(y):
         y = np.ma.filled(y.astype(object), np.nan)
     array = np.asarray(y)
+    if array.dtype.kind == "T":  # NumPy's StringDType, which scikit-learn does not take
+        array = array.astype(object)
     if array.ndim == 0:
         raise ValueError(f"y must have one entry per row; got {y!r}.")
     # NumPy would turn a NaN in a list of text into the label "nan".

@@ -5,15 +5,13 @@ several people where a rare value must be hidden.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from sklearn_pear._rows._given import Rows
-from sklearn_pear._tables._containers import as_table, column_of, take_rows
+from sklearn_pear._tables._containers import as_table, column_of, count_rows, take_rows
 
 # With fewer distinct rows than this, a table is a list of kinds, and not of people.
 FEW_DISTINCT_ROWS = 20
@@ -38,16 +36,17 @@ def repeated_rows(X: Any, y: Any, groups: Any = None) -> np.ndarray | None:
     Copies are equal in every column, in y and in their group. In a table of few distinct values,
     equal rows are different people, and each keeps a label of its own.
     """
-    table = as_table(X)
-    n_rows = table.shape[0]
+    n_rows = count_rows(X)
     others = pd.DataFrame(np.asarray(y).reshape(n_rows, -1)).assign(group=groups)
     keys = np.zeros(n_rows, dtype=np.uint64)
     try:
+        table = as_table(X)
         for hashes in _cell_hashes(others, table):
             keys += hashes
             if len(pd.unique(keys)) == n_rows:
                 return None
-    except TypeError:  # cells such as lists, which the reader of the table refuses in its own words
+    except (TypeError, ValueError):
+        # Texts for a user's pipeline are no table, and cells such as lists cannot be hashed.
         return None
     _, first, labels, sizes = np.unique(
         keys, return_index=True, return_inverse=True, return_counts=True
@@ -56,12 +55,6 @@ def repeated_rows(X: Any, y: Any, groups: Any = None) -> np.ndarray | None:
     if len(sizes) < FEW_DISTINCT_ROWS or not is_copied.any():
         return None
     return pd.factorize(np.where(is_copied[labels], first[labels], np.arange(n_rows)))[0]
-
-
-def merge_copies(rows: Rows, labels: np.ndarray) -> Rows:
-    """One row for each label of `repeated_rows`, with the summed weight of its copies."""
-    first = np.unique(labels, return_index=True)[1]
-    return replace(rows.take(first), weights=np.bincount(labels, rows.weights).astype(np.float64))
 
 
 def cluster_near_copies(matrix: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:

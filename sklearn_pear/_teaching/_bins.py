@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_pear._rows._dealing import count_units
+from sklearn_pear._tables._statistics import level_means, level_sums, main_direction
 from sklearn_pear._teaching._folds import TeacherFolds
 
 # Of a column. Every node of a tree fills a histogram of them all, so a wide table gets fewer.
@@ -52,12 +53,17 @@ class Bins:
         most_safe_levels = max(SAFE_LEVELS, n_units / SAFE_ROWS_PER_LEVEL)
         level_values = {}
         for j in columns[n_levels[columns] > 0].tolist():
-            column = _Levels(_codes(values[:, j]), n_levels[j] + N_SPECIAL_CODES)
-            signal = column.signal(centred, weights)
-            level_values[j] = column.means(signal, weights)
-            values[:, j] = level_values[j][column.codes]
+            codes = _codes(values[:, j])
+            n_codes = n_levels[j] + N_SPECIAL_CODES
+            by_part = level_sums(parts * n_codes + codes, N_PARTS * n_codes, centred, weights)
+            by_part = by_part.reshape(N_PARTS, n_codes, -1)
+            sums = by_part.sum(axis=0)
+            direction = main_direction(sums, PRIOR_ROWS)  # of several classes or outputs
+            level_values[j] = level_means(sums, PRIOR_ROWS) @ direction
+            values[:, j] = level_values[j][codes]
             if n_levels[j] > most_safe_levels:
-                values[training, j] = column.cross_fitted(signal, weights, parts)[training]
+                of_others = (sums - by_part)[parts, codes][training]
+                values[training, j] = level_means(of_others, PRIOR_ROWS) @ direction
         n_bins = int(np.clip(TABLE_BINS // len(columns), *N_BINS))
         fill = {}
         edges = {}
@@ -93,33 +99,6 @@ class Bins:
             found.append(self.edges[j].searchsorted(filled))
         flags = np.isnan(values[:, self.flagged])
         return np.column_stack([*found, flags]).astype(np.float64)
-
-
-@dataclass(frozen=True)
-class _Levels:
-    """One categorical column."""
-
-    codes: np.ndarray
-    size: int
-
-    def means(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The mean of a centred target for each code, shrunk towards zero."""
-        totals = np.bincount(self.codes, target * weights, self.size)
-        return totals / (np.bincount(self.codes, weights, self.size) + PRIOR_ROWS)
-
-    def signal(self, centred: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """One target from several classes or outputs: the means' first principal component."""
-        means = np.column_stack([self.means(output, weights) for output in centred.T])
-        counts = np.bincount(self.codes, weights, self.size)
-        _, _, directions = np.linalg.svd(means * np.sqrt(counts)[:, None], full_matrices=False)
-        return centred @ directions[0]
-
-    def cross_fitted(
-        self, target: np.ndarray, weights: np.ndarray, parts: np.ndarray
-    ) -> np.ndarray:
-        """Each row's mean from the other parts."""
-        by_part = [self.means(target, weights * (parts != part)) for part in range(N_PARTS)]
-        return np.array(by_part)[parts, self.codes]
 
 
 def _draw_parts(folds: TeacherFolds, rng: np.random.Generator) -> np.ndarray:

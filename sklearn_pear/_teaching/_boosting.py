@@ -32,9 +32,9 @@ START_FRACTIONS = (0.1, 0.7)
 
 STAGE_ROUNDS = (8, 12, 20, 30, 50, 75, 100)  # short at first, while Newton's step is far off
 MAX_TREES = 600  # of a bag; each score adds a tree to every round
-# Of the held-out loss. After a stage that gains less, the next and longer one is not worth its time.
+# Of the held-out loss. After a stage that gains less, the next and longer one is not worth it.
 LEAST_GAIN = 0.02
-# A stage that loses less than this is kept, since the mean of the bags overfits later than one does.
+# A stage that loses less than this is kept, since a mean of bags overfits later than one bag.
 TOLERATED_LOSS = 0.01
 # Bags that trail the additive model go on only if a little of them improves it, by this z-score.
 LEAST_Z = 1
@@ -43,8 +43,11 @@ TRIAL_WEIGHT = 0.1  # that little
 LEARNING_RATE = 0.3  # with the penalties below, half of it gains nothing for twice the trees
 CLASS_LEAF_PENALTY = 3  # L2, against the summed curvature of a leaf's rows
 LEAF_PENALTY = 8  # in a regression, where that is about the number of rows
-ROWS_PER_LEAF = 150  # sets the size of a tree, within N_LEAVES
-N_LEAVES = (8, 96)  # a large, sharp table gains more from larger trees than from more of them
+# A tree's size follows the rows, within limits. It also grows from stage to stage, since a noisy
+# table, which stops early, needs small trees, and a sharp one large trees.
+ROWS_PER_LEAF = 150
+N_LEAVES = (8, 96)
+LEAVES_PER_STAGE = 20
 LEAST_ROWS_IN_LEAF = 5
 COLUMN_FRACTION = 0.7  # tried at each split, so that the trees differ
 LEAST_CURVATURE = 0.02  # of the mean, so that a confident mistake asks for no endless step
@@ -280,6 +283,7 @@ class Bag:
     def _make_model(self, n_rounds: int, rng: np.random.Generator) -> Any:
         task = self.objective.task
         n_leaves = np.clip(len(self.folds.rows) // ROWS_PER_LEAF, *N_LEAVES)
+        n_leaves = min(n_leaves, LEAVES_PER_STAGE * (len(self.stages) + 1))
         return HistGradientBoostingRegressor(
             "squared_error" if task.quantile is None else "quantile",
             quantile=task.quantile,

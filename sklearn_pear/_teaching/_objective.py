@@ -38,17 +38,21 @@ class Objective:
         return self.task.losses(by_output, torch.from_numpy(targets)).numpy()
 
     def derivatives(self, scores: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The slope of each row's loss in each score, and its expected curvature."""
+        """The gradient of each row's loss in each score, and its expected curvature."""
         task = self.task
         if isinstance(task, Regression):
-            slopes, curvatures = task.loss.derivatives(scores, targets, task.link.growth)
+            gradients, curvatures = task.loss.derivatives(scores, targets, task.link.growth)
             unit = task.unit * task.n_outputs
-            return slopes / unit, curvatures / unit + LEAST_CURVATURE
+            return gradients / unit, curvatures / unit + LEAST_CURVATURE
         chances = task.expected(self.by_output(scores))[:, -self.n_scores :]
         seen = task.soften(targets)[:, -self.n_scores :]
         return chances - seen, chances * (1 - chances) + LEAST_CURVATURE
 
     def tempered(self, steps: np.ndarray) -> np.ndarray:
-        """Newton's step is a ratio less 1, so under an exponential link a long one overshoots."""
+        """Damp long Newton steps, which overshoot where the link is exponential.
+
+        There the step is y / mean - 1, while log(y / mean) would reach y. asinh keeps a short step
+        as it is, and grows like the logarithm.
+        """
         growth = self.task.link.growth if isinstance(self.task, Regression) else 1.0
         return np.arcsinh(growth * steps) / growth if growth else steps

@@ -1,4 +1,8 @@
-"""A scikit-learn model of the user's as the teacher."""
+"""A scikit-learn model of the user's as the teacher.
+
+The network learns whatever the teacher predicts, so a teacher of means would undo a quantile loss.
+Its predictions are therefore checked against the statistic that the loss stands for.
+"""
 
 import warnings
 from dataclasses import dataclass
@@ -7,16 +11,26 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import QuantileRegressor
 
 from sklearn_pear._rows import EncodedRows, Rows
 from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._teaching._blend import Coverage, effective_rows
+from sklearn_pear._teaching._folds import hold_out_in_turn
 from sklearn_pear._wrappers._fitting import taken_by
 from sklearn_pear._wrappers._unwrap import parts, seeded
 from sklearn_pear.nn._tasks import ABSENT_SHARE, Regression, Task
 
-# In a sample without repeats, the heaviest rows that hold this share of the weight are all kept.
-SURE_SHARE = 0.1
+# In a sample without repeats, the heaviest rows that hold this fraction of the weight are all kept.
+SURE_FRACTION = 0.1
 LEAST_ROWS = 10  # of each class in such a sample, so that the teacher's folds can be made
+
+ENOUGH_ROWS = 2000  # to measure a teacher's bias on
+CORRECTED_ERRORS = 2  # a quantile that is off by this many standard errors is corrected
+# A warning needs a bias that is both certain and large.
+WARNING_ERRORS = 4  # standard errors
+WARNING_COVERAGE = 0.1  # as a fraction of the rows
+WARNING_BIAS = 0.1  # in standard deviations of y
 
 
 @dataclass(frozen=True)
@@ -79,14 +93,15 @@ def _rows_by_weight(
     n_rows = len(weights)
     if not any(map(_holds_rows_out, parts(model).values())):
         return sample_rows(n_rows, n_rows, seed, weights)
-    # Copies of a row would land on both sides of its split, so light rows are left out instead.
+    # Copies of a row would land on both sides of its split, so light rows are left out instead,
+    # each with a chance that follows its weight (Poisson sampling).
     strata = data.targets if task.is_classifier else np.zeros(n_rows, dtype=int)
-    sure_weight = np.quantile(weights, 1 - SURE_SHARE, weights=weights, method="inverted_cdf")
-    lots = weights / (1 - np.random.default_rng(seed).random(n_rows))
-    kept = lots >= sure_weight
+    sure_weight = np.quantile(weights, 1 - SURE_FRACTION, weights=weights, method="inverted_cdf")
+    priorities = weights / (1 - np.random.default_rng(seed).random(n_rows))
+    kept = priorities >= sure_weight
     for stratum in np.unique(strata):
         members = np.flatnonzero((strata == stratum) & (weights > 0))
-        kept[members[np.argsort(lots[members])[-LEAST_ROWS:]]] = True
+        kept[members[np.argsort(priorities[members])[-LEAST_ROWS:]]] = True
     if kept.sum() < n_rows / 2:
         warnings.warn(
             f"The teacher takes no sample_weight, so it is fitted on {kept.sum()} of the {n_rows} "
@@ -118,3 +133,103 @@ def _soft_classes(task: Task, probabilities: np.ndarray, theirs: list[Any]) -> n
     soft = np.zeros((len(probabilities), len(ours)))
     soft[:, [ours.index(label) for label in theirs]] = probabilities
     return soft
+
+
+@dataclass(frozen=True)
+class Correction:
+    """A straight line for each output, from the teacher's prediction to the quantile."""
+
+    slopes: np.ndarray
+    intercepts: np.ndarray
+
+    def __call__(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions * self.slopes + self.intercepts
+
+
+def correct_to_quantile(
+    teacher: Any, task: Regression, data: EncodedRows, predictions: np.ndarray, seed: int
+) -> Correction:
+    """`predictions` are those of the fitted `teacher` on its own rows."""
+    assert task.quantile is not None
+    rows, predictions = _out_of_fold(teacher, task, data, predictions, seed)
+    weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
+    slopes = np.ones(task.n_outputs)
+    intercepts = np.zeros(task.n_outputs)
+    coverages = []
+    for output, (predicted, actual) in enumerate(
+        zip(predictions.T, data.targets[rows].T, strict=True)
+    ):
+        coverage = Coverage.of(actual - predicted, weights, task.quantile)
+        coverages.append(coverage)
+        if abs(coverage.miss) > CORRECTED_ERRORS * coverage.error:
+            line = _quantile_line(predicted, actual, weights, task.quantile, seed)
+            slopes[output], intercepts[output] = line
+    worst = max(coverages, key=lambda each: abs(each.miss))
+    if abs(worst.miss) > max(WARNING_COVERAGE, WARNING_ERRORS * worst.error):
+        covered = task.quantile + worst.miss
+        warnings.warn(
+            f"The loss asks for the {task.quantile:g} quantile, but {covered:.0%} of "
+            "y lies below the teacher's predictions. They were shifted and scaled to that "
+            "quantile, which misses a spread that depends on other columns. Use a teacher with "
+            "the same quantile loss, or teacher='auto'.",
+            UserWarning,
+            stacklevel=2,
+        )
+    return Correction(slopes, intercepts)
+
+
+def warn_if_no_mean(task: Regression, data: EncodedRows, predictions: np.ndarray) -> None:
+    """A teacher of medians, or of log(y), falls short of the mean of a skewed target."""
+    weights = np.ones(len(predictions)) if data.weights is None else data.weights
+    actual = np.average(data.targets, axis=0, weights=weights)
+    predicted = np.average(predictions, axis=0, weights=weights)
+    std = np.sqrt(np.average(np.square(data.targets - actual), axis=0, weights=weights))
+    allowed = max(WARNING_BIAS, WARNING_ERRORS / np.sqrt(effective_rows(weights)))
+    is_off = (np.abs(predicted - actual) > allowed * std) & (std > 0)
+    if is_off.any():
+        theirs, ours = task.decode(np.array([predicted, actual])).reshape(2, -1)[:, is_off.argmax()]
+        warnings.warn(
+            f"loss={task.loss.name!r} asks for the mean, but the teacher's predictions average "
+            f"{theirs:.4g} where y averages {ours:.4g}, and the model follows the teacher. Use "
+            "one that predicts the mean, or teacher='auto'.",
+            UserWarning,
+            stacklevel=2,
+        )
+
+
+def _out_of_fold(
+    teacher: Any, task: Regression, data: EncodedRows, predictions: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows, with the predictions of refits that did not see them, where that can be had."""
+    all_rows = np.arange(len(predictions))
+    masks = hold_out_in_turn(np.zeros_like(all_rows), data.groups, np.random.default_rng(seed))
+    if isinstance(teacher, FrozenEstimator) or not masks.any():
+        return all_rows, predictions
+    assert data.given is not None
+    unseen = predictions.copy()
+    is_done = np.zeros(len(predictions), dtype=bool)
+    for held_out in masks:
+        try:
+            refit = OwnTeacher.fit(teacher, task, data.take(all_rows[~held_out]), seed)
+            unseen[held_out] = refit.predict(data.given.take(all_rows[held_out]).X)
+        except ValueError:
+            # It did work on all rows. An encoder, say, may refuse a level that this fold lacks.
+            continue
+        is_done |= held_out
+        if is_done.sum() >= ENOUGH_ROWS:
+            break
+    rows = all_rows[is_done] if is_done.any() else all_rows
+    return rows, unseen[rows]
+
+
+def _quantile_line(
+    predicted: np.ndarray, actual: np.ndarray, weights: np.ndarray, quantile: float, seed: int
+) -> tuple[float, float]:
+    rows = sample_rows(len(predicted), ENOUGH_ROWS, seed, weights)
+    line = QuantileRegressor(quantile=quantile, alpha=0).fit(predicted[rows, None], actual[rows])
+    # Out-of-fold predictions of a constant model correlate negatively with y, so clip at 0.
+    slope = max(0.0, float(line.coef_[0]))
+    intercept = np.quantile(
+        actual - slope * predicted, quantile, weights=weights, method="inverted_cdf"
+    )
+    return slope, float(intercept)

@@ -10,9 +10,8 @@ import pandas as pd
 
 from sklearn_pear._checks import derive_seed, make_seed
 from sklearn_pear._outcome import Outcome, resolve_outcome
-from sklearn_pear._rows import EncodedRows, Rows
+from sklearn_pear._rows import EncodedRows, Rows, repeated_rows
 from sklearn_pear._rows._class_weights import check_class_weight, weights_by_class
-from sklearn_pear._rows._repeats import merge_copies, repeated_rows
 from sklearn_pear._tables._column_arguments import column_positions, read_signs
 from sklearn_pear._tables._containers import as_table, column_labels, dense
 from sklearn_pear._tables._inputs import Inputs
@@ -24,7 +23,6 @@ from sklearn_pear._training._fitted import FittedModel, Progress
 from sklearn_pear._training._settings import Settings, is_auto
 from sklearn_pear._training._user_callbacks import need_validation
 from sklearn_pear.explainers._reference import Reference
-from sklearn_pear.nn._knots import Knots, place_knots
 from sklearn_pear.nn._loss import MIN_COLUMNS, warn_too_few_columns
 from sklearn_pear.nn._monotone import signs_by_input
 from sklearn_pear.nn._network import Network
@@ -108,16 +106,6 @@ class TrainingData:
     def encoded_sample(self) -> np.ndarray:
         return self.inputs.encoder.transform(self.sample.matrix)
 
-    @cached_property
-    def knots(self) -> Knots:
-        return place_knots(
-            self.encoded_sample,
-            self.task.soften(self.sample.targets),
-            self.inputs.statistics,
-            len(self.all_rows.matrix),
-            has_teacher=self.teacher is not None,
-        )
-
 
 def read_training_data(
     settings: Settings,
@@ -129,10 +117,11 @@ def read_training_data(
     had_weights: bool,
 ) -> TrainingData:
     """`had_weights` says whether the user's weights differed, if only by dropping rows."""
+    # Copies of a row become one weighted row, which every split and count of people then sees once.
     given = rows
     records = repeated_rows(rows.X, rows.y, rows.groups)
     if records is not None:
-        rows = merge_copies(rows, records)
+        rows = rows.merged(records)
     table = as_table(rows.X)
     labels = column_labels(table)
     targets = task.encode(rows.y)

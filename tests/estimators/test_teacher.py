@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -24,8 +25,9 @@ from sklearn_pear._teaching import _folds
 from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._mixing import draw_sources, mix
 from sklearn_pear._training._batches import count_batches
-from sklearn_pear._training._resolve import FitConditions, resolve_recipe
-from sklearn_pear._training._settings import Settings
+from sklearn_pear._training._build import _hidden_sizes
+from sklearn_pear._training._recipe import resolve_recipe
+from sklearn_pear._training._teacher import Teacher
 from sklearn_pear.nn._tasks import Classification
 
 
@@ -50,7 +52,7 @@ def test_a_straight_effect_is_learned_about_as_well_as_by_a_linear_model():
     assert ours < 1.1 * linear
 
 
-def test_twin_columns_get_no_effects_that_cancel():
+def test_collinear_columns_get_no_effects_that_cancel():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(1500, 6)), columns=list("abcdef"))
     y = X.a + X.b * X.c + 0.3 * rng.normal(size=1500)
@@ -61,19 +63,18 @@ def test_twin_columns_get_no_effects_that_cancel():
 
 
 @pytest.mark.parametrize("teacher", ["auto", None])
-def test_no_setting_jumps_with_the_number_of_rows(teacher):
+def test_no_setting_jumps_with_the_number_of_rows(teacher, numbers):
+    data, _ = PearClassifier(teacher=teacher)._read_data(numbers[0], numbers[2])
+
     def settings(n):
-        recipe = resolve_recipe(Settings.of(PearClassifier(teacher=teacher)), FitConditions(n))
-        n_steps = recipe.schedule.max_epochs * count_batches(
-            n, recipe.schedule.batch_size, recipe.schedule.most_batches
-        )
-        return [
-            n_steps,
-            recipe.schedule.lr,
-            recipe.schedule.weight_decay,
-            recipe.term.scale,
-            *recipe.network.hidden_layer_sizes,
-        ]
+        rows = EncodedRows(np.broadcast_to(0.0, (n, 5)), np.broadcast_to(0, n))
+        progress = replace(data.progress, n_rows=n)
+        resized = replace(data, all_rows=rows, training=rows, progress=progress)
+        fitted = Teacher(mixed=None if teacher is None else rows)
+        schedule = resolve_recipe(resized, fitted).first_phase
+        n_batches = count_batches(n, schedule.batch_size, schedule.most_batches)
+        n_steps = schedule.max_epochs * n_batches
+        return [n_steps, schedule.lr, schedule.weight_decay, *_hidden_sizes(resized)]
 
     found = np.log([settings(int(n)) for n in np.geomspace(100, 1e6, 1000)])
     assert np.abs(np.diff(found, axis=0)).max() < 0.2
@@ -98,17 +99,17 @@ def test_nothing_of_the_teacher_is_saved(mixed_classifier):
     [paper.make_classifier(), PearClassifier(teacher=None), PearClassifier(module=torch.nn.Linear)],
 )
 def test_where_there_is_no_teacher(model, numbers):
-    taught = []
+    is_distilled = []
 
     class Watch(Callback):
         def on_batch_end(self, net, batch, **kwargs):
-            taught.append(batch.taught is not None)
+            is_distilled.append(batch.for_loss is not None)
 
     clone(model).set_params(max_epochs=1, callbacks=[Watch()]).fit(numbers[0], numbers[2])
     PearClassifier(callbacks=[Watch()]).partial_fit(numbers[0], numbers[2], classes=[0, 1])
-    assert not any(taught)
-    PearClassifier(max_epochs=1, callbacks=[Watch()]).fit(numbers[0], numbers[2])
-    assert taught[-1]
+    assert not any(is_distilled)
+    PearClassifier(0, max_epochs=1, callbacks=[Watch()]).fit(numbers[0], numbers[2])
+    assert is_distilled[-1]
 
 
 def test_a_frozen_teacher_is_followed_against_the_labels(mixed):

@@ -7,10 +7,11 @@ from scipy.optimize import lsq_linear
 from scipy.special import expit
 from sklearn.linear_model import BayesianRidge, LogisticRegression, TweedieRegressor
 
-from sklearn_pear import PearClassifier, PearRegressor, _tuning
-from sklearn_pear._teaching import _basis, _lesson
+from sklearn_pear import PearClassifier, PearRegressor
+from sklearn_pear._teaching import _additive, _basis
+from sklearn_pear._teaching._additive import FIRST_VARIANCE, BayesianFit
 from sklearn_pear._teaching._basis import Basis, Block
-from sklearn_pear._teaching._evidence import FIRST_VARIANCE, Evidence
+from sklearn_pear._teaching._boosting import Boosting
 from sklearn_pear._teaching._objective import Objective
 from sklearn_pear.explainers._model import Link
 from sklearn_pear.nn._regression_losses import make_regression_loss
@@ -22,14 +23,14 @@ SIGNAL = X @ [0.6, -0.4, 0.2, 0, 0, 0.1]
 NOISE = RNG.normal(size=600)
 
 
-def evidence(task, targets, signs=None, n_blocks=1):
+def bayesian_fit(task, targets, signs=None, n_blocks=1):
     """All columns share a penalty."""
     signs = np.zeros(6) if signs is None else np.array(signs)
     parts = np.array_split(np.arange(6), n_blocks)
     blocks = [Block([], np.zeros(len(each), int), np.append(0, signs[each])) for each in parts]
     designs = [np.column_stack([np.ones(600), X[:, each]]) for each in parts]
     basis = Basis(None, blocks, np.zeros(1, dtype=bool))
-    return Evidence(Objective(task), basis, designs, targets, np.ones(600), None)
+    return BayesianFit(Objective(task), basis, designs, targets, np.ones(600), None)
 
 
 def slopes_of(estimate):
@@ -39,7 +40,7 @@ def slopes_of(estimate):
 @pytest.mark.parametrize("n_blocks", [1, 3])
 def test_the_penalty_is_that_of_bayesian_ridge(n_blocks):
     y = SIGNAL / 4 + NOISE
-    rows = evidence(Regression.plain(1), y[:, None], n_blocks=n_blocks)
+    rows = bayesian_fit(Regression.plain(1), y[:, None], n_blocks=n_blocks)
     found = rows.improve(rows.constant(), 30)
     expected = BayesianRidge(tol=1e-9).fit(X, y)
     np.testing.assert_allclose(slopes_of(found), expected.coef_, atol=2e-4)
@@ -48,7 +49,7 @@ def test_the_penalty_is_that_of_bayesian_ridge(n_blocks):
 
 def test_two_classes_equal_logistic_regression():
     y = (expit(SIGNAL) > RNG.random(600)).astype(int)
-    rows = evidence(Classification(np.arange(2)), y)
+    rows = bayesian_fit(Classification(np.arange(2)), y)
     found = rows.improve(rows.constant(), 8, sets_penalties=False)
     spread = FIRST_VARIANCE**0.5  # in these units, the penalty is scikit-learn's default
     expected = LogisticRegression(tol=1e-10).fit(spread * X, y)
@@ -59,15 +60,26 @@ def test_two_classes_equal_logistic_regression():
 def test_a_deviance_nearly_equals_the_unpenalised_model(name, power):
     y = np.exp(SIGNAL + NOISE / 5)
     task = Regression(Link(np.zeros(1), np.ones(1), 0.5), make_regression_loss(name, None))
-    rows = evidence(task, y[:, None])
+    rows = bayesian_fit(task, y[:, None])
     expected = TweedieRegressor(power=power, alpha=0, tol=1e-9).fit(X, y)
     found = rows.improve(rows.constant(), 15)
     np.testing.assert_allclose(0.5 * slopes_of(found), expected.coef_, atol=1e-3)
 
 
+def test_a_fold_that_inherits_the_gram_matrix_equals_a_fresh_fit():
+    y = (SIGNAL + NOISE > 0).astype(int)
+    inherits, fresh = (bayesian_fit(Classification(np.arange(2)), y) for _ in range(2))
+    estimate = inherits.improve(inherits.constant(), 10)
+    found, expected = (
+        slopes_of(each.take(np.arange(480)).improve(estimate, 2)) for each in (inherits, fresh)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+    assert np.abs(found - slopes_of(estimate)).max() > 0.02
+
+
 def test_signs_equal_bounded_least_squares():
     y = SIGNAL + NOISE / 100
-    rows = evidence(Regression.plain(1), y[:, None], signs=[1, 1, -1, 0, 0, 0])
+    rows = bayesian_fit(Regression.plain(1), y[:, None], signs=[1, 1, -1, 0, 0, 0])
     bounds = [-np.inf, 0, 0, *[-np.inf] * 4], [*[np.inf] * 3, 0, *[np.inf] * 3]
     expected = lsq_linear(rows.designs[0], y, bounds).x[1:]
     found = slopes_of(rows.improve(rows.constant(), 10))
@@ -79,15 +91,15 @@ def test_signs_equal_bounded_least_squares():
 def additive_of(monkeypatch):
     """Fits a model that stays at its start, and gives the additive model's scores too."""
     found = []
-    fit_additive = _lesson.fit_additive
-    monkeypatch.setattr(
-        _lesson, "fit_additive", lambda *a: found.append(fit_additive(*a)) or found[0]
-    )
+    as_model = _additive._as_model
+    monkeypatch.setattr(_additive, "_as_model", lambda *a: found.append(as_model(*a)) or found[0])
+    # Boosting would move the network's main effects to those of the whole teacher.
+    monkeypatch.setattr(Boosting, "fit", lambda *arguments: None)
 
     def fit(model, table, y):
         options = {"consensus_lambda": 0, "lr": 1e-12, "max_epochs": 1, "random_state": 0}
         fitted = model.set_params(**options).fit(table, y)._model
-        additive = found[0][0]
+        additive = found[0]
         scores = additive.scores(fitted.inputs.read(table))
         return fitted, additive.objective.by_output(scores)
 
@@ -110,8 +122,10 @@ def test_the_network_starts_as_the_additive_model(model, n_classes, mixed, addit
     )
     y = pd.qcut(signal, n_classes, labels=False) if n_classes else np.exp(signal)
     fitted, expected = additive_of(model, table, y)
-    found = fitted.scores(table)
-    assert (found - expected).std(axis=0).max() < 0.01 * expected.std()
+    misses = fitted.scores(table) - expected
+    if n_classes:  # adding the same to every class changes no probability
+        misses -= misses.mean(axis=1, keepdims=True)
+    assert misses.std(axis=0).max() < 0.01 * expected.std()
 
 
 def test_a_column_without_effect_gets_next_to_none_and_a_bend_is_found(additive_of):
@@ -124,8 +138,8 @@ def test_a_column_without_effect_gets_next_to_none_and_a_bend_is_found(additive_
 
 
 def test_the_terms_of_a_wide_table_are_bounded():
-    n_ramped = _basis.count_ramped(10**6, 1), _basis.count_ramped(3000, 200)
-    assert n_ramped[0] * _tuning.N_RAMPS <= _basis.BLOCK_TERMS
+    n_ramped = _basis._count_ramped(10**6, 1), _basis._count_ramped(3000, 200)
+    assert n_ramped[0] * _basis.N_RAMPS <= _basis.BLOCK_TERMS
     assert n_ramped[1] <= 1
 
 

@@ -3,8 +3,10 @@ import pytest
 from sklearn.preprocessing import TargetEncoder
 
 from sklearn_pear._tables._categories import UNSEEN
-from sklearn_pear._teaching._bins import MAX_BINS, PRIOR_ROWS, Bins
+from sklearn_pear._teaching._bins import N_BINS, PRIOR_ROWS, Bins
 from sklearn_pear._teaching._folds import TeacherFolds
+
+MAX_BINS = N_BINS[1]
 
 
 def fit_bins(matrix, soft, n_levels, weights=None, groups=None, training=None, columns=None):
@@ -17,7 +19,7 @@ def fit_bins(matrix, soft, n_levels, weights=None, groups=None, training=None, c
     return Bins.fit(folds, training, soft, np.array(n_levels), columns, np.random.default_rng(1))
 
 
-def test_numbers_keep_their_order_in_even_bins_and_a_gap_gets_a_flag():
+def test_numbers_keep_their_order_in_even_bins_and_a_missing_value_gets_a_flag():
     rng = np.random.default_rng(0)
     matrix = np.column_stack([rng.lognormal(0, 3, 2540), rng.choice([-1, 0, 7, np.nan], 2540)])
     bins, table = fit_bins(matrix, np.zeros((2540, 1)), [0, 0])

@@ -1,12 +1,14 @@
-"""The blend, of two stand-ins whose scores are known."""
+"""The blend, of two fake models whose scores are known."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 from scipy.stats import norm
 
 from sklearn_pear._rows import EncodedRows
+from sklearn_pear._teaching import _blend
 from sklearn_pear._teaching._blend import Blend
 from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._objective import Objective
@@ -30,7 +32,7 @@ def additive_for(task):
     return SimpleNamespace(objective=Objective(task), scores=lambda matrix: matrix[:, :1].copy())
 
 
-def blend(task, data, validation=None):
+def blend(task, data, validation=None, bag_correlation=1, has_boosting=True):
     rng = np.random.default_rng(0)
     folds = TeacherFolds.split(task, data, validation, rng)
     by_fold = np.tile(folds.matrix[:, :1], (len(folds.held_out), 1, 1))
@@ -39,33 +41,43 @@ def blend(task, data, validation=None):
         fold_scores=np.tile(folds.matrix[:, 1:], (2, 1, 1)),
         scores=lambda matrix, _: matrix[:, 1:],
     )
-    return Blend.fit(additive_for(task), by_fold, boosting, folds, rng)
+    with (
+        mock.patch.object(_blend, "fit_additive", return_value=(additive_for(task), by_fold)),
+        mock.patch.object(_blend.Boosting, "fit", return_value=boosting if has_boosting else None),
+        mock.patch.object(_blend, "BAG_CORRELATION", bag_correlation),
+    ):
+        return Blend.fit(Objective(task), SimpleNamespace(inputs=None), folds, None, rng)
 
 
-@pytest.mark.parametrize("share", [0, 0.3, 1])
-def test_it_finds_the_best_share_with_its_loss_and_gain(share):
-    signal = X @ [[1 - share], [share]]
+@pytest.mark.parametrize("weight", [0, 0.3, 1])
+def test_it_finds_the_best_weight_with_its_loss_and_gain(weight):
+    signal = X @ [[1 - weight], [weight]]
     found = blend(MEAN, rows(signal + NOISE))
-    assert found.share == pytest.approx(share, abs=1e-3)
+    assert found.weight == pytest.approx(weight, abs=1e-3)
     np.testing.assert_allclose(found.expected(X), signal, atol=5e-3)
     assert found.loss == pytest.approx(1, rel=0.05)
-    assert found.gain == pytest.approx(1 - 1 / (1 + 2 * share**2), abs=0.02)
+    assert found.gain == pytest.approx(1 - 1 / (1 + 2 * weight**2), abs=0.02)
 
 
-def test_a_share_that_noise_explains_is_not_taken():
+def test_the_mean_of_two_independent_bags_gets_twice_the_weight_of_one():
+    found = blend(MEAN, rows(X @ [[0.7], [0.3]] + NOISE), bag_correlation=0)
+    assert found.weight == pytest.approx(0.6, abs=0.01)
+
+
+def test_a_weight_that_noise_explains_is_not_taken():
     noises = 3 * NOISE[:8000].reshape(40, 200, 1)
-    shares = np.array([blend(MEAN, rows(X[:200, :1] + noise)).share for noise in noises])
-    # Half of the best shares are above zero, and a third of those by a standard error.
-    assert 0 < np.mean(shares > 0) < 0.3
+    weights = np.array([blend(MEAN, rows(X[:200, :1] + noise)).weight for noise in noises])
+    # Half of the best weights are above zero, and a third of those by a standard error.
+    assert 0 < np.mean(weights > 0) < 0.3
 
 
-def test_the_share_follows_the_weights_or_else_the_validation_rows():
+def test_it_follows_the_sample_weights_or_else_the_validation_rows():
     likes_boosting = np.arange(N_ROWS) % 2 == 0
     y = np.where(likes_boosting, X[:, 1], X[:, 0])[:, None]
     weighted = blend(MEAN, rows(y, np.where(likes_boosting, 4.0, 1)))
-    assert weighted.share == pytest.approx(0.8, abs=1e-3)
-    judged = blend(MEAN, rows(X[:, :1]), validation=rows(X[:, 1:]))
-    assert judged.share == pytest.approx(1, abs=1e-3)
+    assert weighted.weight == pytest.approx(0.8, abs=1e-3)
+    validated = blend(MEAN, rows(X[:, :1]), validation=rows(X[:, 1:]))
+    assert validated.weight == pytest.approx(1, abs=1e-3)
 
 
 @pytest.mark.parametrize("shift", [None, 2])
@@ -73,12 +85,12 @@ def test_a_quantile_is_offset_by_held_out_training_rows_alone(shift):
     y = X[:, :1] + NOISE
     validation = None if shift is None else rows(y + shift)
     found = blend(QUANTILE, rows(y), validation)
-    spread = np.sqrt(1 + 2 * found.share**2)
+    spread = np.sqrt(1 + 2 * found.weight**2)
     assert found.offset == pytest.approx(spread * norm.ppf(0.9), abs=0.06)
     assert np.mean(y <= found.expected(X)) == pytest.approx(0.9, abs=0.01)
-    assert np.mean(found.scatter <= 0) == pytest.approx(0.9, abs=0.01)
+    assert np.mean(found.residuals <= 0) == pytest.approx(0.9, abs=0.01)
 
 
 def test_without_boosting_it_is_the_additive_model():
-    found = Blend.fit(additive_for(QUANTILE), None, None, None, np.random.default_rng(0))
+    found = blend(QUANTILE, rows(NOISE), has_boosting=False)
     np.testing.assert_array_equal(found.expected(X), X[:, :1])

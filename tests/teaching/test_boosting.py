@@ -1,0 +1,122 @@
+"""The built-in teacher by itself, without the network that learns from it."""
+
+import numpy as np
+import pytest
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.metrics import r2_score
+
+from sklearn_pear import PearClassifier, PearRegressor
+from sklearn_pear._teaching._blend import Blend
+from sklearn_pear._teaching._boosting import FarGroups
+from sklearn_pear._training._teacher import fit_teacher
+
+
+@pytest.fixture
+def teacher_of(monkeypatch):
+    found = []
+    fit_blend = Blend.fit
+    monkeypatch.setattr(Blend, "fit", lambda *a: found.append(fit_blend(*a)) or found[-1])
+
+    def fit(model, X, y):
+        data, _ = model.set_params(consensus_lambda=0, random_state=0)._read_data(X, y)
+        fit_teacher(data)
+        return found[-1]
+
+    return fit
+
+
+def score_on_new_rows(teacher, X, y):
+    return r2_score(y, teacher.additive.objective.task.decode(teacher.expected(X)))
+
+
+@pytest.mark.parametrize(
+    ("n_columns", "signal"),
+    [
+        (6, lambda X: X[:, 0] * X[:, 1] * X[:, 2]),
+        (8, lambda X: np.sign(X[:, 0] * X[:, 1] * X[:, 2]) + X[:, 3]),
+        (101, lambda X: 2 * X[:, 0] * np.sign(X[:, 1]) + X[:, 0] + X[:, 2]),
+        (200, lambda X: np.sign(X[:, 7] * X[:, 150]) + X[:, 2]),
+        (120, lambda X: 2 * (np.abs(X[:, 50]) - 0.8) * X[:, 100]),
+    ],
+    ids=["product of three", "XOR of three", "reversed slope", "wide XOR", "wide fold"],
+)
+def test_an_interaction_without_main_effects_is_found(n_columns, signal, teacher_of):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, n_columns))
+    y = signal(X) + 0.3 * rng.normal(size=2000)
+    teacher = teacher_of(PearRegressor(), X[:800], y[:800])
+    assert score_on_new_rows(teacher, X[800:], y[800:]) > 0.75
+
+
+def test_a_slope_for_each_level_is_found(teacher_of):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.integers(10, size=2000), rng.normal(size=(2000, 3))])
+    y = (-1) ** X[:, 0] * X[:, 1] + 0.3 * rng.normal(size=2000)
+    teacher = teacher_of(PearRegressor(categorical_features=[0]), X[:800], y[:800])
+    assert len(teacher.boosting.products.terms) == 1
+    assert score_on_new_rows(teacher, X[800:], y[800:]) > 0.8
+
+
+def test_boosting_stops_at_once_on_an_additive_table_and_goes_on_on_a_sharp_one(teacher_of):
+    rng = np.random.default_rng(0)
+    X = rng.random((2000, 4))
+    straight = teacher_of(PearRegressor(), X, X[:, 0] - X[:, 1] + rng.normal(size=2000))
+    assert len(straight.boosting.bags[0].stages) == 1
+    assert not straight.boosting.products.terms
+    assert straight.weight == straight.gain == 0
+    sharp = teacher_of(PearRegressor(), X, np.sin(12 * X[:, 0] * X[:, 1]) > 0)
+    assert sharp.boosting.n_stages >= 4
+
+
+def test_a_constrained_column_is_in_no_product(teacher_of):
+    X = np.random.default_rng(0).normal(size=(600, 4))
+    y = X[:, 0] * X[:, 1] + X[:, 2] * X[:, 3] + X[:, 0]
+    teacher = teacher_of(PearRegressor(monotonic_cst=[1, 0, 0, 0]), X, y)
+    assert teacher.boosting.products.columns.tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("jitter", [0, 0.02])
+def test_visits_without_groups_are_predicted_about_as_well_as_by_boosting(jitter, teacher_of):
+    rng = np.random.default_rng(0)
+    who = np.arange(480).repeat(5)
+    X = rng.normal(size=(480, 6))[who] + jitter * rng.normal(size=(2400, 6))
+    X = np.column_stack([X, np.arange(2400) % 5])
+    y = X[:, 0] + rng.normal(size=480)[who] + 0.2 * rng.normal(size=2400)
+    boosting = HistGradientBoostingRegressor().fit(X[:400], y[:400]).score(X[400:], y[400:])
+    teacher = teacher_of(PearRegressor(), X[:400], y[:400])
+    assert score_on_new_rows(teacher, X[400:], y[400:]) > boosting - 0.05
+
+
+def test_a_wide_table_keeps_the_columns_that_matter_with_their_constraints(teacher_of):
+    X = np.random.default_rng(0).normal(size=(1300, 120))
+    y = X[:, 117] + np.abs(X[:, 60]) * (1 + (X[:, 90] > 0)) - X[:, 90]
+    signs = np.zeros(120, dtype=int)
+    signs[117] = 1
+    teacher = teacher_of(PearRegressor(monotonic_cst=signs), X[:1000], y[:1000])
+    assert teacher.weight > 0
+    assert teacher.boosting.bags[0].table.shape[1] <= 60
+    assert np.std(teacher.expected(X[1000:])[:, 0] * y.std() - y[1000:]) < 0.3 * y.std()
+    rising = np.tile(X[0], (200, 1))
+    rising[:, 117] = np.linspace(-3, 3, 200)
+    assert (np.diff(teacher.expected(rising)[:, 0]) >= 0).all()
+
+
+def test_a_rare_class_in_a_corner_is_not_overshot(teacher_of):
+    rng = np.random.default_rng(0)
+    X = rng.random((4000, 3))
+    in_corner = (X[:, 0] > 0.8) & (X[:, 1] > 0.8)
+    y = rng.random(4000) < np.where(in_corner, 0.4, 0.005)
+    found = teacher_of(PearClassifier(), X, y).expected(X)[:, 1]
+    assert found[in_corner].mean() == pytest.approx(y[in_corner].mean(), abs=0.08)
+    assert found.max() < 0.8
+
+
+@pytest.mark.parametrize("sign", [0, -1])
+def test_a_far_group_gets_an_offset_and_scattered_outliers_none(sign):
+    rng = np.random.default_rng(0)
+    X = rng.integers(100, size=(1000, 2)).astype(float)
+    in_group = (X[:, 0] >= 40) & (X[:, 0] < 46)
+    is_outlier = rng.random(1000) < 0.01
+    y = np.where(in_group | is_outlier, 65.0, rng.normal(size=1000))[:, None]
+    found = FarGroups.fit(X, y, None, 5, np.array([sign, 0]), rng).offsets(X)
+    np.testing.assert_array_equal(found[:, 0], 0 if sign else 60 * in_group)
