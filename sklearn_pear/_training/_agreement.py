@@ -21,7 +21,7 @@ from sklearn_pear._threads import one_thread
 from sklearn_pear._training._batches import Batch, TensorRows
 from sklearn_pear._training._data import TrainingData
 from sklearn_pear._training._fitted import copy_module, network_scores
-from sklearn_pear._training._net import ConsensusNet, make_criterion
+from sklearn_pear._training._net import AdamW, ConsensusNet, make_criterion
 from sklearn_pear._training._schedule import Recipe, Schedule
 from sklearn_pear._training._teacher import Teacher, training_rows
 from sklearn_pear.explainers import Shap
@@ -265,8 +265,9 @@ class TrainCorrection(Callback):
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
         self.network_optimizer_ = net.optimizer_
-        self.optimizer_ = torch.optim.Adam(
+        self.optimizer_ = AdamW(
             self.correction.parameters(),
+            weight_decay=0,
             betas=(0.9, self.schedule.beta2),
             fused=net.optimizer_.defaults["fused"],
         )

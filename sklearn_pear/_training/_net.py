@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
+from inspect import unwrap
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,14 @@ from sklearn_pear.nn._network import Network, to_array
 
 _IMPORT_LOCK = threading.Lock()
 _CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
+
+
+class AdamW(torch.optim.AdamW):
+    """torch's, without the decorators that import its compiler, which takes over a second."""
+
+    add_param_group = unwrap(torch.optim.AdamW.add_param_group)
+    zero_grad = unwrap(torch.optim.AdamW.zero_grad)
+    step = torch.no_grad()(unwrap(torch.optim.AdamW.step))
 
 
 class ConsensusNet(NeuralNet):
@@ -210,8 +219,9 @@ class RegressorNet(ConsensusNet, NeuralNetRegressor):
 
 def make_net(module: nn.Module, source: TrainingData | FittedModel, recipe: Recipe) -> ConsensusNet:
     """A net around this very module, for a fit or for a fitted model."""
-    _load_torch_compiler()
     settings = source.settings
+    if settings.callbacks or not isinstance(module, Network):
+        _load_torch_compiler()
     progress = source.progress
     schedule = recipe.first_phase
     # Each warm start draws new batches.
@@ -232,7 +242,7 @@ def make_net(module: nn.Module, source: TrainingData | FittedModel, recipe: Reci
         inputs=source.inputs,
         seed=seed,
         criterion=make_criterion(source, recipe, derive_seed(seed, 0)),
-        optimizer=torch.optim.AdamW,
+        optimizer=AdamW,
         optimizer__weight_decay=schedule.weight_decay,
         optimizer__betas=(0.9, schedule.beta2),
         optimizer__fused=device.type in ("cpu", "cuda"),
@@ -291,7 +301,7 @@ def _named(callbacks: Sequence[Any]) -> list[tuple[str, Any]]:
 
 
 def _load_torch_compiler() -> None:
-    """An optimiser would import it by itself, but then leave a warning filter and a variable."""
+    """A checkpoint or a dispatch mode would import it, and leave a warning filter behind."""
     with _IMPORT_LOCK:  # the import fails from two threads at once
         _import_dynamo()
 

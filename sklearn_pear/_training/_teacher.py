@@ -19,8 +19,7 @@ from sklearn_pear._teaching._blend import Blend
 from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._mixing import draw_sources, mix
 from sklearn_pear._teaching._objective import Objective
-from sklearn_pear._teaching._own import OwnTeacher
-from sklearn_pear._teaching._own_bias import correct_to_quantile, warn_if_no_mean
+from sklearn_pear._teaching._own import OwnTeacher, correct_to_quantile, warn_if_no_mean
 from sklearn_pear._threads import LARGE_TABLE, threads_for
 from sklearn_pear._training._batches import TensorRows
 from sklearn_pear._training._data import Stream, TrainingData
