@@ -3,6 +3,7 @@ from sklearn.base import clone
 from sklearn.utils import estimator_checks
 
 from sklearn_pear import PearClassifier, PearRegressor
+from sklearn_pear._training import _recipe
 from sklearn_pear.model_selection import ConsensusSearchCV
 
 ESTIMATORS = [
@@ -27,6 +28,25 @@ pytestmark = [
 ]
 
 
+# The teacher is most of a small fit's time. It takes part in the checks with these words in their
+# names, whose rows, targets or weights could trouble it. The others are about containers and the API.
+TEACHER_CHECKS = (
+    "fit2d_1",
+    "fit_idempotent",
+    "multioutput",
+    "one_label",
+    "readonly_memmap_input",
+    "regressors_int",
+    "sample_weights_",
+    "s_train",
+)
+
+
+@pytest.fixture(autouse=True)
+def short_second_phase(monkeypatch):
+    monkeypatch.setattr(_recipe, "CORRECTION_EPOCHS", 1)
+
+
 def expected_failures(estimator):
     reason = "Minibatches differ between weighted and repeated rows, as in scikit-learn's SGD."
     failures = {
@@ -37,8 +57,13 @@ def expected_failures(estimator):
     return failures
 
 
-@estimator_checks.parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
+@estimator_checks.parametrize_with_checks(ESTIMATORS)
 def test_scikit_learn_checks(estimator, check):
+    if reason := expected_failures(estimator).get(check.func.__name__):
+        pytest.xfail(reason)  # without the seconds that it takes to fail
+    needs_teacher = any(word in check.func.__name__ for word in TEACHER_CHECKS)
+    if hasattr(estimator, "teacher") and not needs_teacher:
+        estimator = clone(estimator).set_params(teacher=None)
     check(estimator)
 
 

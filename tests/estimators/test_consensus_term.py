@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
-from sklearn.datasets import load_diabetes
+from sklearn.datasets import load_breast_cancer, load_diabetes
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -31,16 +31,15 @@ def test_agreement_rises_at_each_step_of_a_grid_search_on_a_real_table():
 
 
 def test_lambda_raises_agreement_in_a_pipeline_on_a_real_table():
-    X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
-    X["sex"] = X.sex.map({1: "a", 2: "b"})
-    y = np.where(y > 180, "worse", "stable")
-    scale = make_column_transformer((StandardScaler(), ["bmi", "bp"]), remainder="passthrough")
+    X, y = load_breast_cancer(return_X_y=True, as_frame=True)
+    X = X.iloc[:, :6].assign(size=np.where(X["worst area"] > 1200, "large", "small"))
+    scale = make_column_transformer((StandardScaler(), ["mean area"]), remainder="passthrough")
     model = make_pipeline(scale.set_output(transform="pandas"), PearClassifier(random_state=0))
     agreement = []
     for value in (0, 0.9):
-        model.set_params(pearclassifier__consensus_lambda=value).fit(X[:340], y[:340])
-        assert model.score(X[340:], y[340:]) > 0.75
-        agreement.append(pairwise_rank_agreement_scorer(model, X[340:]))
+        model.set_params(pearclassifier__consensus_lambda=value).fit(X[::2], y[::2])
+        assert model.score(X[1::2], y[1::2]) > 0.85
+        agreement.append(pairwise_rank_agreement_scorer(model, X[1::2]))
     assert agreement[1] > agreement[0] + 0.02
 
 

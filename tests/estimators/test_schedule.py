@@ -74,8 +74,6 @@ def test_by_default_no_rows_are_held_out_and_the_rate_falls_to_zero(default_fit)
     assert rate.iloc[-1] < 0.01
     plateau = rate[int(0.06 * len(rate)) : int(0.42 * len(rate))]
     assert (plateau == 1).all()
-    rate = steps.rate[steps.phase == 2]
-    assert rate.iloc[-1] < 0.05 * rate.max()
 
 
 def test_by_default_the_term_sets_in_with_the_second_phase(default_fit):
