@@ -1,8 +1,8 @@
 """Small work and `predict` run on one thread, and large work on the threads that the user has.
 
-Threads burn CPU while they wait for each other. So small work gains nothing from several, and is far
-slower on them beside a busy process. These context managers can only lower the number of threads,
-so large work must not run inside one.
+Threads burn CPU while they wait for each other. So small work gains nothing from several, and is
+far slower on them beside a busy process. These context managers can only lower the number of
+threads, so large work must not run inside one.
 """
 
 import re

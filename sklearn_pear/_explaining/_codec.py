@@ -25,10 +25,11 @@ class Codec:
     column is judged by its dtype, unless a step of the Pipeline takes it as `categorical`.
     """
 
-    # Older pickles of a view lack these two.
+    # Older pickles of a view lack these three.
     readers: Mapping[int, ColumnReader] = MappingProxyType({})
     # By column, the code that stands for each code, where the model reads several levels alike.
     merged: Mapping[int, np.ndarray] = MappingProxyType({})
+    ignored: frozenset[int] = frozenset()  # by the model, so that they may hold anything
 
     def __init__(
         self,
@@ -119,6 +120,8 @@ class Codec:
             return (self.merged[j][codes] if j in self.merged else codes).astype(np.float64)
         if reader:
             return reader.numbers(column)
+        if j in self.ignored and not (holds_numbers(column) or j in self.times):
+            return np.full(len(column), np.nan)
         if j in self.times:
             return to_days(column.name, column, self.times[j])
         if column.isna().all():

@@ -27,6 +27,12 @@ class ColumnUses:
 
     tracer: Tracer = field(default_factory=Tracer)
     _readers: dict[int, ColumnReader] = field(default_factory=dict)
+    _empty: set[int] = field(default_factory=set)
+
+    @property
+    def ignored(self) -> set[int]:
+        """The columns that reach only Pear models, all of which found them empty in training."""
+        return self._empty - self._readers.keys() - self.tracer.transformed
 
     @property
     def readers(self) -> dict[int, ColumnReader]:
@@ -60,7 +66,9 @@ class ColumnUses:
             self.tracer.mark_transformed(columns)
             return
         for position, source in enumerate(columns):
-            if source and inputs.schema.kind(position) != EMPTY:
+            if source and inputs.schema.kind(position) == EMPTY:
+                self._empty.add(source.column)
+            elif source:
                 self._readers.setdefault(source.column, ColumnReader(inputs, position))
 
 
@@ -80,7 +88,9 @@ def codec_for(estimator: Any, X: Any, background: Any = None, all_levels: bool =
     uses.follow(chain, sources(chain, as_table(X)))
     if background is None:
         background = X
-    return Codec(X, background, uses.tracer.categorical, uses.readers, all_levels)
+    codec = Codec(X, background, uses.tracer.categorical, uses.readers, all_levels)
+    codec.ignored = frozenset(uses.ignored)
+    return codec
 
 
 @made_up_rows()

@@ -171,7 +171,7 @@ def test_a_default_device_of_the_users_changes_nothing(mixed, quick):
 
 
 def test_a_new_device_moves_a_fitted_model(numbers, quick, monkeypatch):
-    model = PearClassifier(**quick).fit(numbers[0], numbers[2])
+    model = PearClassifier(0, **quick).fit(numbers[0], numbers[2])
     with pytest.raises(ValueError, match="cuda:99"):
         model.set_params(device="cuda:99")
     monkeypatch.setattr("sklearn_pear._devices._count", lambda kind: 1)

@@ -77,7 +77,7 @@ def test_quartiles_gaps_and_unseen_levels_behind_a_calibrator(quick):
         np.testing.assert_allclose(centered, plain * [[0.8, 0.3], [0.8, 0.7]])
 
 
-def test_the_stand_in_for_training_is_centered_too(levels):
+def test_the_fast_approximation_is_centered_too(levels):
     X, effects = levels
     model = PearRegressor(0, module=torch.nn.Linear, max_epochs=3, random_state=0)
     model.fit(X, effects.sum(axis=1))

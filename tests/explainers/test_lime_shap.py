@@ -91,7 +91,7 @@ def test_a_long_background_is_exact_for_an_additive_network(quick):
 
 def test_the_mean_serves_without_a_background(numbers, quick):
     X, signal, _ = numbers
-    model = PearRegressor(background_size=0, **quick).fit(X, signal)
+    model = PearRegressor(0, background_size=0, **quick).fit(X, signal)
     expected = explain(model, X[:4], background=X.mean(axis=0, keepdims=True)).values
     np.testing.assert_allclose(explain(model, X[:4]).values, expected, atol=1e-10)
     against_mean = explain(model, X[:4], Shap(baseline="mean"), background=X).values
@@ -122,7 +122,7 @@ def test_lime_is_as_close_to_the_package_as_the_package_is(name, awkward, number
         levels = np.digitize(X[:, 1], [45, 50, 60])
         X, categorical = np.column_stack([floor, levels, X[:, 2], X[:, 3].round(), signal > 1]), [1]
     model = PearClassifier(0.0, categorical_features=categorical, max_epochs=8, random_state=0)
-    model.fit(X, y)
+    model.set_params(hidden_layer_sizes=(16,)).fit(X, y)
     first, second = (
         lime_package(X, X[:12], model.predict_proba, seed, categorical_features=categorical)
         for seed in (1, 2)
@@ -175,7 +175,7 @@ def test_lasso_matches_scikit_learn():
     ("explainer", "output", "limit"),
     [(Lime(), "probability", 0.2), (Shap(), "log_odds", 0.15), (Shap(), "probability", 0.3)],
 )
-def test_the_stand_ins_for_training_average_to_the_real_values(
+def test_the_fast_approximations_average_to_the_real_values(
     explainer, output, limit, mixed_classifier, mixed
 ):
     subject = prepare(mixed_classifier, mixed[0][:20], output, None, "input")
@@ -186,7 +186,7 @@ def test_the_stand_ins_for_training_average_to_the_real_values(
         arguments = [explainer], rough, X, subject.reference, generator
         draws = [approximate(*arguments)[0] for _ in range(100)]
         expected = explainer.attribute(function, X, subject.reference, generator).numpy()
-    # The term does not depend on a row's own factor, which the stand-ins leave out.
+    # The term does not depend on a row's own factor, which they leave out.
     found, expected = (
         each / np.abs(each).sum(axis=1, keepdims=True) for each in (np.mean(draws, 0), expected)
     )
@@ -196,7 +196,7 @@ def test_the_stand_ins_for_training_average_to_the_real_values(
 
 def test_lime_reuses_its_pool_only_for_the_same_question(mixed, quick, monkeypatch):
     X, y = mixed
-    model = PearClassifier(**quick).fit(X, y)
+    model = PearClassifier(0, **quick).fit(X, y)
 
     def assert_as_from_a_new_copy(explainer="lime", **options):
         expected = explain(pickle.loads(pickle.dumps(model)), X[5:8], explainer, **options).values

@@ -72,6 +72,7 @@ def test_narrow_and_wide_tables(n_columns, background_size, plain):
         {"monotonic_cst": {"age": 1, "day": -1}, "hidden_layer_sizes": (6, 5)},
         {"hidden_layer_sizes": (), "background_size": 0},
         {"recipe": "paper"},
+        {"teacher": "auto"},
     ],
 )
 def test_every_kind_of_column(options, messy, quick):

@@ -47,7 +47,7 @@ def assert_same(model, X):
 @pytest.mark.parametrize(
     "options",
     [
-        {},
+        {"teacher": "auto"},
         {"activation": "tanh", "scaling": "standard", "loss": "poisson"},
         {"activation": "logistic", "loss": "gamma", "hidden_layer_sizes": (6, 5)},
         {"activation": "identity", "loss": "quantile", "quantile": 0.2},
@@ -58,7 +58,7 @@ def assert_same(model, X):
 )
 def test_every_network_and_loss(options, messy, quick):
     X, new = messy
-    model = PearRegressor(**{**quick, **options}).fit(X, X.age)
+    model = PearRegressor(0, **{**quick, **options}).fit(X, X.age)
     assert_same(model, X)
     assert_same(model, new)
 
@@ -66,7 +66,7 @@ def test_every_network_and_loss(options, messy, quick):
 @pytest.mark.parametrize("labels", [[False, True], [3, 1, 2], ["é", "b", "c"], [1.0, 2.0]])
 def test_classes(labels, messy, quick):
     X, new = messy
-    model = PearClassifier(**quick).fit(X, np.array(labels)[X.age % len(labels)])
+    model = PearClassifier(0, **quick).fit(X, np.array(labels)[X.age % len(labels)])
     assert_same(model, X)
     assert_same(model, new)
 
@@ -113,7 +113,7 @@ def test_the_graph_holds_no_rows(messy, quick):
 
 def test_it_runs_without_torch(mixed, quick, tmp_path):
     X = mixed[0][["age", "city"]].assign(day=pd.date_range("2020-01-01", periods=400))
-    model = PearClassifier(**quick).fit(X, mixed[1])
+    model = PearClassifier(0, **quick).fit(X, mixed[1])
     onnx.save(to_onnx(model), tmp_path / "model.onnx")
     code = """
 import sys
@@ -142,9 +142,9 @@ def test_what_cannot_be_exported_is_named(numbers, quick):
             return super().predict(X) + 1
 
     for model, message in [
-        (make_pipeline(StandardScaler(), PearRegressor(**quick)), "'standardscaler'"),
-        (PearRegressor(module=torch.nn.Linear, **quick), r"own module \(Linear\)"),
-        (TransformedTargetRegressor(PearRegressor(**quick)), "TransformedTargetRegressor"),
+        (make_pipeline(StandardScaler(), PearRegressor(0, **quick)), "'standardscaler'"),
+        (PearRegressor(0, module=torch.nn.Linear, **quick), r"own module \(Linear\)"),
+        (TransformedTargetRegressor(PearRegressor(0, **quick)), "TransformedTargetRegressor"),
         (GridSearchCV(Ridge(), {}), "Ridge"),
         (Shifted(**quick), "predict of its own"),
     ]:

@@ -28,7 +28,7 @@ def view(mixed_classifier, mixed):
 
 def test_the_view_serves_what_the_model_serves(as_frame, mixed, quick):
     X = mixed[0].assign(day=pd.date_range("2020-01-01", periods=400).date)
-    model = PearClassifier(**quick).fit(as_frame(X), mixed[1])
+    model = PearClassifier(0, **quick).fit(as_frame(X), mixed[1])
     view, expected = numeric_view(model, as_frame(X)), model.predict_proba(as_frame(X))
     assert np.isfinite(view.data).all() and view.categorical_features == [2, 3, 4]
     assert set(view.categorical_names[2]) == {"Oslo", "Lima", "Pune", "(missing)"}
@@ -67,6 +67,14 @@ def test_a_view_takes_every_row_that_its_model_predicts(view, mixed_classifier, 
     with pytest.raises(ValueError, match="unknown categories"):
         view.encode(X[-1:])
     assert view.categorical_names[1] == ["a", "b"]
+
+
+def test_a_column_that_was_empty_in_training_may_fill_with_text(mixed, quick):
+    X = mixed[0].assign(note=np.nan)
+    model = PearClassifier(0, **quick).fit(X, mixed[1])
+    view = numeric_view(model, X)
+    new = X[:3].assign(note="late")
+    np.testing.assert_array_equal(view.predict_proba(view.encode(new)), model.predict_proba(new))
 
 
 @pytest.mark.filterwarnings("ignore:In X, column")
@@ -139,7 +147,7 @@ def test_gradient_packages(view, mixed_classifier, mixed):
 
 def test_pipelines_and_other_models(numbers, mixed, quick):
     X = np.where(np.arange(2000).reshape(400, 5) % 7 == 0, np.nan, numbers[0])
-    pear = PearRegressor(loss="poisson", **quick)
+    pear = PearRegressor(0, loss="poisson", **quick)
     model = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler(), pear).fit(
         X, numbers[2]
     )

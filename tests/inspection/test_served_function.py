@@ -80,7 +80,7 @@ def test_random_pipelines_and_dtypes(seed, table, quick):
 def test_extra_columns_that_the_model_ignores_get_zero(table, quick):
     X, y = table
     picks = make_column_transformer((pre.StandardScaler(), list("abc")))
-    model = make_pipeline(make_pipeline("passthrough", picks), PearRegressor(**quick)).fit(X, y)
+    model = make_pipeline(make_pipeline("passthrough", picks), PearRegressor(0, **quick)).fit(X, y)
     found = explain(model, X[:5].assign(note="x").iloc[:, ::-1]).to_frame()
     pd.testing.assert_frame_equal(found[list(X)], explain(model, X[:5]).to_frame(), atol=1e-9)
     assert not found.note.any()
@@ -125,7 +125,9 @@ def test_encoders_inside_an_ensemble_are_seen(wrap, table):
 
 def test_steps_that_work_in_place_leave_the_rows_alone(table, quick):
     X, y = table[0].to_numpy().copy(), table[1]
-    model = make_pipeline(pre.StandardScaler(copy=False), PearRegressor(**quick)).fit(X.copy(), y)
+    model = make_pipeline(pre.StandardScaler(copy=False), PearRegressor(0, **quick)).fit(
+        X.copy(), y
+    )
     before = X.copy()
     make_agreement_scoring(background=X, max_samples=3)(model, X, y)
     explain(model, X[:3], "grad", space="network", background=X)
@@ -134,7 +136,7 @@ def test_steps_that_work_in_place_leave_the_rows_alone(table, quick):
 
 @pytest.mark.parametrize("kind", [FixedThresholdClassifier, TunedThresholdClassifierCV])
 def test_threshold_wrappers_are_seen_through(kind, mixed, quick):
-    model, rows = kind(PearClassifier(**quick)).fit(*mixed), mixed[0][:3]
+    model, rows = kind(PearClassifier(0, **quick)).fit(*mixed), mixed[0][:3]
     np.testing.assert_array_equal(
         explain(model, rows, "grad").values, explain(model.estimator_, rows, "grad").values
     )
@@ -142,9 +144,9 @@ def test_threshold_wrappers_are_seen_through(kind, mixed, quick):
 
 def test_a_calibrated_model_needs_no_background(mixed, table, quick):
     dated = mixed[0].assign(day=pd.date_range("2020-01-01", periods=400))
-    scaled = make_pipeline(pre.StandardScaler(), PearClassifier(**quick))
+    scaled = make_pipeline(pre.StandardScaler(), PearClassifier(0, **quick))
     for inner, X, y in [
-        (PearClassifier(**quick), dated, mixed[1]),
+        (PearClassifier(0, **quick), dated, mixed[1]),
         (scaled, table[0], table[1] > -8),
     ]:
         model = CalibratedClassifierCV(inner, cv=2).fit(X, y)
@@ -157,7 +159,7 @@ def test_lime_after_an_imputer_uses_the_real_quartiles(table, quick):
     X, y = table
     X = X.clip(X.quantile(0.1), X.quantile(0.9), axis=1)  # no rare extremes
     X.loc[::4, "a"] = np.nan
-    model = make_pipeline(SimpleImputer(add_indicator=True), PearRegressor(**quick)).fit(X, y)
+    model = make_pipeline(SimpleImputer(add_indicator=True), PearRegressor(0, **quick)).fit(X, y)
     found, expected, with_fills = (
         explain(model, X, "lime", background=rows).values for rows in (None, X, X.fillna(X.mean()))
     )
@@ -168,7 +170,7 @@ def test_lime_after_an_imputer_uses_the_real_quartiles(table, quick):
 
 def test_the_lime_package_leaves_a_constant_column_alone(table, quick):
     X = table[0].assign(year=2024.0)
-    model = PearClassifier(scaling="standard", **quick).fit(X, table[1] > -8)
+    model = PearClassifier(0, scaling="standard", **quick).fit(X, table[1] > -8)
     ours, theirs = (explain(model, X[:3], name).values for name in ("lime", "lime_package"))
     np.testing.assert_allclose(theirs, ours, atol=0.05)
 
