@@ -200,7 +200,7 @@ def onnx_inputs(graph: Any, table: Any) -> dict[str, np.ndarray]:
     >>> from sklearn_pear import PearRegressor
     >>> from sklearn_pear.export import onnx_inputs, to_onnx
     >>> rows = [{"city": "Oslo", "age": 30}, {"city": None, "age": 40}]
-    >>> graph = to_onnx(PearRegressor(0, max_epochs=1).fit(rows, [1, 2]))
+    >>> graph = to_onnx(PearRegressor(0, max_epochs=1).fit(5 * rows, 5 * [1, 2]))
     >>> onnx_inputs(graph, rows)["city"].tolist()
     [['Oslo'], ['']]
     """

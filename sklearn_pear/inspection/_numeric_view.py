@@ -43,8 +43,8 @@ def numeric_view(estimator: Any, X: Any) -> "NumericView":
     >>> import pandas as pd
     >>> from sklearn_pear import PearRegressor
     >>> from sklearn_pear.inspection import numeric_view
-    >>> X = pd.DataFrame({"city": ["Oslo", "Lima", "Oslo"], "age": [30, 40, 50]})
-    >>> view = numeric_view(PearRegressor(0, max_epochs=1).fit(X, [1, 2, 3]), X)
+    >>> X = pd.DataFrame({"city": 5 * ["Oslo", "Lima"], "age": 5 * [30, 40]})
+    >>> view = numeric_view(PearRegressor(0, max_epochs=1).fit(X, 5 * [1, 2]), X)
     >>> view.data[:2].tolist(), view.categorical_names
     ([[0.0, 30.0], [1.0, 40.0]], {0: ['Oslo', 'Lima']})
     """
