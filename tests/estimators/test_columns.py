@@ -47,7 +47,7 @@ def test_a_column_that_is_constant_up_to_rounding(dtype, scaling, table, quick):
     X, y, rng = table
     X["total"] = rng.dirichlet(np.ones(5), 300).astype(dtype).sum(axis=1)
     assert X.total.nunique() > 1
-    model = PearRegressor(scaling=scaling, **quick).fit(X, y)
+    model = PearRegressor(0, scaling=scaling, **quick).fit(X, y)
     np.testing.assert_array_equal(model.predict(X.assign(total=1.001)), model.predict(X))
 
 
@@ -70,7 +70,7 @@ def test_a_two_valued_column_goes_flat(table, quick):
 
 def test_a_stream_that_leaves_its_first_range_warns(table, quick):
     X, y, _ = table
-    model = PearRegressor(**quick).partial_fit(X, y)
+    model = PearRegressor(0, **quick).partial_fit(X, y)
     with pytest.warns(UserWarning, match=r"\['a'\] have left the range"):
         model.partial_fit(X.assign(a=X.a + 5), y)
 
@@ -87,11 +87,11 @@ def test_a_stream_of_a_constant_target(value, table, quick):
 def test_labels_that_are_not_strings_keep_their_order(table, quick):
     X, y, _ = table
     for labels in ([2019, 2020, 2021], [0, 1, 2], pd.MultiIndex.from_product([["x"], list("abc")])):
-        model = PearRegressor(**quick).fit(X.set_axis(labels, axis=1), y)
+        model = PearRegressor(0, **quick).fit(X.set_axis(labels, axis=1), y)
         with pytest.raises(ValueError, match="same order"):
             model.predict(X.set_axis(labels, axis=1).iloc[:, ::-1])
     with pytest.warns(UserWarning, match="taken as a position: the column 2"):
-        PearRegressor(categorical_features=[1], **quick).fit(
+        PearRegressor(0, categorical_features=[1], **quick).fit(
             X.round().set_axis([1, 2, 3], axis=1), y
         )
 
@@ -99,7 +99,7 @@ def test_labels_that_are_not_strings_keep_their_order(table, quick):
 @pytest.mark.parametrize("later", ["late", 5.0, np.inf, pd.Timestamp("2024-01-01")])
 def test_a_column_that_was_empty_is_ignored(later, table, quick):
     X, y, _ = table
-    model = PearRegressor(**quick).fit(X.assign(note=np.nan), y)
+    model = PearRegressor(0, **quick).fit(X.assign(note=np.nan), y)
     np.testing.assert_array_equal(
         model.predict(X.assign(note=later)), model.predict(X.assign(note=None))
     )
@@ -108,7 +108,7 @@ def test_a_column_that_was_empty_is_ignored(later, table, quick):
 def test_levels_survive_being_read_as_numbers(table, quick):
     X, y, rng = table
     X["doors"], X["open"] = rng.choice(["2", "04", "5more"], 300), rng.choice(["TRUE", "?"], 300)
-    model = PearRegressor(categorical_features=["doors"], **quick).fit(X, y)
+    model = PearRegressor(0, categorical_features=["doors"], **quick).fit(X, y)
     rows = X[(X.doors != "5more") & (X.open == "TRUE")]
     later = pd.read_csv(io.StringIO(rows.to_csv(index=False)))
     assert later.doors.dtype == int and later.open.dtype == bool
@@ -119,8 +119,8 @@ def test_numbers_beside_blank_cells_are_numbers(table, quick):
     X, y, _ = table
     clean = X.assign(a=X.a.round(2).mask(X.index < 5))
     blank = clean.assign(a=[" " if np.isnan(value) else str(value) for value in clean.a])
-    expected = PearRegressor(**quick).fit(clean, y).predict(clean)
-    np.testing.assert_array_equal(PearRegressor(**quick).fit(blank, y).predict(blank), expected)
+    expected = PearRegressor(0, **quick).fit(clean, y).predict(clean)
+    np.testing.assert_array_equal(PearRegressor(0, **quick).fit(blank, y).predict(blank), expected)
 
 
 def test_a_row_of_units_is_named(table):
@@ -146,9 +146,9 @@ def test_a_date_or_duration_is_its_number_of_days(convert, table, quick):
     X, y, rng = table
     days = pd.Series(rng.integers(18_000, 19_000, 300)).mask(X.index < 9)
     dated, plain = X.assign(day=convert(pd.to_datetime(days, unit="D"))), X.assign(day=days)
-    model = PearRegressor(**quick).fit(dated, y)
+    model = PearRegressor(0, **quick).fit(dated, y)
     np.testing.assert_array_equal(
-        model.predict(dated), PearRegressor(**quick).fit(plain, y).predict(plain)
+        model.predict(dated), PearRegressor(0, **quick).fit(plain, y).predict(plain)
     )
     assert explain(model, dated[:12]).to_shap().data.shape == (12, 4)
     with pytest.raises(ValueError, match="'day' held (date|duration)s"):

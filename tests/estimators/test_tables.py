@@ -41,9 +41,9 @@ def memory_map(X, folder):
 )
 def test_every_container_gives_the_same_model(convert, tmp_path, quick):
     X = np.random.default_rng(0).integers(0, 9, size=(60, 4)).astype(float)
-    plain = PearRegressor(0, **quick).fit(X, X[:, 0])
+    plain = PearRegressor(0, teacher=None, **quick).fit(X, X[:, 0])
     converted = convert(X, tmp_path)
-    model = PearRegressor(0, **quick).fit(converted, X[:, 0])
+    model = PearRegressor(0, teacher=None, **quick).fit(converted, X[:, 0])
     np.testing.assert_array_equal(model.predict(converted), plain.predict(X))
     np.testing.assert_array_equal(
         explain(model, converted, "grad").values, explain(plain, X, "grad").values
@@ -59,10 +59,16 @@ def test_lists_may_mix_text_and_numbers(mixed, quick):
     )
 
 
+@pytest.fixture(scope="module")
+def with_constants(_mixed):
+    X, y = _mixed
+    model = PearClassifier(hidden_layer_sizes=(8,), max_epochs=2, random_state=0)
+    return model.fit(X.assign(k=0.1, text="same", empty=np.nan), y), X
+
+
 @pytest.mark.parametrize("name", ["grad", "intgrad_x_input", "lime", "shap", "lime_package"])
-def test_a_constant_column_gets_zero(name, mixed, quick):
-    X, y = mixed
-    model = PearClassifier(**quick).fit(X.assign(k=0.1, text="same", empty=np.nan), y)
+def test_a_constant_column_gets_zero(name, with_constants):
+    model, X = with_constants
     rows = X[:3].assign(k=[0.1, 5, -1e9], text="same", empty=[np.nan, 1, 2])
     assert not explain(model, rows, name).values[:, -3:].any()
     as_trained = rows.assign(k=0.1, empty=np.nan)
@@ -148,7 +154,8 @@ def test_columns_that_are_not_what_they_seem(values, message, mixed, quick):
 )
 def test_real_categories_with_digits_pass(values, mixed, quick):
     X, y = mixed
-    model = PearClassifier(0, **quick).fit(X.assign(odd=np.resize(values, len(X))), y)
+    model = PearClassifier(0, teacher=None, **quick)
+    model.fit(X.assign(odd=np.resize(values, len(X))), y)
     assert model._model.inputs.schema.categories[-1] == sorted(set(values))
 
 
@@ -192,7 +199,7 @@ class TestFilesAsPeopleSaveThem:
         def run(text, **options):
             frame = pd.read_csv(io.StringIO(text), **options)
             X, y = frame.iloc[:, :-1], frame.iloc[:, -1]
-            return PearClassifier(0, **quick).fit(X, y).predict_proba(X)
+            return PearClassifier(0, teacher=None, **quick).fit(X, y).predict_proba(X)
 
         return run
 
