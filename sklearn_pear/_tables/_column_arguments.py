@@ -57,7 +57,7 @@ def column_positions(name: str, listed: Iterable[Any], labels: list[Any]) -> set
 
 
 def _position(name: str, entry: Any, labels: list[Any]) -> int:
-    if isinstance(entry, Integral) and -len(labels) <= entry < len(labels):
+    if isinstance(entry, Integral) and -len(labels) <= int(entry) < len(labels):
         if entry in labels and labels[entry] != entry:
             warnings.warn(
                 f"{name} has {entry}, which is taken as a position: the column "

@@ -82,15 +82,6 @@ class Inputs:
     def read_quietly(self, table: Any) -> Any:
         return self._replace_unseen(self.schema.read(table))
 
-    def stand_in(self, j: int) -> float:
-        """What a level that training did not see is read as."""
-        if j in self.schema.rare:
-            return len(self.schema.categories[j] or ())
-        if j in self.schema.ranked:
-            encoder = self.encoder
-            return float(encoder.mean[encoder.starts[j]] * encoder.scale[j] + encoder.centre[j])
-        return UNSEEN
-
     def encode_levels(self, j: int, values: list[Any]) -> np.ndarray:
         """The network's inputs for each value of column j, a missing value and a new level."""
         finder = self.schema.finders[j]
@@ -143,8 +134,13 @@ class Inputs:
         return Ranges(np.where(is_checked[:, None], self._edges, np.nan), kinds == DATE)
 
     def _replace_unseen(self, matrix: Any) -> Any:
-        for j in (*self.schema.rare, *self.schema.ranked):
-            matrix[matrix[:, j] == UNSEEN, j] = self.stand_in(j)
+        """An unseen level gets the code for rare levels, or the mean rank, if there is one."""
+        encoder = self.encoder
+        for j in self.schema.rare:
+            matrix[matrix[:, j] == UNSEEN, j] = len(self.schema.categories[j] or ())
+        for j in self.schema.ranked:
+            mean = encoder.mean[encoder.starts[j]] * encoder.scale[j] + encoder.centre[j]
+            matrix[matrix[:, j] == UNSEEN, j] = mean
         return matrix
 
     def _unseen_values(self, table: Any, matrix: Any) -> list[str]:
