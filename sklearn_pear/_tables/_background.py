@@ -80,14 +80,13 @@ def make_background(
 
 def is_first_population(inputs: Inputs, population: Population) -> bool:
     """Whether these rows are, by the mean of every input, the ones that the first fit described."""
-    encoder = inputs.encoder
-    matrix = population.matrix
-    weights = np.ones(len(matrix)) if population.weights is None else population.weights
-    total = sum(
-        weights[rows] @ encoder.transform(matrix[rows]) for rows in encoder.chunks(len(matrix))
-    )
-    miss = np.abs(total / weights.sum() - encoder.mean)
-    return bool((miss <= inputs.statistics["std"] / 10 + 1e-9).all())
+    statistics = inputs.statistics
+    columns = inputs.encoder.inputs(population.matrix)
+    for column, mean, std in zip(columns, statistics["mean"], statistics["std"], strict=True):
+        miss = np.average(np.nan_to_num(column - mean), weights=population.weights)
+        if abs(miss) > std / 10 + 1e-9:
+            return False
+    return True
 
 
 def _standard_predictions(

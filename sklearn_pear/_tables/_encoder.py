@@ -86,6 +86,21 @@ class Encoder:
         size = max(64, _CHUNK_ELEMENTS // len(self.mean))
         return (slice(start, start + size) for start in range(0, n_rows, size))
 
+    def inputs(self, matrix: np.ndarray) -> Iterator[np.ndarray]:
+        """Each input of the training rows by itself, with NaN left in for a missing number."""
+        for j, levels in enumerate(self.n_levels):
+            column = matrix[:, j].astype(np.float64)
+            if levels:
+                yield from ((column == level).astype(np.float64) for level in range(levels))
+            elif self.constant[j]:
+                yield np.full(len(column), self.mean[self.starts[j]])
+            else:
+                column -= self.centre[j]
+                column /= self.scale[j]
+                yield column
+            if self.flagged[j]:
+                yield np.isnan(column).astype(np.float64)
+
     @cached_property
     def _widths(self) -> np.ndarray:
         return np.maximum(self.n_levels, 1) + self.flagged
