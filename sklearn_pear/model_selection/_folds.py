@@ -41,7 +41,7 @@ class SearchFolds:
 
 def count_columns(X: Any) -> int:
     """0 for what is not a table, such as the texts that a Pipeline's first step reads."""
-    shape = getattr(X, "shape", ())
+    shape: tuple[int, ...] = getattr(X, "shape", ())
     return shape[1] if len(shape) == 2 else 0
 
 
