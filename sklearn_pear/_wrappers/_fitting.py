@@ -14,11 +14,13 @@ from numbers import Integral
 from typing import Any
 
 import pandas as pd
-from sklearn import config_context, ensemble
+from sklearn import config_context, ensemble, get_config
 from sklearn.base import is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
@@ -29,16 +31,13 @@ from sklearn.model_selection import (
     StratifiedKFold,
 )
 from sklearn.pipeline import Pipeline
-
-from sklearn_pear._wrappers._requests import (
-    Metadata,
-    close_open_requests,
-    declines,
-    requested,
-    requested_names,
-    routes_of,
-    routing_is_on,
+from sklearn.utils.metadata_routing import (
+    MetadataRouter,
+    MethodMapping,
+    get_routing_for_object,
+    process_routing,
 )
+
 from sklearn_pear._wrappers._unwrap import (
     candidates,
     held_models,
@@ -48,6 +47,8 @@ from sklearn_pear._wrappers._unwrap import (
     last_step,
     parts,
 )
+
+Metadata = dict[str, Any]
 
 DEFAULT_FOLDS = 5  # what scikit-learn takes cv=None for
 # With routing off, these hand the argument on to their models, though `fit` does not name it.
@@ -73,7 +74,7 @@ def fit_with(estimator: Any, X: Any, y: Any, metadata: Metadata, params: Metadat
         if arguments is None:
             return _fit_routed(estimator, X, y, metadata, params)
         # A model with folds of its own would otherwise ask what its scorer wants.
-        keeps_routing = routing_is_on() and (bool(params) or not routes_of(estimator))
+        keeps_routing = routing_is_on() and (bool(params) or not _routes_of(estimator))
         with config_context(enable_metadata_routing=keeps_routing):
             return estimator.fit(X, y, **arguments)
 
@@ -131,9 +132,9 @@ def _plain_arguments(estimator: Any, metadata: Metadata, params: Metadata) -> Me
     if "groups" in metadata and _inner_parts_with_folds(estimator):
         return None
     model = last_step(estimator)
-    is_wrapper = bool(routes_of(model) and held_models(model))
+    is_wrapper = bool(_routes_of(model) and held_models(model))
     if routing_is_on():
-        if is_wrapper or model is not estimator or (params and routes_of(model)):
+        if is_wrapper or model is not estimator or (params and _routes_of(model)):
             return None
         taken = {name: values for name, values in metadata.items() if _takes(model, name)}
         wanted = {name: taken[name] for name in taken if not declines(model, "fit", name, params)}
@@ -160,7 +161,7 @@ def _fit_routed(estimator: Any, X: Any, y: Any, metadata: Metadata, params: Meta
     # Where the user has routing off, no request stands for `params`.
     unrouted = {} if routing_is_on() else params
     with config_context(enable_metadata_routing=True):
-        close_open_requests(estimator, metadata, params)
+        _complete_requests(estimator, metadata, params)
         arguments = requested(estimator, "fit", {**metadata, **params})
         return estimator.fit(X, y, **{**arguments, **unrouted})
 
@@ -188,7 +189,7 @@ def _models_without_weights(estimator: Any) -> list[Any]:
     found = []
     for each in [estimator, *filter(is_model, candidates(estimator))]:
         model = last_step(each)
-        found += innermost_models(model) if routes_of(model) else [model]
+        found += innermost_models(model) if _routes_of(model) else [model]
     return [model for model in found if not _takes(model, "sample_weight")]
 
 
@@ -234,7 +235,7 @@ def _with_folds(estimator: Any) -> dict[str, Any]:
         prefix: part
         for prefix, part in parts(estimator).items()
         if hasattr(part, "cv") and not _names_in_fit(part, "groups")
-        if "splitter" in routes_of(part) and not isinstance(part, FrozenEstimator)
+        if "splitter" in _routes_of(part) and not isinstance(part, FrozenEstimator)
     }
 
 
@@ -304,3 +305,118 @@ def _tells_its_splitter(part: Any) -> bool:
         return True
     inside = [] if part.estimator is None else parts(part.estimator).values()
     return any(_names_in_fit(each, "groups") for each in inside)
+
+
+# The requests of scikit-learn's metadata routing
+
+
+def routing_is_on() -> bool:
+    return get_config()["enable_metadata_routing"]
+
+
+def _routes_of(wrapper: Any) -> set[str]:
+    """The names of what a wrapper passes metadata on to."""
+    try:
+        routing = get_routing_for_object(wrapper)
+    except (NotImplementedError, RecursionError):
+        # AdaBoost has no routing, and that of RidgeCV calls itself in scikit-learn 1.9.
+        return set()
+    if not isinstance(routing, MetadataRouter):
+        return set()
+    return {name for name, _ in routing}
+
+
+def own_requests(consumer: Any, method: str) -> dict[str, Any]:
+    """By argument: True, False, an alias, or None where the user has left it open."""
+    routing = get_routing_for_object(consumer)
+    if not isinstance(routing, MetadataRouter):
+        return dict(getattr(routing, method).requests)
+    own = dict(iter(routing)).get("$self_request")
+    if own is None:
+        return {}
+    return dict(getattr(own.router, method).requests)
+
+
+def requested_names(consumer: Any, method: str) -> set[str]:
+    """The names under which a caller passes what the consumer has asked for."""
+    requests = own_requests(consumer, method)
+    plain = {name for name, request in requests.items() if request is True}
+    aliases = {request for request in requests.values() if isinstance(request, str)}
+    return plain | aliases
+
+
+def requested(consumer: Any, method: str, metadata: Metadata) -> Metadata:
+    """The arguments that routing gives to the method. What is left open is left out."""
+    mapping = MethodMapping().add(caller=method, callee=method)
+    router = MetadataRouter(owner="sklearn_pear").add(consumer=consumer, method_mapping=mapping)
+    wanted = {name: metadata[name] for name in router.consumes(method, list(metadata))}
+    return dict(process_routing(router, method, **wanted)["consumer"][method])
+
+
+def declines(consumer: Any, method: str, name: str, params: Collection[str]) -> bool:
+    """Whether the user has said no to `name`, or has passed something else in its place."""
+    request = own_requests(consumer, method).get(name)
+    return request is False or request in params
+
+
+def _complete_requests(estimator: Any, names: Collection[str], params: Collection[str]) -> None:
+    """Set each request that the user left unset: models take the metadata, other steps do not."""
+    estimators = [estimator, *candidates(estimator)]
+    for part in [part for each in estimators for part in parts(each).values()]:
+        for method in ("fit", "score"):
+            setter = getattr(part, f"set_{method}_request", None)
+            if setter is None:
+                continue
+            for name, request in own_requests(part, method).items():
+                if name in names and not declines(part, method, name, params):
+                    setter(**{name: request is not None or is_model(part)})
+        if "sample_weight" in names:
+            _weigh_scorers(part)
+
+
+def _scorer_takes_weights(scorer: Any) -> bool:
+    # The signature of a scikit-learn scorer shows sample_weight whatever its metric takes.
+    parameters = signature(getattr(scorer, "_score_func", scorer)).parameters
+    takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in parameters.values())
+    return takes_any or "sample_weight" in parameters
+
+
+def weights_for(scorer: Any, weights: Any) -> dict[str, Any]:
+    """The keyword argument that gives a scorer the weights, if it takes them."""
+    if weights is None:
+        return {}
+    if _scorer_takes_weights(scorer):
+        return {"sample_weight": weights}
+    name = getattr(scorer, "__name__", scorer)
+    warnings.warn(
+        f"The scorer {name} does not support sample_weight, so it counts all rows alike.",
+        UserWarning,
+        stacklevel=2,
+    )
+    return {}
+
+
+def _weigh_scorers(part: Any) -> None:
+    """Each scorer needs a request of its own, and one that is given by name has none."""
+    if not hasattr(part, "scoring") or "scorer" not in _routes_of(part):
+        return
+    scoring = part.scoring
+    is_default = not callable(scoring) and scoring not in get_scorer_names()
+    if isinstance(part, LogisticRegressionCV) and is_default:
+        scoring = "accuracy"
+    if isinstance(scoring, list | tuple | set):
+        scoring = {name: name for name in scoring}
+    if isinstance(scoring, dict):
+        part.set_params(scoring={name: _weighed(each) for name, each in scoring.items()})
+    elif scoring is not None:
+        part.set_params(scoring=_weighed(scoring))
+
+
+def _weighed(scoring: Any) -> Any:
+    scorer = get_scorer(scoring)
+    if not hasattr(scorer, "set_score_request") or not _scorer_takes_weights(scorer):
+        return scoring
+    requests = own_requests(scorer, "score")
+    if requests.get("sample_weight") is not None:
+        return scoring
+    return scorer.set_score_request(**requests | {"sample_weight": True})

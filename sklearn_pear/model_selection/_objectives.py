@@ -13,7 +13,7 @@ from sklearn_pear._rows import Rows
 from sklearn_pear._rows._class_weights import weights_by_class
 from sklearn_pear._tables._containers import copy_of
 from sklearn_pear._training._settings import is_auto
-from sklearn_pear._wrappers._requests import (
+from sklearn_pear._wrappers._fitting import (
     declines,
     requested,
     routing_is_on,

@@ -19,7 +19,7 @@ from sklearn_pear._explaining._subject import NoGradient
 from sklearn_pear._outcome import RISKIEST_SHARE, is_side
 from sklearn_pear._pickling import PublicName, public_name
 from sklearn_pear._tables._containers import copy_of, count_rows
-from sklearn_pear._wrappers._requests import weights_for
+from sklearn_pear._wrappers._fitting import weights_for
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.inspection._reason_codes import check_contributions
@@ -350,33 +350,9 @@ def make_agreement_scoring(
     task_scoring : str, callable, list or dict, default=None
         A scikit-learn scorer or its name, whose score is called ``"task"``. None is the estimator's
         own `score`. Each entry of a list or a dict gets a score under its own name.
-    explainers : sequence of str or Explainer, default=("lime", "shap")
-        Two or more; the score is the mean over their pairs.
-    k : int, default=None
-        How many top features count. None is ``min(5, ceil(features / 2))``.
-    max_samples : int or None, default=200
-        The most rows to explain. None explains all.
-    riskiest : float, default=None
-        A share of the rows, or of their weight, such as 1/3. Only those whose predictions come
-        nearest to `target` are scored, and `max_samples` are drawn from them. None scores all
-        rows, except that "first_reason_agreement" takes a third.
-    target : label, "high" or "low", default=None
-        The class, output or direction to explain. For reasons and for the riskiest rows, None is
-        the model's outcome, which its `reasons_for` sets. Otherwise, and for a model that is not a
-        Pear estimator, None is as in :func:`~sklearn_pear.explain`. "all" averages over the classes
-        or outputs, as None, "high" and "low" do for a regressor. With "low", the lowest predictions
-        are the riskiest, and a reason lowers the prediction.
-    output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
-        What is explained of a classifier. A regressor's prediction is explained, or with "log" its
-        logarithm, which needs a loss with a log link.
-    background : table like X, default=None
-        The rows that LIME and SHAP compare with. None takes a seeded sample of the rows being
-        scored, for every kind of estimator alike: 2,000 for LIME and 100 for SHAP. Rows that you
-        pass here are saved with the scorer, and with any search that holds it.
-    space : {"input", "network"}, default="input"
-        As in :func:`~sklearn_pear.explain`.
-    random_state : int, default=0
-        Seeds the sampling.
+    explainers, k, max_samples, riskiest, target, output, background, space, random_state : optional
+        As in :func:`make_agreement_scorer`. `k` goes to the metrics that take one. Unless
+        `riskiest` is given, the riskiest third is explained as well, for "first_reason_agreement".
 
     Returns
     -------

@@ -21,11 +21,27 @@ from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._estimators._migrations import FORMAT_VERSION
 from sklearn_pear._pickling import default_params, reduce_by_name
 from sklearn_pear._training._settings import Settings
-from sklearn_pear._wrappers._requests import requested_names, routing_is_on
+from sklearn_pear._wrappers._fitting import requested_names, routing_is_on
 from sklearn_pear._wrappers._unwrap import find_pear, last_step, parts, seeded
 from sklearn_pear.metrics._registry import REASON_METRICS, builtin_name
 from sklearn_pear.model_selection._choice import scored_folds
-from sklearn_pear.model_selection._folds import as_rows, check_sizes, count_columns, read_folds
+from sklearn_pear.model_selection._cross_validation import (
+    SCORES,
+    Notice,
+    Sweep,
+    Trials,
+    as_rows,
+    check_lambdas,
+    check_sizes,
+    count_columns,
+    failure_notices,
+    fit_lambdas,
+    holding_warnings,
+    quiet_clone,
+    read_folds,
+    warn_once,
+    with_lambda,
+)
 from sklearn_pear.model_selection._migrations import RENAMED_METRICS, migrate_search
 from sklearn_pear.model_selection._objectives import (
     LossScore,
@@ -33,19 +49,6 @@ from sklearn_pear.model_selection._objectives import (
     agreement_scorer,
     is_metric,
     task_scorer,
-)
-from sklearn_pear.model_selection._sweep import (
-    SCORES,
-    Notice,
-    Sweep,
-    Trials,
-    check_lambdas,
-    failure_notices,
-    fit_lambdas,
-    holding_warnings,
-    quiet_clone,
-    warn_once,
-    with_lambda,
 )
 
 
@@ -204,7 +207,7 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         sweep = Sweep(lambdas, partial(fit_lambdas, estimator), task, agreement, self.error_score)
         n_fits = len(folds) * len(lambdas) + 1
         with tqdm(total=n_fits, unit="fit", disable=not self.verbose) as bar:
-            trials = sweep.run(folds.rows, folds.positions, self.n_jobs, bar)
+            trials = sweep.run(folds, self.n_jobs, bar)
             results = _as_cv_results(trials, lambdas, prefix)
             choice = trials.choose(lambdas, self.tolerance)
             start = perf_counter()

@@ -11,7 +11,20 @@ from tqdm import tqdm
 from sklearn_pear._checks import Seed, make_seed
 from sklearn_pear._refitting._rivals import make_rivals
 from sklearn_pear._wrappers._unwrap import find_pear, seeded
-from sklearn_pear.model_selection._folds import as_rows, check_sizes, count_columns, read_folds
+from sklearn_pear.model_selection._cross_validation import (
+    Sweep,
+    Trials,
+    as_rows,
+    check_lambdas,
+    check_sizes,
+    count_columns,
+    failure_notices,
+    fit_lambdas,
+    fit_models,
+    quiet_clone,
+    read_folds,
+    warn_once,
+)
 from sklearn_pear.model_selection._objectives import (
     RoutedScorer,
     agreement_scorer,
@@ -20,16 +33,6 @@ from sklearn_pear.model_selection._objectives import (
     task_scorer,
 )
 from sklearn_pear.model_selection._scorers import AgreementScorer
-from sklearn_pear.model_selection._sweep import (
-    Sweep,
-    Trials,
-    check_lambdas,
-    failure_notices,
-    fit_lambdas,
-    fit_models,
-    quiet_clone,
-    warn_once,
-)
 
 PEAR = "pear"
 
@@ -155,7 +158,7 @@ def cross_validate_curve(
     n_fits = len(folds) * (len(lambdas) + len(baselines))
     with tqdm(total=n_fits, unit="fit", disable=not verbose) as bar:
         for name, sweep in sweeps.items():
-            trials[name] = sweep.run(folds.rows, folds.positions, n_jobs, bar)
+            trials[name] = sweep.run(folds, n_jobs, bar)
             frames.append(_as_frame(name, lambdas if name == PEAR else [np.nan], trials[name]))
             notices += [*trials[name].notices, failure_notices(trials[name], np.nan)]
     warn_once(notices, stacklevel=4)

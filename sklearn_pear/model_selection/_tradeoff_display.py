@@ -14,9 +14,9 @@ from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._tables._labels import literal
 from sklearn_pear._wrappers._unwrap import find_pear, last_step
 from sklearn_pear.model_selection._choice import mean_scores, scored_folds
+from sklearn_pear.model_selection._cross_validation import SCORES
 from sklearn_pear.model_selection._objectives import default_metric, task_scorer
 from sklearn_pear.model_selection._search import ConsensusSearchCV
-from sklearn_pear.model_selection._sweep import SCORES
 from sklearn_pear.model_selection._tradeoff import PEAR, cross_validate_curve, tradeoff_curve
 
 _COLUMNS = ["model", "consensus_lambda", "task", "agreement"]
