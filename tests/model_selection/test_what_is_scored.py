@@ -166,7 +166,7 @@ def test_the_outcome_is_found_inside_any_wrapper(wrap):
 
 def test_the_reason_scorer_is_for_the_models_outcome(lender):
     found, default, repaid = (
-        make_agreement_scorer("reason_agreement", k=2, target=target)(lender, ROWS)
+        [make_agreement_scorer("reason_agreement", k=k, target=target)(lender, X) for k in (1, 2)]
         for target in (None, "default", "repaid")
     )
     assert found == default != repaid
