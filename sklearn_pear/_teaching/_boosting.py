@@ -41,7 +41,7 @@ LEAST_Z = 1
 TRIAL_WEIGHT = 0.1  # that little
 
 LEARNING_RATE = 0.3  # with the penalties below, half of it gains nothing for twice the trees
-CLASS_LEAF_PENALTY = 3  # L2, against the summed curvature of a leaf's rows
+CLASS_LEAF_PENALTY = 2  # L2, against the summed curvature of a leaf's rows
 LEAF_PENALTY = 8  # in a regression, where that is about the number of rows
 # A tree's size follows the rows, within limits. It also grows from stage to stage, since a noisy
 # table, which stops early, needs small trees, and a sharp one large trees.

@@ -105,10 +105,11 @@ def test_where_there_is_no_teacher(model, numbers):
         def on_batch_end(self, net, batch, **kwargs):
             is_distilled.append(batch.for_loss is not None)
 
-    clone(model).set_params(max_epochs=1, callbacks=[Watch()]).fit(numbers[0], numbers[2])
+    options = {"consensus_lambda": 0, "max_epochs": 1, "callbacks": [Watch()]}
+    clone(model).set_params(**options).fit(numbers[0], numbers[2])
     PearClassifier(callbacks=[Watch()]).partial_fit(numbers[0], numbers[2], classes=[0, 1])
     assert not any(is_distilled)
-    PearClassifier(0, max_epochs=1, callbacks=[Watch()]).fit(numbers[0], numbers[2])
+    PearClassifier(**options).fit(numbers[0], numbers[2])
     assert is_distilled[-1]
 
 
