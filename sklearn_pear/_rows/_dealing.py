@@ -1,21 +1,27 @@
-"""Deals rows into folds. The rows of a group stay together, and no fold takes a whole class."""
+"""The one way in which this package splits rows for itself. A user's `cv` is scikit-learn's.
+
+The rows of a group stay together, and no fold takes a whole class. StratifiedGroupKFold does not
+promise the second, refuses rare classes, and is slow on many groups.
+"""
 
 import numpy as np
 
 NO_FOLD = -1  # such a row is always trained on
-# A larger group would leave its fold too little to learn from, and would decide all by itself.
-LARGE_SHARE = 1 / 3
-# Where the other groups hold less than this share of the rows, only a huge one is spared.
-LEAST_HELD_SHARE = 0.2
-HUGE_SHARE = 2 / 3
-# A row that carries this share of all the weight is too precious to hold out.
-PRECIOUS_SHARE = 0.05
+# A group with more than this fraction of the rows is never held out. It would leave its fold too
+# little to learn from, and would decide all by itself.
+LARGE_GROUP = 1 / 3
+# Where that would leave less than LEAST_DEALT of the rows to hold out, the limit is HUGE_GROUP.
+LEAST_DEALT = 0.2
+HUGE_GROUP = 2 / 3
 
 
 def deal(
     strata: np.ndarray, groups: np.ndarray | None, n_folds: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """The fold that holds each row out. With few groups, the last folds stay empty."""
+    """The fold that holds each row out. With few groups, the last folds stay empty.
+
+    The rows or groups are shuffled, sorted by stratum, and then given to the folds in turn.
+    """
     if groups is None:
         fold = _deal_in_order(np.lexsort((rng.random(len(strata)), strata)), n_folds)
         fold[np.bincount(strata)[strata] == 1] = NO_FOLD
@@ -30,38 +36,23 @@ def deal(
     return by_group[groups]
 
 
-def hold_out_rows(
-    strata: np.ndarray, weights: np.ndarray | None, share: float, rng: np.random.Generator
-) -> np.ndarray:
-    """Each class gives its share, rounded down, so a rare class keeps all of its rows."""
-    order = rng.permutation(len(strata))
-    if weights is not None:
-        is_usable = (weights > 0) & (weights < PRECIOUS_SHARE * weights.sum())
-        order = order[is_usable[order]]
-    held_out = np.zeros(len(strata), dtype=bool)
-    for stratum, count in enumerate(np.bincount(strata[order])):
-        members = order[strata[order] == stratum]
-        held_out[members[: int(share * count)]] = True
-    return held_out
-
-
-def hold_out_groups(
+def hold_out(
     strata: np.ndarray,
-    groups: np.ndarray,
+    groups: np.ndarray | None,
     weights: np.ndarray | None,
-    share: float,
+    fraction: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """The whole groups of the fold that comes nearest to this `share` of the weight, if any."""
+    """The mask of the fold that comes nearest to this `fraction` of the weight. It may be empty."""
     if weights is None:
-        weights = np.ones(len(groups))
-    fold = deal(strata, groups, round(1 / share), rng)
+        weights = np.ones(len(strata))
+    fold = deal(strata, groups, round(1 / fraction), rng)
     is_dealt = fold != NO_FOLD
-    shares = np.bincount(fold[is_dealt], weights[is_dealt]) / weights.sum()
-    candidates = np.flatnonzero((shares > 0) & (shares < 1))
-    if share * len(groups) < 1 or not len(candidates):
-        return np.zeros(len(groups), dtype=bool)
-    return fold == candidates[np.abs(shares[candidates] - share).argmin()]
+    fractions = np.bincount(fold[is_dealt], weights[is_dealt]) / weights.sum()
+    candidates = np.flatnonzero((fractions > 0) & (fractions < 1))
+    if not len(candidates):
+        return np.zeros(len(strata), dtype=bool)
+    return fold == candidates[np.abs(fractions[candidates] - fraction).argmin()]
 
 
 def count_units(groups: np.ndarray | None, chosen: np.ndarray) -> int:
@@ -76,11 +67,11 @@ def _deal_in_order(order: np.ndarray, n_folds: int) -> np.ndarray:
 
 
 def _too_large(sizes: np.ndarray) -> np.ndarray:
-    shares = sizes / sizes.sum()
-    is_large = shares > LARGE_SHARE
-    if shares[~is_large].sum() >= LEAST_HELD_SHARE:
+    fractions = sizes / sizes.sum()
+    is_large = fractions > LARGE_GROUP
+    if fractions[~is_large].sum() >= LEAST_DEALT:
         return is_large
-    return shares > HUGE_SHARE
+    return fractions > HUGE_GROUP
 
 
 def _rarest_stratum(strata: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_pear._rows._dealing import hold_out_groups, hold_out_rows
+from sklearn_pear._rows._dealing import hold_out
 from sklearn_pear._rows._given import Rows
 
-VALIDATION_SHARE = 0.1  # as in scikit-learn's early stopping
+VALIDATION_FRACTION = 0.1  # as in scikit-learn's early stopping
 MAX_VALIDATION_ROWS = 10_000  # enough to compare epochs
+HEAVY_ROW = 0.05  # a row with this fraction of all the weight is too important to hold out
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,16 @@ class EncodedRows:
     def split(self, stratify: bool, seed: int) -> tuple["EncodedRows", "EncodedRows | None"]:
         """Rows to train on, and validation rows if any can be spared."""
         n_rows = len(self.targets)
-        rng = np.random.default_rng(seed)
-        share = min(VALIDATION_SHARE, MAX_VALIDATION_ROWS / n_rows)
+        fraction = min(VALIDATION_FRACTION, MAX_VALIDATION_ROWS / n_rows)
+        if fraction * n_rows < 1:
+            return self, None
         strata = self.targets if stratify else np.zeros(n_rows, dtype=int)
+        weights = self.loss_weights
+        held_out = hold_out(strata, self.groups, weights, fraction, np.random.default_rng(seed))
         if self.groups is None:
-            held_out = hold_out_rows(strata, self.loss_weights, share, rng)
-        else:
-            held_out = hold_out_groups(strata, self.groups, self.loss_weights, share, rng)
+            held_out &= fraction * np.bincount(strata)[strata] >= 1  # a rare class keeps its rows
+            if weights is not None:
+                held_out &= (weights > 0) & (weights < HEAVY_ROW * weights.sum())
         if not held_out.any():
             return self, None
         return self.take(np.flatnonzero(~held_out)), self.take(np.flatnonzero(held_out))

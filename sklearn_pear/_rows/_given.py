@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import GroupShuffleSplit, train_test_split
 
 from sklearn_pear._checks import check_weights
+from sklearn_pear._rows._dealing import hold_out
+from sklearn_pear._rows._repeats import repeated_rows
 from sklearn_pear._tables._containers import copy_of, count_rows, take_rows
 from sklearn_pear._wrappers._fitting import fit_with, make_splitter
 
@@ -72,25 +73,34 @@ class Rows:
         """Fit an estimator of our own, such as a clone, whose metadata requests may be changed."""
         return fit_with(estimator, copy_of(self.X), self.y, self.metadata, self.params | params)
 
-    def split(self, stratify: bool, seed: int, share: float = 0.25) -> tuple["Rows", "Rows"]:
-        """Rows to train on, and a shuffled `share` to hold out. A group stays together."""
-        if self.groups is not None:
-            train, test = self._split_groups(stratify, seed, share)
-        else:
-            counts = pd.Series(np.ravel(self.y)).value_counts()
-            has_room = counts.min() > 1 and len(counts) <= share * counts.sum()
-            train, test = train_test_split(
-                np.arange(len(self)),
-                test_size=share,
-                random_state=seed,
-                stratify=self.y if stratify and has_room else None,
-            )
-        return self.take(train), self.take(test)
+    def split(self, stratify: bool, seed: int) -> tuple["Rows", "Rows"]:
+        """Shuffled rows to train on, and about a quarter to hold out."""
+        rng = np.random.default_rng(seed)
+        blocks = self.blocks()
+        held_out = hold_out(self.strata(stratify), blocks, None, 0.25, rng)
+        if not held_out.any():  # each class is a single row or group
+            held_out = hold_out(self.strata(False), blocks, None, 0.25, rng)
+        if not held_out.any():
+            units = "rows" if self.groups is None else "groups"
+            raise ValueError(f"There must be at least 2 {units}, so that one can be held out.")
+        order = rng.permutation(len(self))
+        return self.take(order[~held_out[order]]), self.take(order[held_out[order]])
 
     def folds(self, n_folds: int, stratify: bool, seed: int) -> list[tuple[Any, Any]]:
-        """The positions of shuffled training and test rows. A group stays together."""
-        splitter = make_splitter(n_folds, stratify, self.groups is not None, seed)
-        return list(splitter.split(self.y, self.y, self.group_codes))
+        """The positions of shuffled training and test rows, from a splitter of scikit-learn's."""
+        blocks = self.blocks()
+        splitter = make_splitter(n_folds, stratify, blocks is not None, seed)
+        return list(splitter.split(self.y, self.y, blocks))
+
+    def blocks(self) -> np.ndarray | None:
+        """Labels of the rows that no split may part: a group, or else the copies of a row."""
+        return repeated_rows(self.X, self.y) if self.groups is None else self.group_codes
+
+    def strata(self, stratify: bool) -> np.ndarray:
+        """The classes of a single target, numbered from 0, or else one stratum for all."""
+        if not stratify or np.size(self.y) != len(self):
+            return np.zeros(len(self), dtype=int)
+        return pd.factorize(np.ravel(self.y), use_na_sentinel=False)[0]
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -113,15 +123,6 @@ class Rows:
         if not is_sequence or name.endswith(VALIDATION_ARGUMENTS):
             return value
         return take_rows(value, positions) if count_rows(value) == len(self) else value
-
-    def _split_groups(self, stratify: bool, seed: int, share: float) -> tuple[Any, Any]:
-        if self.n_units < 2:
-            raise ValueError("groups must name at least 2 groups, so that one can be held out.")
-        splits = GroupShuffleSplit(10, test_size=share, random_state=seed)
-        for train, test in splits.split(self.y, groups=self.group_codes):
-            if not stratify or set(self.y[test].flat) <= set(self.y[train].flat):
-                break
-        return train, np.random.default_rng(seed).permutation(test)
 
 
 def _without_objects(y: Any) -> Any:

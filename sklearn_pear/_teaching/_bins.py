@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_pear._rows._dealing import count_units
+from sklearn_pear._rows._dealing import NO_FOLD, count_units, deal
 from sklearn_pear._tables._statistics import level_means, level_sums, main_direction
 from sklearn_pear._teaching._folds import TeacherFolds
 
@@ -20,7 +20,7 @@ PRIOR_ROWS = 10  # a level's mean target counts this many average rows as well
 # N_PARTS parts, since a row's own target would otherwise show in its level's mean.
 SAFE_LEVELS = 10
 SAFE_ROWS_PER_LEVEL = 40
-N_PARTS = 5
+N_PARTS = 6
 N_SPECIAL_CODES = 2  # missing, and unseen
 
 
@@ -48,7 +48,9 @@ class Bins:
         values = np.array(folds.matrix, dtype=np.float64, order="F")
         weights = folds.weights * training
         centred = soft - np.average(soft, axis=0, weights=weights)
-        parts = _draw_parts(folds, rng)
+        parts = np.zeros(len(values), dtype=int)  # validation rows have no weight here
+        fold = deal(parts[folds.is_own], folds.groups, N_PARTS - 1, rng)
+        parts[folds.is_own] = fold - NO_FOLD  # rows without a fold are a part of their own
         n_units = count_units(folds.groups, training[folds.is_own])
         most_safe_levels = max(SAFE_LEVELS, n_units / SAFE_ROWS_PER_LEVEL)
         level_values = {}
@@ -99,14 +101,6 @@ class Bins:
             found.append(self.edges[j].searchsorted(filled))
         flags = np.isnan(values[:, self.flagged])
         return np.column_stack([*found, flags]).astype(np.float64)
-
-
-def _draw_parts(folds: TeacherFolds, rng: np.random.Generator) -> np.ndarray:
-    parts = rng.integers(N_PARTS, size=len(folds.matrix))
-    if folds.groups is not None:
-        by_group = rng.permutation(folds.groups.max() + 1) % N_PARTS
-        parts[folds.is_own] = by_group[folds.groups]
-    return parts
 
 
 def _codes(column: np.ndarray) -> np.ndarray:

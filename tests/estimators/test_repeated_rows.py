@@ -86,6 +86,7 @@ def few_distinct_values():
     return {
         "one column": (month[:, None], month**2),
         "one-hot": (np.eye(12)[month], month**2),
+        "three kinds": (np.tile(month[:, None] % 3, 8), month % 3),
         "codes": (codes, rng.random(600) < 0.5),
         "zeros": (amounts, amounts.sum(axis=1)),
         "zeros by region": (np.column_stack([amounts, codes[:, 0]]), amounts.sum(axis=1)),
