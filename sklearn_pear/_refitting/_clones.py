@@ -51,7 +51,7 @@ def adapt_to_subset(unfitted: Any, y: np.ndarray) -> Any:
         if type(part) is CalibratedClassifierCV and isinstance(part.cv, Integral | None):
             # It refuses more folds than its rarest class has rows. None stands for 5.
             n_rarest = np.unique(y, return_counts=True)[1].min()
-            part.set_params(cv=int(np.clip(n_rarest, 2, part.cv or 5)))
+            part.set_params(cv=max(2, min(int(n_rarest), int(part.cv or 5))))
         if isinstance(part, OneHotEncoder) and part.handle_unknown == "error":
             part.set_params(handle_unknown="ignore")
         if isinstance(part, OrdinalEncoder) and part.handle_unknown == "error":

@@ -1,6 +1,7 @@
 """Every explainer against every other, as a table and as the heat map of the paper's Figure 4."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import combinations_with_replacement, permutations, product
 from operator import add
@@ -12,13 +13,20 @@ from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, derive_seed, make_seed
 from sklearn_pear._estimators._base import fitted_model
+from sklearn_pear._explaining._outputs import resolve_direction
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._labels import literal
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._gradients import Grad, GradXInput, IntGrad
 from sklearn_pear.explainers._registry import EXPLAINERS, name_of, resolve_explainers
-from sklearn_pear.metrics._registry import Metric, resolve_metric, takes_k
+from sklearn_pear.metrics._registry import (
+    REASON_METRICS,
+    Metric,
+    builtin_name,
+    resolve_metric,
+    takes_k,
+)
 
 PAPER_SIX = ("grad", "intgrad", "smoothgrad", "grad_x_input", "lime", "shap")
 _NO_SAMPLING = (Grad, GradXInput, IntGrad)
@@ -60,7 +68,7 @@ def agreement_matrix(
         How many top features count. None is ``min(5, ceil(features / 2))``.
     target : label or array-like of shape (rows,), default=None
         As in :func:`~sklearn_pear.explain`. "all" averages over the classes or outputs, and so
-        does None for a regressor.
+        does None for a regressor. With a metric of reasons, None is the model's outcome.
     output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
         As in :func:`~sklearn_pear.explain`.
     background : table like X, default=None
@@ -109,11 +117,15 @@ def agreement_matrix(
         explainers = PAPER_SIX[-2:] if subject.no_gradient else PAPER_SIX
     methods = resolve_explainers(explainers, minimum=1)
     subject.check_width(methods.values())
+    sign = 1
+    if any(builtin_name(each) in REASON_METRICS for each in metrics.values()):
+        target, sign = resolve_direction(estimator, target)
     all_targets = subject.all_targets(target)
     runs: list[dict[str, Any]] = [{} for _ in all_targets]
     steps = list(product(zip(runs, all_targets, strict=True), methods.items()))
     for (run, targets), (label, method) in tqdm(steps, unit="explainer", disable=not verbose):
-        run[label] = explain_twice(subject, method, targets, seed)
+        twice = _explain_twice(subject, method, targets, seed)
+        run[label] = [replace(each, values=sign * each.values) for each in twice]
     matrices = {}
     for name, score in scores.items():
         matrix = matrices[name] = reduce(add, (matrix_of(run, score) for run in runs)) / len(runs)
@@ -124,7 +136,7 @@ def agreement_matrix(
     return matrices if is_many else matrices.popitem()[1]
 
 
-def explain_twice(
+def _explain_twice(
     subject: ExplanationSubject, method: Any, targets: np.ndarray, seed: int
 ) -> tuple[Any, Any]:
     """Under two seeds."""

@@ -163,6 +163,3 @@ def _errors(
     spread = outputs.std(dim=1, keepdim=True)
     own_distance = (function(X) - outputs.mean(dim=1)).abs()[:, None]
     return STANDARD_ERRORS * spread / (counts + 1).sqrt() + own_distance / (counts + 1)
-
-
-Pushes = Contributions  # until model_selection takes the new name

@@ -11,7 +11,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn_pear._estimators._base import BasePear, fitted_model
 from sklearn_pear._explaining._reading import ColumnUses, sources
 from sklearn_pear._tables._containers import as_table, check_dense_size
-from sklearn_pear._wrappers._unwrap import unwrap
+from sklearn_pear._wrappers._unwrap import parts, unwrap
 from sklearn_pear.explainers._base import Explainer
 
 
@@ -29,24 +29,23 @@ def check_limits(
     """
     table = as_table(X)
     n_rows, n_columns = table.shape
-    parts = _parts(estimator)
-    has_network = any(isinstance(part, BasePear) for part in parts)
-    has_steps = any(hasattr(part, "steps") for part in parts)
+    inside = _all_parts(estimator)
+    has_network = any(isinstance(part, BasePear) for part in inside)
+    has_steps = any(hasattr(part, "steps") for part in inside)
     if sparse.issparse(table) and (makes_dense or (has_network and not has_steps)):
         check_dense_size((n_rows, n_columns + n_added))
     width = n_columns + n_added
-    if has_network and any(isinstance(part, SelectorMixin | ColumnTransformer) for part in parts):
+    if has_network and any(isinstance(part, SelectorMixin | ColumnTransformer) for part in inside):
         width = _count_columns_in_use(estimator, table)
     for explainer in explainers:
         explainer._check_width(width)
 
 
-def _parts(estimator: Any) -> list[Any]:
-    """The estimator, and all that is inside it."""
-    parameters = estimator.get_params() if hasattr(estimator, "get_params") else {}
-    parts = [estimator, *parameters.values()]
-    frozen = [part.estimator for part in parts if isinstance(part, FrozenEstimator)]
-    return parts + [inner for part in frozen for inner in _parts(part)]
+def _all_parts(estimator: Any) -> list[Any]:
+    """The estimator and all that is inside it, also in a FrozenEstimator."""
+    found = list(parts(estimator).values()) if hasattr(estimator, "get_params") else [estimator]
+    frozen = [part.estimator for part in found if isinstance(part, FrozenEstimator)]
+    return found + [inner for part in frozen for inner in _all_parts(part)]
 
 
 def _count_columns_in_use(estimator: Any, table: Any) -> int:

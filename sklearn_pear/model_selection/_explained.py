@@ -16,7 +16,7 @@ from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import copy_of, count_rows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear.explainers._base import Explainer
-from sklearn_pear.inspection._disputes import Pushes, compare_reasons
+from sklearn_pear.inspection._disputes import Contributions, compare_reasons
 from sklearn_pear.metrics._registry import Metric
 
 
@@ -119,7 +119,7 @@ def _agreed_reasons(explained: Explained, k: int | None) -> np.ndarray:
     """A row counts only if all the explainers agree on it, as in `reason_codes`."""
     found = []
     for explainer, explanation in explained.by_explainer:
-        own = Pushes.of(
+        own = Contributions.of(
             explained.subject, explainer, explanation, explained.targets, explained.seed
         )
         found.append(replace(own, values=explained.sign * own.values))

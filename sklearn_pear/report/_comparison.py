@@ -157,9 +157,11 @@ class Comparison:
             **dict.fromkeys(["pairs", "first_reason", "reasons_agree", "first_reasons"]),
             **kept_and_grown(other, self.lambda_zero),
         }
-        if len(study.names) > 1:
-            figures["pairs"] = pairwise_rank_agreement(other.lime(rows), other.shap(rows))
-            figures["first_reason"] = same_first_reason(other.lime(rows), other.shap(rows)).mean()
+        if len(other.columns) > 1:
+            # A column that the model does not take would add pairs on which nobody can differ.
+            lime, shap = (each(rows)[:, other.columns] for each in (other.lime, other.shap))
+            figures["pairs"] = pairwise_rank_agreement(lime, shap)
+            figures["first_reason"] = same_first_reason(lime, shap).mean()
         is_rival = any(other is each for each in self.rivals.values())
         rows = other.risky_sample(OTHER_CELLS if is_rival else DECISION_CELLS)
         if len(rows):
@@ -335,7 +337,7 @@ def _resized(model: Candidate, lambda_zero: Candidate) -> tuple[dict[int, Any], 
         after, before = (each.effects.sizes[:, focus] for each in both)
     spans = np.array([[each.effects.span(j, focus) for j in range(len(after))] for each in both])
     is_wide = spans[1] > WIDE_SPAN * lambda_zero.effects.spread[focus]
-    by_span = np.divide(*spans, out=np.ones(len(after)), where=is_wide)
+    by_span = np.divide(spans[0], spans[1], out=np.ones(len(after)), where=is_wide)
 
     kept = _ratios(after, before)
     kept = np.where(kept < FADED, kept, by_span)

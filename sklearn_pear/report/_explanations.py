@@ -134,7 +134,8 @@ class Disputes:
     def _describe(self, place: int, largest: np.ndarray) -> dict[str, Any]:
         study = self.study
         row = self.rows[place]
-        cells = pd.DataFrame(dense(take_rows(study.subject.data, [row]))).to_numpy(dtype=object)[0]
+        table = take_rows(study.subject.data, self.rows[[place]])
+        cells = pd.DataFrame(dense(table)).to_numpy(dtype=object)[0]
         reasons = [self.main.first[place], self.main.second[place]]
         columns = [
             {

@@ -160,13 +160,17 @@ class Calibration:
         residual = self._residual(rows)
         if abs(residual.value) <= self._least_miss(predicted):
             return False
-        if targets.classes is None:
-            return residual.is_significant(alpha, self._error_if_right(rows))
-        # Student's error grows with the excess events, and so misses 9 where 1 is expected. The
-        # exact interval of Clopper and Pearson sees those, but is weak where predictions vary.
+        least_error = self._error_if_right(rows)
+        if targets.classes is None and not targets.is_amount:
+            return residual.is_significant(alpha, least_error)
+        # Student's error grows with the excess events, and so misses 9 where 1 is expected. An
+        # exact interval sees those, but is weak where predictions vary. Each gets half of alpha.
+        if residual.is_significant(alpha / 2, least_error):
+            return True
+        if targets.is_amount:
+            return predicted < units.amount_lower_end(self.observed[rows], alpha / 2, least_error)
         low, high = units.share_interval(self.observed[rows], alpha / 2, "exact")
-        is_outside = not low <= predicted <= high
-        return is_outside or residual.is_significant(alpha / 2, self._error_if_right(rows))
+        return not low <= predicted <= high
 
     def curve(self, alpha: float = ALPHA) -> dict[str, Any]:
         """`error` is the expected calibration error, and `noise` what chance alone makes of it."""
@@ -189,7 +193,7 @@ class Calibration:
         """By tenth of the prediction. A prediction at or below zero has no ratio."""
         tenths = []
         for rows in self.bins():
-            tenth = self.figures(rows) | {"ratio": None, "ratio_interval": None}
+            tenth: dict[str, Any] = self.figures(rows) | {"ratio": None, "ratio_interval": None}
             if (expected := tenth["predicted"]) > 0:
                 tenth["ratio"] = tenth["observed"] / expected
                 if ends := self._residual(rows).interval(least_error=self._error_if_right(rows)):

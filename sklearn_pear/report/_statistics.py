@@ -81,7 +81,7 @@ class Units:
     def count(self) -> int:
         return len(np.unique(self.groups))
 
-    def mean(self, values: np.ndarray) -> float:
+    def mean(self, values: Any) -> float:
         return float(np.average(values, weights=self.weights))
 
     def estimate(self, values: np.ndarray) -> Estimate:
@@ -107,6 +107,20 @@ class Units:
         high = stats.binomtest(math.ceil(count), size, alternative="less")
         level = 1 - alpha / 2
         return [low.proportion_ci(level, method).low, high.proportion_ci(level, method).high]
+
+    def amount_lower_end(self, values: np.ndarray, alpha: float, least_error: float) -> float:
+        """The lower end of Fay and Feuer's gamma interval, for a mean of counts or amounts.
+
+        Its shape, (mean / error)^2, is the effective number of events. For Poisson counts it is
+        close to the exact interval.
+        """
+        estimate = self.estimate(values)
+        error = max(estimate.error, least_error)
+        if not (estimate.df and estimate.value and error):
+            return 0.0
+        shape = (estimate.value / error) ** 2
+        tail = stats.norm.sf(stats.t.isf(alpha / 2, estimate.df))  # thinner for few groups
+        return float(stats.gamma.ppf(tail, shape, scale=estimate.value / shape))
 
     def _effective_size(self, values: np.ndarray, share: float) -> float:
         """Korn and Graubard's p (1 - p) / error^2, lowered for few degrees of freedom."""
@@ -148,7 +162,7 @@ def means_differ(values: np.ndarray, units: Units, is_inside: np.ndarray, alpha:
     difference = inside.estimate(deviations[is_inside]) - outside.estimate(deviations[~is_inside])
     variance = units.mean(deviations**2)
     correlation = units.correlation(deviations)
-    pooled = np.hypot(*(part.expected_error(variance, correlation) for part in (inside, outside)))
+    pooled = math.hypot(*(part.expected_error(variance, correlation) for part in (inside, outside)))
     return difference.is_significant(alpha, max(pooled, ROUNDING * np.abs(values).max()))
 
 

@@ -14,7 +14,7 @@ from sklearn_pear._outcome import riskiest_rows
 from sklearn_pear._refitting._losses import Loss, loss_of
 from sklearn_pear._rows import Rows
 from sklearn_pear._rows._class_weights import weights_by_class
-from sklearn_pear._tables._containers import copy_of, count_rows, from_records, take_rows
+from sklearn_pear._tables._containers import as_table, copy_of, count_rows, from_records, take_rows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._wrappers._unwrap import THRESHOLD_WRAPPERS, Threshold, unwrap
 from sklearn_pear.inspection import explain
@@ -181,6 +181,11 @@ class Candidate:
         return columns_for(self.model, self.study.rows.X)
 
     @cached_property
+    def columns(self) -> list[int]:
+        """The positions, among the study's, of the columns that the model takes."""
+        return [self.study.names.index(name) for name in feature_names(as_table(self.X))]
+
+    @cached_property
     def outputs(self) -> np.ndarray:
         return predict(self.model, self.X)
 
@@ -244,9 +249,8 @@ class Candidate:
                 background=replace(background, rows=columns_for(self.model, background.rows)),
                 random_state=seed,
             )
-            columns = [study.names.index(name) for name in feature_names(explanation.data)]
             values = np.zeros((len(new), len(study.names)))
-            values[:, columns] = study.direction * explanation.values
+            values[:, self.columns] = study.direction * explanation.values
             found.update(zip(new.tolist(), values, strict=True))
         return np.array([found[row] for row in rows.tolist()])
 

@@ -85,7 +85,7 @@ def _task_section(model: Candidate) -> dict[str, Any]:
         }
         for output, each in model.calibrations.items()
     }
-    section = {
+    section: dict[str, Any] = {
         "blind_loss": targets.mean_loss(targets.constant()),
         "gain": targets.loss_difference(targets.constant(), model.corrected),
         "quantile": targets.loss.quantile,

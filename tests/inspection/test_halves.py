@@ -16,7 +16,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
 from sklearn_pear import PearClassifier
-from sklearn_pear.inspection import EffectsDisplay, reason_codes, refit_on_halves, stability
+from sklearn_pear.inspection import (
+    EffectsDisplay,
+    agreement_matrix,
+    reason_codes,
+    refit_on_halves,
+    stability,
+)
 
 
 @pytest.fixture
@@ -142,6 +148,12 @@ def test_the_outcome_is_the_class_that_the_model_was_trained_for(X, quick):
     assert set(reason_codes(model, X[:3], explainers="shap").target) == {"default"}
     found = [
         stability(model, X, y, n_fits=2, max_samples=30, target=each)
+        for each in (None, "default", "repaid")
+    ]
+    assert found[0] == found[1] != found[2]
+    options = {"explainers": ["lime", "shap"], "metric": "first_reason_agreement"}
+    found = [
+        agreement_matrix(model, X[:60], target=each, **options).loc["lime", "shap"]
         for each in (None, "default", "repaid")
     ]
     assert found[0] == found[1] != found[2]

@@ -51,6 +51,8 @@ def test_a_compared_model_may_take_some_of_the_columns(claims):
     found = claims.found["compare"]["in use"]
     is_above = claims.ours >= 15
     assert found["decisions_changed"] == np.mean(is_above != (claims.theirs >= 15))
+    # Of its two columns' one pair, and not of the pairs with a column that it lacks.
+    assert 90 * found["pairs"] == pytest.approx(round(90 * found["pairs"])) and found["pairs"] < 0.9
     is_same = claims.our_reasons == claims.their_reasons
     assert found["same_first_reason_above"] == is_same[is_above].mean()
     assert found["same_first_reason"] == pytest.approx(is_same.mean(), abs=0.12)

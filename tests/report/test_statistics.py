@@ -209,6 +209,13 @@ def test_nine_events_where_one_is_expected_are_seen(design):
     assert calibration_of(np.full(len(groups), 0.01), y[groups], units).is_off(ALL, 0.001)
 
 
+@pytest.mark.parametrize(("n_claims", "is_off"), [(3, False), (9, True)])
+def test_nine_claims_where_one_is_expected_are_seen(n_claims, is_off):
+    y = np.r_[np.arange(100) < n_claims, np.arange(1900) % 100 == 0]
+    found = calibration_of(np.full(2000, 0.01), 1.0 * y, Units.of(2000), Poisson())
+    assert found.is_off(slice(100), 0.002) == is_off
+
+
 def test_nine_events_of_one_customer_are_one_event():
     units = Units.of(900, groups=np.arange(900) // 9)
     y = 1 * (units.groups == 0)
