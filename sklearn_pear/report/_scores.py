@@ -169,7 +169,7 @@ class Calibration:
             return True
         if targets.is_amount:
             return predicted < units.amount_lower_end(self.observed[rows], alpha / 2, least_error)
-        low, high = units.share_interval(self.observed[rows], alpha / 2, "exact")
+        low, high = units.exact_interval(self.observed[rows], alpha / 2)
         return not low <= predicted <= high
 
     def curve(self, alpha: float = ALPHA) -> dict[str, Any]:
@@ -276,9 +276,9 @@ class Calibration:
         is_covered = residuals <= self._tie_widths[rows]
         least = self._least_miss(level)
         if units.mean(is_below) > level + least:
-            return units.share_interval(is_below, alpha, "exact")[0] > level
+            return units.exact_interval(is_below, alpha)[0] > level
         if units.mean(is_covered) < level - least:
-            return units.share_interval(is_covered, alpha, "exact")[1] < level
+            return units.exact_interval(is_covered, alpha)[1] < level
         return False
 
     @cached_property

@@ -95,18 +95,25 @@ class Units:
         df = np.sum(shares**2) ** 2 / np.sum(shares**4) - 1
         return Estimate(mean, influences, float(max(df, 1)))
 
-    def share_interval(
-        self, values: np.ndarray, alpha: float = 0.05, method: str = "wilson"
-    ) -> list[float]:
-        """A binomial interval for a mean of values from 0 to 1, on the effective number of rows."""
-        share = float(np.clip(self.mean(values), 0, 1))
-        size = max(round(self._effective_size(np.asarray(values, dtype=np.float64), share)), 1)
-        # SciPy takes whole counts, so each end rounds the count outwards.
-        count = round(share * size, 6)
-        low = stats.binomtest(math.floor(count), size, alternative="greater")
-        high = stats.binomtest(math.ceil(count), size, alternative="less")
-        level = 1 - alpha / 2
-        return [low.proportion_ci(level, method).low, high.proportion_ci(level, method).high]
+    def share_interval(self, values: np.ndarray) -> list[float]:
+        """Wilson's 95% interval for a mean of values from 0 to 1.
+
+        SciPy's takes only whole counts, and an effective number of rows is seldom whole.
+        """
+        share, size = self._share_and_effective_size(values)
+        z2_over_n = stats.norm.isf(0.025) ** 2 / size
+        centre = share + z2_over_n / 2
+        margin = np.sqrt(z2_over_n * share * (1 - share) + z2_over_n**2 / 4)
+        ends = np.array([centre - margin, centre + margin]) / (1 + z2_over_n)
+        return ends.clip([0, share], [share, 1]).tolist()
+
+    def exact_interval(self, flags: np.ndarray, alpha: float) -> tuple[float, float]:
+        """Clopper and Pearson's interval for a share, which inverts the exact binomial test."""
+        share, size = self._share_and_effective_size(flags)
+        events = share * size
+        low = stats.beta.ppf(alpha / 2, events, size - events + 1) if share > 0 else 0.0
+        high = stats.beta.isf(alpha / 2, events + 1, size - events) if share < 1 else 1.0
+        return low, high
 
     def amount_lower_end(self, values: np.ndarray, alpha: float, least_error: float) -> float:
         """The lower end of Fay and Feuer's gamma interval, for a mean of counts or amounts.
@@ -122,11 +129,13 @@ class Units:
         tail = stats.norm.sf(stats.t.isf(alpha / 2, estimate.df))  # thinner for few groups
         return float(stats.gamma.ppf(tail, shape, scale=estimate.value / shape))
 
-    def _effective_size(self, values: np.ndarray, share: float) -> float:
-        """Korn and Graubard's p (1 - p) / error^2, lowered for few degrees of freedom."""
+    def _share_and_effective_size(self, values: np.ndarray) -> tuple[float, float]:
+        """The size is Korn and Graubard's p (1 - p) / error^2, less for few degrees of freedom."""
+        values = np.asarray(values, dtype=np.float64)
         estimate = self.estimate(values)
+        share = float(np.clip(estimate.value, 0, 1))
         if estimate.error < ROUNDING:  # nothing shows how alike a group's rows are
-            return 1 / self.expected_error(1.0, correlation=1) ** 2
+            return share, 1 / self.expected_error(1.0, correlation=1) ** 2
         n_rows = len(values)
         independent = self.expected_error(self.mean((values - share) ** 2), correlation=0)
         error = max(estimate.error * np.sqrt((n_rows - 1) / n_rows), independent)
@@ -134,7 +143,7 @@ class Units:
         is_binary = np.isin(values, (0, 1)).all()
         error *= stats.t.isf(0.025, estimate.df)
         error /= stats.t.isf(0.025, n_rows - 1 if is_binary else np.inf)
-        return float(share * (1 - share) / error**2)
+        return share, float(share * (1 - share) / error**2)
 
     def correlation(self, deviations: np.ndarray) -> float:
         """The intraclass correlation, between two rows of one group, from 0 to 1."""

@@ -228,12 +228,15 @@ def test_reasons_follow_the_outcome_that_must_be_explained(counts):
     low = reason_codes(model, X[:6], target="low", **options)
     lowest = contributions.min(axis=1)
     np.testing.assert_allclose(low.contribution_1, lowest.where(lowest < -1e-9))
-    model.reasons_for = "low"
+    model = PearRegressor(0, reasons_for="low", **QUICK).fit(X, X.a - X.b)
+    low = reason_codes(model, X[:6], target="low", **options)
     pd.testing.assert_frame_equal(reason_codes(model, X[:6], **options), low)
+    assert low.contribution_1.max() < 0
 
-    classifier = LogisticRegression().fit(X, np.where(X.a > 0, "bad", "good"))
+    y = np.where(X.a > -1, "bad", "good")
+    classifier = LogisticRegression().fit(X, y)
     assert reason_codes(classifier, X[:1], **options).target[0] == "good"
-    classifier.reasons_for = "bad"
+    classifier = PearClassifier(0, reasons_for="bad", **QUICK).fit(X, y)
     assert reason_codes(classifier, X[:1], **options).target[0] == "bad"
 
 

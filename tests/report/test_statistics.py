@@ -67,6 +67,8 @@ def test_plain_rows_get_scipys_answers():
     for n_true in (0, 3):
         wilson = stats.binomtest(n_true, 40).proportion_ci(method="wilson")
         assert Units.of(40).share_interval(np.arange(40) < n_true) == pytest.approx(wilson)
+        exact = stats.binomtest(n_true, 40).proportion_ci(0.99)
+        assert Units.of(40).exact_interval(np.arange(40) < n_true, 0.01) == pytest.approx(exact)
     flags = np.repeat([True, False, True, False], [6, 4, 5, 45])
     fisher = stats.fisher_exact([[6, 4], [5, 45]]).pvalue
     for factor in (0.99, 1.01):
