@@ -43,7 +43,7 @@ class Reference:
         return cls(layout, statistics, statistics, sample)
 
     def with_background(self, rows: np.ndarray) -> "Reference":
-        """The `cache` is shared, so nothing in it may depend on more of the rows than LIME's bins."""
+        """The `cache` is shared, so it must depend on the rows only through LIME's bins."""
         reference = replace(self, background_rows=rows)
         vars(reference)["cache"] = self.cache
         return reference
