@@ -110,8 +110,8 @@ def _perceptron(module: Any, dtype: torch.dtype) -> Perceptron | None:
     """None for a user's own module."""
     if not isinstance(module, Network):
         return None
-    weights = [layer.weight.detach().to(dtype) for layer in module.layers]
-    biases = [layer.bias.detach().to(dtype)[:, None] for layer in module.layers]
+    weights = [layer.get_parameter("weight").detach().to(dtype) for layer in module.layers]
+    biases = [layer.get_parameter("bias").detach().to(dtype)[:, None] for layer in module.layers]
     path = module.path_by_unit(dtype)
     path = weights[0].new_zeros(module.sizes[-1], module.n_read) if path is None else path.detach()
     # The first layer does not read the last units, which are the main effects.
@@ -122,7 +122,8 @@ def _perceptron(module: Any, dtype: torch.dtype) -> Perceptron | None:
         return Perceptron(path, biases[-1], [])
     activations = [ACTIVATIONS[module.activation]] * (len(weights) - 1)
     if module.is_capped:  # a ReLU with a ceiling
-        ceilings = [layer.ceiling.to(dtype)[:, None] for layer in list(module.layers)[:-1]]
+        hidden = list(module.layers)[:-1]
+        ceilings = [layer.get_buffer("ceiling").to(dtype)[:, None] for layer in hidden]
         activations = [
             partial(torch.clamp_, min=torch.zeros_like(top), max=top) for top in ceilings
         ]

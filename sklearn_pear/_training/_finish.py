@@ -220,7 +220,7 @@ def _add_to_bias(module: nn.Module, data: TrainingData, offsets: np.ndarray) -> 
         if not weight.requires_grad or weight.numel() != len(offsets):
             continue
         before = weight.clone()
-        weight += torch.from_numpy(offsets).to(weight.dtype).to(weight.device).view_as(weight)
+        weight.add_(torch.from_numpy(offsets).to(weight.dtype).to(weight.device).view_as(weight))
         tolerance = np.abs(offsets).max() / 100 + 10 * torch.finfo(weight.dtype).eps
         if np.allclose(probe(), expected, atol=tolerance):
             return

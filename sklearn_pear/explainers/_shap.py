@@ -177,15 +177,16 @@ def _weighted_sample(function: ExplainedFunction, background: Tensor) -> tuple[T
     )
     drawn = counts / chances[chosen] / np.sum(counts / chances[chosen])
     weights = _calibrated(drawn, units.nan_to_num().cpu().double().numpy(), chosen)
-    outputs, of_row = _outputs_by_target(function, background)
-    outputs = outputs.cpu().double().numpy()
+    by_target, of_row = _outputs_by_target(function, background)
+    outputs = by_target.cpu().double().numpy()
+    # A regression on the output then removes what is left of the error in its mean.
     deviations = outputs[:, chosen] - (outputs[:, chosen] @ drawn)[:, None]
     misses = (outputs.mean(axis=1) - outputs[:, chosen] @ weights)[:, None]
     variances = (deviations**2 @ drawn)[:, None]
     # An output that differs only by rounding needs no correction.
     varies = variances > 1e-20 * np.square(outputs).mean(axis=1, keepdims=True)
-    by_target = weights + drawn * deviations * misses / np.where(varies, variances, np.inf)
-    return background[chosen], torch.tensor(by_target).to(background)[of_row]
+    weights = weights + drawn * deviations * misses / np.where(varies, variances, np.inf)
+    return background[chosen], torch.tensor(weights).to(background)[of_row]
 
 
 def _calibrated(weights: np.ndarray, features: np.ndarray, chosen: np.ndarray) -> np.ndarray:
