@@ -12,7 +12,7 @@ from torch import Tensor
 # The derivative of an output with respect to the scores, or a function of the scores that gives it.
 OutputGradient = Tensor | Callable[[Tensor], Tensor]
 
-POINTS_PER_PIECE = 1024  # the activations of this many points stay in the CPU's cache
+POINTS_PER_PIECE = 2048  # the activations of this many points stay in the CPU's cache
 LARGEST_EXPONENT = 60  # within float32
 DEEPEST = 1e4  # widths below a floor, past which rounding could cross it
 
