@@ -60,7 +60,7 @@ def repeated_rows(X: Any, y: Any, groups: Any = None) -> np.ndarray | None:
 def cluster_near_copies(matrix: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
     """Label the clusters of rows that are alike in nearly all columns, as one patient's visits are.
 
-    None unless the table consists of a few hundred such clusters at most. This is leader
+    None unless a sample suggests that there are a few hundred clusters at most. This is leader
     clustering: the first row without a cluster starts one, and its near copies join it.
     """
     sample = _ranks(matrix[rng.permutation(len(matrix))[:SAMPLE_ROWS]])

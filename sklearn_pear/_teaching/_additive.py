@@ -197,30 +197,23 @@ class BayesianFit:
         if self.clusters is None:
             return np.ones(len(self.basis.is_ramps))
         sizes = np.bincount(self.clusters)
-        n_pairs = max(1, int(sizes @ (sizes - 1)))
-        sums = self._add_up @ gradients
-        covariance = (np.square(sums).sum() - np.square(gradients).sum()) / n_pairs
-        correlation = covariance / max(np.square(gradients).sum() / len(gradients), 1e-300)
-        n_others = n_pairs / len(gradients)
+        n_others = max(1, sizes @ (sizes - 1)) / len(gradients)
+        correlation = intraclass_correlation(gradients, self.clusters)
         # What varies within a cluster keeps all of its evidence.
         shared = np.minimum(1, self._n_alike / n_others)
-        return 1 / (1 - shared + shared / (1 + n_others * np.clip(correlation, 0, 1)))
-
-    @cached_property
-    def _add_up(self) -> Any:
-        """The sparse matrix (clusters, rows) that sums the rows of each cluster."""
-        n_rows = len(self.targets)
-        return sparse.csr_array((np.ones(n_rows), (self.clusters, np.arange(n_rows))))
+        return 1 / (1 - shared + shared / (1 + n_others * correlation))
 
     @cached_property
     def _n_alike(self) -> np.ndarray:
         """By penalty group, how many other rows of a row's cluster have the same values."""
         n_groups = len(self.basis.is_ramps)
+        n_rows = len(self.targets)
+        add_up = sparse.csr_array((np.ones(n_rows), (self.clusters, np.arange(n_rows))))
         together = np.zeros(n_groups)
         apart = np.zeros(n_groups)
         for block, design in zip(self.basis.blocks, self.designs, strict=True):
             centred = design if sparse.issparse(design) else design - design.mean(axis=0)
-            sums = self._add_up @ centred
+            sums = add_up @ centred
             together += np.bincount(block.penalty_groups, (sums**2).sum(axis=0)[1:], n_groups)
             apart += np.bincount(block.penalty_groups, (centred**2).sum(axis=0)[1:], n_groups)
         return np.maximum(0, together / np.where(apart > 0, apart, np.inf) - 1)
@@ -314,6 +307,15 @@ def _as_model(objective: Objective, basis: Basis, estimate: Estimate) -> Additiv
                 heights[position] = heights.get(position, 0) + terms.heights @ own
     intercept = np.sum([each[0] for each in estimate.coefficients], axis=0)
     return Additive(objective, encoder, intercept, slopes, knots, heights)
+
+
+def intraclass_correlation(errors: np.ndarray, clusters: np.ndarray) -> float:
+    """The correlation of the errors (rows, scores) of two rows of one cluster, from 0 to 1."""
+    sizes = np.bincount(clusters)
+    sums = [np.bincount(clusters, each) for each in errors.T]
+    squares = np.square(errors).sum()
+    covariance = (np.square(sums).sum() - squares) / max(1, sizes @ (sizes - 1))
+    return float(np.clip(covariance / max(squares / len(errors), 1e-300), 0, 1))
 
 
 def _gram(design: Any, curvatures: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_pear._teaching._additive import Additive, fit_additive
+from sklearn_pear._teaching._additive import Additive, fit_additive, intraclass_correlation
 from sklearn_pear._teaching._basis import Basis
 from sklearn_pear._teaching._boosting import Boosting, count_bags
 from sklearn_pear._teaching._folds import TeacherFolds
@@ -20,6 +20,10 @@ WEIGHTS = np.linspace(0, 1, 21)
 # If their departures from the additive model have the correlation r, the best weight of the mean
 # is that of one bag over r + (1 - r) / k. This r suits real tables.
 BAG_CORRELATION = 0.6
+# Where near copies err together, held-out rows reward boosting for memorising them, which does not
+# help with new patients, say. So its weight is capped: the last fifth gains least and risks most.
+NEAR_COPY_CORRELATION = 0.5
+NEAR_COPY_WEIGHT = 0.8
 N_RESIDUALS = 20_000
 TIE = 1e-5  # a residual of the scaled target that counts as zero
 
@@ -56,7 +60,8 @@ class Blend:
         loss = validation.loss(weight)
         gain = 1 - loss / validation.loss(0) if weight else 0.0
         of_mean = weight / (BAG_CORRELATION + (1 - BAG_CORRELATION) / len(boosting.fold_of_bag))
-        blend = cls(additive, boosting, min(1.0, of_mean), loss, gain)
+        most = NEAR_COPY_WEIGHT if _rewards_memory(objective, folds, by_fold[0]) else 1.0
+        blend = cls(additive, boosting, min(most, of_mean), loss, gain)
         own_held_out = folds.held_out & folds.is_own
         quantile = objective.task.quantile
         if quantile is None or not own_held_out.any():
@@ -96,6 +101,14 @@ class Coverage:
 def effective_rows(weights: np.ndarray) -> float:
     """Kish's effective sample size."""
     return float(weights.sum() ** 2 / np.square(weights).sum())
+
+
+def _rewards_memory(objective: Objective, folds: TeacherFolds, additive: np.ndarray) -> bool:
+    """Whether the validation rows share the errors of the `additive` scores with training rows."""
+    if folds.clusters is None or folds.groups is not None or not folds.is_own.all():
+        return False
+    gradients, _ = objective.derivatives(additive, folds.targets)
+    return intraclass_correlation(gradients, folds.clusters) > NEAR_COPY_CORRELATION
 
 
 def _offset(residuals: np.ndarray, weights: np.ndarray, quantile: float) -> float:

@@ -182,6 +182,8 @@ def _grow(
         return weights[held_out] * objective.losses(scores, targets)
 
     def adds_something(scores: np.ndarray) -> bool:
+        if objective.task.quantile is not None:
+            return True  # its trees see only the signs of the errors, and so start slowly
         # Young bags are a shrunken additive model, so the part along that model is projected out.
         centred = baseline - baseline.mean(axis=0)
         news = scores - baseline

@@ -76,7 +76,7 @@ def test_a_constrained_column_is_in_no_product(teacher_of):
 
 
 @pytest.mark.parametrize("jitter", [0, 0.02])
-def test_visits_without_groups_are_predicted_about_as_well_as_by_boosting(jitter, teacher_of):
+def test_visits_without_groups_are_predicted_as_well_as_by_boosting(jitter, teacher_of):
     rng = np.random.default_rng(0)
     who = np.arange(480).repeat(5)
     X = rng.normal(size=(480, 6))[who] + jitter * rng.normal(size=(2400, 6))
@@ -84,7 +84,7 @@ def test_visits_without_groups_are_predicted_about_as_well_as_by_boosting(jitter
     y = X[:, 0] + rng.normal(size=480)[who] + 0.2 * rng.normal(size=2400)
     boosting = HistGradientBoostingRegressor().fit(X[:400], y[:400]).score(X[400:], y[400:])
     teacher = teacher_of(PearRegressor(), X[:400], y[:400])
-    assert score_on_new_rows(teacher, X[400:], y[400:]) > boosting - 0.05
+    assert score_on_new_rows(teacher, X[400:], y[400:]) > boosting
 
 
 def test_a_wide_table_keeps_the_columns_that_matter_with_their_constraints(teacher_of):
