@@ -20,9 +20,9 @@ CHANCE_MATCHES = 0.05
 # A row that occurs more often than this, and than all other repeated rows together, is a default
 # that many people share, such as the zeros of customers who never bought.
 COMMON_ROW = 20
-# Two cells are alike if their ranks differ by less than this share of the rows.
+# Two cells are alike if their ranks differ by less than this fraction of the rows.
 ALIKE_RANKS = 0.05
-ALIKE_SHARE = 0.65  # of a row's information, which another row must match to be a near copy
+ALIKE_FRACTION = 0.65  # of a row's information, which another row must match to be a near copy
 # A smooth model cannot memorise more clusters than this, so they need not be found.
 MOST_CLUSTERS = 400
 # So many rows are compared with a sample first, so that an ordinary table costs next to nothing.
@@ -91,12 +91,12 @@ def _ranks(matrix: np.ndarray) -> np.ndarray:
 def _near_copies(ranks: np.ndarray, row: int) -> np.ndarray:
     """Which rows match most of this row's information, and more than one row would by chance.
 
-    A cell carries the information -log(q), where q is the share of the rows that are alike in it.
+    A cell carries the information -log(q), where q is the fraction of rows that are alike in it.
     """
     is_alike = np.abs(ranks - ranks[:, [row]]) < ALIKE_RANKS
     information = -np.log(is_alike.mean(axis=1))
     by_chance = np.log(ranks.shape[1]) + 1
-    return information @ is_alike > max(ALIKE_SHARE * information.sum(), by_chance)
+    return information @ is_alike > max(ALIKE_FRACTION * information.sum(), by_chance)
 
 
 def _cell_hashes(*tables: Any) -> Iterator[np.ndarray]:

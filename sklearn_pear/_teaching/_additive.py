@@ -197,7 +197,7 @@ class BayesianFit:
         if self.clusters is None:
             return np.ones(len(self.basis.is_ramps))
         sizes = np.bincount(self.clusters)
-        n_others = max(1, sizes @ (sizes - 1)) / len(gradients)
+        n_others = max(1, int(sizes @ (sizes - 1))) / len(gradients)
         correlation = intraclass_correlation(gradients, self.clusters)
         # What varies within a cluster keeps all of its evidence.
         shared = np.minimum(1, self._n_alike / n_others)

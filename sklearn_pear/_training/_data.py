@@ -64,7 +64,7 @@ class TrainingData:
     has_own_validation: bool
     stops_early: bool
     progress: Progress  # with these rows counted
-    earlier: FittedModel | None  # the model that a warm start goes on from; it is not changed
+    earlier: FittedModel | None  # the model that a warm start continues from; it is not changed
     is_stream: bool  # whether the rows are a chunk of `partial_fit`
 
     def at_lambda(self, value: float) -> "TrainingData":
@@ -135,8 +135,8 @@ def read_training_data(
     if earlier:
         inputs = earlier.inputs
         matrix = read_again(inputs, table, weights, soft, groups, level_seed)
-        goes_flat = isinstance(earlier.module, Network) and earlier.module.is_curved
-        inputs.warn_of_drift(matrix, goes_flat)
+        is_flat_beyond_range = isinstance(earlier.module, Network) and earlier.module.is_curved
+        inputs.warn_of_drift(matrix, is_flat_beyond_range)
     else:
         schema, matrix = learn_table(
             table, settings.categorical_features, weights, signs != 0, soft, groups, level_seed
@@ -178,7 +178,7 @@ def read_training_data(
     else:
         classes = task.labels if task.is_classifier else None
         outcome = resolve_outcome(settings.reasons_for, classes, targets, weights)
-    listed = []
+    listed: set[int] = set()
     if settings.lists_columns:
         listed = column_positions("keep_effects", settings.keep_effects, labels)
     return TrainingData(

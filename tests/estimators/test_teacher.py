@@ -117,7 +117,7 @@ def test_a_frozen_teacher_is_followed_against_the_labels(mixed):
     X, y = mixed
     X = X.astype({"city": "category"})
     teacher = HistGradientBoostingClassifier(max_iter=30).fit(X, np.where(y == "yes", "no", "yes"))
-    model = PearClassifier(teacher=FrozenEstimator(teacher), random_state=0).fit(X, y)
+    model = PearClassifier(0, teacher=FrozenEstimator(teacher), random_state=0).fit(X, y)
     assert np.abs(model.predict_proba(X) - teacher.predict_proba(X)).mean() < 0.06
     tilted = clone(model).set_params(class_weight={"yes": 10}).fit(X, y)
     assert tilted.predict_proba(X)[:, 1].mean() > model.predict_proba(X)[:, 1].mean() + 0.05
@@ -131,7 +131,7 @@ def test_a_teacher_is_cloned_and_fitted_on_the_users_table(as_frame, mixed):
         clone(only_member).fit(as_frame(X))
     except AttributeError:
         pytest.skip("This scikit-learn cannot pick columns from this polars.")
-    model = PearRegressor(teacher=teacher, random_state=0).fit(as_frame(X), y)
+    model = PearRegressor(0, teacher=teacher, random_state=0).fit(as_frame(X), y)
     assert not hasattr(teacher[-1], "coef_")
     np.testing.assert_allclose(
         model.predict(as_frame(X)), y.groupby(X.member).transform("mean"), atol=2
@@ -143,7 +143,7 @@ def test_a_teacher_is_cloned_and_fitted_on_the_users_table(as_frame, mixed):
 @pytest.mark.parametrize("teacher", [RandomForestRegressor(5), KNeighborsRegressor()])
 def test_a_teacher_gets_the_weights_and_the_seed(teacher, numbers, quick):
     X, is_heavy = numbers[0], np.arange(400) % 2
-    model = PearRegressor(teacher=teacher, **quick)
+    model = PearRegressor(0, teacher=teacher, **quick)
     first, second = (clone(model).fit(X, is_heavy, 1 + 99 * is_heavy).predict(X) for _ in range(2))
     assert first.mean() > 0.7
     np.testing.assert_array_equal(first, second)
@@ -171,7 +171,7 @@ def test_rare_classes_many_classes_and_few_rows(numbers):
     y = np.digitize(X[:, 0], np.linspace(-2, 2, 20))
     y[:3] = [50, 51, 51]
     with pytest.warns(UserWarning, match="classes that fewer than 5 rows share"):
-        model = PearClassifier(max_epochs=10, random_state=0).fit(X, y)
+        model = PearClassifier(0, max_epochs=10, random_state=0).fit(X, y)
     # By rank, since the labels 50 and 51 are no amounts.
     assert spearmanr(model.predict(X)[3:], y[3:]).statistic > 0.9
     assert PearClassifier(random_state=0).fit(X[:24], X[:24, 0] > 0).score(X, X[:, 0] > 0) > 0.8

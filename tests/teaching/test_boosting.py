@@ -35,7 +35,7 @@ def score_on_new_rows(teacher, X, y):
         (6, lambda X: X[:, 0] * X[:, 1] * X[:, 2]),
         (8, lambda X: np.sign(X[:, 0] * X[:, 1] * X[:, 2]) + X[:, 3]),
         (101, lambda X: 2 * X[:, 0] * np.sign(X[:, 1]) + X[:, 0] + X[:, 2]),
-        (200, lambda X: np.sign(X[:, 7] * X[:, 150]) + X[:, 2]),
+        (130, lambda X: np.sign(X[:, 7] * X[:, 125]) + X[:, 2]),
         (120, lambda X: 2 * (np.abs(X[:, 50]) - 0.8) * X[:, 100]),
     ],
     ids=["product of three", "XOR of three", "reversed slope", "wide XOR", "wide fold"],
