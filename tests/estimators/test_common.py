@@ -29,7 +29,7 @@ pytestmark = [
 
 
 # The teacher is most of a small fit's time. It takes part in the checks with these words in their
-# names, whose rows, targets or weights could trouble it. The others are about containers and the API.
+# names, whose rows, targets or weights could trouble it. The rest are about containers and the API.
 TEACHER_CHECKS = (
     "fit2d_1",
     "fit_idempotent",

@@ -109,7 +109,7 @@ def test_an_unknown_column_is_named(mixed, quick):
 def test_a_search_shares_the_first_phase_and_gets_what_separate_fits_give(lambdas, numbers, quick):
     X, signal, _ = numbers
     model = PearRegressor(explainers=CONTRIBUTIONS, keep_effects=[0], **quick)
-    model.set_params(max_epochs=4)
+    model.set_params(max_epochs=4, background_size=10)
     train, test = np.split(np.arange(len(X)), [380])
     search = ConsensusSearchCV(model, lambdas=lambdas, cv=[(train, test)])
     found = search.fit(X, signal).cv_results_["mean_test_task"]

@@ -94,10 +94,11 @@ def test_holds_when_the_second_phase_pushes_against_it(kind, table, quick):
 
     model = kind(0.9, monotonic_cst=SIGNS, callbacks=[Shake()], **quick).fit(X, y)
     assert_monotone(model, X)
-    final = model.predict(X)
+    score = getattr(model, "decision_function", model.predict)
+    final = score(X)
     for state in states[2:7]:
         model.net_.module_.load_state_dict(state)
-        assert np.mean(model.predict(X) != final) > 0.05
+        assert np.std(score(X) - final) > 0.1
         assert_monotone(model, X)
 
 

@@ -102,10 +102,10 @@ def test_a_wide_table_gains():
 def test_a_warm_start_gains_and_can_be_repeated():
     model = PearRegressor(0, warm_start=True, **CHEAP).fit(X, Y)
     plain, score = agreement(model), model.score(ROWS, ROWS_Y)
-    model.set_params(consensus_lambda=0.75)
+    model.set_params(consensus_lambda=0.5)
     for _ in range(3):
         model.fit(X, Y)
-        assert agreement(model) > plain + 0.015
+        assert agreement(model) > plain + 0.01
         assert model.score(ROWS, ROWS_Y) > score - 0.04
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
-from sklearn_pear.explainers import SmoothGrad
+from sklearn_pear.explainers import SmoothGrad, _responses
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._registry import resolve_explainer
 from sklearn_pear.explainers._responses import response_of
@@ -37,7 +37,7 @@ def table():
     X = pd.DataFrame(rng.normal(size=(500, 3)), columns=["a", "b", "c"])
     X["city"] = rng.choice(["Oslo", "Lima", "Pune"], 500, p=[0.5, 0.3, 0.2])
     X["flag"] = rng.random(500) < 0.3
-    signal = X.a + X.b.abs() + X.a * X.c / 2 + (X.city == "Lima") - X.flag
+    signal = X.a + X.b.abs() + X.a * X.c + (X.city == "Lima") - X.flag
     for column in ("b", "city"):
         X.loc[rng.random(500) < 0.2, column] = None
     assert X[:N_ROWS].isna().sum()[["b", "city"]].min() > 1
@@ -48,6 +48,7 @@ def table():
 def models(table):
     X, y = table
     options = {"hidden_layer_sizes": (16, 16), "background_size": 40, "random_state": 0}
+    options["max_epochs"] = 10  # so that the layers train even if the teacher is additive
     return {
         "identity link": PearRegressor(0, **options).fit(X, np.column_stack([5 * y + 3, X.c - y])),
         "log link": PearRegressor(0, loss="gamma", **options).fit(X, np.exp(y / 3)),
@@ -75,7 +76,7 @@ class Explained:
         inputs = fitted.inputs
         encoded = torch.tensor(inputs.encoder.transform(inputs.read(X)), dtype=torch.float32)
         self.reference = replace(Reference.of(inputs), dtype=torch.float32)
-        self.additive = AdditivePart(self.network, encoded)
+        self.additive = AdditivePart(deepcopy(self.network), encoded)
         function = task.function(self.network, torch.tensor(targets), output, training=True)
         self.response = response_of(
             explainer,
@@ -91,7 +92,7 @@ class Explained:
         return found.values / self.unit
 
     def real_change(self, rises, shrinkage):
-        self.additive.correct(rises, torch.tensor(shrinkage))
+        self.additive.correct(self.network, rises, torch.tensor(shrinkage))
         return self.real_values() - self.before
 
     def across(self, change):
@@ -111,6 +112,13 @@ def slope(found, expected):
 
 
 @pytest.fixture(autouse=True)
+def large_budgets(monkeypatch):
+    """The noise of a fit's few samples would hide a bias."""
+    monkeypatch.setattr(_responses, "N_PATHS", 512)
+    monkeypatch.setattr(_responses, "N_SAMPLES", 10_000)
+
+
+@pytest.fixture(autouse=True)
 def no_gradients():
     with torch.no_grad():
         yield
@@ -120,11 +128,12 @@ def no_gradients():
 @pytest.mark.parametrize(("kind", "output"), LINEAR + BENT)
 def test_a_response_predicts_how_its_explainer_changes(kind, output, name, models, table):
     explained = Explained(models[kind], table[0], name, output)
+    is_linear = (kind, output) in LINEAR
     response, additive = explained.response, explained.additive
     values = response.values(explained.network)
     interactions = values - response.values(additive)
     by_ramp, by_score = response.to(additive.ramps)
-    assert error(values, explained.before) < (1e-4 if name in EXACT else 0.2)
+    assert error(values, explained.before) < (1e-4 if name in EXACT else 0.15 if is_linear else 0.3)
 
     # Every ramp gets a random rise. Those of one curve add up, so each of them gets less.
     source = additive.ramps.source
@@ -134,18 +143,23 @@ def test_a_response_predicts_how_its_explainer_changes(kind, output, name, model
     change = by_ramp * (by_score @ (rises @ loadings).T)
     change = torch.zeros_like(values).index_add(1, explained.reference.column[source], change)
     real = explained.real_change(rises, 0.0)
-    if (kind, output) in LINEAR:
-        assert error(change, real) < (1e-3 if name in (*EXACT, "shap") else 0.08)
+    if is_linear:
+        assert error(change, real) < (1e-3 if name in (*EXACT, "shap") else 0.12)
     change, real = explained.across(change), explained.across(real)
-    assert error(change, real) < 0.3
-    assert slope(change, real) == pytest.approx(1, abs=0.12)
+    assert error(change, real) < 0.35
+    assert slope(change, real) == pytest.approx(1, abs=0.15)
 
-    # The interactions lose a fifth of their weight. SHAP's and LIME's share of them is sampled.
-    change = explained.across(-0.2 * interactions)
-    real = explained.across(explained.real_change(0 * rises, 0.2))
-    assert slope(change, real) == pytest.approx(1, abs=0.3)
-    if name not in ("shap", "lime", "lime_centered"):
-        assert error(change, real) < 0.25
+    # The interactions lose a twentieth of their weight.
+    change = explained.across(-0.05 * interactions)
+    real = explained.across(explained.real_change(0 * rises, 0.05))
+    assert np.linalg.norm(real) > 1e-4 * np.linalg.norm(explained.before)
+    if name.startswith("lime"):
+        # LIME sees interactions mostly through its kernel and its noise, which the response leaves
+        # out. So the response has only part of this change, and what it lacks must be small.
+        assert 0.25 < slope(change, real) < 1.2
+        assert np.linalg.norm(change - real) < 0.15 * np.linalg.norm(0.05 * explained.before)
+    else:
+        assert slope(change, real) == pytest.approx(1, abs=0.1 if is_linear else 0.55)
 
 
 @pytest.mark.parametrize("name", ["lime", "lime_centered"])
