@@ -12,18 +12,19 @@ from truths import N_BACKGROUND, TRUTHS, draw_case
 
 from sklearn_pear.inspection import EffectsDisplay, reason_codes, refit_on_halves
 
-# Two of each task, one with weak interactions and one with strong.
-TABLES = ("credit_data", "mlc_churn", "SaratogaHouses", "concrete", "NMES1988", "Computers")
 N_HELD_OUT = 300  # the riskiest third of them is explained
 SURE = 0.9
+LABELS = ("real", "shuffled")
 
 
-def confidence(_: Any, table: str, seed: int, labels: str, n_rows: int) -> dict[str, float]:
+def confidence(
+    _: Any, table: str, seed: int, labels: str, n_rows: int, consensus_lambda: float
+) -> dict[str, float]:
     truth, X, X_test, y, _ = draw_case(table, seed)
     X, y, X_test = X[:n_rows], y[:n_rows], X_test[:N_HELD_OUT]
     if labels == "shuffled":
         y = np.random.default_rng(seed).permutation(y)
-    model = make_network(table, seed).fit(X, y)
+    model = make_network(table, seed, consensus_lambda=consensus_lambda).fit(X, y)
     refits = refit_on_halves(model, X, y, random_state=seed)
 
     target = 1 if TRUTHS[table][0] == "classes" else None
@@ -62,13 +63,19 @@ def shares(counts: pd.DataFrame) -> pd.Series:
 
 def main() -> None:
     parser = make_job_parser(__doc__, needs_data=False)
-    parser.add_argument("--tables", nargs="+", choices=TRUTHS, default=TABLES)
+    parser.add_argument("--tables", nargs="+", choices=TRUTHS, default=list(TRUTHS))
     parser.add_argument("--rows", type=int, default=1500, help="the most training rows")
+    parser.add_argument("--consensus-lambda", type=float, default=0.5)
+    parser.add_argument("--labels", nargs="+", choices=LABELS, default=LABELS)
     parser.set_defaults(seeds=1)
     args = parser.parse_args()
+    # Shuffled labels look alike in every table, so a third of the tables is enough.
+    tables = {"real": args.tables, "shuffled": args.tables[::3]}
+    options = {"n_rows": args.rows, "consensus_lambda": args.consensus_lambda}
     jobs = [
-        {"table": table, "seed": seed, "labels": labels, "n_rows": args.rows}
-        for seed, table, labels in product(range(args.seeds), args.tables, ["real", "shuffled"])
+        {"table": table, "seed": seed, "labels": labels, **options}
+        for seed, labels in product(range(args.seeds), args.labels)
+        for table in tables[labels]
     ]
     for labels, results in run_jobs(confidence, jobs, args).groupby("labels"):
         by_table = {table: shares(each) for table, each in results.groupby("table", sort=False)}
