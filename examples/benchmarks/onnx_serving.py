@@ -53,7 +53,7 @@ def make_table(n_rows: int, n_categorical: int) -> tuple[pd.DataFrame, np.ndarra
 
 
 def measure(model: object, X: pd.DataFrame, contributions: bool) -> str:
-    graph = to_onnx(model, contributions=contributions)
+    graph = to_onnx(model, contributions=contributions, target=True if contributions else None)
     some = X[:COMPARED_ROWS]
     expected = explain(model, some).values if contributions else model.predict_proba(some)
     with tempfile.TemporaryDirectory() as folder:

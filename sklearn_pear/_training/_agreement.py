@@ -24,7 +24,7 @@ from sklearn_pear._training._fitted import copy_module, network_scores
 from sklearn_pear._training._net import AdamW, ConsensusNet, make_criterion
 from sklearn_pear._training._schedule import Recipe, Schedule
 from sklearn_pear._training._teacher import Teacher, training_rows
-from sklearn_pear.explainers import Shap
+from sklearn_pear.explainers import Lime, Shap
 from sklearn_pear.explainers._model import Link, StagedModel
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._responses import Response, response_of
@@ -179,7 +179,9 @@ class _Sample:
             groups.append(linearised)
         interactions = self.scores - additive(self.X)
         ramps = additive.ramps(self.X) - additive.ramp_means
-        return LinearisedBatch(self.scores, interactions, ramps, groups)
+        kinds = [type(self.criterion.explainers[label]) for label in groups[-1].labels]
+        shap = groups[-1].only(kinds.index(Shap if Shap in kinds else Lime))
+        return LinearisedBatch(self.scores, interactions, ramps, groups, shap)
 
 
 def _effect_grid(

@@ -28,6 +28,7 @@ PAPER_LAYERS = (100, 100, 100)
 MOST_INPUTS_WITH_EXTRAS = 16
 # Each component of a main effect is a curve to evaluate, so very many classes share these.
 MOST_COMPONENTS = 10
+LARGEST_INPUT = float(np.finfo(np.float32).max)
 
 
 def build_network(data: TrainingData, teacher: Teacher) -> nn.Module:
@@ -57,7 +58,7 @@ def build_network(data: TrainingData, teacher: Teacher) -> nn.Module:
         side = (low + high).nan_to_num().sign()
         # Weights of one sign add up where others cancel, so they start smaller.
         weight.copy_(torch.where(side == 0, weight, side * weight.abs() / 3))
-    if additive:
+    if additive and np.abs(data.encoded_sample).max() < LARGEST_INPUT:  # else the net refuses it
         _start_as(additive, network, data)
     for name, (low, high) in bounds.items():
         network.get_parameter(name).detach().clamp_(low, high)

@@ -1,13 +1,8 @@
 """The skorch net whose criterion is the consensus loss."""
 
-import os
-import threading
-import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache
-from importlib import import_module
 from inspect import unwrap
 from typing import Any
 
@@ -28,16 +23,13 @@ from sklearn_pear._training._batches import Batch, Batches, TensorRows, split_ro
 from sklearn_pear._training._callbacks import StopTraining, built_in_callbacks
 from sklearn_pear._training._data import Stream, TrainingData
 from sklearn_pear._training._fitted import FittedModel, Progress, copy_module, training_dtype
-from sklearn_pear._training._random import PrivateRandomness
+from sklearn_pear._training._random import PrivateRandomness, load_torch_compiler
 from sklearn_pear._training._schedule import Recipe, Schedule
 from sklearn_pear._training._user_callbacks import copy_callbacks, steers, unnamed
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._correction import LinearisedBatch
 from sklearn_pear.nn._loss import ConsensusLoss
 from sklearn_pear.nn._network import Network, to_array
-
-_IMPORT_LOCK = threading.Lock()
-_CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 
 
 class AdamW(torch.optim.AdamW):
@@ -220,8 +212,8 @@ class RegressorNet(ConsensusNet, NeuralNetRegressor):
 def make_net(module: nn.Module, source: TrainingData | FittedModel, recipe: Recipe) -> ConsensusNet:
     """A net around this very module, for a fit or for a fitted model."""
     settings = source.settings
-    if settings.callbacks or not isinstance(module, Network):
-        _load_torch_compiler()
+    if settings.callbacks:
+        load_torch_compiler()
     progress = source.progress
     schedule = recipe.first_phase
     # Each warm start draws new batches.
@@ -298,18 +290,3 @@ def _parameter_groups(module: nn.Module, schedule: Schedule) -> list[tuple[str, 
 
 def _named(callbacks: Sequence[Any]) -> list[tuple[str, Any]]:
     return [(type(each).__name__, each) for each in callbacks]
-
-
-def _load_torch_compiler() -> None:
-    """A checkpoint or a dispatch mode would import it, and leave a warning filter behind."""
-    with _IMPORT_LOCK:  # the import fails from two threads at once
-        _import_dynamo()
-
-
-@cache
-def _import_dynamo() -> None:
-    was_set = _CACHE_VARIABLE in os.environ
-    with warnings.catch_warnings():
-        import_module("torch._dynamo")
-    if not was_set:
-        os.environ.pop(_CACHE_VARIABLE, None)

@@ -1,15 +1,20 @@
-"""Keeps a user's module off torch's global generator."""
+"""Keeps a user's module and callbacks from changing torch's global state."""
 
+import os
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _GLOBAL_LOCK = threading.Lock()
+_IMPORT_LOCK = threading.Lock()
+_CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 
 
 class PrivateRandomness(TorchDispatchMode):
@@ -20,6 +25,7 @@ class PrivateRandomness(TorchDispatchMode):
 
     def __init__(self, seed: int) -> None:
         super().__init__()
+        load_torch_compiler()
         self.seed = seed
         self.generators: dict[torch.device, torch.Generator] = {}
 
@@ -90,3 +96,18 @@ def _overload_with_generator(func: Any) -> Any:
     wanted = names(func) | {"generator"}
     others = (getattr(func.overloadpacket, name) for name in func.overloadpacket.overloads())
     return next((overload for overload in (func, *others) if names(overload) == wanted), None)
+
+
+def load_torch_compiler() -> None:
+    """A checkpoint or a dispatch mode would import it, and leave a warning filter behind."""
+    with _IMPORT_LOCK:  # the import fails from two threads at once
+        _import_dynamo()
+
+
+@cache
+def _import_dynamo() -> None:
+    was_set = _CACHE_VARIABLE in os.environ
+    with warnings.catch_warnings():
+        import_module("torch._dynamo")
+    if not was_set:
+        os.environ.pop(_CACHE_VARIABLE, None)

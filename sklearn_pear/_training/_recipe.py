@@ -58,14 +58,14 @@ AVERAGED_EPOCHS = 2.0
 
 # The second phase, where it trains a correction.
 CORRECTION_EPOCHS = 15  # passes over its few fixed batches
-CORRECTION_RATE = 0.05  # as a share of each column's effect
+CORRECTION_RATE = 0.1  # as a share of each column's effect
 CORRECTION_ROWS = 256  # of a batch
 GRADIENT_ROWS = 128  # of those; the gradients' share of the term is small
 # By focus, the weights of: Grad and IntGrad, the order of LIME and SHAP, and their first reasons.
-CORRECTION_WEIGHTS = {"auto": (0.18, 0.6, 0.15), "all": (0.18, 0.6, 0.0), "top": (0.1, 0.3, 0.6)}
+CORRECTION_WEIGHTS = {"auto": (0.5, 1.4, 0.8), "all": (0.5, 1.8, 0.0), "top": (0.3, 0.7, 2.4)}
 # By focus, how firmly each column keeps the size of its effect. First reasons often agree only once
 # a disputed column has shrunk.
-SIZE_WEIGHTS = {"auto": 5.0, "all": 5.0, "top": 1.0}
+SIZE_WEIGHTS = {"auto": 5.0, "all": 5.0, "top": 3.0}
 
 # The consensus term in a whole network, where it is in proportion to the held-out loss.
 TYPICAL_LOSS = 0.3  # where no teacher has measured that

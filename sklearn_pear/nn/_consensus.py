@@ -16,6 +16,7 @@ RANK_FLOOR = 0.03
 TOP_WEIGHT = 0.5
 # The temperature of the softmax that picks a first reason, as a share of the row's largest value.
 FIRST_REASON_TEMPERATURE = 0.12
+LEAST_CHANCE = 0.05  # so that a hopeless row does not outweigh the others
 # Against its row's mean magnitude, a column below this has no size worth holding.
 LEAST_SIZE = 1e-6
 
@@ -81,9 +82,11 @@ def first_reason_disagreement(contributions: Tensor) -> Tensor:
     """From two explainers' contributions towards the outcome, (2, rows, columns), to (rows,).
 
     Each picks a column by a softmax of its contributions over their largest magnitude. The result
-    is the chance that they pick different ones.
+    is the negative log of the chance that they pick the same one, scaled to reach about 1. The
+    chance itself would have no gradient where they are far apart.
     """
     largest = contributions.detach().abs().amax(dim=2, keepdim=True)
     relative = contributions / torch.where(largest <= DEAD_ROW, torch.inf, largest)
     first, second = (relative / FIRST_REASON_TEMPERATURE).softmax(dim=2)
-    return 1 - (first * second).sum(dim=1)
+    chance = (first * second).sum(dim=1)
+    return (LEAST_CHANCE + (1 - LEAST_CHANCE) * chance).log() / math.log(LEAST_CHANCE)

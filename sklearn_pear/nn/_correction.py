@@ -17,15 +17,15 @@ from sklearn_pear.explainers._draws import draw_normal
 from sklearn_pear.nn._consensus import LossOptions
 
 # The penalties that keep effects, against an excess loss that is a share of the held-out loss.
-# On the sum of the columns' squared changes, over that of their sizes. It keeps reasons right.
-ALL_CHANGES = 0.5
-# On the mean of that ratio by column. It keeps the shape of a weak column.
-EACH_CHANGE = 0.05
-# A column that the user lists in `keep_effects` has its ratio penalised this much more.
-LISTED_CHANGE = 10.0
+# On the squared change of SHAP's values, over their squared size. It keeps the reasons right.
+SHAP_CHANGE = 3.0
+# The same for the main effects on all training rows. It protects rare rows that no batch holds.
+EFFECT_CHANGE = 0.3
+# A column that the user lists in `keep_effects` has this on its own ratio as well.
+LISTED_CHANGE = 30.0
 # This share of the columns' mean squared size is added to each, so that one with next to no effect
 # may still change.
-SIZE_FLOOR = 0.03
+SIZE_FLOOR = 0.02
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,15 @@ class LinearisedExplanations:
     responses: Tensor  # (ramps, explainers x rows)
     weights: Tensor  # (components, explainers x rows)
 
+    def only(self, index: int) -> "LinearisedExplanations":
+        """One of the explainers."""
+        n_rows = self.values.shape[1]
+        own = slice(index, index + 1)
+        rows = slice(index * n_rows, (index + 1) * n_rows)
+        by_explainer = self.values[own], self.interactions[own], self.noise[own]
+        by_row = self.responses[:, rows].contiguous(), self.weights[:, rows]
+        return LinearisedExplanations(self.labels[own], *by_explainer, *by_row)
+
 
 class Correction(nn.Module):
     """The rises and the shrinkage, both zero at first."""
@@ -73,9 +82,8 @@ class Correction(nn.Module):
         self.sizes = grid.effects.square().sum(dim=(1, 2)) + grid.interactions
         self.is_used = torch.zeros_like(self.sizes).index_fill(0, column, 1)
         self.floor = SIZE_FLOOR * self.sizes.sum() / self.is_used.sum() + 1e-12
-        self.change_weights = ALL_CHANGES / (self.sizes.sum() + self.floor) + (
-            EACH_CHANGE / self.is_used.sum() + LISTED_CHANGE * is_listed
-        ) / (self.sizes + self.floor)
+        by_listing = LISTED_CHANGE * is_listed / (self.sizes + self.floor)
+        self.change_weights = EFFECT_CHANGE / (self.sizes.sum() + self.floor) + by_listing
         # Adam moves every parameter about equally far, so each is in units of its column's effect.
         spreads = self._by_column(grid.ramps.square().sum(dim=1)).clamp(min=0.01)
         self.units = ((self.sizes + self.floor) / spreads).sqrt().index_select(0, column)[:, None]
@@ -91,11 +99,15 @@ class Correction(nn.Module):
         self, linearised: LinearisedExplanations, generator: torch.Generator
     ) -> dict[str, Tensor]:
         """With new noise of the real explainers' size, which no correction could make agree."""
-        by_ramp = linearised.responses * (self.rises @ linearised.weights)
-        change = self._by_column(by_ramp).T.reshape(linearised.values.shape)
-        noise = linearised.noise * draw_normal(change.shape, generator).to(change)
-        values = linearised.values + noise + change - self.shrinkage * linearised.interactions
+        noise = linearised.noise * draw_normal(linearised.noise.shape, generator).to(self.units)
+        values = linearised.values + noise + self.changes(linearised)
         return dict(zip(linearised.labels, values, strict=True))
+
+    def changes(self, linearised: LinearisedExplanations) -> Tensor:
+        """What the correction adds to the attributions."""
+        by_ramp = linearised.responses * (self.rises @ linearised.weights)
+        by_column = self._by_column(by_ramp).T.reshape(linearised.values.shape)
+        return by_column - self.shrinkage * linearised.interactions
 
     def effect_penalty(self) -> Tensor:
         """How far the columns' effects have moved from those of the first phase."""
@@ -121,6 +133,7 @@ class LinearisedBatch:
     interactions: Tensor  # the part of the scores that a shrinkage of 1 removes
     ramps: Tensor  # (rows, ramps), less their means
     groups: list[LinearisedExplanations]
+    shap: LinearisedExplanations  # or LIME, where SHAP is not trained
     correction: Any = None  # each lambda sets its own
 
     def corrected_scores(self) -> Tensor:
@@ -129,6 +142,8 @@ class LinearisedBatch:
         return self.scores + additions - correction.shrinkage * self.interactions
 
     def task_loss(self, scores: Tensor, first_scores: Tensor) -> Tensor:
-        """The distance from the first phase, in the predictions and in each column's effect."""
+        """The distance from the first phase: in predictions, in reasons and in main effects."""
         correction = self.correction
-        return correction.divergence(scores, first_scores).mean() + correction.effect_penalty()
+        loss = correction.divergence(scores, first_scores).mean() + correction.effect_penalty()
+        size = self.shap.values.square().sum().clamp(min=1e-30)
+        return loss + SHAP_CHANGE * correction.changes(self.shap).square().sum() / size
