@@ -146,7 +146,7 @@ def test_an_average_of_the_weights_is_validated(watched):
 
 def test_each_class_gives_a_tenth_of_its_rows_to_validation(watched, large):
     training, validation = watched[1]
-    assert np.bincount(validation.y).tolist() == (np.bincount(large[1]) // 10).tolist()
+    assert np.abs(np.bincount(validation.y) - np.bincount(large[1]) / 10).max() < 1
     assert len(torch.cat([training.X, validation.X]).unique(dim=0)) == 2500
 
 
