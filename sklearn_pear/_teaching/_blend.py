@@ -16,10 +16,9 @@ from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._objective import Objective
 
 WEIGHTS = np.linspace(0, 1, 21)
-# A row is held out from one bag only, but the teacher is the mean of k bags, which is less noisy.
-# If their departures from the additive model have the correlation r, the best weight of the mean
-# is that of one bag over r + (1 - r) / k. This r suits real tables.
-BAG_CORRELATION = 0.6
+# A weight that is fewer standard errors from zero is dropped. It would gain next to nothing, and
+# make the model depend on the seed.
+LEAST_Z = 2
 # Where near copies err together, held-out rows reward boosting for memorising them, which does not
 # help with new patients, say. So its weight is capped: the last fifth gains least and risks most.
 NEAR_COPY_CORRELATION = 0.5
@@ -57,11 +56,11 @@ class Blend:
             return cls(additive)
         validation = _HeldOut.of(objective, folds, folds.validation, by_fold, boosting)
         weight = validation.shrunk_best_weight()
+        if _rewards_memory(objective, folds, by_fold[0]):
+            weight = min(weight, NEAR_COPY_WEIGHT)
         loss = validation.loss(weight)
         gain = 1 - loss / validation.loss(0) if weight else 0.0
-        of_mean = weight / (BAG_CORRELATION + (1 - BAG_CORRELATION) / len(boosting.fold_of_bag))
-        most = NEAR_COPY_WEIGHT if _rewards_memory(objective, folds, by_fold[0]) else 1.0
-        blend = cls(additive, boosting, min(most, of_mean), loss, gain)
+        blend = cls(additive, boosting, weight, loss, gain)
         own_held_out = folds.held_out & folds.is_own
         quantile = objective.task.quantile
         if quantile is None or not own_held_out.any():
@@ -164,7 +163,7 @@ class _HeldOut:
         return float(np.average(self.losses(weight), weights=self.weights))
 
     def shrunk_best_weight(self) -> float:
-        """The best weight w, times the positive-part James-Stein factor max(0, 1 - 1 / z^2).
+        """The best weight w, times max(0, 1 - (LEAST_Z / z)^4), a smooth threshold.
 
         z is w over its standard error. Near a minimum it is twice the z-score of the gain in loss,
         whose standard error is taken over the rows, or over the groups if there are any.
@@ -174,4 +173,4 @@ class _HeldOut:
         if gains.sum() <= 0:
             return 0.0
         z = 2 * gains.sum() / np.linalg.norm(gains)
-        return best * max(0.0, 1 - 1 / float(z) ** 2)
+        return best * max(0.0, 1 - (LEAST_Z / float(z)) ** 4)

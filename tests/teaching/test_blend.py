@@ -32,7 +32,7 @@ def additive_for(task):
     return SimpleNamespace(objective=Objective(task), scores=lambda matrix: matrix[:, :1].copy())
 
 
-def blend(task, data, validation=None, bag_correlation=1, has_boosting=True):
+def blend(task, data, validation=None, has_boosting=True):
     rng = np.random.default_rng(0)
     folds = TeacherFolds.split(task, data, validation, rng)
     by_fold = np.tile(folds.matrix[:, :1], (len(folds.held_out), 1, 1))
@@ -44,7 +44,6 @@ def blend(task, data, validation=None, bag_correlation=1, has_boosting=True):
     with (
         mock.patch.object(_blend, "fit_additive", return_value=(additive_for(task), by_fold)),
         mock.patch.object(_blend.Boosting, "fit", return_value=boosting if has_boosting else None),
-        mock.patch.object(_blend, "BAG_CORRELATION", bag_correlation),
     ):
         return Blend.fit(Objective(task), SimpleNamespace(inputs=None), folds, None, rng)
 
@@ -59,16 +58,11 @@ def test_it_finds_the_best_weight_with_its_loss_and_gain(weight):
     assert found.gain == pytest.approx(1 - 1 / (1 + 2 * weight**2), abs=0.02)
 
 
-def test_the_mean_of_two_independent_bags_gets_twice_the_weight_of_one():
-    found = blend(MEAN, rows(X @ [[0.7], [0.3]] + NOISE), bag_correlation=0)
-    assert found.weight == pytest.approx(0.6, abs=0.01)
-
-
 def test_a_weight_that_noise_explains_is_not_taken():
     noises = 3 * NOISE[:8000].reshape(40, 200, 1)
     weights = np.array([blend(MEAN, rows(X[:200, :1] + noise)).weight for noise in noises])
-    # Half of the best weights are above zero, and a third of those by a standard error.
-    assert 0 < np.mean(weights > 0) < 0.3
+    # Half of the best weights are above zero, but few of them by two standard errors.
+    assert np.mean(weights > 0) < 0.1
 
 
 def test_it_follows_the_sample_weights_or_else_the_validation_rows():
