@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from sklearn_pear._threads import LARGE_TABLE, threads_for
 from sklearn_pear._training._agreement import Linearisation, train_agreement
 from sklearn_pear._training._build import build_network
 from sklearn_pear._training._data import TrainingData
@@ -45,7 +46,9 @@ def fit_models(data: TrainingData, lambdas: Sequence[float]) -> Iterator[Trained
 
 def fit_task(data: TrainingData, teacher: Teacher, recipe: Recipe) -> ConsensusNet:
     """The first phase: the network learns the teacher's soft targets, or the labels."""
-    net = make_net(build_network(data, teacher), data, recipe)
+    with threads_for(data.all_rows.matrix.size, LARGE_TABLE):
+        network = build_network(data, teacher)
+    net = make_net(network, data, recipe)
     schedule = recipe.first_phase
     refit = RefitMainEffects(data, teacher, schedule.max_epochs)
     net.run(training_rows(data, teacher, net), schedule, refit)
