@@ -47,7 +47,8 @@ def choose_knots(data: TrainingData, teacher: Teacher) -> dict[int, np.ndarray]:
     slopes, curvatures = objective.derivatives(teacher.additive.scores(rows.matrix), rows.targets)
     weights = curvatures.mean(axis=1)
     steps = -slopes / weights[:, None]
-    least_gain = LEAST_GAIN * _dispersion(objective, data, teacher) / len(data.training.targets)
+    n_rows = min(len(data.training.targets), len(rows.targets))
+    least_gain = LEAST_GAIN * _dispersion(objective, data, teacher) / n_rows
     least_gain /= curvatures.sum(axis=1).mean()  # a tree's error is a mean over rows and scores
     tree = DecisionTreeRegressor(ccp_alpha=least_gain, random_state=0)
     encoded = data.inputs.encoder.transform(rows.matrix)

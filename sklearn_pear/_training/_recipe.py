@@ -36,6 +36,10 @@ EPOCH_BATCHES = 150  # a longer pass is cut, or a large table's steps could only
 MIXED_PER_BATCH = 96  # at least; they teach the network what lies between the real rows
 LEAST_GAIN = 0.003  # where boosting removes less of the loss, the network stays additive
 STEPS_PER_ROOT = 11  # of n, at the full rate, where boosting gains in full
+# Where boosting's held-out gain times the rows passes this, the table holds much detail that can be
+# learned. The steps then grow in proportion, up to a limit.
+SHARP_ROWS = 4500
+MOST_STRETCH = 4
 STEPS_PER_CUBE_ROOT = 16  # of n, over which the rate then falls to zero
 FALLING_STEPS = (160, 260)
 RATE_TIMES_ROOT = 0.6  # of n; a longer run does better at a lower rate
@@ -239,6 +243,8 @@ def _distilled(data: TrainingData, teacher: Teacher) -> Schedule:
     n_steady = STEPS_PER_ROOT * min(n_rows, MAX_ROWS) ** 0.5
     if data.settings.has_curves:  # the network then starts as the teacher's additive part
         n_steady *= teacher.relative_gain
+    if teacher.loss is not None:
+        n_steady *= _clip(teacher.gain * min(n_rows, MAX_ROWS) / SHARP_ROWS, 1, MOST_STRETCH)
     n_steps = n_steady + _falling_steps(n_rows)
     return Schedule(
         max_epochs=_clip(round(n_steps / per_epoch), 1, N_EPOCHS[1]),

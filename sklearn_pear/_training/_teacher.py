@@ -12,7 +12,6 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from sklearn_pear._rows import EncodedRows
-from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._teaching._additive import Additive, fit_additive
 from sklearn_pear._teaching._basis import Basis
 from sklearn_pear._teaching._blend import Blend
@@ -36,7 +35,7 @@ MIN_MIXED_ROWS = 1000
 # This share of the mixed rows comes from the rows on which the additive model is far from the
 # teacher. They are often outliers, around which a network would otherwise extrapolate.
 HARD_SHARE = 0.2
-SAMPLE_ROWS = 15_000  # of each kind, real and mixed, to which the main effects are fitted
+SAMPLE_ROWS = 30_000  # bounds the time that fitting the main effects takes
 # Boosting counts as gaining in full where it removes this share of the additive model's loss.
 FULL_GAIN = 0.3
 # Then the labels have this weight in a real row's target, since they show what the trees miss.
@@ -54,7 +53,8 @@ class Teacher:
     additive: Additive | None = None
     soft_targets: np.ndarray | None = None  # of the training rows
     mixed: EncodedRows | None = None  # with their soft targets
-    # Real and mixed rows with their soft targets, unless the teacher is its additive model.
+    # The ordinary mixed rows, to which the main effects are fitted, unless the teacher is additive.
+    # Real rows would bring the labels' noise into fine curves.
     sample: EncodedRows | None = None
     # Only the built-in teacher measures these two, on held-out rows.
     loss: float | None = None
@@ -167,28 +167,19 @@ def _with_mixed_rows(
     data: TrainingData, teacher: Teacher, predict: Callable[[np.ndarray], np.ndarray]
 ) -> Teacher:
     """`predict` gives soft targets from the training row that each cell comes from."""
-    assert teacher.soft_targets is not None
-    rows = replace(data.training, targets=teacher.soft_targets, given=None)
+    rows = data.training
     n_rows = len(rows.matrix)
     affordable = min(MOST_MIXED_PER_ROW * n_rows, MAX_MIXED_CELLS // len(data.inputs.encoder.mean))
     size = int(min(np.clip(n_rows, *MIXED_ROWS), max(MIN_MIXED_ROWS, affordable)))
-    seed = data.seed(Stream.MIXED_ROWS)
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(data.seed(Stream.MIXED_ROWS))
     chances = _chances_of_hard_rows(data, teacher)
     n_hard = 0 if chances is None else int(HARD_SHARE * size)
     sources = draw_sources(rows.matrix.shape, size - n_hard, rows.weights, rng)
     if n_hard:
         sources = np.vstack([sources, draw_sources(rows.matrix.shape, n_hard, chances, rng)])
     mixed = EncodedRows(mix(rows.matrix, sources), predict(sources))
-    teacher = replace(teacher, mixed=mixed.take(rng.permutation(size)))
-    if not teacher.gain:
-        return teacher
-    real = rows.take(
-        sample_rows(n_rows, min(n_rows, size, SAMPLE_ROWS), seed, data.training.loss_weights)
-    )
-    typical = mixed.take(np.arange(min(size - n_hard, SAMPLE_ROWS)))
-    matrix = np.vstack([real.matrix, typical.matrix])
-    return replace(teacher, sample=EncodedRows(matrix, np.vstack([real.targets, typical.targets])))
+    sample = mixed.take(np.arange(min(size - n_hard, SAMPLE_ROWS))) if teacher.gain else None
+    return replace(teacher, mixed=mixed.take(rng.permutation(size)), sample=sample)
 
 
 def _chances_of_hard_rows(data: TrainingData, teacher: Teacher) -> np.ndarray | None:
