@@ -25,8 +25,7 @@ from sklearn_pear.report._study import DECISION_CELLS, OTHER_CELLS, Candidate, S
 LAMBDA_ZERO = "the same model at lambda 0"
 RIVAL_NAMES = {"linear": "a linear model", "gradient boosting": "gradient boosting"}
 N_FITTING_STEPS = 3  # of the progress bar
-# A reason is sure if nine of ten refits keep it. On known truths, such a reason is nearly always
-# the true one.
+# A reason is sure if nine of ten refits keep it, which on shuffled labels hardly any reason does.
 N_REFITS = 10
 SURE = 0.9
 
