@@ -96,8 +96,8 @@ def compare_reasons(
     return ReasonComparison(tops[0], tops[1], within_noise, excused)
 
 
-def _margins(pushes: Contributions) -> np.ndarray:
-    return np.zeros_like(pushes.values) if pushes.margins is None else pushes.margins
+def _margins(found: Contributions) -> np.ndarray:
+    return np.zeros_like(found.values) if found.margins is None else found.margins
 
 
 def _named(values: np.ndarray, k: int | None, min_share: float) -> np.ndarray:
