@@ -30,10 +30,10 @@ MOST_SHRINKAGE = 0.15  # the rate times the weight decay; more would wipe out ea
 CURVE_DECAY = 0.3  # pulls the curves back to their first shapes
 
 # The first phase with a teacher.
-DISTILLED_BATCH = 128  # real rows, unless a pass would then take over MOST_BATCHES
+DISTILLED_BATCH = 64  # real rows, unless a pass would then take over MOST_BATCHES
 MOST_BATCHES = 400
 EPOCH_BATCHES = 150  # a longer pass is cut, or a large table's steps could only be whole passes
-MIXED_PER_BATCH = 96  # at least; they teach the network what lies between the real rows
+MIXED_PER_BATCH = 160  # at least; they teach the network what lies between the real rows
 LEAST_GAIN = 0.003  # where boosting removes less of the loss, the network stays additive
 STEPS_PER_ROOT = 11  # of n, at the full rate, where boosting gains in full
 # Where boosting's held-out gain times the rows passes this, the table holds much detail that can be

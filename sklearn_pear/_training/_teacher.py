@@ -26,20 +26,22 @@ from sklearn_pear._training._settings import is_auto
 from sklearn_pear.nn._knots import Knots, place_knots
 from sklearn_pear.nn._tasks import Regression
 
-# There is a mixed row for each real one, within these limits. More gain nothing, and cost the
-# teacher's time to predict. A tiny or a wide table gets fewer.
-MIXED_ROWS = (10_000, 50_000)
+# There is a mixed row for each real one, within these limits. The network learns fewer by heart,
+# and more cost the teacher's time to predict. A tiny or a wide table gets fewer.
+MIXED_ROWS = (15_000, 50_000)
 MOST_MIXED_PER_ROW = 10
 MAX_MIXED_CELLS = 5_000_000
 MIN_MIXED_ROWS = 1000
 # This share of the mixed rows comes from the rows on which the additive model is far from the
 # teacher. They are often outliers, around which a network would otherwise extrapolate.
 HARD_SHARE = 0.2
+# Rank swapping moves a cell past about this many times the root of n of the n training rows.
+JITTER = 0.4
 SAMPLE_ROWS = 30_000  # bounds the time that fitting the main effects takes
 # Boosting counts as gaining in full where it removes this share of the additive model's loss.
 FULL_GAIN = 0.3
 # Then the labels have this weight in a real row's target, since they show what the trees miss.
-LABEL_WEIGHT = 0.3
+LABEL_WEIGHT = 0.2
 # A quantile's soft targets get this share of its residuals as noise. Without it, the pinball loss
 # would have a kink at every target.
 RESIDUAL_WEIGHT = 0.3
@@ -177,9 +179,24 @@ def _with_mixed_rows(
     sources = draw_sources(rows.matrix.shape, size - n_hard, rows.weights, rng)
     if n_hard:
         sources = np.vstack([sources, draw_sources(rows.matrix.shape, n_hard, chances, rng)])
+    _swap_with_neighbours(sources, rows.matrix, rng)
     mixed = EncodedRows(mix(rows.matrix, sources), predict(sources))
     sample = mixed.take(np.arange(min(size - n_hard, SAMPLE_ROWS))) if teacher.gain else None
     return replace(teacher, mixed=mixed.take(rng.permutation(size)), sample=sample)
+
+
+def _swap_with_neighbours(
+    sources: np.ndarray, matrix: np.ndarray, rng: np.random.Generator
+) -> None:
+    """Rank swapping, in place: each cell is exchanged for a close value of the same column.
+
+    That makes new rows near the real ones, which a network could otherwise learn by heart.
+    """
+    n_rows = len(sources)
+    for own, column in zip(sources.T, matrix.T, strict=True):
+        order = np.argsort(column[own])
+        noise = JITTER * n_rows / len(matrix) ** 0.5 * rng.standard_normal(n_rows)
+        own[order] = own[order[np.argsort(np.arange(n_rows) + noise)]]
 
 
 def _chances_of_hard_rows(data: TrainingData, teacher: Teacher) -> np.ndarray | None:
