@@ -21,7 +21,7 @@ from sklearn_pear.nn._knots import extra_shapes
 from sklearn_pear.nn._network import Network
 from sklearn_pear.nn._tasks import Task
 
-N_LAYERS = 3  # two do as well on small tables, and worse on large, sharp ones
+N_LAYERS = 3  # with a teacher, one fewer does as well unless the table is large and sharp
 WIDTHS = (64, 128)  # the root of the rows with a teacher, and otherwise the upper limit
 PAPER_LAYERS = (100, 100, 100)
 # The most relevant inputs get extra curves. More of them would slow a wide table for no gain.
@@ -38,7 +38,7 @@ def build_network(data: TrainingData, teacher: Teacher) -> nn.Module:
         return _own_module(data)
     settings = data.settings
     additive = teacher.additive if settings.starts_additive else None
-    hidden = _hidden_sizes(data)
+    hidden = _hidden_sizes(data, teacher)
     curves = None
     loadings = None
     if settings.has_curves:
@@ -67,7 +67,7 @@ def build_network(data: TrainingData, teacher: Teacher) -> nn.Module:
     return network
 
 
-def _hidden_sizes(data: TrainingData) -> tuple[int, ...]:
+def _hidden_sizes(data: TrainingData, teacher: Teacher) -> tuple[int, ...]:
     sizes = data.settings.hidden_layer_sizes
     if not is_auto(sizes):
         return (int(sizes),) if isinstance(sizes, Integral) else tuple(map(int, sizes))
@@ -76,7 +76,7 @@ def _hidden_sizes(data: TrainingData) -> tuple[int, ...]:
     if data.teacher is None:
         return (WIDTHS[1],) * N_LAYERS
     width = np.clip(len(data.all_rows.targets) ** 0.5, *WIDTHS)
-    return (8 * round(width / 8),) * N_LAYERS
+    return (8 * round(width / 8),) * (N_LAYERS if teacher.detail > 1 else N_LAYERS - 1)
 
 
 def _loadings(data: TrainingData, additive: Additive | None) -> np.ndarray:

@@ -35,13 +35,11 @@ MOST_BATCHES = 400
 EPOCH_BATCHES = 150  # a longer pass is cut, or a large table's steps could only be whole passes
 MIXED_PER_BATCH = 160  # at least; they teach the network what lies between the real rows
 LEAST_GAIN = 0.003  # where boosting removes less of the loss, the network stays additive
-STEPS_PER_ROOT = 11  # of n, at the full rate, where boosting gains in full
-# Where boosting's held-out gain times the rows passes this, the table holds much detail that can be
-# learned. The steps then grow in proportion, up to a limit.
-SHARP_ROWS = 4500
-MOST_STRETCH = 4
+# Where boosting gains in full, the rate holds for this many steps times the fourth root of n.
+STEADY_STEPS = 80
 STEPS_PER_CUBE_ROOT = 16  # of n, over which the rate then falls to zero
 FALLING_STEPS = (160, 260)
+LEAST_FALLING = 0.4  # the share of those that a nearly additive table gets
 RATE_TIMES_ROOT = 0.6  # of n; a longer run does better at a lower rate
 DISTILLED_RATES = (4e-3, 1e-2)
 DISTILLED_DECAY = 0.3  # soft targets cannot be overfitted, so a light decay will do
@@ -240,12 +238,12 @@ def _distilled(data: TrainingData, teacher: Teacher) -> Schedule:
     size = max(min(n_rows // BATCHES_PER_EPOCH, DISTILLED_BATCH), n_rows // MOST_BATCHES)
     batch_size = _batch_size(data, _clip(size, *BATCH_SIZES))
     per_epoch = count_batches(n_rows, batch_size, EPOCH_BATCHES)
-    n_steady = STEPS_PER_ROOT * min(n_rows, MAX_ROWS) ** 0.5
+    n_steady = STEADY_STEPS * min(n_rows, MAX_ROWS) ** 0.25 * teacher.detail
+    n_falling = _falling_steps(n_rows)
     if data.settings.has_curves:  # the network then starts as the teacher's additive part
         n_steady *= teacher.relative_gain
-    if teacher.loss is not None:
-        n_steady *= _clip(teacher.gain * min(n_rows, MAX_ROWS) / SHARP_ROWS, 1, MOST_STRETCH)
-    n_steps = n_steady + _falling_steps(n_rows)
+        n_falling *= max(LEAST_FALLING, teacher.relative_gain)
+    n_steps = n_steady + n_falling
     return Schedule(
         max_epochs=_clip(round(n_steps / per_epoch), 1, N_EPOCHS[1]),
         batch_size=batch_size,

@@ -42,6 +42,10 @@ SAMPLE_ROWS = 30_000  # bounds the time that fitting the main effects takes
 FULL_GAIN = 0.3
 # Then the labels have this weight in a real row's target, since they show what the trees miss.
 LABEL_WEIGHT = 0.2
+# Where the square of that gain times the rows passes this, held-out rows bear out much detail. The
+# network then trains longer in proportion, up to a limit.
+DETAILED_ROWS = 1300
+MOST_DETAIL = 7
 # A quantile's soft targets get this share of its residuals as noise. Without it, the pinball loss
 # would have a kink at every target.
 RESIDUAL_WEIGHT = 0.3
@@ -61,6 +65,9 @@ class Teacher:
     # Only the built-in teacher measures these two, on held-out rows.
     loss: float | None = None
     gain: float = FULL_GAIN  # the share of the additive model's loss that boosting removes
+    detail: float = (
+        1.0  # a factor for the network's steps, which is above 1 on a large, sharp table
+    )
 
     @property
     def relative_gain(self) -> float:
@@ -128,7 +135,8 @@ def _fit_built_in(data: TrainingData, knots: Knots | None, rng: np.random.Genera
     validation = data.validation if data.has_own_validation else None
     folds = TeacherFolds.split(task, data.training, validation, rng)
     blend = Blend.fit(Objective(task), _basis(data, knots), folds, data.signs, rng)
-    teacher = Teacher(knots, blend.additive, loss=blend.loss, gain=blend.gain)
+    detail = float(np.clip(blend.gain**2 * len(folds.rows) / DETAILED_ROWS, 1, MOST_DETAIL))
+    teacher = Teacher(knots, blend.additive, loss=blend.loss, gain=blend.gain, detail=detail)
 
     def predict(rows: np.ndarray) -> np.ndarray:
         if blend.residuals is None:
@@ -173,6 +181,8 @@ def _with_mixed_rows(
     n_rows = len(rows.matrix)
     affordable = min(MOST_MIXED_PER_ROW * n_rows, MAX_MIXED_CELLS // len(data.inputs.encoder.mean))
     size = int(min(np.clip(n_rows, *MIXED_ROWS), max(MIN_MIXED_ROWS, affordable)))
+    if teacher.gain:  # trees take long to predict, and a short training reaches few rows
+        size = max(MIN_MIXED_ROWS, int(size * np.clip(2 * teacher.relative_gain, 0.3, 1)))
     rng = np.random.default_rng(data.seed(Stream.MIXED_ROWS))
     chances = _chances_of_hard_rows(data, teacher)
     n_hard = 0 if chances is None else int(HARD_SHARE * size)
