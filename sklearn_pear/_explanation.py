@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from sklearn_pear._tables._containers import column_of
-from sklearn_pear._tables._labels import literal
-from sklearn_pear._tables._numbers import holds_numbers, read_numbers
+from sklearn_pear._tables._inference import holds_numbers, read_numbers
+from sklearn_pear._tables._text import literal
 from sklearn_pear._tables._times import time_kind, to_days
 
 

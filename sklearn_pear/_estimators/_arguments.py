@@ -11,7 +11,7 @@ import pandas as pd
 
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import check_dense_size, is_polars, is_sparse
-from sklearn_pear._tables._totals import check_header
+from sklearn_pear._tables._spreadsheets import check_header
 
 
 def read_rows(

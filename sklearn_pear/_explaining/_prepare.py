@@ -16,7 +16,6 @@ from sklearn_pear._checks import check_option
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._estimators._classifier import PearClassifier
 from sklearn_pear._estimators._regressor import PearRegressor
-from sklearn_pear._explaining._background import Background, is_resampled, saved_background
 from sklearn_pear._explaining._outputs import is_shifted, resolve_output
 from sklearn_pear._explaining._reading import (
     ColumnUses,
@@ -25,6 +24,7 @@ from sklearn_pear._explaining._reading import (
     records_as_frame,
     sources,
 )
+from sklearn_pear._explaining._reference_rows import Background, is_resampled, saved_background
 from sklearn_pear._explaining._routes import network_subject, regroup, served_subject
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._containers import as_table, check_dense_size, copy_of, take_rows

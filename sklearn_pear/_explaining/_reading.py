@@ -15,7 +15,7 @@ from sklearn_pear._explaining._tracing import Columns, Source, Tracer, inputs_of
 from sklearn_pear._tables._column_reader import ColumnReader
 from sklearn_pear._tables._containers import as_table, dense, from_records
 from sklearn_pear._tables._inference import EMPTY
-from sklearn_pear._tables._inputs import made_up_rows
+from sklearn_pear._tables._inputs import synthetic_rows
 from sklearn_pear._wrappers._unwrap import Chain, fitted_models, members, unwrap
 
 CHECKED_LEVELS = 200  # on which merging must leave the predictions as they are
@@ -93,7 +93,7 @@ def codec_for(estimator: Any, X: Any, background: Any = None, all_levels: bool =
     return codec
 
 
-@made_up_rows()
+@synthetic_rows()
 def merge_alike_levels(
     codec: Codec, estimator: Any, predict: Callable[[np.ndarray], np.ndarray]
 ) -> None:

@@ -16,13 +16,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from sklearn_pear._estimators._base import fitted_model
-from sklearn_pear._explaining._background import Background
 from sklearn_pear._explaining._codec import Codec
 from sklearn_pear._explaining._reading import merge_alike_levels
+from sklearn_pear._explaining._reference_rows import Background
 from sklearn_pear._explaining._subject import ExplanationSubject, NoGradient, labels_of
 from sklearn_pear._explaining._tracing import Source
 from sklearn_pear._tables._containers import as_table
-from sklearn_pear._tables._inputs import Inputs, made_up_rows
+from sklearn_pear._tables._inputs import Inputs, synthetic_rows
 from sklearn_pear._tables._layout import Layout, Role
 from sklearn_pear._tables._statistics import Statistics, describe
 from sklearn_pear._training._fitted import FittedModel
@@ -174,7 +174,7 @@ def served_subject(
     def scores(points: Tensor) -> Tensor:
         if points.requires_grad:
             raise NoGradient(no_gradient)
-        with made_up_rows():
+        with synthetic_rows():
             return torch.tensor(predict(points.numpy()), device="cpu")
 
     # These rows are real, so the model may warn of them.
@@ -198,7 +198,7 @@ def served_subject(
     )
 
 
-@made_up_rows()
+@synthetic_rows()
 def snap_codes(codec: Codec, predict: Callable[[np.ndarray], np.ndarray]) -> None:
     """LIME draws fractions, which a model that looks whole numbers up cannot take."""
     if not (columns := codec.whole_columns()):
@@ -246,7 +246,7 @@ def _logarithm(predictions: np.ndarray, estimator: Any) -> np.ndarray:
     return np.log(predictions)
 
 
-@made_up_rows()
+@synthetic_rows()
 def _check_one_label(estimator: Any, codec: Codec) -> None:
     """The classes of a multilabel model may look like any others, but its prediction does not."""
     if np.size(estimator.predict(codec.decode(codec.matrix[:1]))) > 1:

@@ -31,7 +31,7 @@ _ARE_SYNTHETIC = ContextVar("are_synthetic", default=False)
 
 
 @contextmanager
-def made_up_rows() -> Iterator[None]:
+def synthetic_rows() -> Iterator[None]:
     """Read rows without warnings in here, since they are an explainer's and not the user's."""
     token = _ARE_SYNTHETIC.set(True)
     try:

@@ -19,8 +19,8 @@ from sklearn_pear._tables._containers import check_dense_size, dense
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._rarity import singles_out
 from sklearn_pear._tables._schema import Schema
+from sklearn_pear._tables._spreadsheets import check_header, warn_of_lost_header
 from sklearn_pear._tables._statistics import level_means, level_sums
-from sklearn_pear._tables._totals import check_header, warn_of_lost_header
 
 _MAX_POOLS = 32  # each is an input of the network
 _ROWS_PER_POOL = 100  # on average, so that a pool's effect rests on enough rows

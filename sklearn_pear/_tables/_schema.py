@@ -26,8 +26,15 @@ from sklearn_pear._tables._categories import (
 )
 from sklearn_pear._tables._column_arguments import read_categorical
 from sklearn_pear._tables._containers import column_labels, column_of
-from sklearn_pear._tables._inference import CATEGORY, EMPTY, NUMBER, infer_kind, ranking_of
-from sklearn_pear._tables._numbers import check_finite, read_numbers
+from sklearn_pear._tables._inference import (
+    CATEGORY,
+    EMPTY,
+    NUMBER,
+    check_finite,
+    infer_kind,
+    ranking_of,
+    read_numbers,
+)
 from sklearn_pear._tables._times import DATE, DURATION, to_days, zone_of
 
 # Up to this many rows, a loop over the cells is faster than pandas' calls for each column.

@@ -264,3 +264,9 @@ def warn_of_near_duplicates(subject: str, values: Iterable[Any]) -> None:
             UserWarning,
             stacklevel=2,
         )
+
+
+def literal(text: Any, always: bool = False) -> str:
+    """Escape dollar signs, a pair of which matplotlib would read as mathematics."""
+    text = str(text)
+    return text.replace("$", r"\$") if always or text.count("$") > 1 else text

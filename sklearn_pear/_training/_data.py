@@ -17,8 +17,8 @@ from sklearn_pear._tables._containers import as_table, column_labels, dense
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._learning import learn_table, read_again
 from sklearn_pear._tables._rarity import warn_of_rare_classes
+from sklearn_pear._tables._spreadsheets import check_for_totals
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._tables._totals import check_for_totals
 from sklearn_pear._training._fitted import FittedModel, Progress
 from sklearn_pear._training._settings import Settings, is_auto
 from sklearn_pear._training._user_callbacks import need_validation

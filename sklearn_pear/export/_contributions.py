@@ -15,8 +15,8 @@ from scipy.special import comb
 from sklearn.calibration import CalibratedClassifierCV
 
 from sklearn_pear._checks import derive_seed
-from sklearn_pear._explaining._background import is_resampled, saved_background
 from sklearn_pear._explaining._outputs import resolve_direction
+from sklearn_pear._explaining._reference_rows import is_resampled, saved_background
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._draws import draw_uniform
 from sklearn_pear.explainers._reference import Reference

@@ -11,7 +11,7 @@ from sklearn_pear._checks import check_option
 from sklearn_pear._devices import cpu_by_default
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._tables._inference import CATEGORY
-from sklearn_pear._tables._inputs import Inputs, made_up_rows
+from sklearn_pear._tables._inputs import Inputs, synthetic_rows
 from sklearn_pear._wrappers._unwrap import fitted_models
 from sklearn_pear.explainers._shap import Shap
 from sklearn_pear.export._columns import describe_columns, onnx_inputs, to_metadata
@@ -153,7 +153,7 @@ def _build(part: Part, target: Target | None, backgrounds: dict[NetworkPart, np.
     return graph.finish(inputs, outputs, to_metadata(columns))
 
 
-@made_up_rows()
+@synthetic_rows()
 def _check_graph(graph: Any, estimator: Any, part: Part, target: Target | None) -> None:
     """Raise a ValueError if any output differs from the estimator's own."""
     names = [each.name for each in graph.graph.output]

@@ -16,7 +16,7 @@ from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._explaining._outputs import resolve_direction
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._subject import ExplanationSubject
-from sklearn_pear._tables._labels import literal
+from sklearn_pear._tables._text import literal
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._gradients import Grad, GradXInput, IntGrad
 from sklearn_pear.explainers._registry import EXPLAINERS, name_of, resolve_explainers

@@ -16,10 +16,10 @@ import torch
 from torch import Tensor
 
 from sklearn_pear._devices import cpu_by_default
-from sklearn_pear._explaining._background import Background
 from sklearn_pear._explaining._codec import Codec
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._reading import check_can_predict, codec_for
+from sklearn_pear._explaining._reference_rows import Background
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._containers import is_polars, take_rows
 from sklearn_pear._tables._statistics import sample_rows

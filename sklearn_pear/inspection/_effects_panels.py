@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sklearn_pear._tables._labels import literal
+from sklearn_pear._tables._text import literal
 from sklearn_pear.inspection._grids import MISSING, as_label
 
 COMPARED = "effect_"  # and then the model's name

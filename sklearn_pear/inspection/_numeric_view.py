@@ -11,7 +11,7 @@ from sklearn_pear._explaining._codec import Codec
 from sklearn_pear._explaining._reading import check_can_predict, codec_for, merge_alike_levels
 from sklearn_pear._explaining._routes import snap_codes
 from sklearn_pear._explaining._subject import feature_names
-from sklearn_pear._tables._inputs import made_up_rows
+from sklearn_pear._tables._inputs import synthetic_rows
 from sklearn_pear._tables._statistics import moments
 from sklearn_pear.inspection._view_module import ViewModule
 
@@ -112,7 +112,7 @@ class NumericView:
         columns = self._codec.columns_of(table)
         codec = self._codec.with_levels_of(columns)
         if codec is not self._codec:
-            with made_up_rows():
+            with synthetic_rows():
                 self._outputs(codec, codec.encode(columns))  # the estimator may refuse a new level
             self._adopt(codec)
         matrix = codec.encode(columns)

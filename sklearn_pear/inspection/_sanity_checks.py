@@ -11,8 +11,8 @@ from sklearn.utils import Bunch
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_count, check_option, derive_seed, make_seed
-from sklearn_pear._explaining._background import Background
 from sklearn_pear._explaining._prepare import prepare
+from sklearn_pear._explaining._reference_rows import Background
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._explaining._tracing import selected_columns
 from sklearn_pear._refitting._clones import unfitted_copy, warn_if_unlike

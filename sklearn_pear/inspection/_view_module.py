@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from sklearn_pear._estimators._base import fitted_model
-from sklearn_pear._explaining._background import Background
 from sklearn_pear._explaining._codec import Codec
 from sklearn_pear._explaining._prepare import prepare
+from sklearn_pear._explaining._reference_rows import Background
 from sklearn_pear._explaining._subject import ExplanationSubject
-from sklearn_pear._tables._inputs import made_up_rows
+from sklearn_pear._tables._inputs import synthetic_rows
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.nn._tasks import Regression
 
@@ -103,7 +103,7 @@ def _probe(
     """The probes, and then a row of missing values, as the estimator encodes them."""
     missing = np.where(takes_missing, np.nan, probes[0])
     rows = codec.decode(np.vstack([probes, missing]))
-    with made_up_rows():
+    with synthetic_rows():
         return prepare(estimator, rows, "probability", Background(rows), "input")
 
 

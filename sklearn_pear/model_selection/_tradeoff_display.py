@@ -11,7 +11,7 @@ from sklearn.base import clone, is_classifier
 
 from sklearn_pear._checks import check_number
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._tables._labels import literal
+from sklearn_pear._tables._text import literal
 from sklearn_pear._wrappers._unwrap import find_pear, last_step
 from sklearn_pear.model_selection._choice import mean_scores, scored_folds
 from sklearn_pear.model_selection._cross_validation import SCORES

@@ -12,7 +12,7 @@ from sklearn.model_selection import train_test_split
 from sklearn_pear import PearClassifier, PearRegressor, explain
 from sklearn_pear._tables._containers import take_rows
 from sklearn_pear._tables._schema import Schema
-from sklearn_pear._tables._totals import check_for_totals
+from sklearn_pear._tables._spreadsheets import check_for_totals
 
 
 def fit(X, y=None, **arguments):
