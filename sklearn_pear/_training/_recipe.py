@@ -31,7 +31,7 @@ CURVE_DECAY = 0.3  # pulls the curves back to their first shapes
 
 # The first phase with a teacher.
 DISTILLED_BATCH = 64  # real rows, unless a pass would then take over MOST_BATCHES
-MOST_BATCHES = 400
+MOST_BATCHES = 100
 EPOCH_BATCHES = 150  # a longer pass is cut, or a large table's steps could only be whole passes
 MIXED_PER_BATCH = 160  # at least; they teach the network what lies between the real rows
 LEAST_GAIN = 0.003  # where boosting removes less of the loss, the network stays additive
@@ -41,8 +41,8 @@ STEPS_PER_CUBE_ROOT = 16  # of n, over which the rate then falls to zero
 FALLING_STEPS = (160, 260)
 LEAST_FALLING = 0.4  # the share of those that a nearly additive table gets
 RATE_TIMES_ROOT = 0.6  # of n; a longer run does better at a lower rate
-DISTILLED_RATES = (4e-3, 1e-2)
-DISTILLED_DECAY = 0.3  # soft targets cannot be overfitted, so a light decay will do
+DISTILLED_RATES = (3e-3, 1e-2)
+DISTILLED_DECAY = 0.3  # soft targets have little noise, so a light decay will do
 CURVE_DECAY_ROWS = 2000  # the curves' decay is at most this over n, since many rows can shape them
 
 # The first phase on the labels alone, which early stopping usually ends.
@@ -249,10 +249,10 @@ def _distilled(data: TrainingData, teacher: Teacher) -> Schedule:
         batch_size=batch_size,
         most_batches=EPOCH_BATCHES,
         mixed_rows=_mixed_rows(batch_size),
-        lr=_clip(RATE_TIMES_ROOT / n_rows**0.5, *DISTILLED_RATES),
+        lr=_clip(RATE_TIMES_ROOT / (n_rows * teacher.detail) ** 0.5, *DISTILLED_RATES),
         steady_share=n_steady / n_steps,
-        weight_decay=DISTILLED_DECAY,
-        curve_decay=min(CURVE_DECAY, CURVE_DECAY_ROWS / n_rows),
+        weight_decay=DISTILLED_DECAY / teacher.detail,
+        curve_decay=min(CURVE_DECAY, CURVE_DECAY_ROWS / n_rows) / teacher.detail,
     )
 
 

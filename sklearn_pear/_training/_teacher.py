@@ -35,8 +35,9 @@ MIN_MIXED_ROWS = 1000
 # This share of the mixed rows comes from the rows on which the additive model is far from the
 # teacher. They are often outliers, around which a network would otherwise extrapolate.
 HARD_SHARE = 0.2
-# Rank swapping moves a cell past about this many times the root of n of the n training rows.
-JITTER = 0.4
+# Rank swapping moves a cell past about this many training rows, or this share of them if less.
+SWAP_RANKS = 20
+SWAP_SHARE = 0.015
 SAMPLE_ROWS = 30_000  # bounds the time that fitting the main effects takes
 # Boosting counts as gaining in full where it removes this share of the additive model's loss.
 FULL_GAIN = 0.3
@@ -45,7 +46,7 @@ LABEL_WEIGHT = 0.2
 # Where the square of that gain times the rows passes this, held-out rows bear out much detail. The
 # network then trains longer in proportion, up to a limit.
 DETAILED_ROWS = 1300
-MOST_DETAIL = 7
+MOST_DETAIL = 5
 # A quantile's soft targets get this share of its residuals as noise. Without it, the pinball loss
 # would have a kink at every target.
 RESIDUAL_WEIGHT = 0.3
@@ -203,9 +204,10 @@ def _swap_with_neighbours(
     That makes new rows near the real ones, which a network could otherwise learn by heart.
     """
     n_rows = len(sources)
+    reach = min(SWAP_RANKS, SWAP_SHARE * len(matrix)) * n_rows / len(matrix)
     for own, column in zip(sources.T, matrix.T, strict=True):
         order = np.argsort(column[own])
-        noise = JITTER * n_rows / len(matrix) ** 0.5 * rng.standard_normal(n_rows)
+        noise = reach * rng.standard_normal(n_rows)
         own[order] = own[order[np.argsort(np.arange(n_rows) + noise)]]
 
 
