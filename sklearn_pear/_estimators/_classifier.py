@@ -37,14 +37,14 @@ class PearClassifier(ClassifierMixin, BasePear):
         name two or more of "grad", "smoothgrad", "intgrad", "grad_x_input", "intgrad_x_input",
         "lime", "lime_centered" and "shap", or pass objects.
     keep_effects : "auto", bool or list of str or int, default="auto"
-        True lets the term reshape a column's effect, but holds it near the teacher's. False
-        reaches more agreement, partly by erasing columns. Columns in a list keep their size and
-        shape firmly; without a teacher, that takes a second training run at lambda 0. "auto" is
-        False for the paper's recipe, else True.
+        True trains agreement in a second phase, which may reshape a column's effect but holds it
+        near that at lambda 0. Columns in a list keep their size and shape firmly. False trains
+        the whole network on the consensus term, as the paper does, which may erase columns.
+        "auto" is False for the paper's recipe, else True.
     consensus_focus : {"auto", "all", "top"}, default="auto"
         "all" trains the order of all columns. "top" mostly trains the riskiest rows' first
-        reasons: the largest pushes towards `reasons_for`, in the third of the rows that come
-        nearest to it. "auto" gives those a small share where both pairs are trained.
+        reasons: the largest contributions towards `reasons_for`, in the third of the rows that
+        come nearest to it. "auto" trains both where both pairs are trained.
     reasons_for : "auto" or label, default="auto"
         The class that must be explained. "auto" is the rarer of two, or each row's predicted
         class among more.
@@ -52,7 +52,7 @@ class PearClassifier(ClassifierMixin, BasePear):
         The output that the loss explains. "auto" is the probability for a pair with LIME or SHAP,
         as people run them, and the log-odds for any other.
     teacher : "auto", None or estimator, default="auto"
-        The model whose predictions the network learns, on real rows and on mixtures of them.
+        The model that the network is distilled from, on real rows and on mixtures of them.
         "auto" is a smooth additive model and boosting, or None for the paper's recipe, your own
         module and `partial_fit`. None trains on y alone. An estimator is cloned and fitted on your
         table, or used as it is inside a ``FrozenEstimator``.
@@ -74,9 +74,10 @@ class PearClassifier(ClassifierMixin, BasePear):
         Text, category and boolean columns of a frame are always categorical. Names or positions
         add columns of numeric codes, or of text that looks like numbers or dates.
     background_size : int, default=100
-        Rows that the model makes up and saves for SHAP to compare with. With 0, the mean serves.
+        Synthetic rows that the model saves for SHAP to compare with. With 0, the mean serves. The
+        default grows to at most 1,000 where 100 rows would miss the mean prediction.
     max_epochs : int or "auto", default="auto"
-        The most passes over the data.
+        The most passes over the data in the first phase, which fits the task.
     batch_size : int or "auto", default="auto"
         Real rows per step; -1 takes all. A teacher adds mixed ones.
     lr : float or "auto", default="auto"
@@ -109,15 +110,15 @@ class PearClassifier(ClassifierMixin, BasePear):
     history_ : skorch.history.History
         One dict per epoch, with ``task_loss``, ``consensus_loss`` and their blend
         ``train_loss``; the same with ``valid_`` where rows are held out. ``consensus_loss`` is
-        NaN before the term sets in.
+        NaN in a phase that fits only the task.
     n_iter_ : int
-        Epochs run.
+        Epochs run, in both phases.
     classes_ : ndarray
         The labels, sorted.
     feature_importances_ : ndarray of shape (columns,)
         Each column's share of the mean absolute SHAP value for the classes' probabilities, or with
         over ten classes for the predicted one.
-        It is computed on first use, on the background's rows.
+        It is computed in the fit, from the training rows.
     n_features_in_ : int
         Columns of X.
     feature_names_in_ : ndarray of str

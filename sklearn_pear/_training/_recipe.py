@@ -131,15 +131,19 @@ def _trains_a_correction(data: TrainingData, explainers: list[Any]) -> bool:
 
 def _correction_loss(data: TrainingData, explainers: list[Any]) -> LossOptions:
     settings = data.settings
-    gradients, order, first_reasons = CORRECTION_WEIGHTS[settings.consensus_focus]
-    if not is_auto(settings.explainers) and is_auto(settings.consensus_focus):
-        first_reasons = 0.0
+    focus = settings.consensus_focus
+    is_named = not is_auto(settings.explainers)
+    gradients, order, first_reasons = CORRECTION_WEIGHTS[
+        "all" if is_named and is_auto(focus) else focus
+    ]
+    if is_named:  # the one group then has the weight of both
+        order += gradients
     groups = [_group(settings, each, GRADIENT_ROWS, gradients) for each in explainers[:-1]]
     groups.append(_group(settings, explainers[-1], CORRECTION_ROWS, order, first_reasons))
     return LossOptions(
         groups=tuple(groups),
         listed_columns=data.listed_columns,
-        size_weight=SIZE_WEIGHTS[settings.consensus_focus],
+        size_weight=SIZE_WEIGHTS[focus],
         rank_knee=RANK_KNEE,
     )
 
