@@ -81,6 +81,10 @@ def derive_seed(seed: int, purpose: int) -> int:
     return int(np.random.SeedSequence([seed, purpose]).generate_state(1)[0])
 
 
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
 def _is_among(value: Any, options: Collection[Any]) -> bool:
     return (value is None or isinstance(value, str | Integral | np.bool_)) and value in options
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_pear._checks import is_auto
+
 RISKIEST_SHARE = 1 / 3  # the definition of the riskiest rows, in training and in every figure
 SIDES = {"high": 1, "low": -1}
 
@@ -38,7 +40,7 @@ def is_side(value: Any) -> bool:
 
 def check_reasons_for(reasons_for: Any, classifies: bool) -> None:
     """The checks that do not need the classes."""
-    if not classifies and not (is_side(reasons_for) or _is_auto(reasons_for)):
+    if not classifies and not (is_side(reasons_for) or is_auto(reasons_for)):
         raise ValueError(f"reasons_for must be 'auto', 'high' or 'low'; got {reasons_for!r}.")
     if reasons_for is None or np.ndim(reasons_for) or isinstance(reasons_for, set | dict):
         raise ValueError(f"reasons_for must be 'auto' or one class; got {reasons_for!r}.")
@@ -57,7 +59,7 @@ def resolve_outcome(
     check_reasons_for(reasons_for, classes is not None)
     if classes is None:
         return Outcome(sign=SIDES.get(reasons_for, 1))
-    if not _is_auto(reasons_for):
+    if not is_auto(reasons_for):
         known = np.asarray(classes).tolist()
         if reasons_for not in known:
             raise ValueError(f"reasons_for must be 'auto' or one of {known}; got {reasons_for!r}.")
@@ -82,7 +84,3 @@ def riskiest_rows(
     # The slack keeps a third of 300 rows at 100, despite rounding.
     last = np.searchsorted(total, share * total[-1] * (1 - 1e-12))
     return np.flatnonzero(nearness >= nearness[order[last]])
-
-
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"

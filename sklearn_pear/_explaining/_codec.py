@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sklearn_pear._tables._column_reader import ColumnReader
 from sklearn_pear._tables._containers import as_table, column_labels, column_of, dense, is_polars
 from sklearn_pear._tables._inference import CATEGORY, NUMBER, holds_numbers
+from sklearn_pear._tables._inputs import ColumnReader
 from sklearn_pear._tables._times import from_days, time_kind, to_days
 
 

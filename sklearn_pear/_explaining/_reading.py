@@ -12,10 +12,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from sklearn_pear._estimators._base import BasePear, fitted_model
 from sklearn_pear._explaining._codec import Codec, find_codes
 from sklearn_pear._explaining._tracing import Columns, Source, Tracer, inputs_of
-from sklearn_pear._tables._column_reader import ColumnReader
 from sklearn_pear._tables._containers import as_table, dense, from_records
 from sklearn_pear._tables._inference import EMPTY
-from sklearn_pear._tables._inputs import synthetic_rows
+from sklearn_pear._tables._inputs import ColumnReader, synthetic_rows
 from sklearn_pear._wrappers._unwrap import Chain, fitted_models, members, unwrap
 
 CHECKED_LEVELS = 200  # on which merging must leave the predictions as they are

@@ -15,8 +15,8 @@ from tqdm import tqdm
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import cpu_by_default
 from sklearn_pear._explanation import Explanation
-from sklearn_pear._tables._column_reader import ColumnReader
 from sklearn_pear._tables._containers import column_of, take_rows
+from sklearn_pear._tables._inputs import ColumnReader
 from sklearn_pear.explainers._base import Explainer, is_built_in, run_explainer
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
 from sklearn_pear.explainers._gradients import GradientExplainer

@@ -16,7 +16,7 @@ from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._refitting._clones import wrappers_for_rivals
 from sklearn_pear._refitting._losses import LogLoss, Loss, loss_of
 from sklearn_pear._rows import Rows
-from sklearn_pear._rows._class_weights import weights_by_class
+from sklearn_pear._rows._containers import weights_by_class
 from sklearn_pear._tables._column_arguments import read_signs
 from sklearn_pear._tables._containers import as_table, column_labels
 from sklearn_pear._tables._inputs import Inputs

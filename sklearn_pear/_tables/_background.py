@@ -14,6 +14,7 @@ from scipy.special import ndtri
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._rarity import MIN_PEOPLE, Amounts, count_people
 from sklearn_pear._tables._statistics import (
+    effective_rows,
     level_means,
     level_sums,
     main_direction,
@@ -203,8 +204,7 @@ class _Copula:
     def _count_sampled_people(self) -> float:
         """Kish's effective number, since a heavy row or a group is in the sample many times."""
         groups = self._population.groups
-        counts = np.bincount(self._sample if groups is None else groups[self._sample])
-        return counts.sum() ** 2 / np.square(counts).sum()
+        return effective_rows(np.bincount(self._sample if groups is None else groups[self._sample]))
 
     def _find_variables(self) -> Iterator[_Variable]:
         encoder = self._inputs.encoder

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sklearn_pear._checks import is_auto
+
 
 def read_signs(constraints: Any, labels: list[Any]) -> np.ndarray:
     """-1, 0 or 1 for each column."""
@@ -32,7 +34,7 @@ def read_signs(constraints: Any, labels: list[Any]) -> np.ndarray:
 
 
 def read_categorical(categorical_features: Any, labels: list[Any]) -> set[int]:
-    if isinstance(categorical_features, str) and categorical_features == "auto":
+    if is_auto(categorical_features):
         return set()
     if not isinstance(categorical_features, list) and np.ndim(categorical_features) != 1:
         raise ValueError(

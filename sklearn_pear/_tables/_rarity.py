@@ -1,6 +1,7 @@
 """The five-people rule: a model stores no level or amount that fewer than five people share.
 
 A person is a row, or a group where there are groups. Weights never count. Groups are numbered
+from sklearn_pear._tables._statistics import nearest
 from 0, and a negative code is a missing value.
 """
 
@@ -128,8 +129,8 @@ class Amounts:
 
     def blurred(self) -> np.ndarray:
         """For each of `values`, the nearest of `positions`. Whole numbers stay whole."""
-        nearest = _nearest(self.positions, self.values)
-        return nearest if (self.values % 1).any() else nearest.round()
+        points = self.positions[nearest(self.positions, self.values)]
+        return points if (self.values % 1).any() else points.round()
 
     def edges(self, weights: np.ndarray | None) -> np.ndarray:
         """The ends and the quartiles. These part the rows exactly as the true quartiles do."""
@@ -162,7 +163,9 @@ class Amounts:
             if rare_people[index] + len(shared) < MIN_PEOPLE:
                 is_rare = (bins == index) & ~self.is_shared
                 middle = edges[index] / 2 + edges[index + 1] / 2
-                values[is_rare] = _nearest(shared, values[is_rare]) if len(shared) else middle
+                values[is_rare] = (
+                    shared[nearest(shared, values[is_rare])] if len(shared) else middle
+                )
         return np.append(values, np.nan)[self.codes]
 
     def _point_between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -185,7 +188,3 @@ class Amounts:
 
 def _are_few(groups: np.ndarray) -> bool:
     return bool(groups.max() < _FEW_GROUPS)
-
-
-def _nearest(rising: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return rising[(rising[1:] / 2 + rising[:-1] / 2).searchsorted(values)]

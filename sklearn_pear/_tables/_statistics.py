@@ -120,3 +120,13 @@ def describe_column(
         "bin_std": bins[2],
         "missing_share": missing_share,
     }
+
+
+def nearest(rising: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each of the values, the index of the nearest of `rising`."""
+    return np.searchsorted(rising[1:] / 2 + rising[:-1] / 2, values)
+
+
+def effective_rows(weights: np.ndarray) -> float:
+    """Kish's effective sample size."""
+    return float(weights.sum() ** 2 / np.square(weights).sum())

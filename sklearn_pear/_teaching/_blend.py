@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sklearn_pear._tables._statistics import effective_rows
 from sklearn_pear._teaching._additive import Additive, fit_additive, intraclass_correlation
 from sklearn_pear._teaching._basis import Basis
 from sklearn_pear._teaching._boosting import Boosting, count_bags
@@ -95,11 +96,6 @@ class Coverage:
         covered = np.clip(quantile, below, not_above)
         variance = quantile * (1 - quantile) / effective_rows(weights)
         return cls(float(covered - quantile), variance**0.5)
-
-
-def effective_rows(weights: np.ndarray) -> float:
-    """Kish's effective sample size."""
-    return float(weights.sum() ** 2 / np.square(weights).sum())
 
 
 def _rewards_memory(objective: Objective, folds: TeacherFolds, additive: np.ndarray) -> bool:

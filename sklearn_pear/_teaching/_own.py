@@ -14,8 +14,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import QuantileRegressor
 
 from sklearn_pear._rows import EncodedRows, Rows
-from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._teaching._blend import Coverage, effective_rows
+from sklearn_pear._tables._statistics import effective_rows, sample_rows
+from sklearn_pear._teaching._blend import Coverage
 from sklearn_pear._teaching._folds import hold_out_in_turn
 from sklearn_pear._wrappers._fitting import taken_by
 from sklearn_pear._wrappers._unwrap import parts, seeded

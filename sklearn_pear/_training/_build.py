@@ -9,12 +9,12 @@ import torch
 from scipy.linalg import helmert
 from torch import Tensor, nn
 
+from sklearn_pear._checks import is_auto
 from sklearn_pear._teaching._additive import Additive
 from sklearn_pear._training._data import Stream, TrainingData
 from sklearn_pear._training._fitted import copy_module, training_dtype
 from sklearn_pear._training._main_effects import choose_knots, fit_main_effects
 from sklearn_pear._training._random import PrivateRandomness
-from sklearn_pear._training._settings import is_auto
 from sklearn_pear._training._teacher import Teacher
 from sklearn_pear.nn._curves import Curves
 from sklearn_pear.nn._knots import extra_shapes

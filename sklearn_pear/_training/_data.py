@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sklearn_pear._checks import derive_seed, make_seed
+from sklearn_pear._checks import derive_seed, is_auto, make_seed
 from sklearn_pear._outcome import Outcome, resolve_outcome
 from sklearn_pear._rows import EncodedRows, Rows, repeated_rows
-from sklearn_pear._rows._class_weights import check_class_weight, weights_by_class
+from sklearn_pear._rows._containers import check_class_weight, weights_by_class
 from sklearn_pear._tables._column_arguments import column_positions, read_signs
 from sklearn_pear._tables._containers import as_table, column_labels, dense
 from sklearn_pear._tables._inputs import Inputs
@@ -20,7 +20,7 @@ from sklearn_pear._tables._rarity import warn_of_rare_classes
 from sklearn_pear._tables._spreadsheets import check_for_totals
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._training._fitted import FittedModel, Progress
-from sklearn_pear._training._settings import Settings, is_auto
+from sklearn_pear._training._settings import Settings
 from sklearn_pear._training._user_callbacks import need_validation
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._loss import MIN_COLUMNS, warn_too_few_columns

@@ -16,11 +16,11 @@ from sklearn.tree import DecisionTreeRegressor
 from skorch.callbacks import Callback
 from torch import nn
 
+from sklearn_pear._tables._statistics import nearest
 from sklearn_pear._teaching._objective import Objective
 from sklearn_pear._training._data import TrainingData
 from sklearn_pear._training._fitted import network_scores
 from sklearn_pear._training._teacher import Teacher
-from sklearn_pear.nn._knots import nearest
 from sklearn_pear.nn._network import Network, to_array
 
 # A jump earns its knots if it explains this many times the noise of one training row. Akaike's

@@ -8,12 +8,13 @@ and an upper limit.
 from dataclasses import replace
 from typing import Any
 
+from sklearn_pear._checks import is_auto
 from sklearn_pear._teaching._folds import MAX_ROWS
 from sklearn_pear._training._batches import count_batches
 from sklearn_pear._training._build import MOST_COMPONENTS
 from sklearn_pear._training._data import TrainingData
 from sklearn_pear._training._schedule import Recipe, Schedule
-from sklearn_pear._training._settings import FIRST_PAIR, SECOND_PAIR, Settings, is_auto
+from sklearn_pear._training._settings import FIRST_PAIR, SECOND_PAIR, Settings
 from sklearn_pear._training._teacher import Teacher
 from sklearn_pear._training._user_callbacks import set_the_rate
 from sklearn_pear.explainers import Lime, Shap

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from skorch.callbacks import Callback
 
-from sklearn_pear._checks import check_count, check_number, check_option
+from sklearn_pear._checks import check_count, check_number, check_option, is_auto
 from sklearn_pear.explainers import Lime, Shap
 from sklearn_pear.explainers._function import CLASS_OUTPUTS
 from sklearn_pear.explainers._registry import resolve_explainers
@@ -181,10 +181,6 @@ class Settings:
                     f"Training cannot go on after {name} changed from {before!r} to {now!r}. "
                     "Call fit with warm_start=False."
                 )
-
-
-def is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
 
 
 def _plain(value: Any) -> Any:

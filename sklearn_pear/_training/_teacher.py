@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
+from sklearn_pear._checks import is_auto
 from sklearn_pear._rows import EncodedRows
 from sklearn_pear._teaching._additive import Additive, fit_additive
 from sklearn_pear._teaching._basis import Basis
@@ -22,7 +23,6 @@ from sklearn_pear._teaching._own import OwnTeacher, correct_to_quantile, warn_if
 from sklearn_pear._threads import LARGE_TABLE, threads_for
 from sklearn_pear._training._batches import TensorRows
 from sklearn_pear._training._data import Stream, TrainingData
-from sklearn_pear._training._settings import is_auto
 from sklearn_pear.nn._knots import Knots, place_knots
 from sklearn_pear.nn._tasks import Regression
 

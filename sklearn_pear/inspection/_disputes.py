@@ -14,7 +14,7 @@ from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._cells import Cells
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._lime import Lime
-from sklearn_pear.metrics._reasons import count_reasons, is_reason, same_reasons, top_reasons
+from sklearn_pear.metrics._agreement import count_reasons, is_reason, same_reasons, top_reasons
 
 # LIME sorts a column into cells, which are its quartiles or levels. A cell is rare if both
 # its share and the number of LIME's samples in it are below these.

@@ -8,6 +8,7 @@ import pandas as pd
 
 from sklearn_pear._explaining._codec import Codec, find_codes
 from sklearn_pear._tables._rarity import MIN_PEOPLE, count_people
+from sklearn_pear._tables._statistics import nearest
 from sklearn_pear._tables._times import from_days
 
 MISSING = "(missing)"
@@ -95,7 +96,7 @@ def number_grid(codec: Codec, j: int, groups: np.ndarray | None, n_points: int) 
     points = _shared_points(numbers, people, n_points) if len(numbers) else numbers
     shares = np.zeros(0)
     if len(points):
-        shares = np.bincount(_nearest(points, numbers), minlength=len(points)) / len(column)
+        shares = np.bincount(nearest(points, numbers), minlength=len(points)) / len(column)
     values = points.tolist()
     if j in codec.times and len(points):
         values = _times(points, codec.times[j], codec.like[j]).tolist()
@@ -134,7 +135,7 @@ def _shared_points(numbers: np.ndarray, groups: np.ndarray | None, n_points: int
         blurred = blurred.round()  # a model may take only whole numbers here
     points = np.union1d(distinct[chosen[~is_rare[chosen]]], blurred)
     while len(points):
-        people = count_people(_nearest(points, numbers), len(points), groups)
+        people = count_people(nearest(points, numbers), len(points), groups)
         if people.min() >= MIN_PEOPLE:
             break
         points = np.delete(points, people.argmin())
@@ -148,7 +149,7 @@ def _spread_out(distinct: np.ndarray, shares: np.ndarray, n_points: int) -> np.n
     low, high = np.quantile(distinct, [TAIL, 1 - TAIL])
     by_rank = shares.cumsum() - shares / 2
     by_size = ((distinct - low) / (high - low)).clip(0, 1)
-    places = _nearest((by_rank + by_size) / 2, np.linspace(TAIL, 1 - TAIL, n_points))
+    places = nearest((by_rank + by_size) / 2, np.linspace(TAIL, 1 - TAIL, n_points))
     return np.union1d(places, np.flatnonzero(shares >= 1 / n_points))
 
 
@@ -158,10 +159,6 @@ def _blurred(points: np.ndarray, rare: np.ndarray) -> np.ndarray:
         return np.zeros(0)
     starts = (rare.searchsorted(points) - BLURRED_VALUES // 2).clip(0, len(rare) - BLURRED_VALUES)
     return rare[starts[:, None] + np.arange(BLURRED_VALUES)].mean(axis=1)
-
-
-def _nearest(points: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    return (points[1:] / 2 + points[:-1] / 2).searchsorted(numbers)
 
 
 def _rounded(value: float, digits: int) -> str:

@@ -19,7 +19,7 @@ from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.inspection._disputes import Contributions, ReasonComparison, compare_reasons
 from sklearn_pear.inspection._refits import check_refits, ignoring_unseen_values, reason_confidence
-from sklearn_pear.metrics._reasons import top_reasons
+from sklearn_pear.metrics._agreement import top_reasons
 
 
 def reason_codes(

@@ -7,7 +7,6 @@ from typing import Any
 
 from sklearn_pear._checks import check_count, check_option
 from sklearn_pear.metrics import _agreement
-from sklearn_pear.metrics._reasons import reason_agreement
 
 Metric = Callable[..., Any]
 
@@ -38,7 +37,7 @@ def takes_k(metric: Metric) -> bool:
 def resolve_metric(metric: str | Metric, k: int | None) -> Metric:
     """The metric as a function of two explanations."""
     if not callable(metric):
-        known = {**METRICS, "reason_agreement": reason_agreement}
+        known = {**METRICS, "reason_agreement": _agreement.reason_agreement}
         check_option("metric", metric, known)
         metric = known[metric]
     if k is None:

@@ -16,7 +16,7 @@ from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import copy_of, count_rows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear.explainers._base import Explainer
-from sklearn_pear.inspection._disputes import Contributions, compare_reasons
+from sklearn_pear.inspection._disputes import Contributions, compare_reasons, noise_margins
 from sklearn_pear.metrics._registry import Metric
 
 
@@ -119,10 +119,8 @@ def _agreed_reasons(explained: Explained, k: int | None) -> np.ndarray:
     """A row counts only if all the explainers agree on it, as in `reason_codes`."""
     found = []
     for explainer, explanation in explained.by_explainer:
-        own = Contributions.of(
-            explained.subject, explainer, explanation, explained.targets, explained.seed
-        )
-        found.append(replace(own, values=explained.sign * own.values))
+        margins = noise_margins(explained.subject, explainer, explained.targets, explained.seed)
+        found.append(Contributions(explained.sign * explanation.values, margins))
     agreed = np.all([compare_reasons(found[0], other, k).agreed for other in found[1:]], axis=0)
     # A dead network explains nothing, and must not win a search.
     return agreed & np.any([each.values.any(axis=1) for each in found], axis=0)

@@ -8,11 +8,11 @@ import pandas as pd
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import accuracy_score, check_scoring
 
+from sklearn_pear._checks import is_auto
 from sklearn_pear._outcome import resolve_outcome
 from sklearn_pear._rows import Rows
-from sklearn_pear._rows._class_weights import weights_by_class
+from sklearn_pear._rows._containers import weights_by_class
 from sklearn_pear._tables._containers import copy_of
-from sklearn_pear._training._settings import is_auto
 from sklearn_pear._wrappers._fitting import (
     declines,
     requested,

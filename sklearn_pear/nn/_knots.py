@@ -7,6 +7,7 @@ import numpy as np
 from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._encoder import Encoder
 from sklearn_pear._tables._rarity import safe_positions
+from sklearn_pear._tables._statistics import nearest
 
 ROWS_PER_SEGMENT = 100  # of a curve, so that each segment's slope rests on enough rows
 N_SEGMENTS = (4, 256)
@@ -55,11 +56,6 @@ def place_knots(
     relevance = {position: _explained_variance(sample[:, position], centred) for position in points}
     by_relevance = sorted(points, key=relevance.__getitem__, reverse=True)
     return Knots(points, heights, candidates, by_relevance)
-
-
-def nearest(rising: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each of the values, the index of the nearest of `rising`."""
-    return np.searchsorted(rising[1:] / 2 + rising[:-1] / 2, values)
 
 
 def extra_shapes(n_knots: int, must_rise: bool) -> np.ndarray:

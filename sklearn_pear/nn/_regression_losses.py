@@ -18,9 +18,8 @@ from torch import Tensor
 
 from sklearn_pear._checks import check_option
 from sklearn_pear._tables._rarity import safe_positions
-from sklearn_pear._tables._statistics import moments
+from sklearn_pear._tables._statistics import moments, nearest
 from sklearn_pear.explainers._model import LARGEST_EXPONENT, Link
-from sklearn_pear.nn._knots import nearest
 
 DEFAULT_POWER = 1.5
 SMALLEST_MEAN = 1e-12

@@ -12,8 +12,7 @@ from sklearn_pear._refitting._rivals import make_rivals
 from sklearn_pear._wrappers._unwrap import seeded
 from sklearn_pear.inspection import refit_on_halves
 from sklearn_pear.inspection._refits import compare_refits, reason_confidence, refit_margin
-from sklearn_pear.metrics._agreement import pairwise_rank_agreement
-from sklearn_pear.metrics._reasons import top_reasons
+from sklearn_pear.metrics._agreement import pairwise_rank_agreement, top_reasons
 from sklearn_pear.report._explanations import (
     MATTERS,
     by_packages,

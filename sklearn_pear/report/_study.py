@@ -13,7 +13,7 @@ from sklearn_pear._explaining._subject import ExplanationSubject, feature_names
 from sklearn_pear._outcome import riskiest_rows
 from sklearn_pear._refitting._losses import Loss, loss_of
 from sklearn_pear._rows import Rows
-from sklearn_pear._rows._class_weights import weights_by_class
+from sklearn_pear._rows._containers import weights_by_class
 from sklearn_pear._tables._containers import as_table, copy_of, count_rows, from_records, take_rows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._wrappers._unwrap import THRESHOLD_WRAPPERS, Threshold, unwrap

@@ -8,7 +8,7 @@ from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
 from sklearn_pear.inspection import reason_codes
 from sklearn_pear.inspection._disputes import Contributions, compare_reasons, noise_margins
-from sklearn_pear.metrics._reasons import top_reasons
+from sklearn_pear.metrics._agreement import top_reasons
 
 
 class Formula(RegressorMixin, BaseEstimator):
