@@ -80,7 +80,7 @@ def _run(
         torch.set_num_threads(1)
         unfinished = path.with_suffix(".part")
         with threadpool_limits(1), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "In X")  # test rows have rare levels and gaps
+            warnings.filterwarnings("ignore", "In X")  # test rows have rare and missing values
             unfinished.write_text(json.dumps({**job, **measure(data, **job)}))
         unfinished.rename(path)
     return json.loads(path.read_text())

@@ -42,7 +42,7 @@ def is_riskiest(risks: np.ndarray) -> np.ndarray:
 
 
 def first_reasons(values: np.ndarray) -> np.ndarray:
-    """The column of each row's largest push, or -1 where nothing pushes."""
+    """The column of each row's largest positive contribution, or -1 where there is none."""
     return np.where(values.max(axis=1) > 0, values.argmax(axis=1), -1)
 
 
@@ -71,7 +71,7 @@ def effect_sizes(shap: np.ndarray) -> list[float]:
 def kept_and_grown(sizes: list[float], other_sizes: list[float]) -> dict[str, float]:
     """Among the columns that matter in the other model, the least and the most of their size."""
     other = np.array(other_sizes)
-    # On a very wide table no column may reach the share, and the largest stands in.
+    # On a very wide table no column may reach the share, and then the largest counts.
     matters = other >= min(LEAST_SHARE * other.sum(), other.max())
     ratios = np.array(sizes)[matters] / other[matters]
     return {"kept": float(ratios.min()), "grown": float(ratios.max())}

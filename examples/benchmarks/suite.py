@@ -1,12 +1,14 @@
 """Test loss, agreement and effects on everyday tables. Run it again to resume."""
 
+import time
 from itertools import combinations, product
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
-from common import fitted_once, make_job_parser, print_frame, run_jobs
+from common import make_job_parser, print_frame, run_jobs
 from everyday import SAMPLES, SUITE, UNSEEN, pear, split, task_of
 from measures import (
     effect_sizes,
@@ -21,8 +23,10 @@ from measures import (
 )
 from rivals import RIVALS
 from scipy.stats import gmean
+from sklearn.metrics import log_loss, root_mean_squared_error
 
 from sklearn_pear import explain
+from sklearn_pear._teaching._blend import Blend
 from sklearn_pear.explainers import Shap
 from sklearn_pear.metrics import pairwise_rank_agreement
 
@@ -66,16 +70,28 @@ def agreement(model: Any, X: Any, X_test: Any, outcome: Any, with_packages: bool
     return found | firsts("packages", by_lime, by_shap)
 
 
+def teachers_loss(teacher: Blend, model: Any, X: Any, y: Any) -> float:
+    """A fit throws its teacher away, so this reaches into private parts."""
+    fitted = model._model
+    expected = teacher.expected(fitted.inputs.read_quietly(X))
+    if fitted.task.is_classifier:
+        return float(log_loss(y, expected, labels=model.classes_))
+    return float(root_mean_squared_error(y, fitted.task.decode(expected)))
+
+
 def trial(data: Path | None, table: str, seed: int, model: str) -> dict[str, Any]:
     X, X_test, y, y_test = split(table, seed, data)
-    if model in RIVALS:
-        rival = RIVALS[model](task_of(table), seed)
-        fitted = fitted_once(f"suite-{table}-{model}-{seed}", rival, X, y)
-    else:
-        fitted = pear(table, LAMBDAS[model], seed).fit(X, y)
-    found = {"loss": loss(fitted, X_test, y_test), "score": score(fitted, X_test, y_test)}
-    if model in RIVALS:
+    is_rival = model in RIVALS
+    fitted = RIVALS[model](task_of(table), seed) if is_rival else pear(table, LAMBDAS[model], seed)
+    with mock.patch.object(Blend, "expected", autospec=True, side_effect=Blend.expected) as spy:
+        start = time.process_time()
+        fitted.fit(X, y)
+        found = {"seconds": time.process_time() - start}
+    found |= {"loss": loss(fitted, X_test, y_test), "score": score(fitted, X_test, y_test)}
+    if is_rival:
         return found
+    if model == PLAIN:
+        found["teacher"] = teachers_loss(spy.call_args.args[0], fitted, X_test, y_test)
     with_packages = model != "lambda 0.9"
     return found | agreement(fitted, X, X_test, outcome_of(fitted, y), with_packages)
 
@@ -94,7 +110,11 @@ def print_results(results: pd.DataFrame) -> None:
     losses = means("loss")
     baselines = {"the better of linear and boosting": losses[USUAL_RIVALS].min(axis=1)}
     baselines |= {name: losses[name] for name in ("CatBoost", PLAIN) if name in losses}
+    baselines["the teacher"] = means("teacher")[PLAIN]
     summary = {"accuracy or R2": means("score").mean()}
+    seconds = means("seconds")
+    if "CatBoost" in seconds:
+        summary["time over CatBoost"] = seconds.div(seconds["CatBoost"], axis=0).apply(gmean)
     for name, baseline in baselines.items():
         ratios = losses.div(baseline, axis=0)
         print_frame(f"Test loss over that of {name}", ratios)
