@@ -1,7 +1,6 @@
 """The five-people rule: a model stores no level or amount that fewer than five people share.
 
 A person is a row, or a group where there are groups. Weights never count. Groups are numbered
-from sklearn_pear._tables._statistics import nearest
 from 0, and a negative code is a missing value.
 """
 
@@ -10,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sklearn_pear._tables._statistics import bin_indices, moments, quartile_edges
+from sklearn_pear._tables._statistics import bin_indices, moments, nearest, quartile_edges
 
 MIN_PEOPLE = 5
 # Up to this many groups may be sites or years, each with many people. Five of them would be too
