@@ -74,7 +74,7 @@ def test_no_setting_jumps_with_the_number_of_rows(teacher, numbers):
         schedule = resolve_recipe(resized, fitted).first_phase
         n_batches = count_batches(n, schedule.batch_size, schedule.most_batches)
         n_steps = schedule.max_epochs * n_batches
-        return [n_steps, schedule.lr, schedule.weight_decay, *_hidden_sizes(resized)]
+        return [n_steps, schedule.lr, schedule.weight_decay, *_hidden_sizes(resized, fitted)]
 
     found = np.log([settings(int(n)) for n in np.geomspace(100, 1e6, 1000)])
     assert np.abs(np.diff(found, axis=0)).max() < 0.2

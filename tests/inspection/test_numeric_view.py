@@ -135,7 +135,7 @@ def test_gradient_packages(view, mixed_classifier, mixed):
     )
     start = torch.tensor(view.encode(X.dropna()[5:6]))
     _, missed = IntegratedGradients(view.module).attribute(
-        rows, start, 1, n_steps=500, return_convergence_delta=True
+        rows, start, 1, n_steps=3000, return_convergence_delta=True
     )
     assert missed.abs().max() < 0.02
     sampled = shap.GradientExplainer(view.module, torch.tensor(view.data[:100])).shap_values(

@@ -112,7 +112,8 @@ def test_rivals_keep_the_constraints(rng):
 
 def test_rivals_do_not_learn_their_groups_by_heart(rng):
     groups = np.arange(600) // 10
-    X = rng.normal(size=(60, 20))[groups]
+    # Exact copies would be kept together even without groups.
+    X = rng.normal(size=(60, 20))[groups] + 0.01 * rng.normal(size=(600, 20))
     y = rng.normal(size=60)[groups]
     leaky = fitted_rivals(PearRegressor(), X, y)
     grouped = fitted_rivals(PearRegressor(), X, y, None, groups)

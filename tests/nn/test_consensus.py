@@ -84,7 +84,7 @@ def test_the_top_term_equals_its_formula():
 
     def formula(pair):
         first, second = softmax(pair / largest / FIRST_REASON_TEMPERATURE, axis=2)
-        return 1 - (first * second).sum(axis=1)
+        return np.log(0.05 + 0.95 * (first * second).sum(axis=1)) / np.log(0.05)
 
     values = torch.tensor(pair, requires_grad=True)
     found = first_reason_disagreement(values)
@@ -103,7 +103,7 @@ def test_the_top_term_sees_the_first_reason_and_not_the_rest_or_a_larger_pull():
     same_first, with_larger_pull, other_first = found
     assert same_first < 0.002
     assert with_larger_pull < 0.05  # it sets the unit of the softmax, and so blurs it a little
-    assert other_first > 0.999
+    assert other_first > 0.99
 
 
 def test_dead_rows_have_a_finite_gradient():
