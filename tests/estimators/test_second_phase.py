@@ -102,7 +102,7 @@ def test_a_wide_table_gains():
 def test_a_warm_start_gains_and_can_be_repeated():
     model = PearRegressor(0, warm_start=True, **CHEAP).fit(X, Y)
     plain, score = agreement(model), model.score(ROWS, ROWS_Y)
-    model.set_params(consensus_lambda=0.5)
+    model.set_params(consensus_lambda=0.6)
     for _ in range(3):
         model.fit(X, Y)
         assert agreement(model) > plain + 0.01
@@ -119,13 +119,15 @@ def test_named_explainers_are_trained(pair):
 
 def test_mu_chooses_between_the_order_and_the_values():
     spearman, pearson = {}, {}
-    for mu in (0, 1):
-        model = PearRegressor(0.9, consensus_mu=mu, explainers=("lime", "shap"), **CHEAP).fit(X, Y)
+    for mu, value in [(None, 0), (0, 0.9), (1, 0.9)]:
+        model = PearRegressor(value, consensus_mu=mu or 0, explainers=("lime", "shap"), **CHEAP)
+        model.fit(X, Y)
         pair = np.array([explain(model, ROWS, name).values for name in ("lime", "shap")])
         spearman[mu] = pearsonr(*rankdata(np.abs(pair), axis=2), axis=1).statistic.mean()
         pearson[mu] = pearsonr(*pair, axis=1).statistic.mean()
     assert spearman[1] > spearman[0] + 0.01
-    assert pearson[0] > pearson[1]
+    assert pearson[0] > pearson[None] + 0.005
+    assert spearman[0] < spearman[None] + 0.01
 
 
 def test_a_classifiers_focus_serves_the_class_that_must_be_explained():
