@@ -18,12 +18,6 @@ class Outcome:
     position: int | None = None  # in the classes; None for the predicted class, or a regressor
     sign: int = 1  # a contribution times this points towards the outcome; -1 only for "low"
 
-    def targets(self, probabilities: np.ndarray) -> np.ndarray:
-        """For a classifier, the position of the class that each row's reasons are for."""
-        if self.position is None:
-            return probabilities.argmax(axis=1)
-        return np.full(len(probabilities), self.position)
-
     def nearness(self, outputs: np.ndarray) -> np.ndarray:
         """How near each row is to the outcome.
 

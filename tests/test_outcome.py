@@ -35,7 +35,6 @@ def test_nearness():
     probabilities = np.array([[0.2, 0.7, 0.1], [0.5, 0.2, 0.3]])
     assert Outcome(2).nearness(probabilities).tolist() == [0.1, 0.3]
     assert Outcome().nearness(probabilities).tolist() == [0.7, 0.5]
-    assert Outcome().targets(probabilities).tolist() == [1, 0]
     assert Outcome(sign=-1).nearness(np.array([[3], [4]])).tolist() == [-3, -4]
 
 

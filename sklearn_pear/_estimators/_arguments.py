@@ -1,8 +1,7 @@
 """Reads the rows, target and weights that a fit is given."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -38,23 +37,6 @@ def read_rows(
         )
         rows = replace(rows, groups=None)
     return replace(rows, y=read_target(rows.y))
-
-
-def has_validation(X_val: Any, y_val: Any, sample_weight_val: Any) -> bool:
-    if X_val is None and y_val is None and sample_weight_val is None:
-        return False
-    for name, value in {"X_val": X_val, "y_val": y_val}.items():
-        if value is None:
-            raise ValueError(f"Validation rows need both X_val and y_val; got {name}=None.")
-    return True
-
-
-@contextmanager
-def naming_errors(where: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{where}: {error}") from error
 
 
 def _refuse_missing_targets(rows: Rows, table: Any) -> None:

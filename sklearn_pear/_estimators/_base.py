@@ -19,7 +19,7 @@ from skorch.history import History
 
 from sklearn_pear._devices import cpu_by_default, resolve_device
 from sklearn_pear._estimators import _state
-from sklearn_pear._estimators._arguments import has_validation, naming_errors, read_rows
+from sklearn_pear._estimators._arguments import read_rows
 from sklearn_pear._estimators._migrations import FORMAT_VERSION, migrate_model
 from sklearn_pear._pickling import default_params, reduce_by_name
 from sklearn_pear._rows import Rows
@@ -158,7 +158,7 @@ class BasePear(BaseEstimator, ABC):
         weights = rows.relative_weights
         task = earlier.task if earlier else self._new_task(rows.y, weights, classes)
         validation = None
-        if has_validation(X_val, y_val, sample_weight_val):
+        if X_val is not None or y_val is not None or sample_weight_val is not None:
             validation = seen._read_validation(task, X_val, y_val, sample_weight_val)
         had_weights = weights is not None or len(rows) < table.shape[0]
         with threads_for(len(rows) * table.shape[1], LARGE_TABLE):
@@ -176,12 +176,17 @@ class BasePear(BaseEstimator, ABC):
         return blank
 
     def _read_validation(self, task: Task, X: Any, y: Any, sample_weight: Any) -> Rows:
-        with naming_errors("In X_val, y_val and sample_weight_val"):
+        if X is None or y is None:
+            name = "X_val" if X is None else "y_val"
+            raise ValueError(f"Validation rows need both X_val and y_val; got {name}=None.")
+        try:
             table = _table_for(self, X)
             validate_data(self, table, reset=False, skip_check_array=True)
             rows = read_rows(X, table, y, sample_weight, self._read_target)
             task.encode(rows.y)  # refuses a target that the task cannot have
-            return rows
+        except ValueError as error:
+            raise ValueError(f"In X_val, y_val and sample_weight_val: {error}") from error
+        return rows
 
     def _adopt(self, trained: Trained, columns: dict[str, Any]) -> Self:
         """Take on a finished fit in one assignment, so that Ctrl-C cannot leave half of it."""

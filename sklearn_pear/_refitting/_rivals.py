@@ -38,8 +38,12 @@ MOST_ROUNDS = 500
 TIE_BREAKER = 1e-6  # of the target's spread: far too little to change a quantile
 
 
-def _bare_rivals(model: Any, seed: int, tuned: bool) -> dict[str, Any]:
-    """Unfitted models that can take the place of `model` itself, by kind."""
+def make_rivals(estimator: Any, seed: int, tuned: bool = False) -> dict[str, Any]:
+    """Unfitted rivals by kind, behind the same steps and wrappers as the model in `estimator`.
+
+    `tuned` cross-validates the linear model's penalty, and lets boosting stop early.
+    """
+    prefix, model = innermost(wrappers_for_rivals(estimator))
     kind = RivalClassifier if is_classifier(model) else RivalRegressor
     is_ours = isinstance(model, BasePear)
     options: dict[str, Any] = {
@@ -50,16 +54,7 @@ def _bare_rivals(model: Any, seed: int, tuned: bool) -> dict[str, Any]:
         "tuned": tuned,
         "random_state": seed,
     }
-    return {name: kind(name, **options) for name in KINDS}
-
-
-def make_rivals(estimator: Any, seed: int, tuned: bool = False) -> dict[str, Any]:
-    """Unfitted rivals by kind, behind the same steps and wrappers as the model in `estimator`.
-
-    `tuned` cross-validates the linear model's penalty, and lets boosting stop early.
-    """
-    prefix, model = innermost(wrappers_for_rivals(estimator))
-    rivals = _bare_rivals(model, seed, tuned)
+    rivals = {name: kind(name, **options) for name in KINDS}
     if not prefix:
         return rivals
     place = prefix.removesuffix("__")
@@ -69,27 +64,17 @@ def make_rivals(estimator: Any, seed: int, tuned: bool = False) -> dict[str, Any
     }
 
 
+@dataclass(eq=False, repr=False)
 class _Rival(BaseEstimator):
     """Reads a table with the estimators' own scaling, one-hot levels and missing-value flags."""
 
-    def __init__(
-        self,
-        kind: str,
-        *,
-        loss: Loss,
-        class_weight: Any,
-        monotonic_cst: Any,
-        categorical_features: Any,
-        tuned: bool,
-        random_state: int,
-    ) -> None:
-        self.kind = kind
-        self.loss = loss
-        self.class_weight = class_weight
-        self.monotonic_cst = monotonic_cst
-        self.categorical_features = categorical_features
-        self.tuned = tuned
-        self.random_state = random_state
+    kind: str
+    loss: Loss
+    class_weight: Any
+    monotonic_cst: Any
+    categorical_features: Any
+    tuned: bool
+    random_state: int
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         rows = Rows.of(as_table(X), y, sample_weight, groups).without_zero_weights()
@@ -225,7 +210,10 @@ def _linear_within_signs(problem: Problem, penalty: float) -> Fit:
     """Leave out each input whose slope breaks its constraint, the worst first, and fit again."""
     rows = problem.rows
     inputs = np.ones(len(problem.signs))
-    unit = _unit_of(problem)
+    unit = 1.0
+    if problem.loss.power is not None or problem.loss.quantile is not None:
+        # A deviance's penalty, and a solver's tolerance, would depend on the scale of y.
+        unit = float(np.average(np.abs(rows.y), weights=rows.weights)) or 1.0
     y = rows.y if problem.classifies else rows.y / unit
     while True:
         model = _fit_line(problem.loss, replace(rows, X=rows.X * inputs, y=y), penalty)
@@ -241,14 +229,6 @@ def _fit_line(loss: Loss, rows: Rows, penalty: float) -> Any:
     # Lighter rows mean a stronger penalty, whose own parameter differs between versions.
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     return LogisticRegression(max_iter=1000).fit(rows.X, rows.y, weights / penalty)
-
-
-def _unit_of(problem: Problem) -> float:
-    """A deviance's penalty, and a solver's tolerance, would depend on the scale of y."""
-    rows = problem.rows
-    if problem.loss.power is None and problem.loss.quantile is None:
-        return 1.0
-    return float(np.average(np.abs(rows.y), weights=rows.weights)) or 1.0
 
 
 def fit_boosting(problem: Problem, tuned: bool) -> Fit:

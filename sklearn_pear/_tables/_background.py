@@ -27,9 +27,8 @@ _MAX_TABLES = 30
 _DRAWN_ROWS = 3000
 _DRAWN_CELLS = 2_000_000
 _PREDICTED_ROWS = 20_000  # of the real ones, which is enough for their mean and quantiles
-_TOLERANCE = (
-    0.01  # the mean prediction may miss that of the real rows by this share of their spread
-)
+# The mean prediction may miss that of the real rows by this share of their spread.
+_TOLERANCE = 0.01
 # One row in 25 may be exchanged to meet it. More would distort the columns' distributions.
 _ROWS_PER_EXCHANGE = 25
 _EXCHANGEABLE_ROWS = 100
@@ -256,9 +255,8 @@ class _Copula:
         """`codes` are each row's place among the values, or -1 for a missing value."""
         sizes = np.bincount(codes + 1, self._population.weights, len(values) + 1)[1:]
         cumulative = np.cumsum(sizes) / sizes.sum()
-        densities = np.exp(-(ndtri(np.append(0, cumulative).clip(0, 1)) ** 2) / 2) / np.sqrt(
-            2 * np.pi
-        )
+        cuts = ndtri(np.append(0, cumulative).clip(0, 1))
+        densities = np.exp(-(cuts**2) / 2) / np.sqrt(2 * np.pi)
         means = -np.diff(densities) / (sizes / sizes.sum()).clip(1e-9)
         scores = np.append(means, 0)
         return _Variable(columns, values, cumulative, scores[codes[self._sample]])

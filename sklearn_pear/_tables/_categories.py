@@ -7,7 +7,6 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from itertools import compress
@@ -40,18 +39,6 @@ class HiddenLevels(TypedDict):
     are_numbers: bool
 
 
-@dataclass(frozen=True)
-class FoundLevels:
-    """What a fit may store of a categorical column. The `Schema` describes the fields."""
-
-    own: list[Any]
-    pooled: list[Any]
-    merged: dict[Any, int]
-    hidden: HiddenLevels | None
-    has_rare_code: bool
-    order: list[Any]
-
-
 def key(value: Any) -> Any:
     """A category as plain data, without stray spaces. Blank text is missing."""
     if isinstance(value, np.generic):
@@ -77,11 +64,14 @@ def is_exact_float(level: Any) -> bool:
 
 def find_levels(
     label: Any, column: pd.Series, groups: np.ndarray | None, is_named: bool
-) -> FoundLevels | None:
-    """None if the column is as good as empty, since fewer than five people fill it."""
+) -> dict[str, Any]:
+    """What a fit may store of a categorical column, by the fields of `Schema`.
+
+    Nothing if the column is as good as empty, since fewer than five people fill it.
+    """
     codes, levels = _sorted_levels(label, column)
     if singles_out(codes >= 0, groups):
-        return None
+        return {}
     warn_of_near_duplicates(f"Column {label!r}", levels)
     rows = count_people(codes, len(levels))
     has_long_tail = len(levels) > _MANY_LEVELS
@@ -99,15 +89,20 @@ def find_levels(
     merged = {} if pooled else _merge_rare_grades(order, own, lone)
     kept = {*own, *pooled, *merged}
     is_hidden = np.array([level not in kept for level in levels])
-    hidden = None
+    found: dict[str, Any] = {"categories": own}
+    if merged:
+        found["merged"] = merged
     if n_rows := int(rows[is_hidden].sum()):
         are_numbers = all(map(is_exact_float, compress(levels, is_hidden)))
-        hidden = HiddenLevels(n_rows=n_rows, share=n_rows / len(column), are_numbers=are_numbers)
+        share = n_rows / len(column)
+        found["hidden"] = HiddenLevels(n_rows=n_rows, share=share, are_numbers=are_numbers)
     # The hidden levels share one code, if enough people stand behind them together.
     together = np.append(np.where(is_hidden, 0, -1), -1)[codes]
-    has_rare_code = bool(pooled or not own or are_shared(together, 1, groups)[0])
-    order = [level for level in order if level in kept]
-    return FoundLevels(own, pooled, merged, hidden, has_rare_code, order)
+    if pooled or not own or are_shared(together, 1, groups)[0]:
+        found["rare"] = pooled
+    if order := [level for level in order if level in kept]:
+        found["orders"] = order
+    return found
 
 
 def padded_texts(label: Any, column: pd.Series, levels: list[Any]) -> dict[str, Any]:

@@ -23,9 +23,8 @@ from sklearn_pear._tables._statistics import Statistics, describe_column, stack
 from sklearn_pear._tables._times import DATE, DURATION, from_days
 
 _DRIFT_SHARE = 0.1  # of the rows; a few new extremes are normal in a stream
-_MOST_FILLED = (
-    5  # numbers for one imputer's flag; more match only by chance, where the flag is rare
-)
+# The numbers that one imputer's flag may mark. More match only by chance, where the flag is rare.
+_MOST_FILLED = 5
 
 _ARE_SYNTHETIC = ContextVar("are_synthetic", default=False)
 

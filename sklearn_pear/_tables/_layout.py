@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Role(IntEnum):
-    """What an input of the model's input says about its column."""
+    """What an input of the network says about its column."""
 
     VALUE = 0  # the number itself, perhaps scaled
     LEVEL = 1  # one input of a one-hot encoding

@@ -5,7 +5,7 @@ the network, the teacher, the explainers and the exported graph need know nothin
 for rare and unseen levels. scikit-learn's TargetEncoder takes neither weights nor groups.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,11 +63,14 @@ def learn_table(
         if j in schema.rare:
             matrix[is_rare, j] = first
         if schema.rare.get(j):
-            means = _pooled_means(schema, j, column, targets, weights, groups, rng)
-            if found := _find_pools(means, int(is_rare.sum()), rng):
-                pools[j] = found.of_level.tolist()
-                centres[j] = found.centres.tolist()
-                matrix[column >= first, j] = first + found.of_row
+            means = _LevelMeans(column - first, len(schema.rare[j]), targets, weights, groups, rng)
+            # With fewer than two centres, pool 0 serves all the levels as well.
+            if means.beat_a_constant and len(found := _centres(means, rng)) > 1:
+                centres[j] = found.tolist()
+                pools[j] = (1 + pairwise_distances_argmin(means.by_level, found)).tolist()
+                of_row = means.pool_rows(found)
+                _fill_first_pool(of_row, int(is_rare.sum()), rng)
+                matrix[column >= first, j] = first + of_row
     schema = replace(schema, pools=pools, centres=centres, rarely_missing=rarely_missing)
     _blend_in_rare_rows(schema, matrix)
     _check_size(schema, table.shape)
@@ -92,10 +95,10 @@ def read_again(
     rng = np.random.default_rng(seed)
     for j, centres in schema.centres.items():
         first = len(schema.categories[j] or ())
-        is_pooled = identified[:, j] >= first
-        if is_pooled.any():
-            means = _pooled_means(schema, j, identified[:, j], targets, weights, groups, rng)
-            matrix[is_pooled, j] = first + means.pool_rows(np.array(centres))
+        levels = identified[:, j] - first
+        if (levels >= 0).any():
+            means = _LevelMeans(levels, len(schema.rare[j]), targets, weights, groups, rng)
+            matrix[levels >= 0, j] = first + means.pool_rows(np.array(centres))
     _blend_in_rare_rows(schema, matrix)
     return matrix
 
@@ -116,27 +119,6 @@ def _blend_in_rare_rows(schema: Schema, matrix: np.ndarray) -> None:
             column[is_rare] = others[np.arange(is_rare.sum()) * len(others) // is_rare.sum()]
 
 
-def _pooled_means(
-    schema: Schema,
-    j: int,
-    identified: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray | None,
-    groups: np.ndarray | None,
-    rng: np.random.Generator,
-) -> "_LevelMeans":
-    levels = identified - len(schema.categories[j] or ())
-    rows = np.flatnonzero(levels >= 0)
-    return _LevelMeans(
-        levels[rows].astype(np.intp),
-        len(schema.rare[j]),
-        targets[rows],
-        None if weights is None else weights[rows],
-        None if groups is None else groups[rows],
-        rng,
-    )
-
-
 def _check_size(schema: Schema, shape: tuple[int, int]) -> None:
     n_rows, n_columns = shape
     n_inputs = int(np.maximum(schema.n_levels, 1).sum())
@@ -144,15 +126,8 @@ def _check_size(schema: Schema, shape: tuple[int, int]) -> None:
         check_dense_size((n_rows, n_inputs), "inputs after one-hot encoding")
 
 
-@dataclass(frozen=True)
-class _Pools:
-    centres: np.ndarray  # (pools, outputs), from pool 1 on
-    of_level: np.ndarray  # from all rows, for new rows
-    of_row: np.ndarray  # from the other folds, so that no training row sees its own target
-
-
 class _LevelMeans:
-    """Cross-fitted target encoding, from the rows that hold a pooled level."""
+    """Cross-fitted target encoding, from the rows with a pooled level: `levels` of 0 or more."""
 
     def __init__(
         self,
@@ -163,20 +138,25 @@ class _LevelMeans:
         groups: np.ndarray | None,
         rng: np.random.Generator,
     ) -> None:
+        rows = np.flatnonzero(levels >= 0)
+        levels = levels[rows].astype(np.intp)
+        weights = None if weights is None else weights[rows]
         self._weights = np.ones(len(levels)) if weights is None else weights / weights.mean()
-        scores = np.column_stack([_without_skew(output) for output in targets.T])
+        scores = np.column_stack([_without_skew(output) for output in targets[rows].T])
         self._centred = scores - np.average(scores, axis=0, weights=weights)
-        self._totals = level_sums(levels, n_levels, self._centred, self._weights)
-        folds = _draw_folds(len(levels), groups, rng)
+        totals = level_sums(levels, n_levels, self._centred, self._weights)
+        units = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
+        folds = rng.permutation(units.max() + 1)[units] % _N_FOLDS
         distinct, cells = np.unique(levels * _N_FOLDS + folds, return_inverse=True)
         by_fold = level_sums(cells, len(distinct), self._centred, self._weights)
-        self._others = self._totals[levels] - by_fold[cells]
+        self._others = totals[levels] - by_fold[cells]
         self._is_alone = np.bincount(distinct // _N_FOLDS, minlength=n_levels)[levels] == 1
         prior = max(_PRIOR_ROWS, key=lambda each: self._gains(each).mean())
         gains = self._gains(prior)
         self.beat_a_constant = gains.mean() > _MIN_GAIN * gains.std() / np.sqrt(len(gains))
-        self.by_level = level_means(self._totals, prior)
-        self.by_row = level_means(self._others, prior)  # from the other folds
+        self.by_level = level_means(totals, prior)  # from all rows, for new rows
+        # From the other folds, so that no training row sees its own target.
+        self.by_row = level_means(self._others, prior)
 
     def pool_rows(self, centres: np.ndarray) -> np.ndarray:
         """The nearest pool, or pool 0 for a row whose level is in no other fold."""
@@ -188,30 +168,11 @@ class _LevelMeans:
         return self._weights * (means * (2 * self._centred - means)).sum(axis=1)
 
 
-def _find_pools(means: _LevelMeans, n_rare_rows: int, rng: np.random.Generator) -> _Pools | None:
-    """None if one pool serves as well as several."""
-    if not means.beat_a_constant:
-        return None
-    centres = _centres(means, rng)
-    if len(centres) < 2:
-        return None
-    of_row = means.pool_rows(centres)
-    _fill_first_pool(of_row, n_rare_rows, rng)
-    return _Pools(centres, 1 + pairwise_distances_argmin(means.by_level, centres), of_row)
-
-
 def _without_skew(target: np.ndarray) -> np.ndarray:
     """Normal scores, so that a few huge values cannot drown what the levels say."""
     if np.isin(target, [target.min(), target.max()]).all():
         return target
     return ndtri((rankdata(target) - 0.5) / len(target))
-
-
-def _draw_folds(n_rows: int, groups: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-    if groups is None:
-        return rng.permutation(n_rows) % _N_FOLDS
-    distinct, group = np.unique(groups, return_inverse=True)
-    return rng.permutation(len(distinct))[group] % _N_FOLDS
 
 
 def _centres(means: _LevelMeans, rng: np.random.Generator) -> np.ndarray:

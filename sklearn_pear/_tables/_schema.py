@@ -16,7 +16,6 @@ from scipy import sparse
 
 from sklearn_pear._tables._categories import (
     UNSEEN,
-    FoundLevels,
     HiddenLevels,
     Levels,
     find_levels,
@@ -144,27 +143,15 @@ class Schema:
             self.categories[j] = self.orders[j] = ranking_of(label, column)
             self.ranked.append(j)
         elif kind == CATEGORY:
-            self._learn_levels(j, find_levels(label, column, groups, is_named))
+            found = find_levels(label, column, groups, is_named)
+            for name, value in (found or {"kinds": EMPTY}).items():
+                getattr(self, name)[j] = value
         elif kind != NUMBER:
             self.kinds[j] = kind
         if kind == DATE:
             self.zones[j] = zone_of(label, column)
         if self.kind(j) == CATEGORY and (padded := padded_texts(label, column, self.levels(j))):
             self.padded[j] = padded
-
-    def _learn_levels(self, j: int, found: FoundLevels | None) -> None:
-        if found is None:
-            self.kinds[j] = EMPTY
-            return
-        self.categories[j] = found.own
-        if found.has_rare_code:
-            self.rare[j] = found.pooled
-        if found.merged:
-            self.merged[j] = found.merged
-        if found.hidden:
-            self.hidden[j] = found.hidden
-        if found.order:
-            self.orders[j] = found.order
 
     def kind(self, j: int) -> str:
         if self.categories[j] is not None:

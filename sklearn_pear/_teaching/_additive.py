@@ -166,9 +166,8 @@ class BayesianFit:
     def _recent_gram(self, index: int, curvatures: np.ndarray) -> np.ndarray:
         if index in self.grams:
             before, gram = self.grams[index]
-            if (
-                np.abs(curvatures - before).sum(axis=0) < STALE_CURVATURE * before.sum(axis=0)
-            ).all():
+            change = np.abs(curvatures - before).sum(axis=0)
+            if (change < STALE_CURVATURE * before.sum(axis=0)).all():
                 return gram
         self.grams[index] = curvatures, _gram(self.designs[index], curvatures)
         return self.grams[index][1]

@@ -55,7 +55,7 @@ class Blend:
         boosting = Boosting.fit(basis.inputs, additive, by_fold, folds, signs, rng)
         if boosting is None:
             return cls(additive)
-        validation = _HeldOut.of(objective, folds, folds.validation, by_fold, boosting)
+        validation = _HeldOut(objective, folds, folds.validation, by_fold, boosting)
         weight = validation.shrunk_best_weight()
         if _rewards_memory(objective, folds, by_fold[0]):
             weight = min(weight, NEAR_COPY_WEIGHT)
@@ -66,7 +66,7 @@ class Blend:
         quantile = objective.task.quantile
         if quantile is None or not own_held_out.any():
             return blend
-        own = _HeldOut.of(objective, folds, own_held_out, by_fold, boosting)
+        own = _HeldOut(objective, folds, own_held_out, by_fold, boosting)
         residuals = own.targets - own.scores(weight)
         drawn = rng.choice(residuals, N_RESIDUALS, p=own.weights / own.weights.sum())
         offset = [_offset(each, own.weights, quantile) for each in residuals.T]
@@ -119,35 +119,27 @@ def _offset(residuals: np.ndarray, weights: np.ndarray, quantile: float) -> floa
     return float(np.quantile(residuals, level, weights=weights, method="inverted_cdf"))
 
 
-@dataclass(frozen=True)
 class _HeldOut:
-    """Rows with the scores of models that did not learn from them, bag after bag."""
+    """The rows in `masks`, bag after bag, with the scores of models that did not learn them."""
 
-    objective: Objective
-    units: np.ndarray  # each row's number, or that of its group
-    targets: np.ndarray
-    weights: np.ndarray
-    additive: np.ndarray
-    boosted: np.ndarray
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         objective: Objective,
         folds: TeacherFolds,
         masks: np.ndarray,
         by_fold: np.ndarray,
         boosting: Boosting,
-    ) -> "_HeldOut":
+    ) -> None:
         bag, rows = np.nonzero(masks[boosting.fold_of_bag])
-        additive = by_fold[boosting.fold_of_bag[bag], rows]
-        boosted = boosting.fold_scores[bag, rows]
         units = np.arange(len(folds.targets))
         if folds.groups is not None:
             units[folds.is_own] = np.unique(folds.groups, return_inverse=True)[1]
-        return cls(
-            objective, units[rows], folds.targets[rows], folds.weights[rows], additive, boosted
-        )
+        self.objective = objective
+        self.units = units[rows]  # each row's number, or that of its group
+        self.targets = folds.targets[rows]
+        self.weights = folds.weights[rows]
+        self.additive = by_fold[boosting.fold_of_bag[bag], rows]
+        self.boosted = boosting.fold_scores[bag, rows]
 
     def scores(self, weight: float) -> np.ndarray:
         return self.additive + weight * (self.boosted - self.additive)

@@ -8,7 +8,7 @@ A bag starts from only a fraction of the additive model. From all of it, trees w
 interactions, since they find those by first splitting on the columns' main effects.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -107,8 +107,7 @@ class Boosting:
         for fold, fraction in zip(fold_of_bag, fractions, strict=True):
             start = constant + fraction * (by_fold[fold] - constant)
             training = ~folds.held_out[fold]
-            bag = Bag.untrained(objective, folds, training, start, n_levels, signs, columns, rng)
-            bags.append(bag)
+            bags.append(Bag(objective, folds, training, start, n_levels, signs, columns, rng))
         weights = folds.weights * folds.validation[fold_of_bag]
         n_stages, fold_scores = _grow(bags, by_fold[fold_of_bag], weights, rng)
         return cls(products, bags, fold_of_bag, constant, n_stages, fold_scores)
@@ -206,23 +205,14 @@ def _grow(
     return kept
 
 
-@dataclass
 class Bag:
-    """Boosting on the training rows of one fold."""
+    """Boosting on the `training` rows of one fold, from the scores `start`.
 
-    objective: Objective
-    folds: TeacherFolds
-    training: np.ndarray  # the rows of the folds that it learns from
-    bins: Bins
-    table: np.ndarray  # all rows of the folds, binned
-    signs: np.ndarray  # of the table's columns
-    scores: np.ndarray  # of those rows, after the stages so far
-    far_groups: "FarGroups | None" = None
-    stages: list[list[Any]] = field(default_factory=list)  # each has a model for each score
+    `n_levels` and `signs` go by column, and the trees read only `columns`.
+    """
 
-    @classmethod
-    def untrained(
-        cls,
+    def __init__(
+        self,
         objective: Objective,
         folds: TeacherFolds,
         training: np.ndarray,
@@ -231,19 +221,24 @@ class Bag:
         signs: np.ndarray,
         columns: np.ndarray,
         rng: np.random.Generator,
-    ) -> "Bag":
-        """`n_levels` and `signs` go by column, and the trees read only `columns`."""
+    ) -> None:
+        self.objective = objective
+        self.folds = folds
+        self.training = training
         task = objective.task
-        bins, table = Bins.fit(folds, training, task.soften(folds.targets), n_levels, columns, rng)
-        bag = cls(objective, folds, training, bins, table, bins.signs(signs), start)
+        soft = task.soften(folds.targets)
+        self.bins, self.table = Bins.fit(folds, training, soft, n_levels, columns, rng)
+        self.signs = self.bins.signs(signs)  # of the binned table's columns
+        self.scores = start  # of all rows of the folds, after the stages so far
+        self.stages: list[list[Any]] = []  # each has a model for each score
+        self.far_groups = None
         if isinstance(task, Regression) and task.link.knee:
             errors = (folds.targets - start)[training]
             weights = folds.weights[training]
-            bag.far_groups = FarGroups.fit(
-                table[training], errors, weights, task.link.knee, bag.signs, rng
+            self.far_groups = FarGroups.fit(
+                self.table[training], errors, weights, task.link.knee, self.signs, rng
             )
-            bag.scores = start + bag.far_groups.offsets(table)
-        return bag
+            self.scores = start + self.far_groups.offsets(self.table)
 
     def grow(self, n_rounds: int, rng: np.random.Generator) -> np.ndarray:
         """Add a stage, and give the new scores of all rows of the folds."""

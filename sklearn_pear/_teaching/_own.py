@@ -5,6 +5,7 @@ Its predictions are therefore checked against the statistic that the loss stands
 """
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,13 +41,15 @@ class OwnTeacher:
 
     @classmethod
     def fit(cls, teacher: Any, task: Task, data: EncodedRows, seed: int) -> "OwnTeacher":
-        _check_kind(teacher, task)
+        wanted = "a classifier with predict_proba" if task.is_classifier else "a regressor"
+        if task.is_classifier != is_classifier(teacher):
+            raise ValueError(f"teacher must be {wanted}; got {teacher!r}.")
         model = teacher
         if not isinstance(teacher, FrozenEstimator):
             model = _fit(seeded(clone(teacher), seed), task, data, seed)
         # A stack shows this method only once it is fitted.
         if task.is_classifier and not hasattr(model, "predict_proba"):
-            raise _no_probabilities(teacher)
+            raise ValueError(f"teacher must be {wanted}; got {teacher!r}.")
         return cls(task, model)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -73,17 +76,6 @@ def _fit(model: Any, task: Task, data: EncodedRows, seed: int) -> Any:
         weights=None if weights is None else weights / weights.mean(),
         groups=data.groups,
     ).fit(model)
-
-
-def _no_probabilities(teacher: Any) -> ValueError:
-    return ValueError(f"teacher must be a classifier with predict_proba; got {teacher!r}.")
-
-
-def _check_kind(teacher: Any, task: Task) -> None:
-    if task.is_classifier and not is_classifier(teacher):
-        raise _no_probabilities(teacher)
-    if not task.is_classifier and is_classifier(teacher):
-        raise ValueError(f"teacher must be a regressor; got {teacher!r}.")
 
 
 def _rows_by_weight(
@@ -135,30 +127,21 @@ def _soft_classes(task: Task, probabilities: np.ndarray, theirs: list[Any]) -> n
     return soft
 
 
-@dataclass(frozen=True)
-class Correction:
-    """A straight line for each output, from the teacher's prediction to the quantile."""
-
-    slopes: np.ndarray
-    intercepts: np.ndarray
-
-    def __call__(self, predictions: np.ndarray) -> np.ndarray:
-        return predictions * self.slopes + self.intercepts
-
-
 def correct_to_quantile(
     teacher: Any, task: Regression, data: EncodedRows, predictions: np.ndarray, seed: int
-) -> Correction:
-    """`predictions` are those of the fitted `teacher` on its own rows."""
+) -> Callable[[np.ndarray], np.ndarray]:
+    """A straight line for each output, from the teacher's prediction to the quantile.
+
+    `predictions` are those of the fitted `teacher` on its own rows.
+    """
     assert task.quantile is not None
     rows, predictions = _out_of_fold(teacher, task, data, predictions, seed)
     weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
     slopes = np.ones(task.n_outputs)
     intercepts = np.zeros(task.n_outputs)
     coverages = []
-    for output, (predicted, actual) in enumerate(
-        zip(predictions.T, data.targets[rows].T, strict=True)
-    ):
+    for output, actual in enumerate(data.targets[rows].T):
+        predicted = predictions[:, output]
         coverage = Coverage.of(actual - predicted, weights, task.quantile)
         coverages.append(coverage)
         if abs(coverage.miss) > CORRECTED_ERRORS * coverage.error:
@@ -175,7 +158,7 @@ def correct_to_quantile(
             UserWarning,
             stacklevel=2,
         )
-    return Correction(slopes, intercepts)
+    return lambda predicted: predicted * slopes + intercepts
 
 
 def warn_if_no_mean(task: Regression, data: EncodedRows, predictions: np.ndarray) -> None:

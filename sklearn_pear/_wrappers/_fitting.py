@@ -37,6 +37,7 @@ from sklearn.utils.metadata_routing import (
     get_routing_for_object,
     process_routing,
 )
+from sklearn.utils.validation import has_fit_parameter
 
 from sklearn_pear._wrappers._unwrap import (
     candidates,
@@ -151,10 +152,10 @@ def _plain_arguments(estimator: Any, metadata: Metadata, params: Metadata) -> Me
 
 def _hands_on(wrapper: Any, name: str) -> bool:
     """Whether a plain argument reaches every model inside."""
-    if not (_names_in_fit(wrapper, name) or isinstance(wrapper, _HANDS_ON[name])):
+    if not (has_fit_parameter(wrapper, name) or isinstance(wrapper, _HANDS_ON[name])):
         return False
     inside = [*held_models(wrapper), *filter(is_model, candidates(wrapper))]
-    return all(_names_in_fit(model, name) and _hands_on(model, name) for model in inside)
+    return all(has_fit_parameter(model, name) and _hands_on(model, name) for model in inside)
 
 
 def _fit_routed(estimator: Any, X: Any, y: Any, metadata: Metadata, params: Metadata) -> Any:
@@ -167,7 +168,7 @@ def _fit_routed(estimator: Any, X: Any, y: Any, metadata: Metadata, params: Meta
 
 
 def _takes(model: Any, name: str) -> bool:
-    if _names_in_fit(model, name):
+    if has_fit_parameter(model, name):
         return True
     # A subclass that overrides fit usually passes its **params on.
     kinds = [each.kind for each in signature(model.fit).parameters.values()]
@@ -209,10 +210,6 @@ def _without_lost_weights(estimator: Any, metadata: Metadata) -> Metadata:
     return {name: metadata[name] for name in metadata if not is_search or name != "sample_weight"}
 
 
-def _names_in_fit(model: Any, name: str) -> bool:
-    return name in signature(model.fit).parameters
-
-
 # Groups stay whole in the folds of a search, a calibrator or any other part with a `cv`.
 
 
@@ -234,7 +231,7 @@ def _with_folds(estimator: Any) -> dict[str, Any]:
     return {
         prefix: part
         for prefix, part in parts(estimator).items()
-        if hasattr(part, "cv") and not _names_in_fit(part, "groups")
+        if hasattr(part, "cv") and not has_fit_parameter(part, "groups")
         if "splitter" in _routes_of(part) and not isinstance(part, FrozenEstimator)
     }
 
@@ -304,7 +301,7 @@ def _tells_its_splitter(part: Any) -> bool:
     if part.ensemble is True or (part.ensemble == "auto" and not is_frozen):
         return True
     inside = [] if part.estimator is None else parts(part.estimator).values()
-    return any(_names_in_fit(each, "groups") for each in inside)
+    return any(has_fit_parameter(each, "groups") for each in inside)
 
 
 # The requests of scikit-learn's metadata routing
@@ -332,9 +329,7 @@ def own_requests(consumer: Any, method: str) -> dict[str, Any]:
     if not isinstance(routing, MetadataRouter):
         return dict(getattr(routing, method).requests)
     own = dict(iter(routing)).get("$self_request")
-    if own is None:
-        return {}
-    return dict(getattr(own.router, method).requests)
+    return {} if own is None else dict(getattr(own.router, method).requests)
 
 
 def requested_names(consumer: Any, method: str) -> set[str]:

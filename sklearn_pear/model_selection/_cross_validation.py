@@ -100,11 +100,21 @@ def as_rows(X: Any, y: Any, sample_weight: Any, groups: Any, params: dict[str, A
 
 def read_folds(estimator: Any, rows: Rows, cv: Any, seed: int) -> SearchFolds:
     """A number of folds shuffles the rows, stratifies classes and keeps groups together."""
-    _check_input(estimator, rows)
+    _, pear = find_pear(estimator)
+    if _has_our_fit(pear):
+        # Bad input should be reported in the user's own row numbers, not in those of a fold.
+        # What a table may be is up to a Pipeline's first step.
+        table = as_table(rows.X) if pear is estimator else np.zeros((len(rows), 1))
+        read_rows(table, table, rows.y, rows.weights, pear._read_target)
     rows = _with_aliased_groups(estimator, rows)
-    counts = _rows_that_count(estimator, rows)
-    kept = rows if counts.all() else rows.take(np.flatnonzero(counts))
-    kept = _with_a_numeric_target(estimator, kept)
+    # A row of weight zero is dropped, unless the weights are meant for the scorers alone.
+    has_declined = routing_is_on() and declines(pear, "fit", "sample_weight", rows.params)
+    counts = np.ones(len(rows), dtype=bool) if has_declined else rows.counts
+    kept = rows if has_declined else rows.without_zero_weights()
+    y = np.asarray(kept.y)
+    if not is_classifier(pear) and y.dtype.kind in "OU" and _has_our_fit(pear):
+        # The regressor reads decimals and numbers in text, which scorers refuse.
+        kept = replace(kept, y=pear._read_target(y).reshape(y.shape))
     stratify = is_classifier(estimator)
     if is_number_of_folds(cv):
         n_folds = DEFAULT_FOLDS if cv is None else cv
@@ -120,16 +130,6 @@ def read_folds(estimator: Any, rows: Rows, cv: Any, seed: int) -> SearchFolds:
     return SearchFolds(kept, positions)
 
 
-def _check_input(estimator: Any, rows: Rows) -> None:
-    """Bad input should be reported in the user's own row numbers, not in those of a fold."""
-    _, pear = find_pear(estimator)
-    if not _has_our_fit(pear):
-        return
-    # What a table may be is up to a Pipeline's first step.
-    table = as_table(rows.X) if pear is estimator else np.zeros((len(rows), 1))
-    read_rows(table, table, rows.y, rows.weights, pear._read_target)
-
-
 def _with_aliased_groups(estimator: Any, rows: Rows) -> Rows:
     """Groups that are addressed to a step, by its name or by an alias, count for the folds too."""
     if rows.groups is not None:
@@ -140,22 +140,6 @@ def _with_aliased_groups(estimator: Any, rows: Rows) -> Rows:
             checked = Rows.of(rows.X, rows.y, rows.weights, rows.params[name])
             return replace(rows, groups=checked.groups)
     return rows
-
-
-def _rows_that_count(estimator: Any, rows: Rows) -> np.ndarray:
-    """A row of weight zero is dropped, unless the weights are meant for the scorers alone."""
-    _, pear = find_pear(estimator)
-    has_declined = routing_is_on() and declines(pear, "fit", "sample_weight", rows.params)
-    return np.ones(len(rows), dtype=bool) if has_declined else rows.counts
-
-
-def _with_a_numeric_target(estimator: Any, rows: Rows) -> Rows:
-    """The regressor reads decimals and numbers in text, which scorers refuse."""
-    _, pear = find_pear(estimator)
-    y = np.asarray(rows.y)
-    if is_classifier(pear) or y.dtype.kind not in "OU" or not _has_our_fit(pear):
-        return rows
-    return replace(rows, y=pear._read_target(y).reshape(y.shape))
 
 
 def _split_all_rows(rows: Rows, counts: np.ndarray, cv: Any, stratify: bool) -> Any:
@@ -251,6 +235,25 @@ class Trials:
         trials = [trial for fold in self.by_fold for trial in fold]
         return [trial.errors[stage] for trial in trials if stage in trial.errors]
 
+    def failure_notices(self, error_score: Any) -> list[Notice]:
+        n_trials = self.table("task").size
+        notices = []
+        if errors := self.errors("fit"):
+            text = (
+                f"{len(errors)} of {n_trials} fits failed, and their scores are {error_score}. The "
+                f"first error was {errors[0]}"
+            )
+            notices.append(Notice(text, FitFailedWarning))
+        for name, title in {"task": "The task score", "agreement": "Agreement"}.items():
+            if errors := self.errors(name):
+                value = "NaN" if np.isnan(error_score) else error_score
+                text = (
+                    f"{title} is {value} because scoring failed for {len(errors)} of {n_trials} "
+                    f"fits. The first error was {errors[0]}"
+                )
+                notices.append(Notice(text))
+        return notices
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -342,26 +345,6 @@ def _parallel(n_jobs: int | None, can_wait: bool) -> Parallel:
         return Parallel(n_jobs, return_as="generator")
     except ValueError:  # the multiprocessing backend gives all of its results at the end
         return Parallel(n_jobs)
-
-
-def failure_notices(trials: Trials, error_score: Any) -> list[Notice]:
-    n_trials = trials.table("task").size
-    notices = []
-    if errors := trials.errors("fit"):
-        text = (
-            f"{len(errors)} of {n_trials} fits failed, and their scores are {error_score}. The "
-            f"first error was {errors[0]}"
-        )
-        notices.append(Notice(text, FitFailedWarning))
-    for name, title in {"task": "The task score", "agreement": "Agreement"}.items():
-        if errors := trials.errors(name):
-            value = "NaN" if np.isnan(error_score) else error_score
-            text = (
-                f"{title} is {value} because scoring failed for {len(errors)} of {n_trials} fits. "
-                f"The first error was {errors[0]}"
-            )
-            notices.append(Notice(text))
-    return notices
 
 
 def check_lambdas(lambdas: Any) -> list[float]:

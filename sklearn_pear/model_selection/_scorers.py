@@ -313,18 +313,7 @@ def make_agreement_scorer(
     >>> scorer(model, X) > 0.7
     True
     """
-    return AgreementScorer(
-        metric,
-        explainers=explainers,
-        k=k,
-        max_samples=max_samples,
-        riskiest=riskiest,
-        target=target,
-        output=output,
-        background=background,
-        space=space,
-        random_state=random_state,
-    )
+    return AgreementScorer(**locals())
 
 
 def make_agreement_scoring(
@@ -375,15 +364,4 @@ def make_agreement_scoring(
     >>> list(make_agreement_scoring("accuracy", max_samples=10)(model, X, y))[:3]
     ['task', 'feature_agreement', 'rank_agreement']
     """
-    return _AgreementScoring(
-        task_scoring,
-        explainers=explainers,
-        k=k,
-        max_samples=max_samples,
-        riskiest=riskiest,
-        target=target,
-        output=output,
-        background=background,
-        space=space,
-        random_state=random_state,
-    )
+    return _AgreementScoring(**locals())

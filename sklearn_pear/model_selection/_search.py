@@ -34,7 +34,6 @@ from sklearn_pear.model_selection._cross_validation import (
     check_lambdas,
     check_sizes,
     count_columns,
-    failure_notices,
     fit_lambdas,
     holding_warnings,
     quiet_clone,
@@ -226,7 +225,7 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         self.cv_results_ = results
         self.n_splits_ = len(folds)
 
-        own = failure_notices(trials, self.error_score)
+        own = trials.failure_notices(self.error_score)
         if doubt := choice.doubt():
             own.append(Notice(doubt))
         # The refit comes first, because it speaks of the user's whole table.

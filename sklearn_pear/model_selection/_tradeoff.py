@@ -18,7 +18,6 @@ from sklearn_pear.model_selection._cross_validation import (
     check_lambdas,
     check_sizes,
     count_columns,
-    failure_notices,
     fit_lambdas,
     fit_models,
     quiet_clone,
@@ -160,7 +159,7 @@ def cross_validate_curve(
         for name, sweep in sweeps.items():
             trials[name] = sweep.run(folds, n_jobs, bar)
             frames.append(_as_frame(name, lambdas if name == PEAR else [np.nan], trials[name]))
-            notices += [*trials[name].notices, failure_notices(trials[name], np.nan)]
+            notices += [*trials[name].notices, trials[name].failure_notices(np.nan)]
     warn_once(notices, stacklevel=4)
     return pd.concat(frames, ignore_index=True), trials[PEAR]
 
