@@ -119,7 +119,8 @@ def read_training_data(
     """`had_weights` says whether the user's weights differed, if only by dropping rows."""
     # Copies of a row become one weighted row, which every split and count of people then sees once.
     given = rows
-    records = repeated_rows(rows.X, rows.y, rows.groups)
+    # The paper trains on the rows as they come.
+    records = None if settings.is_paper else repeated_rows(rows.X, rows.y, rows.groups)
     if records is not None:
         rows = rows.merged(records)
     table = as_table(rows.X)
