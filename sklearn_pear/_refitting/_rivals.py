@@ -80,13 +80,24 @@ class _Rival(BaseEstimator):
         rows = Rows.of(as_table(X), y, sample_weight, groups).without_zero_weights()
         table = rows.X
         by_column = read_signs(self.monotonic_cst, column_labels(table))
-        by_output = self._rows_by_output(rows)
+        weights = rows.weights
+        if is_classifier(self):
+            self.classes_, labels = np.unique(rows.y.ravel(), return_inverse=True)
+            targets = np.eye(len(self.classes_))[labels]
+            outputs = [labels]
+            if self.class_weight is not None:
+                # As sample weights, since boosting looks a class up by its position.
+                by_class = weights_by_class(self.class_weight, self.classes_, labels, weights)
+                weights = by_class[labels] * (1 if weights is None else weights)
+        else:
+            targets = rows.y.astype(np.float64).reshape(len(rows), -1)
+            outputs = list(targets.T)
         schema, matrix = learn_table(
             table,
             self.categorical_features,
             rows.weights,
             by_column != 0,
-            self._as_columns(rows.y),
+            targets,
             rows.group_codes,
             self.random_state,
         )
@@ -96,23 +107,16 @@ class _Rival(BaseEstimator):
 
         layout = self.inputs_.encoder.layout
         signs = by_column[layout.column] * (layout.role == Role.VALUE)
-        self.fits_: list[Fit] = []
         encoded = self.inputs_.encoder.transform(matrix)
+        rows = replace(
+            rows, X=encoded, weights=None if weights is None else weights / weights.mean()
+        )
+        problems = [
+            Problem(replace(rows, y=y), self.loss, signs, self.random_state) for y in outputs
+        ]
         fit = fit_linear if self.kind == "linear" else fit_boosting
-        for part in by_output:
-            weights = None if part.weights is None else part.weights / part.weights.mean()
-            ready = replace(part, X=encoded, weights=weights)
-            problem = Problem(ready, self.loss, signs, self.random_state)
-            self.fits_.append(fit(problem, self.tuned))
+        self.fits_ = [fit(problem, self.tuned) for problem in problems]
         return self
-
-    def _rows_by_output(self, rows: Rows) -> list[Rows]:
-        raise NotImplementedError
-
-    def _as_columns(self, y: np.ndarray) -> np.ndarray:
-        if is_classifier(self):
-            return 1.0 * (y.reshape(-1, 1) == np.unique(y))
-        return y.astype(np.float64).reshape(len(y), -1)
 
     def _encode(self, X: Any) -> np.ndarray:
         return self.inputs_.encoder.transform(self.inputs_.read_quietly(as_table(X)))
@@ -124,15 +128,6 @@ class _Rival(BaseEstimator):
 
 
 class RivalClassifier(ClassifierMixin, _Rival):
-    def _rows_by_output(self, rows: Rows) -> list[Rows]:
-        self.classes_, labels = np.unique(rows.y.ravel(), return_inverse=True)
-        weights = rows.weights
-        if self.class_weight is not None:
-            # As sample weights, since boosting looks a class up by its position.
-            by_class = weights_by_class(self.class_weight, self.classes_, labels, weights)
-            weights = by_class[labels] * (1 if weights is None else weights)
-        return [replace(rows, y=labels, weights=weights)]
-
     def predict_proba(self, X: Any) -> np.ndarray:
         return self.fits_[0].outputs(self._encode(X))
 
@@ -141,9 +136,6 @@ class RivalClassifier(ClassifierMixin, _Rival):
 
 
 class RivalRegressor(RegressorMixin, _Rival):
-    def _rows_by_output(self, rows: Rows) -> list[Rows]:
-        return [replace(rows, y=y) for y in self._as_columns(rows.y).T]
-
     def predict(self, X: Any) -> np.ndarray:
         encoded = self._encode(X)
         found = np.column_stack([fit.outputs(encoded) for fit in self.fits_])

@@ -75,7 +75,7 @@ def make_background(
     best = np.square(tables - wanted).mean(axis=(1, 2)).argmin()
     chosen = np.arange(best * size, (best + 1) * size)
     std = inputs.statistics["std"]
-    return encoded[_meet_the_mean(chosen, found, encoded / np.where(std > 0, std, np.inf))]
+    return encoded[_match_mean_prediction(chosen, found, encoded / np.where(std > 0, std, np.inf))]
 
 
 def is_first_population(inputs: Inputs, population: Population) -> bool:
@@ -106,7 +106,9 @@ def _standard_predictions(
     return (predict(rows) - mean) / spread, (quantiles - mean) / spread
 
 
-def _meet_the_mean(chosen: np.ndarray, predictions: np.ndarray, points: np.ndarray) -> np.ndarray:
+def _match_mean_prediction(
+    chosen: np.ndarray, predictions: np.ndarray, points: np.ndarray
+) -> np.ndarray:
     """Exchange a few of the chosen rows for similar ones, until their mean prediction is near zero.
 
     Quantiles alone miss it where a rare value has a large effect.

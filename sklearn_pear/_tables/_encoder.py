@@ -179,7 +179,7 @@ def _constant_value(column: np.ndarray, groups: np.ndarray | None) -> float | No
 
 
 def _differ_by_rounding(values: np.ndarray) -> bool:
-    """As a sum of shares does. Scaling would blow that noise up into a feature."""
+    """Whether they differ only by rounding errors, which scaling would blow up into a feature."""
     low = float(values.min())
     high = float(values.max())
     size = max(abs(low), abs(high))

@@ -72,7 +72,7 @@ def learn_table(
                 _fill_first_pool(of_row, int(is_rare.sum()), rng)
                 matrix[column >= first, j] = first + of_row
     schema = replace(schema, pools=pools, centres=centres, rarely_missing=rarely_missing)
-    _blend_in_rare_rows(schema, matrix)
+    _recode_rare_rows(schema, matrix)
     _check_size(schema, table.shape)
     return schema, matrix
 
@@ -99,11 +99,11 @@ def read_again(
         if (levels >= 0).any():
             means = _LevelMeans(levels, len(schema.rare[j]), targets, weights, groups, rng)
             matrix[levels >= 0, j] = first + means.pool_rows(np.array(centres))
-    _blend_in_rare_rows(schema, matrix)
+    _recode_rare_rows(schema, matrix)
     return matrix
 
 
-def _blend_in_rare_rows(schema: Schema, matrix: np.ndarray) -> None:
+def _recode_rare_rows(schema: Schema, matrix: np.ndarray) -> None:
     """Give the few rows whose level has no code the codes of other rows, in place.
 
     `predict` reads such a level as the column's average. If training did so too, the network could
@@ -142,7 +142,7 @@ class _LevelMeans:
         levels = levels[rows].astype(np.intp)
         weights = None if weights is None else weights[rows]
         self._weights = np.ones(len(levels)) if weights is None else weights / weights.mean()
-        scores = np.column_stack([_without_skew(output) for output in targets[rows].T])
+        scores = np.column_stack([_normal_scores(output) for output in targets[rows].T])
         self._centred = scores - np.average(scores, axis=0, weights=weights)
         totals = level_sums(levels, n_levels, self._centred, self._weights)
         units = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
@@ -168,8 +168,8 @@ class _LevelMeans:
         return self._weights * (means * (2 * self._centred - means)).sum(axis=1)
 
 
-def _without_skew(target: np.ndarray) -> np.ndarray:
-    """Normal scores, so that a few huge values cannot drown what the levels say."""
+def _normal_scores(target: np.ndarray) -> np.ndarray:
+    """Ranks on a normal scale, so that a few huge values cannot drown what the levels say."""
     if np.isin(target, [target.min(), target.max()]).all():
         return target
     return ndtri((rankdata(target) - 0.5) / len(target))

@@ -59,7 +59,7 @@ def check_header(table: Any, warn: bool = True) -> None:
 def warn_of_lost_header(schema: Schema, matrix: np.ndarray) -> None:
     """Names such as years or wavelengths pass, because they are not like their columns' values."""
     labels = schema.labels
-    if not all(isinstance(label, str) for label in labels) or _count_up(labels):
+    if not all(isinstance(label, str) for label in labels) or _are_consecutive(labels):
         return
     like_a_value = [
         label for j, label in enumerate(labels) if _is_like_a_value(schema, j, matrix[:, j])
@@ -73,7 +73,7 @@ def warn_of_lost_header(schema: Schema, matrix: np.ndarray) -> None:
         )
 
 
-def _count_up(labels: list[str]) -> bool:
+def _are_consecutive(labels: list[str]) -> bool:
     """Whether the names are consecutive numbers, such as years or a frame's default names."""
     if not all(label.isdecimal() for label in labels):
         return False
@@ -112,7 +112,7 @@ def check_for_totals(schema: Schema, table: Any, matrix: np.ndarray, y: np.ndarr
         if np.abs(rest).max() > 1 / _TIMES_THE_NEXT or len(np.unique(rest)) <= _MIN_TERMS:
             continue
         miss = abs(1 - rest.sum())
-        if miss <= _ROUNDED or _is_roughly_one(rest):
+        if miss <= _ROUNDED or _sum_to_roughly_one(rest):
             large[row].append(label)
         if miss <= _EXACT:
             evidence[row] += 2 if np.abs(rest).max() < 1 / _SURE_TIMES_THE_NEXT else 1
@@ -132,8 +132,8 @@ def check_for_totals(schema: Schema, table: Any, matrix: np.ndarray, y: np.ndarr
             )
 
 
-def _is_roughly_one(terms: np.ndarray) -> bool:
-    """Whether their sum is. Where signs differ, that would mean nothing."""
+def _sum_to_roughly_one(terms: np.ndarray) -> bool:
+    """Whether the terms sum to roughly 1. With mixed signs, that could be chance."""
     if terms.min() < 0 or np.count_nonzero(terms) < _MIN_ROUGH_TERMS:
         return False
     low, high = _ROUGH_RATIOS

@@ -57,7 +57,7 @@ class Blend:
             return cls(additive)
         validation = _HeldOut(objective, folds, folds.validation, by_fold, boosting)
         weight = validation.shrunk_best_weight()
-        if _rewards_memory(objective, folds, by_fold[0]):
+        if _rewards_memorising(objective, folds, by_fold[0]):
             weight = min(weight, NEAR_COPY_WEIGHT)
         loss = validation.loss(weight)
         gain = 1 - loss / validation.loss(0) if weight else 0.0
@@ -98,7 +98,7 @@ class Coverage:
         return cls(float(covered - quantile), variance**0.5)
 
 
-def _rewards_memory(objective: Objective, folds: TeacherFolds, additive: np.ndarray) -> bool:
+def _rewards_memorising(objective: Objective, folds: TeacherFolds, additive: np.ndarray) -> bool:
     """Whether the validation rows share the errors of the `additive` scores with training rows."""
     if folds.clusters is None or folds.groups is not None or not folds.is_own.all():
         return False

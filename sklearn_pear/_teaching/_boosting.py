@@ -38,7 +38,7 @@ LEAST_GAIN = 0.02
 TOLERATED_LOSS = 0.01
 # Bags that trail the additive model go on only if a little of them improves it, by this z-score.
 LEAST_Z = 1
-TRIAL_WEIGHT = 0.1  # that little
+TRIAL_WEIGHT = 0.1  # the weight of the bags in that test
 
 LEARNING_RATE = 0.3  # with the penalties below, half of it gains nothing for twice the trees
 CLASS_LEAF_PENALTY = 2  # L2, against the summed curvature of a leaf's rows
@@ -185,9 +185,9 @@ def _grow(
             return True  # its trees see only the signs of the errors, and so start slowly
         # Young bags are a shrunken additive model, so the part along that model is projected out.
         centred = baseline - baseline.mean(axis=0)
-        news = scores - baseline
-        news -= centred * np.vdot(centred, news) / (np.vdot(centred, centred) or 1)
-        gains = losses(baseline) - losses(baseline + TRIAL_WEIGHT * news)
+        novel = scores - baseline
+        novel -= centred * np.vdot(centred, novel) / (np.vdot(centred, centred) or 1)
+        gains = losses(baseline) - losses(baseline + TRIAL_WEIGHT * novel)
         return bool(gains.sum() > LEAST_Z * np.linalg.norm(gains))
 
     lowest = np.inf

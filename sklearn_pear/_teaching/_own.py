@@ -53,7 +53,7 @@ class OwnTeacher:
         return cls(task, model)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Its soft targets."""
+        """The teacher's predictions, as soft targets for the network."""
         method = self.model.predict_proba if self.task.is_classifier else self.model.predict
         found = np.asarray(method(X), dtype=np.float64)
         if not np.isfinite(found).all():

@@ -237,12 +237,12 @@ def _with_folds(estimator: Any) -> dict[str, Any]:
 
 
 def _inner_parts_with_folds(estimator: Any) -> dict[str, Any]:
-    """Those that may get only some of the rows, so that the groups must be routed to them."""
+    """The parts with folds that may get only some of the rows, and so need the groups routed."""
     outer = _sees_all_rows(estimator)
     return {
         prefix: part
         for prefix, part in _with_folds(estimator).items()
-        if prefix not in outer and _tells_its_splitter(part)
+        if prefix not in outer and _passes_groups_to_splitter(part)
     }
 
 
@@ -293,7 +293,7 @@ def _sees_all_rows(estimator: Any) -> list[str]:
     return prefixes
 
 
-def _tells_its_splitter(part: Any) -> bool:
+def _passes_groups_to_splitter(part: Any) -> bool:
     """A calibrator of one model hands groups to its splitter only if the model asks for them."""
     if not isinstance(part, CalibratedClassifierCV):
         return True

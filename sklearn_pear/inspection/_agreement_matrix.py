@@ -20,7 +20,7 @@ from sklearn_pear._tables._text import literal
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._gradients import Grad, GradXInput, IntGrad
 from sklearn_pear.explainers._registry import EXPLAINERS, name_of, resolve_explainers
-from sklearn_pear.metrics._registry import (
+from sklearn_pear.metrics._agreement import (
     REASON_METRICS,
     Metric,
     builtin_name,

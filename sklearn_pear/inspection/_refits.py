@@ -33,8 +33,7 @@ from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._wrappers._unwrap import fitted_models
 from sklearn_pear.explainers._registry import resolve_explainer
 from sklearn_pear.inspection._limits import check_limits
-from sklearn_pear.metrics._agreement import top_reasons
-from sklearn_pear.metrics._registry import Metric, resolve_metric
+from sklearn_pear.metrics._agreement import Metric, resolve_metric, top_reasons
 
 
 def refit_on_halves(

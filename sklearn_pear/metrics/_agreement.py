@@ -1,12 +1,17 @@
 """The agreement metrics, and a row's reasons: its few largest positive contributions."""
 
 import warnings
+from collections.abc import Callable
+from functools import partial
+from inspect import signature
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
+
+from sklearn_pear._checks import check_count, check_option
 
 # A contribution this far below the row's largest is rounding, not a reason.
 _ROUNDING = 1e-12
@@ -337,3 +342,46 @@ def same_reasons(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def reason_agreement(a: Any, b: Any, *, k: int | None = None, average: bool = True) -> Any:
     by_row = same_reasons(*(top_reasons(each, k) for each in read_pair(a, b))).astype(np.float64)
     return float(by_row.mean()) if average else by_row
+
+
+# Metrics by name
+
+Metric = Callable[..., Any]
+
+METRICS: dict[str, Metric] = {
+    "feature_agreement": feature_agreement,
+    "rank_agreement": rank_agreement,
+    "sign_agreement": sign_agreement,
+    "signed_rank_agreement": signed_rank_agreement,
+    "rank_correlation": rank_correlation,
+    "pairwise_rank_agreement": pairwise_rank_agreement,
+    "first_reason_agreement": first_reason_agreement,
+}
+# These compare reasons, which point towards an outcome. The others compare sizes and signs.
+REASON_METRICS = ("first_reason_agreement", "reason_agreement")
+
+
+def builtin_name(metric: Any) -> str:
+    """The name of one of our metrics, given as a function or by name, and empty for any other."""
+    if isinstance(metric, str):
+        return metric
+    return next((name for name, function in METRICS.items() if function is metric), "")
+
+
+def takes_k(metric: Metric) -> bool:
+    return "k" in signature(metric).parameters
+
+
+def resolve_metric(metric: str | Metric, k: int | None) -> Metric:
+    """The metric as a function of two explanations."""
+    if not callable(metric):
+        known = {**METRICS, "reason_agreement": reason_agreement}
+        check_option("metric", metric, known)
+        metric = known[metric]
+    if k is None:
+        return metric
+    check_count("k", k, also=[None])
+    if not takes_k(metric):
+        name = getattr(metric, "__name__", metric)
+        raise ValueError(f"{name} takes no k; got k={k!r}.")
+    return partial(metric, k=k)

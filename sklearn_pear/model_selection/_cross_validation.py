@@ -24,8 +24,7 @@ from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_pear._checks import check_number
-from sklearn_pear._estimators._arguments import read_rows
-from sklearn_pear._estimators._base import BasePear
+from sklearn_pear._estimators._base import BasePear, read_rows
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import as_table, copy_of
 from sklearn_pear._wrappers._fitting import (

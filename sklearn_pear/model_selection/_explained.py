@@ -17,7 +17,7 @@ from sklearn_pear._tables._containers import copy_of, count_rows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.inspection._disputes import Contributions, compare_reasons, noise_margins
-from sklearn_pear.metrics._registry import Metric
+from sklearn_pear.metrics._agreement import Metric
 
 
 class RowSelection(NamedTuple):

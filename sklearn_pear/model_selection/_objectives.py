@@ -23,7 +23,7 @@ from sklearn_pear._wrappers._unwrap import find_pear
 from sklearn_pear.explainers._gradients import Grad, GradientExplainer, GradXInput, IntGrad
 from sklearn_pear.explainers._lime import MAX_COLUMNS
 from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.metrics._registry import REASON_METRICS, builtin_name
+from sklearn_pear.metrics._agreement import REASON_METRICS, builtin_name
 from sklearn_pear.model_selection._explained import Score
 from sklearn_pear.model_selection._scorers import AgreementScorer, make_agreement_scorer
 from sklearn_pear.nn._regression_losses import RegressionLoss, make_regression_loss

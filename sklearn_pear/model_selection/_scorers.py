@@ -23,7 +23,7 @@ from sklearn_pear._wrappers._fitting import weights_for
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.inspection._reason_codes import check_contributions
-from sklearn_pear.metrics._registry import (
+from sklearn_pear.metrics._agreement import (
     METRICS,
     REASON_METRICS,
     Metric,
@@ -304,10 +304,10 @@ def make_agreement_scorer(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_wine
-    >>> from sklearn_pear import PearClassifier
-    >>> X, y = load_wine(return_X_y=True, as_frame=True)
-    >>> model = PearClassifier(random_state=0).fit(X, y)
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn_pear import PearRegressor
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = PearRegressor(random_state=0).fit(X, y)
     >>> from sklearn_pear import make_agreement_scorer
     >>> scorer = make_agreement_scorer("rank_correlation", max_samples=20)
     >>> scorer(model, X) > 0.7
@@ -356,12 +356,12 @@ def make_agreement_scoring(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_wine
-    >>> from sklearn_pear import PearClassifier
-    >>> X, y = load_wine(return_X_y=True, as_frame=True)
-    >>> model = PearClassifier(random_state=0).fit(X, y)
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn_pear import PearRegressor
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = PearRegressor(random_state=0).fit(X, y)
     >>> from sklearn_pear.model_selection import make_agreement_scoring
-    >>> list(make_agreement_scoring("accuracy", max_samples=10)(model, X, y))[:3]
+    >>> list(make_agreement_scoring("r2", max_samples=10)(model, X, y))[:3]
     ['task', 'feature_agreement', 'rank_agreement']
     """
     return _AgreementScoring(**locals())

@@ -23,7 +23,7 @@ from sklearn_pear._pickling import default_params, reduce_by_name
 from sklearn_pear._training._settings import Settings
 from sklearn_pear._wrappers._fitting import requested_names, routing_is_on
 from sklearn_pear._wrappers._unwrap import find_pear, last_step, parts, seeded
-from sklearn_pear.metrics._registry import REASON_METRICS, builtin_name
+from sklearn_pear.metrics._agreement import REASON_METRICS, builtin_name
 from sklearn_pear.model_selection._choice import scored_folds
 from sklearn_pear.model_selection._cross_validation import (
     SCORES,

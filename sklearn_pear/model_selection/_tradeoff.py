@@ -102,11 +102,11 @@ def tradeoff_curve(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn_pear import PearClassifier
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn_pear import PearRegressor
     >>> from sklearn_pear.model_selection import tradeoff_curve
-    >>> X, y = load_iris(return_X_y=True)
-    >>> curve = tradeoff_curve(PearClassifier(random_state=0), X, y, lambdas=[0.5], cv=2)
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> curve = tradeoff_curve(PearRegressor(random_state=0), X, y, lambdas=[0.5], cv=2)
     >>> curve["model"].unique().tolist()
     ['pear', 'linear', 'gradient boosting']
     """

@@ -226,7 +226,9 @@ class TradeoffDisplay:
 def _lambda_labels(points: pd.DataFrame) -> list[tuple[str, tuple[float, float]]]:
     points = points.dropna(subset="consensus_lambda")
     if len(points) > _MAX_LABELS:
-        points = _unbeaten(points)
+        # Keep the Pareto front: the points that no other beats on both scores.
+        points = points.sort_values("task", ascending=False)
+        points = points[points["agreement"] >= points["agreement"].cummax()]
     return [
         (f"λ={point.consensus_lambda:.3g}", (point.task, point.agreement))
         for point in points.itertuples()
@@ -254,12 +256,6 @@ def _annotate_apart(ax: Any, labels: list[tuple[str, tuple[float, float]]]) -> N
                 break
         else:
             label.remove()
-
-
-def _unbeaten(points: pd.DataFrame) -> pd.DataFrame:
-    """The points that no other beats on both scores."""
-    points = points.sort_values("task", ascending=False)
-    return points[points["agreement"] >= points["agreement"].cummax()]
 
 
 def _search_points(search: Any, task: str, agreement: str) -> pd.DataFrame:

@@ -20,8 +20,7 @@ from sklearn_pear.inspection._disputes import (
 )
 from sklearn_pear.inspection._grids import MISSING
 from sklearn_pear.inspection._package_faults import package_faults
-from sklearn_pear.metrics._agreement import pairwise_rank_agreement, top_reasons
-from sklearn_pear.metrics._registry import METRICS
+from sklearn_pear.metrics._agreement import METRICS, pairwise_rank_agreement, top_reasons
 from sklearn_pear.report._study import Candidate, Study
 
 NO_REASON = "(no reason)"
