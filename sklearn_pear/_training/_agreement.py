@@ -189,9 +189,9 @@ def _effect_grid(
 ) -> EffectGrid:
     reference = sample.reference
     column = reference.column[additive.ramps.source]
-    points, shares = _grid_points(data, additive)
+    points, histograms = _grid_points(data, additive)
     X = net.input_tensor(points)
-    shares = net.target_tensor(shares)
+    shares = net.target_tensor(histograms)
     return EffectGrid(
         column=column,
         loadings=additive.network.loadings,

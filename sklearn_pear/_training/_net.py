@@ -43,6 +43,8 @@ class AdamW(torch.optim.AdamW):
 class ConsensusNet(NeuralNet):
     """Unlike skorch's net, it gives its criterion the module and X, and Ctrl-C stops it."""
 
+    callbacks_: list[tuple[str, Any]]
+
     def __init__(
         self, *args: Any, inputs: Inputs, seed: int, loss_scale: float = 1.0, **kwargs: Any
     ) -> None:

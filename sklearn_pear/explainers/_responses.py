@@ -146,7 +146,8 @@ class _Gradients(Response):
         return function.gradient(self.points).mean(dim=1)
 
     def _mean_slopes(self, ramps: Ramps) -> Tensor:
-        total = sum(ramps.slopes(each) for each in self.points.unbind(dim=1))
+        first, *others = self.points.unbind(dim=1)
+        total = sum(map(ramps.slopes, others), ramps.slopes(first))
         return total / self.points.shape[1]
 
 
@@ -204,8 +205,8 @@ class _Shap(Response):
 class _Lime(Response):
     """A column's value is the mean output with it in the row's cell, less that with it elsewhere.
 
-    LIME's samples have independent columns, so its regression estimates just that. Its kernel is so
-    wide that it barely favours the samples near the row, and is left out.
+    LIME's samples have independent columns, so its regression estimates just that. Its wide kernel
+    is left out, which loses only a part of what LIME sees of interactions.
     """
 
     def __init__(
@@ -235,6 +236,7 @@ class _Lime(Response):
         units = model.embed(self.pool)
         scores = model.head(units)
         path = model.path_by_unit(units.dtype)
+        assert path is not None
         slopes = self._slopes(scores).mean(dim=1) @ path  # (targets, units)
         rest = self.by_target.select(scores[None]) - slopes @ units.T
         column = model.to_units(self.reference.column)

@@ -142,7 +142,7 @@ class AdditivePart(StagedModel):
             if position in self.curve_of_input:
                 borders = self._borders(position).tolist()
                 for low, high in pairwise(borders):
-                    ramps.append((position, low, 1 / (high - low), 0, 1))
+                    ramps.append((position, low, 1 / (high - low), 0.0, 1.0))
             elif gain:
                 ramps.append((position, centre, gain, -curves.reach, curves.reach))
         source, *others = zip(*ramps, strict=True)

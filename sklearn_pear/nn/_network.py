@@ -137,7 +137,7 @@ class Network(nn.Module, StagedModel):
 
     @property
     def device(self) -> torch.device:
-        return self.layers[0].weight.device
+        return next(self.parameters()).device
 
     def forward(self, X: Tensor) -> Tensor:
         return self.head(self.embed(X))
