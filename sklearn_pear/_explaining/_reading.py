@@ -1,74 +1,252 @@
-"""How an estimator reads the user's columns."""
+"""How an estimator reads the user's columns, through any steps of a Pipeline."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn import preprocessing
+from sklearn.compose import ColumnTransformer
+from sklearn.feature_selection import SelectorMixin
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.pipeline import FeatureUnion
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_pear._estimators._base import BasePear, fitted_model
 from sklearn_pear._explaining._codec import Codec, find_codes
-from sklearn_pear._explaining._tracing import Columns, Source, Tracer, inputs_of
 from sklearn_pear._tables._containers import as_table, dense, from_records
 from sklearn_pear._tables._inference import EMPTY
-from sklearn_pear._tables._inputs import ColumnReader, synthetic_rows
-from sklearn_pear._wrappers._unwrap import Chain, fitted_models, members, unwrap
+from sklearn_pear._tables._inputs import ColumnReader, Inputs, synthetic_rows
+from sklearn_pear._tables._layout import Role
+from sklearn_pear._wrappers._unwrap import (
+    Chain,
+    fitted_models,
+    is_affine_scaler,
+    is_identity,
+    is_plain_pipeline,
+    is_unchanged,
+    members,
+    unwrap,
+)
 
 CHECKED_LEVELS = 200  # on which merging must leave the predictions as they are
+_CATEGORY_ENCODERS = (
+    preprocessing.OneHotEncoder,
+    preprocessing.OrdinalEncoder,
+    preprocessing.TargetEncoder,
+)
 
 
-@dataclass
+@dataclass(frozen=True)
+class Source:
+    """Where an output comes from, and what the user's zero and a missing value have become."""
+
+    column: int
+    role: Role = Role.VALUE
+    origin: float = 0.0
+    fill: float = np.nan
+    encoding: int = 0  # tells one one-hot encoding of a column from another
+
+
+# An entry is None if it is not a rescaled or one-hot copy of one of the user's columns. The whole
+# list is None after a step that cannot be followed.
+Columns = list[Source | None] | None
+
+
+def inputs_of(model: Any) -> Inputs | None:
+    """What a Pear estimator, or a baseline that reads tables as it does, knows of its columns."""
+    if network := fitted_model(model):
+        return network.inputs
+    inputs = getattr(model, "inputs_", None)
+    return inputs if isinstance(inputs, Inputs) else None
+
+
 class ColumnUses:
-    """What an estimator does with each of the user's columns."""
+    """What an estimator does with each of the user's columns, found by following its steps."""
 
-    tracer: Tracer = field(default_factory=Tracer)
-    _readers: dict[int, ColumnReader] = field(default_factory=dict)
-    _empty: set[int] = field(default_factory=set)
+    def __init__(self, chain: Chain, table: Any) -> None:
+        self.obstacle: str | None = None  # the first step that a gradient cannot pass
+        self.categorical: set[int] = set()  # the columns that a step treats as categories
+        self._transformed: set[int] = set()  # those whose values a step reads
+        self._empty: set[int] = set()
+        self._readers: dict[int, ColumnReader] = {}
+        final = self._follow(chain, _first_sources(chain, table))
+        self.final_sources = [each for each in final or () if each]  # of the final model's inputs
+        # The columns that reach Pear models as they are, and nothing else.
+        self.readers = {j: each for j, each in self._readers.items() if j not in self._transformed}
+        # Those that reach only Pear models, all of which found them empty in training.
+        self.ignored = frozenset(self._empty - self._readers.keys() - self._transformed)
 
-    @property
-    def ignored(self) -> set[int]:
-        """The columns that reach only Pear models, all of which found them empty in training."""
-        return self._empty - self._readers.keys() - self.tracer.transformed
-
-    @property
-    def readers(self) -> dict[int, ColumnReader]:
-        """For the columns that reach Pear models as they are, and nothing else."""
-        transformed = self.tracer.transformed
-        return {j: reader for j, reader in self._readers.items() if j not in transformed}
-
-    def follow(self, chain: Chain, columns: Columns) -> Columns:
-        """Into the final model and any models inside it. Gives the columns that it gets."""
-        columns = self.tracer.through_all(chain.steps, columns)
+    def _follow(self, chain: Chain, columns: Columns) -> Columns:
+        """Follow them into the final model and any inside it. Return those that it gets."""
+        columns = self._through_all(chain.steps, columns)
         if not columns:
             return columns
-        self.tracer.mark_categorical_of(chain.final, columns)
+        self._mark_categorical_of(chain.final, columns)
         inner = members(chain.final)
         if not inner:
-            self._ask(chain.final, columns)
+            self._add_readers(chain.final, columns)
         for member, chosen in inner:
             own = columns if chosen is None else [columns[j] for j in chosen]
             member_chain = unwrap(member)
             if len(own) == getattr(member_chain.first, "n_features_in_", None):
-                self.follow(member_chain, own)
+                self._follow(member_chain, own)
             else:
-                self.tracer.mark_transformed(own)
+                self._mark_transformed(own)
         return columns
 
-    def _ask(self, model: Any, columns: list[Source | None]) -> None:
+    def _add_readers(self, model: Any, columns: list[Source | None]) -> None:
         inputs = inputs_of(model)
         # A subclass with a fit of its own may change the table before the schema sees it.
         has_own_fit = isinstance(model, BasePear) and type(model).fit is not BasePear.fit
         if inputs is None or has_own_fit:
-            self.tracer.mark_transformed(columns)
+            self._mark_transformed(columns)
             return
         for position, source in enumerate(columns):
             if source and inputs.schema.kind(position) == EMPTY:
                 self._empty.add(source.column)
             elif source:
                 self._readers.setdefault(source.column, ColumnReader(inputs, position))
+
+    def _through_all(self, steps: list[Any], columns: Columns) -> Columns:
+        for step in steps:
+            columns = self._through(step, columns)
+        return columns
+
+    def _mark_categorical(self, columns: Columns) -> None:
+        self.categorical |= {each.column for each in columns or () if each and not each.role}
+
+    def _mark_transformed(self, columns: Columns) -> None:
+        self._transformed |= {each.column for each in columns or () if each}
+
+    def _mark_categorical_of(self, model: Any, columns: Columns) -> None:
+        """LIME must not draw values between the numeric codes of a category."""
+        mask = getattr(model, "is_categorical_", None)
+        if inputs := inputs_of(model):
+            mask = [levels is not None for levels in inputs.schema.categories]
+        if columns is not None and mask is not None:
+            self._mark_categorical([columns[j] for j in np.flatnonzero(mask)])
+
+    def _through(self, step: Any, columns: Columns) -> Columns:
+        if columns is None or is_identity(step):
+            return columns
+        if isinstance(step, str) and step == "drop":
+            return []
+        if type(step) is FrozenEstimator:
+            return self._through(step.estimator, columns)
+        if is_plain_pipeline(step):
+            return self._through_all([each for _, each in step.steps], columns)
+        if type(step) in (ColumnTransformer, FeatureUnion):
+            return self._side_by_side(step, columns)
+        if isinstance(step, SelectorMixin) and is_unchanged(
+            step, SelectorMixin, "transform", "_transform"
+        ):
+            return [columns[j] for j in step.get_support(indices=True)]
+        self._mark_transformed(columns)
+        if is_affine_scaler(step):
+            return _scaled(step, columns)
+        if type(step) is SimpleImputer and pd.isna(step.missing_values):
+            return _imputed(step, columns)
+        if type(step) is MissingIndicator and pd.isna(step.missing_values):
+            return _flags(step, columns)
+        if type(step) is preprocessing.OneHotEncoder:
+            self._mark_categorical(columns)
+            return _one_hot(step, columns)
+        self.obstacle = self.obstacle or f"the step {type(step).__name__}"
+        if isinstance(step, _CATEGORY_ENCODERS):
+            self._mark_categorical(columns)
+        if isinstance(step, ColumnTransformer | FeatureUnion):
+            self._side_by_side(step, columns)  # a subclass: only for the categories inside
+        self._mark_categorical_of(step, columns)
+        return None
+
+    def _side_by_side(self, step: Any, columns: list[Source | None]) -> Columns:
+        if isinstance(step, FeatureUnion):
+            parts = [(name, each, columns) for name, each in step.transformer_list]
+        else:
+            parts = [
+                (name, each, [columns[j] for j in selected_columns(step, selection)])
+                for name, each, selection in step.transformers_
+            ]
+        joined: list[Source | None] = []
+        for name, transformer, inputs in parts:
+            outputs = self._through(transformer, inputs) if inputs else []
+            weight = (step.transformer_weights or {}).get(name, 1)
+            if weight != 1:
+                self._mark_transformed(inputs)
+            if weight <= 0:
+                self.obstacle = self.obstacle or f"the transformer weight {weight}"
+            if outputs is None:
+                if isinstance(step, FeatureUnion):
+                    return None
+                block = step.output_indices_[name]
+                outputs = [None] * (block.stop - block.start)
+            joined += [_weighted(each, weight) for each in outputs]
+        return joined
+
+
+def selected_columns(step: Any, selection: Any) -> list[int]:
+    positions = pd.Series(range(step.n_features_in_), getattr(step, "feature_names_in_", None))
+    if isinstance(selection, slice):
+        by_name = isinstance(selection.start, str) or isinstance(selection.stop, str)
+    else:
+        selection = np.atleast_1d(selection).tolist()
+        by_name = any(isinstance(entry, str) for entry in selection)
+    return list(positions.loc[selection] if by_name else positions.iloc[selection])
+
+
+def _weighted(source: Source | None, weight: float) -> Source | None:
+    if source is None:
+        return None
+    return replace(source, origin=source.origin * weight, fill=source.fill * weight)
+
+
+def _scaled(step: Any, columns: list[Source | None]) -> Columns:
+    marks = [(each.origin, each.fill) if each else (0, 0) for each in columns]
+    rows = np.array(marks, dtype=float).T
+    names = getattr(step, "feature_names_in_", None)
+    table = rows if names is None else pd.DataFrame(rows, columns=names)
+    origins, fills = np.asarray(step.transform(table))
+    return [
+        replace(each, origin=origin, fill=fill) if each else None
+        for each, origin, fill in zip(columns, origins, fills, strict=True)
+    ]
+
+
+def _imputed(step: Any, columns: list[Source | None]) -> Columns:
+    filled: list[Source | None] = []
+    for each, statistic in zip(columns, step.statistics_, strict=True):
+        if pd.isna(statistic) and not step.keep_empty_features:
+            continue
+        if each and np.isnan(each.fill) and not isinstance(statistic, str):
+            filled.append(replace(each, fill=float(statistic)))
+        else:
+            filled.append(each)
+    if step.indicator_ is not None:
+        filled += _flags(step.indicator_, columns)
+    return filled
+
+
+def _flags(indicator: Any, columns: list[Source | None]) -> list[Source | None]:
+    chosen = (columns[j] for j in indicator.features_)
+    return [Source(each.column, Role.MISSING) if each else None for each in chosen]
+
+
+def _one_hot(step: Any, columns: list[Source | None]) -> Columns:
+    infrequent = getattr(step, "infrequent_categories_", [None] * len(columns))
+    levels: list[Source | None] = []
+    for j, each in enumerate(columns):
+        width = len(step.categories_[j])
+        if infrequent[j] is not None:
+            width -= len(infrequent[j]) - 1
+        if step.drop_idx_ is not None and step.drop_idx_[j] is not None:
+            width -= 1
+        level = Source(each.column, Role.LEVEL, encoding=id(step) + j) if each else None
+        levels += [level] * width
+    return levels
 
 
 def check_can_predict(estimator: Any) -> None:
@@ -83,12 +261,11 @@ def codec_for(estimator: Any, X: Any, background: Any = None, all_levels: bool =
     """X as one number per cell, read as the estimator reads it. X is the default background."""
     chain = unwrap(estimator)
     X = records_as_frame(chain, X)
-    uses = ColumnUses()
-    uses.follow(chain, sources(chain, as_table(X)))
+    uses = ColumnUses(chain, as_table(X))
     if background is None:
         background = X
-    codec = Codec(X, background, uses.tracer.categorical, uses.readers, all_levels)
-    codec.ignored = frozenset(uses.ignored)
+    codec = Codec(X, background, uses.categorical, uses.readers, all_levels)
+    codec.ignored = uses.ignored
     return codec
 
 
@@ -104,9 +281,7 @@ def merge_alike_levels(
     chain = unwrap(estimator)
     if not codec.values or not all(map(fitted_model, fitted_models(estimator))):
         return
-    uses = ColumnUses()
-    uses.follow(chain, sources(chain, codec.table))
-    if uses.tracer.obstacle:
+    if ColumnUses(chain, codec.table).obstacle:
         return  # such a step may let a level's meaning depend on the other columns
     # The first row once for each code of each column.
     column = np.concatenate([np.full(len(values), j) for j, values in codec.values.items()])
@@ -153,13 +328,13 @@ def _readings(chain: Chain, table: Any) -> Iterator[np.ndarray]:
 
 
 def records_as_frame(chain: Chain, X: Any) -> Any:
-    """Anything but records is returned as it is."""
+    """A list of dicts becomes a frame, and any other table is returned as it is."""
     inputs = inputs_of(chain.first)
     names = getattr(chain.first, "feature_names_in_", None)
     return from_records(X, names, inputs.required if inputs else ())
 
 
-def sources(chain: Chain, table: Any) -> Columns:
+def _first_sources(chain: Chain, table: Any) -> Columns:
     """Where the first step finds each column of its fit. A ColumnTransformer goes by name."""
     first = chain.first
     width = table.shape[1]

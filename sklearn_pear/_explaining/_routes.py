@@ -17,10 +17,9 @@ from torch.nn.functional import pad
 
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._explaining._codec import Codec
-from sklearn_pear._explaining._reading import merge_alike_levels
+from sklearn_pear._explaining._reading import Source, merge_alike_levels
 from sklearn_pear._explaining._reference_rows import Background
 from sklearn_pear._explaining._subject import ExplanationSubject, NoGradient, labels_of
-from sklearn_pear._explaining._tracing import Source
 from sklearn_pear._tables._containers import as_table
 from sklearn_pear._tables._inputs import Inputs, synthetic_rows
 from sklearn_pear._tables._layout import Layout, Role

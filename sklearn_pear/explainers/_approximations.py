@@ -17,13 +17,12 @@ from torch.nn.functional import softplus
 from sklearn_pear._tables._layout import Role
 from sklearn_pear.explainers._base import Explainer, is_built_in, run_explainer
 from sklearn_pear.explainers._cells import Cells
-from sklearn_pear.explainers._draws import draw_uniform
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._gradients import GradientExplainer, attribute_together
 from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.explainers._model import LARGEST_EXPONENT, Head, Link, StagedModel
+from sklearn_pear.explainers._numerics import draw_uniform, solve_ridge
 from sklearn_pear.explainers._reference import Reference
-from sklearn_pear.explainers._ridge import solve_ridge
 from sklearn_pear.explainers._shap import Shap
 
 N_PATHS = 4  # gradients for each row's SHAP values; the steps of training average the noise

@@ -109,20 +109,10 @@ def run_explainer(
     with nullcontext() if function.training else threads_for(len(X), LARGE_EXPLANATION):
         if is_built_in(explainer):
             return explainer.attribute(function, X, reference, generator)
-        return _run_own(explainer, function, X, reference, generator)
-
-
-def _run_own(
-    explainer: Explainer,
-    function: ExplainedFunction,
-    X: Tensor,
-    reference: Reference,
-    generator: torch.Generator,
-) -> Tensor:
-    keep_graph = torch.is_grad_enabled()
-    # A user's explainer may call autograd itself, or change X in place.
-    with torch.enable_grad():
-        values = explainer.attribute(function, X.clone(), reference, generator)
+        keep_graph = torch.is_grad_enabled()
+        # A user's explainer may call autograd itself, or change X in place.
+        with torch.enable_grad():
+            values = explainer.attribute(function, X.clone(), reference, generator)
     expected = (len(X), reference.n_columns)
     if not isinstance(values, Tensor) or values.shape not in (expected, X.shape):
         received = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__

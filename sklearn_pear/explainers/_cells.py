@@ -7,8 +7,8 @@ from torch import Tensor
 
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._tables._statistics import N_BINS
-from sklearn_pear.explainers._draws import draw_uniform
 from sklearn_pear.explainers._number_bins import NumberBins, number_bins
+from sklearn_pear.explainers._numerics import draw_uniform
 from sklearn_pear.explainers._reference import Reference
 
 POOL_ELEMENTS = 2**18  # samples are built this many inputs at a time, to bound the memory

@@ -43,13 +43,13 @@ class ExplainedFunction:
         scores = self._in_pieces(self.model, points.flatten(0, 1))
         return self.select(scores.unflatten(0, points.shape[:2]))
 
-    def pool_scores(self, pool: Iterator[Tensor], made_from: list[Tensor]) -> Tensor:
-        """Scores (1, points, outputs) at chunks of shared points, which a model may remember."""
+    def pool_scores(self, pool: Iterator[Tensor], cache_key: list[Tensor]) -> Tensor:
+        """Scores (1, points, outputs) at chunks of shared points, cached under `cache_key`."""
 
         def scores() -> Tensor:
             return torch.cat([self._in_pieces(self.model, chunk) for chunk in pool])
 
-        return self.model.cached(made_from, scores)[None]
+        return self.model.cached(cache_key, scores)[None]
 
     def gradient(self, points: Tensor) -> Tensor:
         """The gradient with respect to each point, in the shape of `points`."""
@@ -68,23 +68,19 @@ class ExplainedFunction:
     def mixed(self, X: Tensor, background: Tensor, keep: Tensor, column: Tensor) -> Tensor:
         """Outputs (rows, points) where `keep` (points, columns) picks X, and background the rest.
 
-        `column` is that of each input.
+        `column` gives the column that each input belongs to.
         """
         # Each unit depends on one input, so the rows are embedded before they are mixed.
         embedded = self.model.embed(torch.cat([X, background]))
         X, background = embedded.split([len(X), len(background)])
         column = self.model.to_units(column)
+        outputs = []
         if self.perceptron is not None:
             by_row = self.perceptron.mixed_scores(X, background, keep, column)
-            blocks = self.blocks(len(keep) * self.n_outputs)
-            return torch.cat(
-                [
-                    part.select(torch.stack(list(islice(by_row, len(part.target)))))
-                    for _, part in blocks
-                ]
-            )
+            for _, part in self.blocks(len(keep) * self.n_outputs):
+                outputs.append(part.select(torch.stack(list(islice(by_row, len(part.target))))))
+            return torch.cat(outputs)
         keep = keep.index_select(1, column)
-        outputs = []
         for rows, part in self.blocks(keep.numel()):
             points = torch.where(keep, X[rows, None], background)
             scores = self._in_pieces(self.model.head, points.flatten(0, 1))
@@ -156,7 +152,7 @@ class ExplainedFunction:
             return torch.autograd.grad(scores, points, seed, create_graph=self.training)[0]
 
     def _seed(self, scores: Tensor, target: Tensor, chosen: Tensor) -> Tensor:
-        """The derivative of the output with respect to the scores, without forming 1 - p."""
+        """The output's gradient in the scores, which starts backpropagation. It avoids 1 - p."""
         seed = chosen.to(scores.dtype) - scores.masked_fill(chosen, -math.inf).softmax(dim=1)
         if self.output == "log_odds":
             return seed

@@ -6,11 +6,10 @@ from torch import Tensor
 from sklearn_pear._checks import check_count, check_option
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._cells import POOL_ELEMENTS, Cells
-from sklearn_pear.explainers._draws import draw_uniform
 from sklearn_pear.explainers._function import ExplainedFunction
+from sklearn_pear.explainers._numerics import draw_uniform, solve_ridge
 from sklearn_pear.explainers._packages import run_lime_package
 from sklearn_pear.explainers._reference import Reference
-from sklearn_pear.explainers._ridge import solve_ridge
 
 KERNEL_WIDTH = 0.75  # times the root of the number of columns, as in the lime package
 LASSO_PENALTY = 1e-4  # as in the paper's variant
@@ -136,11 +135,11 @@ class Lime(Explainer):
 def _by_quartiles(
     function: ExplainedFunction, X: Tensor, cells: Cells, n_samples: int, generator: torch.Generator
 ) -> Tensor:
-    made_from = [generator.get_state(), torch.tensor(n_samples, device="cpu"), *cells.tables]
+    cache_key = [generator.get_state(), torch.tensor(n_samples, device="cpu"), *cells.tables]
     pool_cells, within = cells.draw(n_samples - 1, generator)
     size = max(1, POOL_ELEMENTS // X.shape[1])
     chunks = zip(pool_cells.split(size), within.split(size), strict=True)
-    scores = function.pool_scores((cells.values(*chunk) for chunk in chunks), made_from)
+    scores = function.pool_scores((cells.values(*chunk) for chunk in chunks), cache_key)
     own_outputs = function(X)[:, None]
     # Cells are compared as floats, which is several times faster than a cast of the result.
     own_cells = cells.locate(X).to(within.dtype)[..., None]

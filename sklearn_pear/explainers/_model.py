@@ -14,7 +14,7 @@ OutputGradient = Tensor | Callable[[Tensor], Tensor]
 
 POINTS_PER_PIECE = 2048  # the activations of this many points stay in the CPU's cache
 LARGEST_EXPONENT = 60  # within float32
-DEEPEST = 1e4  # widths below a floor, past which rounding could cross it
+DEEPEST = 1e4  # caps the depth below a floor, in widths, or rounding could cross the floor
 
 
 class StagedModel:
@@ -52,7 +52,7 @@ class StagedModel:
         raise NotImplementedError
 
     def input_gradient(self, X: Tensor, seed: OutputGradient, embedded: bool) -> Tensor | None:
-        """Pull `seed` back to X, which may be `embedded` already. None leaves it to autograd."""
+        """Backpropagate `seed` to X, which may be `embedded` already. None asks for autograd."""
         return None
 
     def cached(self, key: list[Tensor], compute: Callable[[], Tensor]) -> Tensor:
@@ -104,7 +104,7 @@ class Perceptron:
         """For each of `rows` (rows, units), the scores (points, outputs) of its mixtures.
 
         A point takes the columns in `keep` (points, columns) from the row, and the rest from its
-        own row of `others` (points, units). `column` is that of each unit.
+        own row of `others` (points, units). `column` gives each unit's column.
         """
         # Points run along the last axis, where the products are a third faster.
         n_pieces = math.ceil(len(keep) / POINTS_PER_PIECE)
@@ -134,14 +134,15 @@ def as_staged(model: Callable[[Tensor], Tensor]) -> StagedModel:
 
 @dataclass(frozen=True)
 class Link:
-    """Between a regression's scores and the units of y.
+    """Maps a regression's scores to the units of y, as the inverse link of a GLM does.
 
     `shift`, `scale` and `floor` are numbers, or one per output.
     """
 
     shift: Any = 0.0
     scale: Any = 1.0
-    growth: float = 0.0  # above zero, scores first go through exp(growth * score)
+    # Above zero, scores first go through exp(growth * score). Pickled views store this name.
+    growth: float = 0.0
     knee: float = 0.0  # above zero, scores beyond it on either side first grow exponentially
     # Values below floor + floor_width approach the floor along a hyperbola. Clipping them would
     # tie those rows and make their slopes zero.

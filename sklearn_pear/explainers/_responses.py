@@ -26,12 +26,11 @@ from torch import Tensor
 from sklearn_pear.explainers._approximations import BeforeLink, expected_gradients
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._cells import Cells
-from sklearn_pear.explainers._draws import draw_uniform
 from sklearn_pear.explainers._function import ExplainedFunction
-from sklearn_pear.explainers._gradients import Grad, GradXInput, IntGrad, SmoothGrad
+from sklearn_pear.explainers._gradients import Grad, GradXInput, IntGrad, SmoothGrad, mean_gradient
 from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.explainers._model import StagedModel
-from sklearn_pear.explainers._path import mean_gradient
+from sklearn_pear.explainers._numerics import draw_uniform
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._shap import Shap
 

@@ -12,14 +12,13 @@ from torch import Tensor
 from sklearn_pear._checks import check_count, check_option
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear.explainers._base import Explainer
-from sklearn_pear.explainers._draws import draw_order, draw_uniform
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS, CLASS_OUTPUTS, ExplainedFunction
+from sklearn_pear.explainers._numerics import draw_order, draw_uniform, solve_ridge
 from sklearn_pear.explainers._packages import run_shap_package
 from sklearn_pear.explainers._reference import Reference
-from sklearn_pear.explainers._ridge import solve_ridge
 
 MAX_EXACT_COLUMNS = 20  # a million subsets for each background row
-# Model evaluations for each row.
+# The budgets count the model evaluations for each row.
 CHEAP_EXACT_BUDGET = 6400  # six columns and a hundred background rows
 DEFAULT_BUDGET = 2000  # the error is then near 2% of the values
 TRAINING_BUDGET = 64  # the steps of training average the noise
@@ -115,11 +114,8 @@ class Shap(Explainer):
         if self.method == "kernel" and d > 1:
             return _kernel(function, X, reference, background, self.n_samples or 200, generator)
         weights = X.new_full((1, len(background)), 1 / len(background))
-        is_default = self.method != "exact" and self.n_samples is None
-        is_large = len(background) > 2 * SAMPLED_ROWS and not self._is_exact(
-            function, d, background
-        )
-        if is_default and is_large and function.may_sample_background:
+        is_long = function.may_sample_background and len(background) > 2 * SAMPLED_ROWS
+        if is_long and self.n_samples is None and not self._is_exact(function, d, background):
             background, weights = _weighted_sample(function, background)
         if d == 1 or self._is_exact(function, d, background):
             return _exact(function, X, reference, background, weights)
@@ -167,9 +163,8 @@ def _weighted_sample(function: ExplainedFunction, background: Tensor) -> tuple[T
     pieces = background.split(function.points_per_call)
     units = torch.cat([function.model.embed(piece) for piece in pieces])
     scores = torch.cat([function.model(piece) for piece in pieces])
-    served = (
-        scores.softmax(dim=1) if function.output in CLASS_OUTPUTS else function.link.bend(scores)
-    )
+    is_classifier = function.output in CLASS_OUTPUTS
+    served = scores.softmax(dim=1) if is_classifier else function.link.bend(scores)
     distances = (served - served.mean(dim=0)).abs().sum(dim=1).cpu().double().numpy()
     chances = 1 + distances / (distances.mean() or 1)
     chosen, counts = np.unique(

@@ -15,10 +15,10 @@ from scipy.special import comb
 from sklearn.calibration import CalibratedClassifierCV
 
 from sklearn_pear._checks import derive_seed
-from sklearn_pear._explaining._outputs import resolve_direction
+from sklearn_pear._explaining._prepare import resolve_direction
 from sklearn_pear._explaining._reference_rows import is_resampled, saved_background
 from sklearn_pear._wrappers._unwrap import unwrap
-from sklearn_pear.explainers._draws import draw_uniform
+from sklearn_pear.explainers._numerics import draw_uniform
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._shap import CHEAP_EXACT_BUDGET, DEFAULT_BUDGET
 from sklearn_pear.export._graph import Graph, integers
@@ -28,7 +28,7 @@ from sklearn_pear.export._parts import NetworkPart, Part, classes_of, networks_o
 
 SEED = 0  # the default of `explain`
 GROUP_POINTS = 512  # the activations of this many stay in the CPU's cache
-MAX_SHARES = 2**25  # the numbers that a server holds for one network's background
+MAX_TERMS = 2**25  # the numbers that a server holds for one network's background
 _AFTER_A_SAMPLER = (
     "a sampler in the Pipeline chose the training rows, so the saved background is not your "
     "population. Fit without the sampler, and set a cut-off instead."
@@ -89,7 +89,7 @@ def backgrounds_of(estimator: Any, part: Part) -> dict[NetworkPart, np.ndarray]:
     if len(first.background) and first.background_is_real:
         warnings.warn(
             f"The graph holds {len(first.background)} real training rows, which an earlier version "
-            "saved as this model's background. Before you term it, fit the model again, which "
+            "saved as this model's background. Before you share it, fit the model again, which "
             "saves synthetic rows, or export it without contributions.",
             UserWarning,
             stacklevel=3,
@@ -99,11 +99,11 @@ def backgrounds_of(estimator: Any, part: Part) -> dict[NetworkPart, np.ndarray]:
 
 def _check_size(network: NetworkPart, n_rows: int) -> None:
     n_columns = len(network.model.inputs.schema.labels)
-    n_units = len(network.arrays.layers[0].bias)
-    if n_rows * n_columns * n_units > MAX_SHARES:
+    n_units = len(network.layers[0].bias)
+    if n_rows * n_columns * n_units > MAX_TERMS:
         raise ValueError(
             f"Cannot export contributions for {n_rows} background rows, {n_columns} columns and "
-            f"{n_units} units in the first layer: the limit of their product is {MAX_SHARES:,}. "
+            f"{n_units} units in the first layer: the limit of their product is {MAX_TERMS:,}. "
             "Fit the model with a smaller background_size."
         )
 
@@ -134,8 +134,8 @@ class _Subsets:
 
 
 @dataclass(frozen=True)
-class _BothWays:
-    """Sampled values. The columns change one by one, from each of the two rows to the other."""
+class _Permutations:
+    """Antithetic permutations. The columns change one by one, from each row to the other."""
 
     n_columns: int
 
@@ -158,20 +158,20 @@ class _BothWays:
 
 @dataclass(frozen=True)
 class _Walks:
-    """Each walk starts at a background row, and has its own order of the columns."""
+    """A walk leads from a background row to the explained row, in its own order of the columns."""
 
-    scheme: _Subsets | _BothWays
+    scheme: _Subsets | _Permutations
     starts: np.ndarray  # (groups, walks in a group)
     steps: np.ndarray  # (groups, walks in a group, columns) each column's place in the order
 
     @classmethod
     def of_default_shap(cls, n_columns: int, n_background: int) -> "_Walks":
-        scheme: _Subsets | _BothWays
+        scheme: _Subsets | _Permutations
         if n_columns == 1 or 2**n_columns * n_background <= CHEAP_EXACT_BUDGET:
             scheme = _Subsets(n_columns)
             steps = np.tile(np.arange(n_columns), (n_background, 1))
         else:
-            scheme = _BothWays(n_columns)
+            scheme = _Permutations(n_columns)
             n_rounds = max(1, round(DEFAULT_BUDGET / (scheme.n_points * n_background)))
             generator = torch.Generator().manual_seed(derive_seed(SEED, 0))
             draws = draw_uniform((n_rounds * n_background, n_columns), generator)
@@ -216,7 +216,7 @@ def add_contributions(
     served: str,
     target: Target,
 ) -> str:
-    """The values, (rows, columns, explained outputs). `served` names what the rows are predicted.
+    """The values, (rows, columns, explained outputs). `served` names the rows' predictions.
 
     The graph takes one row and a few of its points at a time, so a batch's size costs no memory.
     """

@@ -31,12 +31,12 @@ class NetworkNodes:
     def __init__(self, graph: Graph, network: NetworkPart, columns: list[Column]) -> None:
         self.graph = graph
         self.inputs = network.model.inputs
-        self.arrays = network.arrays
+        self.network = network
         self.columns = columns
-        self.weight = self.arrays.layers[0].weight
-        if self.arrays.linear_path is not None:
-            self.weight = np.hstack([self.weight, self.arrays.linear_path])
-        self.owners = self.inputs.encoder.layout.column[self.arrays.sources]  # each unit's column
+        self.weight = self.network.layers[0].weight
+        if self.network.linear_path is not None:
+            self.weight = np.hstack([self.weight, self.network.linear_path])
+        self.owners = self.inputs.encoder.layout.column[self.network.sources]  # each unit's column
         kinds = [self.inputs.schema.kind(j) for j in range(len(columns))]
         self.numbers = [j for j, kind in enumerate(kinds) if kind not in (CATEGORY, EMPTY)]
         self.looked_up = [j for j, kind in enumerate(kinds) if kind in (CATEGORY, EMPTY)]
@@ -53,16 +53,16 @@ class NetworkNodes:
     def head(self, sums: str) -> str:
         """From sums to scores."""
         graph = self.graph
-        arrays = self.arrays
+        network = self.network
         hidden = sums
         direct = []
-        if arrays.linear_path is not None:
-            width = len(arrays.layers[0].bias)
+        if network.linear_path is not None:
+            width = len(network.layers[0].bias)
             hidden = graph.span(sums, 0, width)
             direct = [graph.span(sums, width, self.weight.shape[1])]
-        hidden = graph("Add", hidden, arrays.layers[0].bias)
-        for before, layer in pairwise(arrays.layers):
-            hidden = graph(_OPERATORS[arrays.activation], hidden)
+        hidden = graph("Add", hidden, network.layers[0].bias)
+        for before, layer in pairwise(network.layers):
+            hidden = graph(_OPERATORS[network.activation], hidden)
             if before.ceiling is not None:
                 hidden = graph("Min", hidden, before.ceiling)
             hidden = graph("Gemm", hidden, layer.weight, layer.bias)
@@ -79,7 +79,7 @@ class NetworkNodes:
 
     def fixed_terms(self, encoded: np.ndarray) -> str:
         """Like `terms`, for encoded rows that are known now. They are stored compactly."""
-        embedded = self.arrays.embed(encoded)
+        embedded = self.network.embed(encoded)
         parts = []
         if self.numbers:
             units = np.flatnonzero(np.isin(self.owners, self.numbers))
@@ -132,11 +132,11 @@ class NetworkNodes:
         first_row = len(self.table)
         if self.inputs.schema.kind(j) == EMPTY:
             missing = self.inputs.encoder.transform(np.full((1, len(self.columns)), np.nan))
-            self.table.extend(self._term(j, self.arrays.embed(missing)))
+            self.table.extend(self._term(j, self.network.embed(missing)))
             return graph("Expand", np.float64(first_row), graph("Shape", column.name))
         padded = [text for text in column.padded if text.strip()]
         encoded, level_rows = encode_codes(self.inputs, j, [*column.levels, *padded])
-        self.table.extend(self._term(j, self.arrays.embed(encoded)))
+        self.table.extend(self._term(j, self.network.embed(encoded)))
         return self._look_up(column, [*column.keys, *padded], first_row + level_rows)
 
     def _look_up(self, column: Column, keys: list[Any], level_rows: np.ndarray) -> str:
@@ -187,8 +187,11 @@ class NetworkNodes:
         scaled = graph("Where", is_used, scaled, encoder.mean[positions])
 
         parts = []
-        is_bent = np.isin(positions, list(self.arrays.curves))
-        for is_chosen, embed in [(is_bent, self._embed_bent), (~is_bent, self._embed_straight)]:
+        is_curved = np.isin(positions, list(self.network.curves))
+        for is_chosen, embed in [
+            (is_curved, self._embed_curved),
+            (~is_curved, self._embed_straight),
+        ]:
             if is_chosen.any():
                 values = graph.columns(scaled, np.flatnonzero(is_chosen))
                 parts.append(embed(values, positions[is_chosen]))
@@ -197,21 +200,23 @@ class NetworkNodes:
         names, units = zip(*parts, strict=True)
         return graph("Concat", *names, axis=1), np.concatenate(units)
 
-    def _embed_bent(self, values: str, positions: np.ndarray) -> _Units:
-        bends = [self.arrays.curves[position] for position in positions]
-        knots = [bend.knots for bend in bends]
-        heights = [bend.heights for bend in bends]
-        units = np.concatenate([bend.units for bend in bends])
+    def _embed_curved(self, values: str, positions: np.ndarray) -> _Units:
+        curves = [self.network.curves[position] for position in positions]
+        knots = [each.knots for each in curves]
+        heights = [each.heights for each in curves]
+        units = np.concatenate([each.units for each in curves])
         return interpolate(self.graph, values, knots, heights), units
 
     def _embed_straight(self, values: str, positions: np.ndarray) -> _Units:
         graph = self.graph
-        arrays = self.arrays
+        network = self.network
         embedded = graph(
-            "Mul", graph("Sub", values, arrays.centre[positions]), arrays.gain[positions]
+            "Mul", graph("Sub", values, network.centre[positions]), network.gain[positions]
         )
-        if math.isfinite(arrays.reach):
-            embedded = graph("Clip", embedded, np.float64(-arrays.reach), np.float64(arrays.reach))
+        if math.isfinite(network.reach):
+            embedded = graph(
+                "Clip", embedded, np.float64(-network.reach), np.float64(network.reach)
+            )
         return embedded, positions
 
     def _embed_flags(self, is_present: str) -> _Units:
@@ -220,8 +225,8 @@ class NetworkNodes:
         layout = encoder.layout
         flags = np.flatnonzero((layout.role == Role.MISSING) & np.isin(layout.column, self.numbers))
         filled = partial(np.full, (1, len(layout.column)))
-        off = self.arrays.embed(filled(0.0))[0, flags]
-        on = self.arrays.embed(filled(1.0))[0, flags]
+        off = self.network.embed(filled(0.0))[0, flags]
+        on = self.network.embed(filled(1.0))[0, flags]
         is_present = graph.columns(is_present, np.flatnonzero(encoder.flagged[self.numbers]))
         return graph("Where", is_present, off, on), flags
 

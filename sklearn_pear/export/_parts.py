@@ -51,55 +51,41 @@ class LayerArrays:
     ceiling: np.ndarray | None  # caps the layer's activations
 
 
-@dataclass(frozen=True)
-class NetworkArrays:
-    """The inputs become embedded units. The layers follow, each but the last with the activation.
+class NetworkPart:
+    """One Pear network, as arrays.
 
-    The linear path, from the embedded units, is added to the result.
+    The inputs become embedded units. The layers follow, each but the last with the activation. The
+    linear path, from the embedded units, is added to the result.
     """
 
-    network: Network  # a copy on the CPU
-    sources: np.ndarray  # (units,) the one input that each depends on; unit j is input j's first
-    # By input. Any other input has the one unit (value - centre) * gain, within +-reach.
-    curves: dict[int, InputCurves]
-    centre: np.ndarray  # (inputs,)
-    gain: np.ndarray
-    reach: float  # may be infinite
-    layers: list[LayerArrays]
-    activation: str
-    linear_path: np.ndarray | None  # (units, outputs)
-
-    @classmethod
-    def of(cls, module: Network) -> "NetworkArrays":
-        network = Network.load(module.dump())
+    def __init__(self, model: FittedModel, module: Network) -> None:
+        self.model = model
+        network = self._copy = Network.load(module.dump())  # on the CPU
         n_inputs = network.sizes[0]
+        # For each unit, the one input that it depends on. Unit j is the first of input j.
+        self.sources = to_array(network.to_units(torch.arange(n_inputs, device="cpu")))
         curves = network.curves
-        sources = to_array(network.to_units(torch.arange(n_inputs, device="cpu")))
-        layers: list[LayerArrays] = []
+        self.curves = {} if curves is None else _curves_by_input(curves)
+        # An input without curves has the one unit (value - centre) * gain, within +-reach.
+        self.centre = np.zeros(n_inputs) if curves is None else to_array(curves.centre.double())
+        self.gain = np.ones(n_inputs) if curves is None else to_array(curves.gain.double())
+        self.reach = math.inf if curves is None else curves.reach
+        self.activation = network.activation
+        self.layers: list[LayerArrays] = []
         for layer in network.layers:
             weight, bias = map(to_array, layer(torch.float64))
-            if not layers:  # the first layer does not read the main effects
-                weight = np.pad(weight, [(0, 0), (0, len(sources) - network.n_read)])
+            if not self.layers:  # the first layer does not read the main effects
+                weight = np.pad(weight, [(0, 0), (0, len(self.sources) - network.n_read)])
             ceiling = getattr(layer, "ceiling", None)
             capped = None if ceiling is None else to_array(ceiling.double())
-            layers.append(LayerArrays(weight.T, bias, capped))
+            self.layers.append(LayerArrays(weight.T, bias, capped))
         path = network.path_by_unit(torch.float64)
-        return cls(
-            network=network,
-            sources=sources,
-            curves={} if curves is None else _curves_by_input(curves),
-            centre=np.zeros(n_inputs) if curves is None else to_array(curves.centre.double()),
-            gain=np.ones(n_inputs) if curves is None else to_array(curves.gain.double()),
-            reach=math.inf if curves is None else curves.reach,
-            layers=layers,
-            activation=network.activation,
-            linear_path=None if path is None else to_array(path).T,
-        )
+        self.linear_path = None if path is None else to_array(path).T  # (units, outputs)
 
     @torch.no_grad()
     def embed(self, encoded: np.ndarray) -> np.ndarray:
         """From (rows, inputs) to (rows, units)."""
-        return self.network.embed(torch.from_numpy(encoded)).numpy()
+        return self._copy.embed(torch.from_numpy(encoded)).numpy()
 
 
 def _curves_by_input(curves: Curves) -> dict[int, InputCurves]:
@@ -112,12 +98,6 @@ def _curves_by_input(curves: Curves) -> dict[int, InputCurves]:
         own = knot_rows == row
         found[position] = InputCurves(units[own], knots, heights[own][:, first].T)
     return found
-
-
-@dataclass(frozen=True, eq=False)
-class NetworkPart:
-    model: FittedModel
-    arrays: NetworkArrays
 
 
 @dataclass(frozen=True)
@@ -179,7 +159,7 @@ def _final_part(estimator: Any) -> Part:
             f"Cannot export your own module ({type(model.module).__name__}), only the built-in "
             "network."
         )
-    return NetworkPart(model, NetworkArrays.of(model.module))
+    return NetworkPart(model, model.module)
 
 
 def _check_wrapper(wrapper: Any, is_outermost: bool) -> None:

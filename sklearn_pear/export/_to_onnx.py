@@ -146,9 +146,8 @@ def _build(part: Part, target: Target | None, backgrounds: dict[NetworkPart, np.
         add_output("prediction", values, *by_output)
     if target:
         found = add_contributions(graph, part, nodes, backgrounds, values, target)
-        add_output(
-            "contributions", found, len(columns), *(by_output if target.label is None else [])
-        )
+        last_axis = by_output if target.label is None else []
+        add_output("contributions", found, len(columns), *last_axis)
     inputs = [graph.value(each.name, each.dtype, 1) for each in columns]
     return graph.finish(inputs, outputs, to_metadata(columns))
 
@@ -195,13 +194,7 @@ def _check_graph(graph: Any, estimator: Any, part: Part, target: Target | None) 
 
 
 def _trial_rows(inputs: Inputs) -> pd.DataFrame:
-    """Rows that cover each column's range and levels, and then the saved background."""
-    encoded = np.vstack([_probe_rows(inputs), inputs.background])
-    return replace(inputs, background=encoded).background_table()
-
-
-def _probe_rows(inputs: Inputs) -> np.ndarray:
-    """Encoded. They come from the columns' statistics, so that every model has some."""
+    """Rows that cover each column's range and levels, and then any saved background."""
     rng = np.random.default_rng(0)
     encoder = inputs.encoder
     matrix = np.empty((PROBE_ROWS, len(inputs.schema.labels)))
@@ -212,7 +205,8 @@ def _probe_rows(inputs: Inputs) -> np.ndarray:
             edges = inputs.statistics["edges"][first] * encoder.scale[j] + encoder.centre[j]
             matrix[:, j] = np.quantile(edges, rng.random(PROBE_ROWS))
     is_missing = encoder.flagged & (rng.random(matrix.shape) < MISSING_SHARE)
-    return encoder.transform(np.where(is_missing, np.nan, matrix))
+    probes = encoder.transform(np.where(is_missing, np.nan, matrix))
+    return replace(inputs, background=np.vstack([probes, inputs.background])).background_table()
 
 
 def _shap_values(estimator: Any, rows: pd.DataFrame, target: Target) -> np.ndarray:

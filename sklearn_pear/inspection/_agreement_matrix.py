@@ -13,8 +13,7 @@ from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, derive_seed, make_seed
 from sklearn_pear._estimators._base import fitted_model
-from sklearn_pear._explaining._outputs import resolve_direction
-from sklearn_pear._explaining._prepare import prepare
+from sklearn_pear._explaining._prepare import prepare, resolve_direction
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._text import literal
 from sklearn_pear._wrappers._unwrap import unwrap
@@ -91,10 +90,10 @@ def agreement_matrix(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_wine
-    >>> from sklearn_pear import PearClassifier
-    >>> X, y = load_wine(return_X_y=True, as_frame=True)
-    >>> model = PearClassifier(random_state=0).fit(X, y)
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn_pear import PearRegressor
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = PearRegressor(random_state=0).fit(X, y)
     >>> from sklearn_pear.inspection import agreement_matrix
     >>> agreement_matrix(model, X[:10], explainers=["grad", "intgrad", "lime"]).shape
     (3, 3)

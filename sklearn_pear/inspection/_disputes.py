@@ -9,7 +9,6 @@ from torch import Tensor
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import cpu_by_default
 from sklearn_pear._explaining._subject import ExplanationSubject
-from sklearn_pear._explanation import Explanation
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._cells import Cells
 from sklearn_pear.explainers._function import ExplainedFunction
@@ -31,17 +30,6 @@ class Contributions:
 
     values: np.ndarray  # (rows, reasons)
     margins: np.ndarray | None = None  # the same shape; None if no level is rare
-
-    @classmethod
-    def of(
-        cls,
-        subject: ExplanationSubject,
-        explainer: Explainer,
-        explanation: Explanation,
-        targets: np.ndarray,
-        seed: int,
-    ) -> "Contributions":
-        return cls(explanation.values, noise_margins(subject, explainer, targets, seed))
 
     def grouped(self, members: list[list[int]]) -> "Contributions":
         """One reason for each list of columns."""

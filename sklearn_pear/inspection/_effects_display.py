@@ -11,9 +11,8 @@ from sklearn_pear._checks import Seed, make_seed
 from sklearn_pear._explaining._subject import labels_of
 from sklearn_pear._tables._rarity import MIN_PEOPLE
 from sklearn_pear.inspection._agreement_matrix import title_of
-from sklearn_pear.inspection._effects import Effects, Probe
+from sklearn_pear.inspection._effects import MISSING, OTHER, Effects, Probe
 from sklearn_pear.inspection._effects_panels import COMPARED, draw_effects
-from sklearn_pear.inspection._grids import MISSING, OTHER
 from sklearn_pear.inspection._refits import check_refits, ignoring_unseen_values, refit_margin
 
 # As many panels, points on a curve and levels as stay readable in one figure.
@@ -227,12 +226,12 @@ def _choose_columns(effects: Effects, columns: Any, outputs: list[int]) -> list[
     labels = _labels(effects)
     if columns is None:
         order = np.argsort(-effects.sizes[:, outputs].sum(axis=1), kind="stable").tolist()
-        chosen = [j for j in order if len(grids[j].all_shares) > 1][:N_PANELS]
+        chosen = [j for j in order if len(grids[j].shares) > 1][:N_PANELS]
     else:
         is_many = pd.api.types.is_list_like(columns) and not _is_label(columns, labels)
         entries = columns if is_many else [columns]
         chosen = list(dict.fromkeys(_position(entry, labels) for entry in entries))
-    empty = [labels[j] for j in chosen if not len(grids[j].all_shares)]
+    empty = [labels[j] for j in chosen if not len(grids[j].shares)]
     if empty or not chosen:
         raise ValueError(
             f"There is nothing to show of {empty or 'any column'}: an effect is drawn only at "
@@ -299,7 +298,7 @@ def _frame_of(effects: Effects, others: dict[Any, Effects], j: int, output: int)
         "column": pd.Series([_labels(effects)[j]] * len(values), dtype=object),
         "value": pd.Series(values, dtype=object),
         "effect": centred.mean(axis=1),
-        "share": grid.all_shares,
+        "share": grid.shares,
         "rows_low": low,
         "rows_high": high,
         "kind": kinds,

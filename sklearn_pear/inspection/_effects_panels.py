@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sklearn_pear._tables._text import literal
-from sklearn_pear.inspection._grids import MISSING, as_label
+from sklearn_pear.inspection._effects import MISSING, as_label
 
 COMPARED = "effect_"  # and then the model's name
 # The layout. Lengths of text are in characters, and are what fits a panel of this size.

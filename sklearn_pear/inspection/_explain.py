@@ -67,12 +67,12 @@ def explain(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_wine
-    >>> from sklearn_pear import PearClassifier, explain
-    >>> X, y = load_wine(return_X_y=True, as_frame=True)
-    >>> model = PearClassifier(random_state=0).fit(X, y)
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn_pear import PearRegressor, explain
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = PearRegressor(random_state=0).fit(X, y)
     >>> explain(model, X[:5], "shap")
-    <Explanation: contributions to the probability, 5 x 13>
+    <Explanation: contributions to the prediction, 5 x 10>
     """
     method = resolve_explainer(explainer)
     seed = make_seed(random_state)

@@ -9,7 +9,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
 
 from sklearn_pear._estimators._base import BasePear, fitted_model
-from sklearn_pear._explaining._reading import ColumnUses, sources
+from sklearn_pear._explaining._reading import ColumnUses
 from sklearn_pear._tables._containers import as_table, check_dense_size
 from sklearn_pear._wrappers._unwrap import parts, unwrap
 from sklearn_pear.explainers._base import Explainer
@@ -53,8 +53,7 @@ def _count_columns_in_use(estimator: Any, table: Any) -> int:
     if not hasattr(estimator, "n_features_in_"):
         return 0
     chain = unwrap(estimator)
-    uses = ColumnUses()
-    columns = uses.follow(chain, sources(chain, table))
-    if not fitted_model(chain.final) or uses.tracer.obstacle or chain.obstacle:
+    uses = ColumnUses(chain, table)
+    if not fitted_model(chain.final) or uses.obstacle or chain.obstacle:
         return table.shape[1]
-    return len({each.column for each in columns or () if each})
+    return len({each.column for each in uses.final_sources})

@@ -1,7 +1,6 @@
 """The top reasons for each row, whether explainers dispute them, and how sure they are."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -10,14 +9,18 @@ import pandas as pd
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_number, make_seed
-from sklearn_pear._explaining._outputs import resolve_direction
-from sklearn_pear._explaining._prepare import prepare
+from sklearn_pear._explaining._prepare import prepare, resolve_direction
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._explanation import Explanation
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers
-from sklearn_pear.inspection._disputes import Contributions, ReasonComparison, compare_reasons
+from sklearn_pear.inspection._disputes import (
+    Contributions,
+    ReasonComparison,
+    compare_reasons,
+    noise_margins,
+)
 from sklearn_pear.inspection._refits import check_refits, ignoring_unseen_values, reason_confidence
 from sklearn_pear.metrics._agreement import top_reasons
 
@@ -140,8 +143,8 @@ def reason_codes(
     for method in tqdm(methods.values(), unit="explainer", disable=not verbose):
         explanation = subject.explain(method, targets, seed)
         explanations.append(explanation)
-        found = Contributions.of(subject, method, explanation, targets, seed).grouped(members)
-        contributions.append(replace(found, values=sign * found.values))
+        margins = noise_margins(subject, method, targets, seed)
+        contributions.append(Contributions(sign * explanation.values, margins).grouped(members))
     first = explanations[0]
     top = top_reasons(contributions[0].values, k, min_share)
 

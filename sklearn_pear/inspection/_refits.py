@@ -22,8 +22,7 @@ from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
 from sklearn_pear._estimators._base import fitted_model
-from sklearn_pear._explaining._outputs import resolve_direction
-from sklearn_pear._explaining._prepare import prepare
+from sklearn_pear._explaining._prepare import prepare, resolve_direction
 from sklearn_pear._explaining._reference_rows import Background
 from sklearn_pear._refitting._clones import adapt_to_subset, unfitted_copy, warn_if_unlike
 from sklearn_pear._rows import Rows, repeated_rows

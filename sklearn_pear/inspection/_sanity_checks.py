@@ -12,9 +12,9 @@ from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_count, check_option, derive_seed, make_seed
 from sklearn_pear._explaining._prepare import prepare
+from sklearn_pear._explaining._reading import selected_columns
 from sklearn_pear._explaining._reference_rows import Background
 from sklearn_pear._explaining._subject import ExplanationSubject
-from sklearn_pear._explaining._tracing import selected_columns
 from sklearn_pear._refitting._clones import unfitted_copy, warn_if_unlike
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import as_table, count_rows, dense, take_rows
@@ -86,10 +86,10 @@ def faithfulness(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_wine
-    >>> from sklearn_pear import PearClassifier
-    >>> X, y = load_wine(return_X_y=True, as_frame=True)
-    >>> model = PearClassifier(random_state=0).fit(X, y)
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn_pear import PearRegressor
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> model = PearRegressor(random_state=0).fit(X, y)
     >>> from sklearn_pear.inspection import faithfulness
     >>> result = faithfulness(model, X[::10])
     >>> result.top > result.others
@@ -188,10 +188,11 @@ def junk_feature_rate(
 
     Examples
     --------
-    >>> from sklearn.datasets import load_wine
-    >>> from sklearn_pear import PearClassifier
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn_pear import PearRegressor
     >>> from sklearn_pear.inspection import junk_feature_rate
-    >>> result = junk_feature_rate(PearClassifier(random_state=0), *load_wine(return_X_y=True))
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> result = junk_feature_rate(PearRegressor(random_state=0), X, y)
     >>> result.rate < result.chance
     True
     """

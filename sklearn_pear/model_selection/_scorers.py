@@ -13,8 +13,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from sklearn_pear._checks import Seed, check_count, check_number, check_option, make_seed
 from sklearn_pear._estimators._migrations import FORMAT_VERSION
-from sklearn_pear._explaining._outputs import resolve_direction
-from sklearn_pear._explaining._prepare import OUTPUTS, SPACES
+from sklearn_pear._explaining._prepare import OUTPUTS, SPACES, resolve_direction
 from sklearn_pear._explaining._subject import NoGradient
 from sklearn_pear._outcome import RISKIEST_SHARE, is_side
 from sklearn_pear._pickling import PublicName, public_name

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sklearn_pear.explainers._draws import draw_normal
+from sklearn_pear.explainers._numerics import draw_normal
 from sklearn_pear.nn._consensus import LossOptions
 
 # The penalties that keep effects, against an excess loss that is a share of the held-out loss.

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from sklearn_pear._checks import Seed, check_count, check_number, check_option, make_seed
 from sklearn_pear._outcome import Outcome
 from sklearn_pear.explainers._approximations import attribute_in_training
-from sklearn_pear.explainers._draws import draw_order
 from sklearn_pear.explainers._function import CLASS_OUTPUTS
 from sklearn_pear.explainers._model import as_staged
+from sklearn_pear.explainers._numerics import draw_order
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.nn._consensus import (

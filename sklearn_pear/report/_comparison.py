@@ -267,7 +267,7 @@ def _is_beyond_chance(
     model: Candidate, references: list[Candidate], refits: list[Candidate], j: int
 ) -> bool:
     """Whether the references' curves lie outside the model's 95% band, in the root mean square."""
-    shares = model.study.probe.grids[j].all_shares
+    shares = model.study.probe.grids[j].shares
     if not refits or not len(shares):
         return False
 

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from sklearn_pear._checks import derive_seed
+from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._containers import dense, take_rows
 from sklearn_pear.explainers._lime import Lime
+from sklearn_pear.explainers._number_bins import number_bins
 from sklearn_pear.explainers._shap import Shap
 from sklearn_pear.inspection._agreement_matrix import PAPER_SIX, matrix_of
 from sklearn_pear.inspection._disputes import (
@@ -18,8 +20,7 @@ from sklearn_pear.inspection._disputes import (
     compare_reasons,
     noise_margins,
 )
-from sklearn_pear.inspection._grids import MISSING
-from sklearn_pear.inspection._package_faults import package_faults
+from sklearn_pear.inspection._effects import MISSING
 from sklearn_pear.metrics._agreement import METRICS, pairwise_rank_agreement, top_reasons
 from sklearn_pear.report._study import Candidate, Study
 
@@ -36,6 +37,7 @@ PACKAGE_STEPS = 160  # per row and background row
 # As many disputed rows, and largest columns of each, as a reviewer reads.
 N_SHOWN_ROWS = 3
 N_SHOWN_COLUMNS = 4
+ROUNDING = 1e-9  # of a column's range
 
 
 def first_reasons(contributions: np.ndarray) -> np.ndarray:
@@ -256,10 +258,27 @@ def agreement_section(study: Study, disputes: Disputes) -> dict[str, Any]:
         },
         "sources": _sources(study, disputes, seeds),
         "package_faults": {
-            "blind": np.array(study.names)[faults.blind & matters],
-            "misplaced": np.array(study.names)[faults.misplaced & matters],
+            fault: np.array(study.names)[flags & matters] for fault, flags in faults.items()
         },
     }
+
+
+def package_faults(subject: ExplanationSubject) -> dict[str, np.ndarray]:
+    """Flags for the user's columns in which the lime package is wrong, whatever the model does.
+
+    It is "blind" where over three quarters of the rows are at the maximum, and gives 0. A minimum
+    that a quarter of the rows have is "misplaced" unless it is 0, since the package samples 0.
+    """
+    layout = subject.reference.layout
+    blind, misplaced = np.zeros((2, len(subject.feature_names)), dtype=bool)
+    for position, bins in number_bins(subject.reference).items():
+        if bins.is_discrete:
+            continue  # "lime_package" declares flags and grades as categories
+        column = subject.columns[layout.column[position]]
+        from_zero = abs(bins.edges[0] - layout.origin[position])
+        blind[column] = bins.has_tied_maximum
+        misplaced[column] = bins.has_tied_minimum and from_zero > ROUNDING * np.ptp(bins.edges)
+    return {"blind": blind, "misplaced": misplaced}
 
 
 def _metrics(study: Study, a: np.ndarray, b: np.ndarray) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_count, check_number, make_seed
-from sklearn_pear._explaining._outputs import resolve_direction
+from sklearn_pear._explaining._prepare import resolve_direction
 from sklearn_pear._explaining._reading import check_can_predict
 from sklearn_pear._refitting._clones import missing_fit_arguments, warn_if_unlike
 from sklearn_pear._rows import Rows

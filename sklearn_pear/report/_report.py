@@ -79,7 +79,7 @@ class Report:
         str
             The page.
         """
-        page = render(self._summary)
+        page = _render(self._summary)
         if path is not None:
             Path(path).write_text(page, encoding="utf-8")
         return page
@@ -90,7 +90,7 @@ class Report:
         return f'<iframe sandbox style="{style}" srcdoc="{html.escape(self.to_html())}"></iframe>'
 
     def __repr__(self) -> str:
-        summary = in_todays_form(self._summary)
+        summary = _migrated(self._summary)
         lines = summary["decision"]["lines"] if summary["decision"] else []
         lines += [f"{each['level']}: {each['text']}" for each in summary["findings"]]
         return "\n".join([*lines, *(f"note: {text}" for text in summary["notes"])])
@@ -99,10 +99,10 @@ class Report:
         return PublicName("sklearn_pear.report", "Report"), (self._summary,)
 
 
-def render(summary: dict[str, Any]) -> str:
+def _render(summary: dict[str, Any]) -> str:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    summary = in_todays_form(summary)
+    summary = _migrated(summary)
     pages = Environment(
         loader=PackageLoader("sklearn_pear.report"),
         autoescape=True,
@@ -113,7 +113,6 @@ def render(summary: dict[str, Any]) -> str:
     pages.filters |= {
         "share": _findings.share,
         "rows": _findings.count,
-        "listed": _findings.listed,
         "sentence": _sentence,
     }
     pages.globals |= {
@@ -172,8 +171,8 @@ class Axis:
         return max(len(self.label(tick)) for tick in self.ticks)
 
 
-def in_todays_form(summary: dict[str, Any]) -> dict[str, Any]:
-    """A copy of the figures, with the keys that a stored report lacks and today's page reads."""
+def _migrated(summary: dict[str, Any]) -> dict[str, Any]:
+    """A copy of the figures, with any keys added that a report of an older format lacks."""
     summary = {"decision": None, "notes": [], **deepcopy(summary)}
     return summary if "format" in summary["about"] else _from_format_1(summary)
 

@@ -9,7 +9,7 @@ from sklearn_pear._explaining._subject import feature_names
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import as_table, column_labels, dense, is_polars
 from sklearn_pear._tables._rarity import count_people
-from sklearn_pear.inspection._grids import MISSING
+from sklearn_pear.inspection._effects import MISSING
 from sklearn_pear.metrics._agreement import pairwise_rank_agreement
 from sklearn_pear.report._explanations import (
     first_reasons,

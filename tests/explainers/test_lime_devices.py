@@ -12,7 +12,7 @@ from sklearn_pear.explainers import Lime
 from sklearn_pear.explainers._approximations import attribute_in_training
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._model import PlainModel
-from sklearn_pear.explainers._ridge import solve_ridge
+from sklearn_pear.explainers._numerics import solve_ridge
 
 # Absent from some MPS builds, wrong in their backward, or refused by deterministic CUDA.
 UNSAFE = ("solve", "index_copy", "cumsum")

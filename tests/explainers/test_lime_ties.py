@@ -14,7 +14,7 @@ from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
 from sklearn_pear.explainers._approximations import attribute_in_training
 from sklearn_pear.explainers._cells import Cells
-from sklearn_pear.inspection._package_faults import package_faults
+from sklearn_pear.report._explanations import package_faults
 
 N_ROWS = 400
 GRADES = list("ABCDEF")
@@ -88,9 +88,11 @@ def test_the_package_runs_as_it_is_with_flags_declared(tied):
     np.testing.assert_allclose(ours, [theirs[j] for j in range(5)], atol=0.15)
 
     faults = package_faults(prepare(model, rows[:1], "prediction", rows, "input"))
-    np.testing.assert_array_equal(faults.blind, abs(ours) < 1e-9)
-    np.testing.assert_array_equal(faults.misplaced, ours > 0.5)
-    np.testing.assert_array_equal(faults.blind | faults.misplaced, abs(ours - contrasts) > 0.2)
+    np.testing.assert_array_equal(faults["blind"], abs(ours) < 1e-9)
+    np.testing.assert_array_equal(faults["misplaced"], ours > 0.5)
+    np.testing.assert_array_equal(
+        faults["blind"] | faults["misplaced"], abs(ours - contrasts) > 0.2
+    )
     imitation = explain(model, rows[:1], Lime(zero_tied_minimum=True), background=rows)
     assert imitation.values[0, 3] == pytest.approx(theirs[3], abs=0.15)
 

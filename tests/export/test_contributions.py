@@ -169,7 +169,7 @@ def test_what_has_no_contributions_is_refused(numbers, plain, classifier, monkey
         to_onnx(CalibratedClassifierCV(frozen).fit(X, y), contributions=True)
     with pytest.raises(ValueError, match="contributions must be one of"):
         to_onnx(classifier, contributions="shap")
-    monkeypatch.setattr(_contributions, "MAX_SHARES", 1000)
+    monkeypatch.setattr(_contributions, "MAX_TERMS", 1000)
     with pytest.raises(ValueError, match="limit.*smaller background_size"):
         to_onnx(classifier, contributions=True)
 
