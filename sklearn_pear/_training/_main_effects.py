@@ -21,12 +21,16 @@ from sklearn_pear._teaching._objective import Objective
 from sklearn_pear._training._data import TrainingData
 from sklearn_pear._training._fitted import network_scores
 from sklearn_pear._training._teacher import Teacher
+from sklearn_pear.nn._curves import Curves
 from sklearn_pear.nn._network import Network, to_array
 
 # A jump earns its knots if it explains this many times the noise of one training row. Akaike's
 # criterion asks for 2, which lets in more of the trees' noise.
 LEAST_GAIN = 3.0
 REFIT_AFTER = 0.4  # of the epochs; the layers then still have time to adapt
+# With fewer rows than this for each height, the heights would fit the interactions as noise. Then
+# only the inputs with a jump are fitted.
+ROWS_PER_HEIGHT = 4
 N_SWEEPS = 2  # of backfitting, which fits one column at a time to what the others leave
 # Neighbouring knots are tied with the weight of this many rows, so that one without rows follows.
 SMOOTHING = 0.5
@@ -49,7 +53,7 @@ def choose_knots(data: TrainingData, teacher: Teacher) -> dict[int, np.ndarray]:
     steps = -slopes / weights[:, None]
     n_rows = min(len(data.training.targets), len(rows.targets))
     least_gain = LEAST_GAIN * _dispersion(objective, data, teacher) / n_rows
-    least_gain /= curvatures.sum(axis=1).mean()  # a tree's error is a mean over rows and scores
+    least_gain /= weights.mean()  # a tree's error is a weighted mean, and counts for each score
     tree = DecisionTreeRegressor(ccp_alpha=least_gain, random_state=0)
     encoded = data.inputs.encoder.transform(rows.matrix)
     chosen = dict(knots.points)
@@ -85,8 +89,22 @@ def fit_main_effects(network: nn.Module, data: TrainingData, teacher: Teacher) -
     if rows is None or not isinstance(network, Network) or network.curves is None:
         return
     curves = network.curves
-    objective = Objective(data.task.smoothed())
+    knots = to_array(curves.knots)
+    free = {
+        row: position
+        for row, position in enumerate(curves.columns.tolist())
+        if network.signs is None or not network.signs[position]
+    }
+    n_heights = sum(len(np.unique(knots[row])) for row in free) * len(network.loadings)
+    if n_heights * ROWS_PER_HEIGHT > len(rows.targets):
+        free = {row: free[row] for row in free if _has_jump(curves, row, teacher)}
+    if not free:
+        return
     encoder = data.inputs.encoder
+    encoded = encoder.transform(rows.matrix)
+    bases = {row: _HatBasis(np.unique(knots[row]), encoded[:, free[row]]) for row in free}
+
+    objective = Objective(data.task.smoothed())
     scores = network_scores(network, encoder, rows.matrix)
     if objective.is_binary:
         scores = np.diff(scores)
@@ -95,13 +113,6 @@ def fit_main_effects(network: nn.Module, data: TrainingData, teacher: Teacher) -
     if data.task.is_classifier and not objective.is_binary:
         # Each class steps as if the others stood still, so Friedman's factor shortens the steps.
         to_components *= 1 - 1 / objective.n_scores
-    encoded = encoder.transform(rows.matrix)
-    knots = to_array(curves.knots)
-    bases = {
-        row: _HatBasis(np.unique(knots[row]), encoded[:, position])
-        for row, position in enumerate(curves.columns.tolist())
-        if network.signs is None or not network.signs[position]
-    }
     effects = to_array(curves.effects).astype(np.float64)
     for _ in range(N_SWEEPS):
         for row, basis in bases.items():
@@ -111,6 +122,12 @@ def fit_main_effects(network: nn.Module, data: TrainingData, teacher: Teacher) -
             scores += basis.at_rows(steps @ to_scores)
             effects[row] += np.pad(steps.T, [(0, 0), (0, knots.shape[1] - len(steps))], "edge")
     curves.effects.copy_(torch.from_numpy(effects))
+
+
+def _has_jump(curves: Curves, row: int, teacher: Teacher) -> bool:
+    """Whether `choose_knots` gave this curve more than the usual knots."""
+    usual = teacher.knots.points.get(int(curves.columns[row]), ()) if teacher.knots else ()
+    return len(curves.knots[row].unique()) > len(usual)
 
 
 class RefitMainEffects(Callback):
