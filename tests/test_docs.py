@@ -59,6 +59,9 @@ def test_the_calendar_recipe_explains_the_weekend_in_the_one_date_column(run_pag
 
 def test_heavy_packages_are_imported_on_first_use():
     code = (
-        "import sys, sklearn_pear.paper; print(*{'shap', 'lime', 'matplotlib'} & set(sys.modules))"
+        "import sys, numpy, sklearn_pear.paper;"
+        "X = numpy.random.default_rng(0).normal(size=(30, 3));"
+        "sklearn_pear.PearRegressor(max_epochs=1).fit(X, X[:, 0]);"
+        "print(*{'shap', 'lime', 'matplotlib', 'torch._dynamo'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -50,7 +50,7 @@ class Shape:
 
     name: str
     known: Any  # the sorted numbers, or the levels
-    draws: np.ndarray  # uniform; the last one is the effect of a gap
+    draws: np.ndarray  # uniform; the last one is the effect of a missing value
 
     @classmethod
     def draw(cls, column: pd.Series, rng: np.random.Generator) -> "Shape":

@@ -22,7 +22,7 @@ Bounds = tuple[Tensor, Tensor]
 
 
 def signs_by_input(by_column: np.ndarray, layout: Layout) -> np.ndarray | None:
-    """None where nothing is constrained. The flag of a gap stays free."""
+    """None where nothing is constrained. The flag of a missing value stays free."""
     if not by_column.any():
         return None
     return by_column[layout.column] * (layout.role == Role.VALUE)

@@ -112,3 +112,13 @@ def test_a_users_epochs_or_rate_still_train(options, additive_table):
     model = PearRegressor(0, hidden_layer_sizes=8, random_state=0, **options).fit(*additive_table)
     assert model.n_iter_ >= 3
     assert model.net_.module_.layers[-1].weight.any()
+
+
+def test_many_idle_columns_do_not_take_up_an_interaction_as_noise(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 120))
+    y = 2 * X[:, 0] * X[:, 1] + X[:, 2] + rng.normal(size=1500) / 2
+    model = PearRegressor(0, max_epochs=10, random_state=0)
+    guarded = model.fit(X[:500], y[:500]).score(X[500:], y[500:])
+    monkeypatch.setattr(_main_effects, "ROWS_PER_HEIGHT", 0)
+    assert guarded > model.fit(X[:500], y[:500]).score(X[500:], y[500:]) + 0.02
