@@ -128,6 +128,6 @@ def test_several_classes_and_a_calibrator(tail):
     y = pd.factorize(X.code)[0] % 4
     model = PearClassifier(**FAST).fit(X, y)
     assert model.score(X, y) > 0.98
-    calibrated = CalibratedClassifierCV(FrozenEstimator(model)).fit(X[:200], y[:200])
+    calibrated = CalibratedClassifierCV(FrozenEstimator(model)).fit(X[:2000], y[:2000])
     found = explain(calibrated, X[:4]).to_frame()
     assert (found.code > 0.5).all()

@@ -60,7 +60,8 @@ def test_a_long_background_has_a_bounded_cost_and_keeps_its_base_value(n_classes
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.normal(size=(4000, 7)), np.arange(4000) % 800 == 0])
     signal = X[:, 0] + X[:, 1] - X[:, 2] / 2 + 8 * X[:, 7] + rng.logistic(size=4000)
-    model = CountingModel(C=100).fit(X, np.digitize(signal, [2, 4][: n_classes - 1]))
+    X[:, 7] *= 10  # so that the penalty leaves the rare flag its effect
+    model = CountingModel().fit(X, np.digitize(signal, [2, 4][: n_classes - 1]))
     found = explain(model, X[:20], background=X, target=n_classes - 1)
     assert model.n_predictions < 20 * 6000  # every background row would take 20 * 56,000
     probabilities = model.predict_proba(X)[:, -1]

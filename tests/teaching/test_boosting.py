@@ -42,10 +42,11 @@ def score_on_new_rows(teacher, X, y):
 )
 def test_an_interaction_without_main_effects_is_found(n_columns, signal, teacher_of):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(2000, n_columns))
-    y = signal(X) + 0.3 * rng.normal(size=2000)
-    teacher = teacher_of(PearRegressor(), X[:800], y[:800])
-    assert score_on_new_rows(teacher, X[800:], y[800:]) > 0.75
+    X = rng.normal(size=(3000, n_columns))
+    y = signal(X) + 0.3 * rng.normal(size=3000)
+    n = 1500 if n_columns < 10 else 800  # a product of three has a long tail, which needs more rows
+    teacher = teacher_of(PearRegressor(), X[:n], y[:n])
+    assert score_on_new_rows(teacher, X[n:], y[n:]) > 0.75
 
 
 def test_a_slope_for_each_level_is_found(teacher_of):
