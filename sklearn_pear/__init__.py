@@ -16,7 +16,7 @@ from sklearn_pear.model_selection import (
     signed_rank_agreement_scorer,
 )
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "PearClassifier",
     "PearRegressor",
