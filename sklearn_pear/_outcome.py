@@ -61,9 +61,12 @@ def resolve_outcome(
     if len(classes) > 2:
         return Outcome()
     assert labels is not None
-    first, second = np.bincount(labels, weights, minlength=2)
-    # A tie goes to the second class, which `explain` takes by default.
-    return Outcome(0 if first < second and not np.isclose(first / second, 1) else 1)
+    return Outcome(rarer_class(*np.bincount(labels, weights, minlength=2)))
+
+
+def rarer_class(first: float, second: float) -> int:
+    """From the two classes' totals. A tie goes to the second, which `explain` takes by default."""
+    return 0 if first < second and not np.isclose(first / second, 1) else 1
 
 
 def riskiest_rows(

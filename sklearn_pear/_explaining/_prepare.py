@@ -23,10 +23,15 @@ from sklearn_pear._explaining._reading import (
     codec_for,
     records_as_frame,
 )
-from sklearn_pear._explaining._reference_rows import Background, is_resampled, saved_background
+from sklearn_pear._explaining._reference_rows import (
+    Background,
+    NoBackground,
+    is_resampled,
+    saved_background,
+)
 from sklearn_pear._explaining._routes import network_subject, regroup, served_subject
 from sklearn_pear._explaining._subject import ExplanationSubject
-from sklearn_pear._outcome import SIDES, is_side
+from sklearn_pear._outcome import SIDES, is_side, rarer_class
 from sklearn_pear._tables._containers import as_table, check_dense_size, copy_of, take_rows
 from sklearn_pear._wrappers._unwrap import Chain, fitted_models, unwrap
 from sklearn_pear.explainers._function import CLASS_OUTPUTS
@@ -74,6 +79,8 @@ def prepare(estimator: Any, X: Any, output: str, background: Any, space: str) ->
         subject = _through_predictions(estimator, chain, X, output, background, found)
     else:
         subject = replace(found, lacks_background=lacks_background)
+    if background is not None and background.chosen is not None:
+        subject = subject.against(background.chosen)
     return replace(subject, has_users_background=background is not None)
 
 
@@ -95,16 +102,18 @@ def _resolve_output(output: str, chain: Chain) -> str:
     return output
 
 
-def resolve_direction(estimator: Any, target: Any) -> tuple[Any, int]:
+def resolve_direction(
+    estimator: Any, target: Any, subject: ExplanationSubject | None
+) -> tuple[Any, int]:
     """The class or output that reasons are for, and the sign that points contributions at it.
 
     This is the one place that decides the outcome. What `target` leaves open comes from the
     outcome stored on the fitted Pear model, which may be inside any wrapper. In an ensemble it is
-    that of the first Pear model.
+    that of the first Pear model. Any other model's outcome is the rarer of two classes too, judged
+    by its mean probabilities on the background of `subject`, which only a Pear model may lack.
 
-    The target returned is None where the default of `explain` applies: the second of two classes,
-    each row's predicted class among more, or a regressor's prediction. That is also the outcome
-    of a model that is not ours, with the sign 1.
+    The target returned is None where the default of `explain` applies: each row's predicted class
+    among more than two, or a regressor's prediction.
     """
     inner = next((each for each in fitted_models(estimator) if fitted_model(each)), None)
     pear = fitted_model(inner)
@@ -112,9 +121,13 @@ def resolve_direction(estimator: Any, target: Any) -> tuple[Any, int]:
         if is_side(target):
             return None, SIDES[target]
         return target, 1 if pear is None else pear.outcome.sign
-    if target is not None or pear is None or pear.outcome.position is None:
+    if target is not None:
         return target, 1
-    classes = np.asarray(estimator.classes_).tolist()
+    classes = np.asarray(estimator.classes_ if subject is None else subject.task.labels).tolist()
+    if pear is None and subject is not None and len(classes) == 2:
+        return classes[rarer_class(*subject.mean_on_background())], 1
+    if pear is None or pear.outcome.position is None:
+        return None, 1
     if len(pear.task.labels) == len(classes):
         # By position, since an ensemble gives its members the numbers 0, 1, ... as labels.
         return classes[pear.outcome.position], 1
@@ -154,11 +167,11 @@ def _through_predictions(
     message = _no_gradient_message(blocked.obstacle, chain.final)
     background = background or saved_background(chain, as_table(X))
     if background is None:
-        raise ValueError(message)
+        raise NoBackground(message)
     ways = [chain, None] if blocked.has_scores else [None]
     for inside in ways:
         codec = codec_for(estimator, X, background.rows)
-        subject = served_subject(estimator, inside, codec, output, background, message)
+        subject = served_subject(estimator, inside, codec, output, message)
         if _predicts_the_same(subject, estimator, X):
             return subject
     raise ValueError(

@@ -8,36 +8,24 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from sklearn_pear._checks import derive_seed
 from sklearn_pear._estimators._base import fitted_model
-from sklearn_pear._tables._containers import count_rows, take_rows
 from sklearn_pear._tables._inputs import Inputs
-from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._wrappers._unwrap import Chain, fitted_models, is_affine_scaler, members, unwrap
 
-LIME_ROWS = 2000  # a quartile is then good to 1% of the rows
-SHAP_ROWS = 100  # as many as the shap package keeps
 # One model's background stands for all, unless a column's mean percentile differs by this much.
 UNLIKE_SHARE = 0.03
 
 
 @dataclass(frozen=True)
 class Background:
-    """LIME's quartiles come from all of the rows; SHAP takes `size` of them, or all."""
+    """LIME's quartiles come from all of the rows. SHAP takes those at `chosen`, or all."""
 
     rows: Any
-    size: int | None = None
-    seed: int = 0
+    chosen: np.ndarray | None = None
 
-    @classmethod
-    def sampled_from(cls, X: Any, seed: int, weights: np.ndarray | None = None) -> "Background":
-        chosen = sample_rows(count_rows(X), LIME_ROWS, derive_seed(seed, 10), weights)
-        return cls(take_rows(X, chosen), SHAP_ROWS, derive_seed(seed, 11))
 
-    def sample(self, encoded: np.ndarray) -> np.ndarray:
-        if self.size is None:
-            return encoded
-        return encoded[sample_rows(len(encoded), self.size, self.seed)]
+class NoBackground(ValueError):
+    """A model saved no background that can be used, and none was given."""
 
 
 def is_resampled(chain: Chain) -> bool:

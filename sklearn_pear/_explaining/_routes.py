@@ -79,9 +79,7 @@ def network_subject(
         missing = reference.is_missing(reference.tensor(encoded)).cpu().numpy()
         is_missing = missing & (layout.role == Role.VALUE)
         population = describe(np.where(is_missing, np.nan, encoded).T)
-        reference = replace(
-            reference, population=population, background_rows=background.sample(encoded)
-        )
+        reference = replace(reference, population=population, background_rows=encoded)
 
     task = model.task
     if chain.target_steps and isinstance(task, Regression):
@@ -148,7 +146,6 @@ def served_subject(
     inside: Chain | None,
     codec: Codec,
     output: str,
-    background: Background,
     no_gradient: str,
 ) -> ExplanationSubject:
     """A Pear classifier at the end of `inside` is asked for its logits, which lose nothing."""
@@ -187,7 +184,7 @@ def served_subject(
         labels=labels_of(codec.original, codec.table),
         encode=lambda rows: encoded[rows],
         model=PlainModel(scores),
-        reference=_reference(codec, background),
+        reference=_reference(codec),
         columns=np.arange(encoded.shape[1]),
         output=output,
         task=Regression(link) if classes is None else Classification(classes),
@@ -223,7 +220,7 @@ def _some_background(codec: Codec) -> np.ndarray:
     return codec.matrix[: min(codec.n_background, PROBED_ROWS)]
 
 
-def _reference(codec: Codec, background: Background) -> Reference:
+def _reference(codec: Codec) -> Reference:
     rows = codec.matrix[: codec.n_background]
     layout = Layout.plain(rows.shape[1])
     statistics = describe(rows.T)
@@ -233,7 +230,7 @@ def _reference(codec: Codec, background: Background) -> Reference:
         layout.role[j] = Role.CODE
         counts = np.bincount(rows[:, j].astype(int), minlength=width)
         statistics["code_share"][j] = counts / len(rows)
-    return Reference(layout, statistics, statistics, background.sample(rows))
+    return Reference(layout, statistics, statistics, rows)
 
 
 def _logarithm(predictions: np.ndarray, estimator: Any) -> np.ndarray:

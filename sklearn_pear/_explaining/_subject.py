@@ -63,6 +63,11 @@ class ExplanationSubject:
         data = take_rows(self.data, positions)
         return replace(self, data=data, encode=lambda rows: self.encode(positions[rows]))
 
+    def against(self, positions: np.ndarray) -> "ExplanationSubject":
+        """The same model and rows, with some of the background's rows for SHAP."""
+        chosen = self.reference.background_rows[positions]
+        return replace(self, reference=self.reference.with_background(chosen))
+
     def check_width(self, explainers: Iterable[Explainer]) -> None:
         """So that one explainer's limit is not met only after the others have run."""
         for explainer in explainers:
@@ -123,6 +128,13 @@ class ExplanationSubject:
         scores = torch.cat([self.model.head(piece) for piece in pieces])
         functions = [self.function(np.array([index])) for index in range(self.task.n_outputs)]
         return torch.cat([function.select(scores[None]) for function in functions]).T
+
+    def mean_on_background(self) -> np.ndarray:
+        """The mean of each class's probability, or of each output."""
+        with torch.no_grad(), cpu_by_default():
+            pieces = self.reference.background.split(self.points_per_call)
+            scores = torch.cat([self.model(piece) for piece in pieces])
+        return self.task.serve(scores.cpu().double().numpy()).mean(axis=0)
 
     def batches(
         self, targets: np.ndarray

@@ -4,11 +4,12 @@ import numpy as np
 import torch
 from scipy.special import ndtr
 from torch import Tensor
+from torch.quasirandom import SobolEngine
 
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._tables._statistics import N_BINS
 from sklearn_pear.explainers._number_bins import NumberBins, number_bins
-from sklearn_pear.explainers._numerics import draw_uniform
+from sklearn_pear.explainers._numerics import draw_seed, draw_uniform
 from sklearn_pear.explainers._reference import Reference
 
 POOL_ELEMENTS = 2**18  # samples are built this many inputs at a time, to bound the memory
@@ -98,11 +99,19 @@ class Cells:
 
     def draw(self, n_rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Draw each column independently: its cell, and its quantile within that cell."""
-        uniform = draw_uniform((2, self.reference.n_columns, n_rows), generator)
+        return self._at(draw_uniform((2, self.reference.n_columns, n_rows), generator))
+
+    def draw_evenly(self, n_rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Like `draw`, from a scrambled Sobol sequence, which leaves far less to chance."""
+        n_columns = self.reference.n_columns
+        engine = SobolEngine(2 * n_columns, scramble=True, seed=draw_seed(generator))
+        return self._at(engine.draw(n_rows, dtype=torch.float32).T.reshape(2, n_columns, n_rows))
+
+    def _at(self, uniform: Tensor) -> tuple[Tensor, Tensor]:
         # In half precision a draw could round up to 1, which lies past the last cell.
         dtype = torch.promote_types(self._normals.dtype, torch.float32)
         choice, within = uniform.to(self._normals.device, dtype)
-        cells = torch.searchsorted(self._cumulative.to(dtype), choice, right=True)
+        cells = torch.searchsorted(self._cumulative.to(dtype), choice.contiguous(), right=True)
         return cells.T, within.T
 
     def values(self, cells: Tensor, within: Tensor) -> Tensor:

@@ -1,5 +1,8 @@
 """LIME for tables."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -7,7 +10,7 @@ from sklearn_pear._checks import check_count, check_option
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._cells import POOL_ELEMENTS, Cells
 from sklearn_pear.explainers._function import ExplainedFunction
-from sklearn_pear.explainers._numerics import draw_uniform, solve_ridge
+from sklearn_pear.explainers._numerics import draw_seed, draw_uniform, solve_ridge
 from sklearn_pear.explainers._packages import run_lime_package
 from sklearn_pear.explainers._reference import Reference
 
@@ -15,13 +18,16 @@ KERNEL_WIDTH = 0.75  # times the root of the number of columns, as in the lime p
 LASSO_PENALTY = 1e-4  # as in the paper's variant
 MAX_COLUMNS = 2000  # each row solves a system of this size
 CACHED_ELEMENTS = 2**18  # the regressions of a few rows, which then stay in the CPU's cache
+# The rows of one pool share its noise, which no mean over them removes. So there are several.
+N_POOLS = 4
 
 
 class Lime(Explainer):
     """The lime package's default tabular method with every column kept: contributions.
 
     A column's value is the local effect of lying in the row's quartile (or category), against
-    lying elsewhere. The package's samples do not depend on the row, so all rows share one pool.
+    lying elsewhere. The package's samples do not depend on the row, so rows share pools of them.
+    These are spread evenly, by a Sobol sequence, which leaves less noise than the package has.
 
     It departs from the package in two kinds of column. Where over three quarters of the rows are at
     the maximum, that value is a bin of its own, whereas the package has one bin and gives 0. And a
@@ -135,8 +141,32 @@ class Lime(Explainer):
 def _by_quartiles(
     function: ExplainedFunction, X: Tensor, cells: Cells, n_samples: int, generator: torch.Generator
 ) -> Tensor:
+    if function.training:
+        return _on_one_pool(function, X, cells, cells.draw, n_samples, generator)
+    # A row's own cells pick its pool, so the other rows of the batch do not matter.
+    pool_of_row = cells.locate(X).sum(dim=1) % N_POOLS
+    seeds = [draw_seed(generator) for _ in range(N_POOLS)]
+    values = X.new_zeros(len(X), cells.reference.n_columns)
+    for pool in pool_of_row.unique().tolist():
+        rows = pool_of_row == pool
+        near_one = None if function.near_one is None else function.near_one[rows]
+        part = replace(function, target=function.target[rows], near_one=near_one)
+        own = torch.Generator().manual_seed(seeds[pool])
+        values[rows] = _on_one_pool(part, X[rows], cells, cells.draw_evenly, n_samples, own)
+    return values
+
+
+def _on_one_pool(
+    function: ExplainedFunction,
+    X: Tensor,
+    cells: Cells,
+    draw: Callable[[int, torch.Generator], tuple[Tensor, Tensor]],
+    n_samples: int,
+    generator: torch.Generator,
+) -> Tensor:
+    """Each row's weighted ridge regression on the same samples, as (rows, columns)."""
     cache_key = [generator.get_state(), torch.tensor(n_samples, device="cpu"), *cells.tables]
-    pool_cells, within = cells.draw(n_samples - 1, generator)
+    pool_cells, within = draw(n_samples - 1, generator)
     size = max(1, POOL_ELEMENTS // X.shape[1])
     chunks = zip(pool_cells.split(size), within.split(size), strict=True)
     scores = function.pool_scores((cells.values(*chunk) for chunk in chunks), cache_key)

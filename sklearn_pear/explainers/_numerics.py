@@ -20,6 +20,11 @@ def draw_order(size: int, generator: torch.Generator) -> Tensor:
     return draw_uniform((size,), generator).argsort()
 
 
+def draw_seed(generator: torch.Generator) -> int:
+    """For a library that has a generator of its own."""
+    return int(torch.randint(2**31, (), generator=generator, device=generator.device))
+
+
 def solve_ridge(gram: Tensor, moment: Tensor) -> Tensor:
     """Solve a ridge regression, in which only `moment` depends on the model's weights.
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from sklearn_pear._tables._statistics import N_BINS
 from sklearn_pear.explainers._cells import POOL_ELEMENTS, Cells
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
+from sklearn_pear.explainers._numerics import draw_seed
 from sklearn_pear.explainers._reference import Reference
 
 PACKAGE_EXACT_COLUMNS = 12  # 4,096 subsets; the package itself switches to permutations near here
@@ -39,7 +40,7 @@ def run_shap_package(
     # shap mixes row numbers, not values, so text, NaN and one-hot groups need no special case.
     numbers = np.repeat(np.arange(1.0, len(background) + 1)[:, None], d, axis=1)
     masker = shap.maskers.Independent(numbers, max_samples=len(numbers))
-    seed = _seed(generator)
+    seed = draw_seed(generator)
     values = []
     for rows, part in function.blocks(BLOCK_ELEMENTS):
         predict = partial(_predict_mixture, part, reference, torch.cat([X[rows], background]))
@@ -86,17 +87,19 @@ def run_lime_package(
     table = _LimeTable(cells)
     compact = table.compact(X)
     statistics = table.statistics()
-    seed = _seed(generator)
+    seed = draw_seed(generator)
+    own_cells = cells.locate(X).tolist()
     values = np.zeros(compact.shape)
     for rows, part in function.blocks(BLOCK_ELEMENTS):
-        # A new explainer per row, because each one carries its random state on.
+        # A new explainer per row, because each one carries its random state on. The row's cells
+        # enter the seed, so that rows get samples of their own, as they do from a user's explainer.
         explainer = LimeTabularExplainer(
             np.zeros((2, compact.shape[1])),
             mode="regression",
             categorical_features=table.categorical.tolist(),
             feature_selection="none",
             training_data_stats=statistics,
-            random_state=seed,
+            random_state=np.random.RandomState([seed, *own_cells[rows.start]]),
         )
         explanation = explainer.explain_instance(
             compact[rows.start],
@@ -201,7 +204,3 @@ class _LimeTable:
         quartiles = np.zeros((3, N_BINS))
         quartiles[:, 0] = shares.sum(), population["mean"][position], population["std"][position]
         return quartiles
-
-
-def _seed(generator: torch.Generator) -> int:
-    return int(torch.randint(2**31, (), generator=generator))

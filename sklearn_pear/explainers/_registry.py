@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
+from sklearn.base import clone
+
 from sklearn_pear._checks import check_option
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._gradients import Grad, GradXInput, IntGrad, SmoothGrad
@@ -53,6 +55,15 @@ def resolve_explainers(explainers: Any, minimum: int = 2) -> dict[str, Explainer
     if len(resolved) < minimum:
         raise ValueError(f"explainers must hold at least {minimum} explainers; got {explainers!r}.")
     return resolved
+
+
+def as_contributions(explainer: Explainer) -> Explainer:
+    """A slope names no reason, but it does once it is multiplied by the row's own values."""
+    if type(explainer) is Grad:
+        return GradXInput()
+    if type(explainer) is IntGrad:
+        return clone(explainer).set_params(multiply_by_inputs=True)
+    return explainer
 
 
 def name_of(explainer: Explainer) -> str:

@@ -55,7 +55,7 @@ class Target:
         options = labels if classifies else ["high", "low", *labels]
         if target is not None and (np.ndim(target) or target not in options):
             raise ValueError(f"target must be one of {options}; got {target!r}.")
-        label, sign = resolve_direction(estimator, target)
+        label, sign = resolve_direction(estimator, target, None)
         is_default = sign == 1 and (label is None or (len(labels) == 2 and label == labels[1]))
         if target is None and not is_default:
             outcome = label if classifies else "low"

@@ -118,7 +118,7 @@ def agreement_matrix(
     subject.check_width(methods.values())
     sign = 1
     if any(builtin_name(each) in REASON_METRICS for each in metrics.values()):
-        target, sign = resolve_direction(estimator, target)
+        target, sign = resolve_direction(estimator, target, subject)
     all_targets = subject.all_targets(target)
     runs: list[dict[str, Any]] = [{} for _ in all_targets]
     steps = list(product(zip(runs, all_targets, strict=True), methods.items()))

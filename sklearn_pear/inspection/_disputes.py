@@ -84,6 +84,12 @@ def compare_reasons(
     return ReasonComparison(tops[0], tops[1], within_noise, excused)
 
 
+def reasons_agree(first: Contributions, second: Contributions, k: int | None = None) -> np.ndarray:
+    """Per row, the score of "reason_agreement". As in every metric, a row of zeros scores 0."""
+    is_explained = first.values.any(axis=1) & second.values.any(axis=1)
+    return compare_reasons(first, second, k).agreed & is_explained
+
+
 def _margins(found: Contributions) -> np.ndarray:
     return np.zeros_like(found.values) if found.margins is None else found.margins
 

@@ -64,8 +64,9 @@ def reason_codes(
         The result of :func:`refit_on_halves`. It adds how sure each reason is.
     target : label, "high", "low", "all" or array-like of shape (rows,), default=None
         The class to give reasons for, or a regressor's output or direction. None is the outcome
-        that a Pear model's `reasons_for` resolves to. For any other model it is the default of
-        :func:`~sklearn_pear.explain`, or "high". "all" repeats each row for every class or output.
+        that a Pear model's `reasons_for` resolves to. For any other model it is the one of two
+        classes that has the lower mean probability on the background, each row's predicted class
+        among more, or "high". "all" repeats each row for every class or output.
     output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
         As in :func:`~sklearn_pear.explain`.
     background : table like X, default=None
@@ -130,7 +131,7 @@ def reason_codes(
         # Empty reasons make up the number, so that grouping never makes a k invalid.
         members = members + [[]] * (k - len(names))
         names = names + [None] * (k - len(names))
-    target, sign = resolve_direction(estimator, target)
+    target, sign = resolve_direction(estimator, target, subject)
     positions = np.arange(subject.n_rows)
     if subject.means_all(target):
         targets = np.tile(np.arange(subject.task.n_outputs), subject.n_rows)

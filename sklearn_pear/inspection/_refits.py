@@ -22,8 +22,8 @@ from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
 from sklearn_pear._estimators._base import fitted_model
+from sklearn_pear._explaining._balancing import sample_background
 from sklearn_pear._explaining._prepare import prepare, resolve_direction
-from sklearn_pear._explaining._reference_rows import Background
 from sklearn_pear._refitting._clones import adapt_to_subset, unfitted_copy, warn_if_unlike
 from sklearn_pear._rows import Rows, repeated_rows
 from sklearn_pear._rows._dealing import deal
@@ -285,13 +285,15 @@ def stability(
         verbose=verbose,
     )
     rows = Rows.of(X, y, sample_weight).without_zero_weights()
-    background = Background.sampled_from(rows.X, seed, rows.weights)
     explained = take_rows(rows.X, sample_rows(len(rows), max_samples, seed))
     # A half may have another rarer class than all rows have, so a fitted model decides itself.
     has_outcome = any(fitted_model(each) for each in fitted_models(estimator))
-    target, sign = resolve_direction(estimator if has_outcome else refits[0], target)
     with ignoring_unseen_values():
+        background = sample_background(refits[0], rows, seed, output)
         subjects = [prepare(refit, explained, output, background, "input") for refit in refits]
+        target, sign = resolve_direction(
+            estimator if has_outcome else refits[0], target, subjects[0]
+        )
         by_output = []
         for targets in subjects[0].all_targets(target):
             found = [subject.explain(method, targets, seed) for subject in subjects]

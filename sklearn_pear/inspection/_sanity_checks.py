@@ -11,6 +11,7 @@ from sklearn.utils import Bunch
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_count, check_option, derive_seed, make_seed
+from sklearn_pear._explaining._balancing import sample_background
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._reading import selected_columns
 from sklearn_pear._explaining._reference_rows import Background
@@ -211,7 +212,7 @@ def junk_feature_rate(
     train, test = rows.split(is_classifier(estimator), derive_seed(seed, 2))
     model = train.fit(_with_free_columns(unfitted_copy(estimator), n_real, n_junk))
     _refuse_if_dropped(model, n_real, n_junk)
-    background = Background.sampled_from(train.X, seed, train.weights)
+    background = sample_background(model, train, seed, output)
     subject = prepare(model, take_rows(test.X, slice(max_samples)), output, background, "input")
     rates = {}
     for label, method in methods.items():
@@ -329,7 +330,7 @@ def linearity_error(
     rows = take_rows(X, corners)
     if output is None:
         output = "log_odds" if is_classifier(estimator) else "prediction"
-    subject = prepare(estimator, rows, output, Background(rows, size=0), space)
+    subject = prepare(estimator, rows, output, Background(rows), space)
     reference = subject.reference
     n = GRID_STEPS
     grid = np.array([(i, j, n - i - j) for i in range(n + 1) for j in range(n + 1 - i)]) / n

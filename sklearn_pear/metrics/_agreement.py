@@ -140,7 +140,7 @@ def first_reason_agreement(a: Any, b: Any, *, average: bool = True) -> Any:
     Returns
     -------
     float or ndarray of shape (rows,)
-        From 0 to 1; higher is more agreement.
+        From 0 to 1; higher is more agreement. NaN for an Explanation of slopes, which name none.
 
     Examples
     --------
@@ -149,12 +149,13 @@ def first_reason_agreement(a: Any, b: Any, *, average: bool = True) -> Any:
     0.5
     """
     _warn_if_kinds_differ(a, b, stacklevel=3)
+    factor = _nan_for_slopes(a, b)
     a, b = read_pair(a, b)
     reasons_a = np.where(is_reason(a), a, 0)
     reasons_b = np.where(is_reason(b), b, 0)
     scores = feature_agreement(reasons_a, reasons_b, k=1, average=False)
     scores[~reasons_a.any(axis=1) & ~reasons_b.any(axis=1)] = 1
-    return _finish(scores, a, b, average)
+    return factor * _finish(scores, a, b, average)
 
 
 def rank_correlation(a: Any, b: Any, *, average: bool = True) -> Any:
@@ -296,6 +297,11 @@ def read_pair(a: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:
     return first, second
 
 
+def _nan_for_slopes(a: Any, b: Any) -> float:
+    """A factor for a metric of reasons. A slope does not say what moved a row, so it names none."""
+    return np.nan if "slope" in {str(getattr(side, "kind", "")) for side in (a, b)} else 1.0
+
+
 def _warn_if_kinds_differ(a: Any, b: Any, stacklevel: int) -> None:
     if {str(getattr(side, "kind", "")) for side in (a, b)} == {"slope", "contribution"}:
         warnings.warn(
@@ -340,8 +346,9 @@ def same_reasons(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def reason_agreement(a: Any, b: Any, *, k: int | None = None, average: bool = True) -> Any:
-    by_row = same_reasons(*(top_reasons(each, k) for each in read_pair(a, b))).astype(np.float64)
-    return float(by_row.mean()) if average else by_row
+    first, second = read_pair(a, b)
+    is_same = same_reasons(top_reasons(first, k), top_reasons(second, k))
+    return _nan_for_slopes(a, b) * _finish(is_same.astype(np.float64), first, second, average)
 
 
 # Metrics by name

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import is_classifier
 
-from sklearn_pear._explaining._prepare import prepare
-from sklearn_pear._explaining._reference_rows import Background
+from sklearn_pear._explaining._balancing import sample_background
+from sklearn_pear._explaining._prepare import prepare, resolve_direction
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._explanation import Explanation
 from sklearn_pear._outcome import Outcome, riskiest_rows
@@ -16,13 +16,13 @@ from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import copy_of, count_rows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear.explainers._base import Explainer
-from sklearn_pear.inspection._disputes import Contributions, compare_reasons, noise_margins
+from sklearn_pear.inspection._disputes import Contributions, noise_margins, reasons_agree
 from sklearn_pear.metrics._agreement import Metric
 
 
 class RowSelection(NamedTuple):
-    target: Any  # as `explain` takes it
-    sign: int  # -1 where the reasons are for a low output
+    target: Any  # as the user gave it
+    is_directed: bool  # whether it stands for an outcome, or is meant as `explain` takes it
     riskiest: float | None  # the share of the rows to keep, or None for all
 
 
@@ -63,7 +63,7 @@ def explain_rows(
     rows = replace(rows, weights=rows.relative_weights)
     background = options["background"]
     if background is None:
-        background = Background.sampled_from(rows.X, seed, rows.weights)
+        background = sample_background(estimator, rows, seed, options["output"], options["space"])
 
     def prepare_sample(among: Rows) -> tuple[ExplanationSubject, Rows]:
         sample = among.take(sample_rows(len(among), options["max_samples"] or len(among), seed))
@@ -72,18 +72,21 @@ def explain_rows(
         return subject, sample
 
     subject, sample = prepare_sample(rows)
+    target, sign = selection.target, 1
+    if selection.is_directed:
+        target, sign = resolve_direction(estimator, target, subject)
     explained = []
-    for entry, targets in enumerate(subject.all_targets(selection.target)):
+    for entry, targets in enumerate(subject.all_targets(target)):
         if selection.riskiest is not None:
             # Without a target, each row of more than two classes is explained for its own.
             is_by_row = subject.task.is_classifier and subject.task.n_outputs > 2
-            position = None if selection.target is None and is_by_row else targets[0]
-            nearness = _nearness(estimator, rows.X, position, selection.sign)
+            position = None if target is None and is_by_row else targets[0]
+            nearness = _nearness(estimator, rows.X, position, sign)
             riskiest = riskiest_rows(nearness, selection.riskiest, rows.weights)
             subject, sample = prepare_sample(rows.take(riskiest))
-            targets = subject.all_targets(selection.target)[entry]
+            targets = subject.all_targets(target)[entry]
         found = [(each, subject.explain(each, targets, seed)) for each in explainers]
-        explained.append(Explained(subject, sample, targets, selection.sign, seed, found))
+        explained.append(Explained(subject, sample, targets, sign, seed, found))
     return explained
 
 
@@ -121,9 +124,7 @@ def _agreed_reasons(explained: Explained, k: int | None) -> np.ndarray:
     for explainer, explanation in explained.by_explainer:
         margins = noise_margins(explained.subject, explainer, explained.targets, explained.seed)
         found.append(Contributions(explained.sign * explanation.values, margins))
-    agreed = np.all([compare_reasons(found[0], other, k).agreed for other in found[1:]], axis=0)
-    # A dead network explains nothing, and must not win a search.
-    return agreed & np.any([each.values.any(axis=1) for each in found], axis=0)
+    return np.all([reasons_agree(found[0], other, k) for other in found[1:]], axis=0)
 
 
 def _nearness(estimator: Any, X: Any, position: int | None, sign: int) -> np.ndarray:

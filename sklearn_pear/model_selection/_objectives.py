@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, check_scoring
 
 from sklearn_pear._checks import is_auto
@@ -20,9 +20,9 @@ from sklearn_pear._wrappers._fitting import (
     weights_for,
 )
 from sklearn_pear._wrappers._unwrap import find_pear
-from sklearn_pear.explainers._gradients import Grad, GradientExplainer, GradXInput, IntGrad
+from sklearn_pear.explainers._gradients import GradientExplainer
 from sklearn_pear.explainers._lime import MAX_COLUMNS
-from sklearn_pear.explainers._registry import resolve_explainers
+from sklearn_pear.explainers._registry import as_contributions, resolve_explainers
 from sklearn_pear.metrics._agreement import REASON_METRICS, builtin_name
 from sklearn_pear.model_selection._explained import Score
 from sklearn_pear.model_selection._scorers import AgreementScorer, make_agreement_scorer
@@ -125,7 +125,7 @@ def agreement_scorer(
     metric = metric or default_metric(pear)
     explainers = _trained_explainers(pear, n_columns)
     if builtin_name(metric) in REASON_METRICS:
-        explainers = {label: _as_contributions(each) for label, each in explainers.items()}
+        explainers = {label: as_contributions(each) for label, each in explainers.items()}
         if any(each.kind == "slope" for each in explainers.values()):
             explainers = resolve_explainers(("lime", "shap"))
     has_gradients = any(isinstance(each, GradientExplainer) for each in explainers.values())
@@ -155,12 +155,3 @@ def _trained_explainers(pear: Any, n_columns: int) -> dict[str, Any]:
     # With "auto", a table that is too wide for LIME is trained on gradients.
     gradients_only = pear.recipe == "paper" or n_columns > MAX_COLUMNS
     return resolve_explainers(("grad", "intgrad") if gradients_only else ("lime", "shap"))
-
-
-def _as_contributions(explainer: Any) -> Any:
-    """A slope names no reason, but it does once it is multiplied by the row's own values."""
-    if type(explainer) is Grad:
-        return GradXInput()
-    if type(explainer) is IntGrad:
-        return clone(explainer).set_params(multiply_by_inputs=True)
-    return explainer

@@ -13,14 +13,14 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from sklearn_pear._checks import Seed, check_count, check_number, check_option, make_seed
 from sklearn_pear._estimators._migrations import FORMAT_VERSION
-from sklearn_pear._explaining._prepare import OUTPUTS, SPACES, resolve_direction
+from sklearn_pear._explaining._prepare import OUTPUTS, SPACES
 from sklearn_pear._explaining._subject import NoGradient
 from sklearn_pear._outcome import RISKIEST_SHARE, is_side
 from sklearn_pear._pickling import PublicName, public_name
 from sklearn_pear._tables._containers import copy_of, count_rows
 from sklearn_pear._wrappers._fitting import weights_for
 from sklearn_pear.explainers._base import Explainer
-from sklearn_pear.explainers._registry import resolve_explainers
+from sklearn_pear.explainers._registry import as_contributions, resolve_explainers
 from sklearn_pear.inspection._reason_codes import check_contributions
 from sklearn_pear.metrics._agreement import (
     METRICS,
@@ -66,25 +66,33 @@ class _Scorer:
         # Whether to explain the last step's own columns where no gradient reaches the user's.
         self._falls_back_on_network = False
 
+    @property
+    def _has_slopes(self) -> bool:
+        return any(each.kind == "slope" for each in self._explainers.values())
+
     def _needs_outcome(self, name: str) -> bool:
         is_directed = name in REASON_METRICS or self._options["riskiest"] is not None
         return is_directed and self._follows_outcome
 
-    def _selection(self, estimator: Any, name: str) -> RowSelection:
+    def _selection(self, name: str) -> RowSelection:
         """The rows and the target that the metric of this name is measured on."""
         riskiest = self._options["riskiest"]
         if riskiest is None and name == "first_reason_agreement":
             riskiest = RISKIEST_SHARE
         target = self._options["target"]
-        sign = 1
-        if is_side(target) or self._needs_outcome(name):
-            target, sign = resolve_direction(estimator, target)
-        return RowSelection(target, sign, riskiest)
+        return RowSelection(target, is_side(target) or self._needs_outcome(name), riskiest)
 
     def _explain(
-        self, estimator: Any, X: Any, sample_weight: Any, selection: RowSelection
+        self,
+        estimator: Any,
+        X: Any,
+        sample_weight: Any,
+        selection: RowSelection,
+        multiplies_slopes: bool = False,
     ) -> list[Explained]:
         explainers = list(self._explainers.values())
+        if multiplies_slopes:
+            explainers = [as_contributions(each) for each in explainers]
         explain = partial(explain_rows, estimator, X, sample_weight, explainers, selection)
         try:
             return explain(self._options)
@@ -152,7 +160,10 @@ class AgreementScorer(_Scorer):
     def with_influence(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Score:
         """The score, and what a search needs to estimate its sampling error."""
         name = builtin_name(self._first)
-        explained = self._explain(estimator, X, sample_weight, self._selection(estimator, name))
+        if self._has_slopes and name in REASON_METRICS:
+            # The scorer is not refused when it is made, since a saved one is made anew as it opens.
+            warnings.warn(f"{self!r} gives NaN, since a slope is no reason.", stacklevel=3)
+        explained = self._explain(estimator, X, sample_weight, self._selection(name))
         return score_rows(explained, name, self._metric, self._options["k"], count_rows(X))
 
     def for_outcome(self, target: Any) -> Self:
@@ -234,7 +245,7 @@ class _AgreementScoring(_Scorer):
         agreements = {}
         for key in self._metric_keys:
             name, metric = self._metric(key)
-            explained = explain(self._selection(estimator, name))
+            explained = explain(self._selection(name), self._has_slopes and name in REASON_METRICS)
             agreements[key] = score_rows(explained, name, metric, None, count_rows(X)).value
         return agreements
 
@@ -260,7 +271,8 @@ def make_agreement_scorer(
         One of :mod:`sklearn_pear.metrics`, or its name. Two are about reasons, which point towards
         the model's outcome. "first_reason_agreement" is the share of the riskiest rows whose first
         reason is the same. "reason_agreement" is the share of rows that
-        :func:`~sklearn_pear.inspection.reason_codes` marks as agreed.
+        :func:`~sklearn_pear.inspection.reason_codes` marks as agreed. A slope is no reason, so
+        with one the first is NaN and the second an error.
     explainers : sequence of str or Explainer, default=("lime", "shap")
         Two or more; the score is the mean over their pairs.
     k : int, default=None
@@ -273,17 +285,18 @@ def make_agreement_scorer(
         rows, except that "first_reason_agreement" takes a third.
     target : label, "high" or "low", default=None
         The class, output or direction to explain. For reasons and for the riskiest rows, None is
-        the model's outcome, which its `reasons_for` sets. Otherwise, and for a model that is not a
-        Pear estimator, None is as in :func:`~sklearn_pear.explain`. "all" averages over the classes
-        or outputs, as None, "high" and "low" do for a regressor. With "low", the lowest predictions
-        are the riskiest, and a reason lowers the prediction.
+        the model's outcome, as in :func:`~sklearn_pear.inspection.reason_codes`. Otherwise None is
+        as in :func:`~sklearn_pear.explain`. "all" averages over the classes or outputs, as None,
+        "high" and "low" do for a regressor. With "low", the lowest predictions are the riskiest,
+        and a reason lowers the prediction.
     output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
         What is explained of a classifier. A regressor's prediction is explained, or with "log" its
         logarithm, which needs a loss with a log link.
     background : table like X, default=None
-        The rows that LIME and SHAP compare with. None takes a seeded sample of the rows being
-        scored, for every kind of estimator alike: 2,000 for LIME and 100 for SHAP. Rows that you
-        pass here are saved with the scorer, and with any search that holds it.
+        The rows that LIME and SHAP compare with. None takes up to 2,000 of the rows being scored,
+        for every kind of estimator alike. SHAP gets 100 of those, chosen so that each column has
+        the same mean effect in them. Rows that you pass here are saved with the scorer, and with
+        any search that holds it.
     space : {"input", "network"}, default="input"
         As in :func:`~sklearn_pear.explain`.
     random_state : int, default=0
@@ -341,6 +354,8 @@ def make_agreement_scoring(
     explainers, k, max_samples, riskiest, target, output, background, space, random_state : optional
         As in :func:`make_agreement_scorer`. `k` goes to the metrics that take one. Unless
         `riskiest` is given, the riskiest third is explained as well, for "first_reason_agreement".
+        A slope is no reason, so for that metric "grad" and "intgrad" are multiplied by the inputs,
+        as in :class:`ConsensusSearchCV`. Any other slope makes it NaN.
 
     Returns
     -------

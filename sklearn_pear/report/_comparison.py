@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -14,9 +15,11 @@ from sklearn_pear.inspection import refit_on_halves
 from sklearn_pear.inspection._refits import compare_refits, reason_confidence, refit_margin
 from sklearn_pear.metrics._agreement import pairwise_rank_agreement, top_reasons
 from sklearn_pear.report._explanations import (
+    FEW_PACKAGE_CELLS,
     MATTERS,
-    by_packages,
-    first_reason_figures,
+    PACKAGE_CELLS,
+    ReasonAgreement,
+    rows_for_packages,
     same_first_reason,
 )
 from sklearn_pear.report._study import DECISION_CELLS, OTHER_CELLS, Candidate, Study
@@ -63,11 +66,12 @@ class Comparison:
 
     @classmethod
     def fit(cls, study: Study, compare: dict[str, Any], advance: Callable[[], Any]) -> "Comparison":
+        own = study.model  # its cut-off is checked before the long fits
         given = {name: study.candidate(model, True) for name, model in compare.items()}
         estimator = study.estimator
         train = study.train
         if train is None:
-            return cls(study.model, given, {}, None, [])
+            return cls(own, given, {}, None, [])
 
         def candidate(model: Any) -> Candidate:
             return study.candidate(model, keeps_own_cut_off=study.threshold is None)
@@ -79,7 +83,7 @@ class Comparison:
         advance()
         if why_not_repeatable(estimator):
             # Its refits would put the difference in training down to lambda, or to the rows.
-            return cls(study.model, given, rivals, None, [])
+            return cls(own, given, rivals, None, [])
         lambda_zero = at_lambda_zero(estimator)
         if lambda_zero is not None:
             lambda_zero = candidate(train.fit(seeded(lambda_zero, study.seed)))
@@ -89,7 +93,7 @@ class Comparison:
             chosen, train.X, train.y, n_fits=N_REFITS, random_state=study.seed, **train.metadata
         )
         advance()
-        return cls(study.model, given, rivals, lambda_zero, [candidate(each) for each in refits])
+        return cls(own, given, rivals, lambda_zero, [candidate(each) for each in refits])
 
     @property
     def alternatives(self) -> dict[str, Candidate]:
@@ -109,21 +113,35 @@ class Comparison:
         study = self.model.study
         loss = study.targets.loss_difference(self.model.corrected, other.corrected)
         found = {"loss": loss | {"verdict": _verdict(-loss["high"], -loss["low"])}}
-        samples = [(each, each.risky_sample()) for each in (self.model, other)]
-        n_rows = min(len(rows) for _, rows in samples)
-        if not n_rows:
-            return found | {"reasons_agree": None}
-        ours, theirs = (
-            study.counted(rows).estimate(same_first_reason(each.lime(rows), each.shap(rows)))
-            for each, rows in samples
-        )
-        gain = ours - theirs
-        # A few rows that all change alike would look certain. In McNemar's test the error is
-        # sqrt(rows that change) / rows, and at least a share |gain| of the rows have changed.
-        least_error = np.sqrt(max(abs(gain.value), 1 / n_rows) / n_rows)
-        low, high = np.clip(gain.interval(least_error=least_error) or (-1, 1), -1, 1)
-        agree = {"mean": gain.value, "low": low, "high": high, "verdict": _verdict(low, high)}
-        return found | {"reasons_agree": agree}
+        ours, theirs = self._own_agreement(self.model), self._own_agreement(other)
+        by_packages = self._by_packages.get(id(self.model)), self._by_packages.get(id(other))
+        return found | {
+            "reasons_agree": _gain(ours, theirs, "first"),
+            "leading_reasons_agree": _gain(ours, theirs, "leading"),
+            "packages_agree": _gain(*by_packages, "first"),
+        }
+
+    def _own_agreement(self, model: Candidate) -> ReasonAgreement | None:
+        """On the model's own rows at risk. None where those are too few to be shown."""
+        is_rival = any(model is each for each in self.rivals.values())
+        rows = model.risky_sample(OTHER_CELLS if is_rival else DECISION_CELLS)
+        return ReasonAgreement.of(model, rows) if len(rows) else None
+
+    @cached_property
+    def _by_packages(self) -> dict[int, ReasonAgreement]:
+        """By the `id` of each model of the decision. All get the same of this model's risky rows.
+
+        Those that the other models put at risk too come first, since they favour none.
+        """
+        models = [self.model, *filter(None, [self.lambda_zero]), *self.given.values()]
+        rows = self.model.risky_sample()
+        if not len(rows):
+            return {}
+        n_not_at_risk = sum(~each.is_risky[rows] for each in models)
+        rows = rows[np.argsort(n_not_at_risk, kind="stable")]
+        cells = PACKAGE_CELLS if len(models) > 1 else 2 * FEW_PACKAGE_CELLS
+        rows = rows_for_packages(self.model.study, rows, cells)
+        return {id(each): ReasonAgreement.of(each, rows, packages=True) for each in models}
 
     def _sure_reasons(self) -> dict[str, Any] | None:
         """The share of the risky rows whose ``confidence_1`` in `reason_codes` is high."""
@@ -160,16 +178,13 @@ class Comparison:
             lime, shap = (each(rows)[:, other.columns] for each in (other.lime, other.shap))
             figures["pairs"] = pairwise_rank_agreement(lime, shap)
             figures["first_reason"] = same_first_reason(lime, shap).mean()
-        is_rival = any(other is each for each in self.rivals.values())
-        rows = other.risky_sample(OTHER_CELLS if is_rival else DECISION_CELLS)
-        if len(rows):
-            own = first_reason_figures(study, rows, other.lime(rows), other.shap(rows))
-            # The real packages get too few rows to tell models apart, so they check only this one.
-            packages = None
-            if other is self.model:
-                packages = first_reason_figures(study, rows, *by_packages(other, rows))
-            figures["reasons_agree"] = own["agree"]
-            figures["first_reasons"] = {"own": own, "packages": packages}
+        if own := self._own_agreement(other):
+            packages = self._by_packages.get(id(other))
+            figures["reasons_agree"] = own.first.mean()
+            figures["first_reasons"] = {
+                "own": own.figures(),
+                "packages": packages and packages.figures(),
+            }
         return figures
 
     def if_replaced(self, other: Candidate) -> dict[str, Any]:
@@ -224,6 +239,22 @@ class Comparison:
             "of_spread": np.sqrt(np.mean(moves**2)) / (np.std(risks) or 1),
         }
         return {"n_fits": len(self.refits), **found, "predictions": predictions}
+
+
+def _gain(
+    ours: ReasonAgreement | None, theirs: ReasonAgreement | None, reasons: str
+) -> dict[str, object] | None:
+    """The difference in the share of rows whose "first" or "leading" `reasons` agree."""
+    if ours is None or theirs is None:
+        return None
+    first, second = (each.units.estimate(getattr(each, reasons)) for each in (ours, theirs))
+    gain = first - second
+    # A few rows that all change alike would look certain. In McNemar's test the error is
+    # sqrt(rows that change) / rows, and at least a share |gain| of the rows have changed.
+    n_units = min(ours.units.count, theirs.units.count)
+    least_error = np.sqrt(max(abs(gain.value), 1 / n_units) / n_units)
+    low, high = np.clip(gain.interval(least_error=least_error) or (-1, 1), -1, 1)
+    return {"mean": gain.value, "low": low, "high": high, "verdict": _verdict(low, high)}
 
 
 def _verdict(low: float, high: float) -> str:

@@ -1,39 +1,44 @@
 """The sections on one model's explanations: its reasons, their agreement and their disputes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sklearn_pear._checks import derive_seed
+from sklearn_pear._explaining._balancing import sample_background
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._containers import dense, take_rows
+from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.explainers._number_bins import number_bins
+from sklearn_pear.explainers._registry import resolve_explainers
 from sklearn_pear.explainers._shap import Shap
 from sklearn_pear.inspection._agreement_matrix import PAPER_SIX, matrix_of
 from sklearn_pear.inspection._disputes import (
     Contributions,
     ReasonComparison,
     compare_reasons,
-    noise_margins,
+    reasons_agree,
 )
 from sklearn_pear.inspection._effects import MISSING
-from sklearn_pear.metrics._agreement import METRICS, pairwise_rank_agreement, top_reasons
+from sklearn_pear.metrics import first_reason_agreement, pairwise_rank_agreement
+from sklearn_pear.metrics._agreement import METRICS, top_reasons
+from sklearn_pear.report._statistics import Units
 from sklearn_pear.report._study import Candidate, Study
 
 NO_REASON = "(no reason)"
-SAMPLING = ("smoothgrad", "lime", "shap")  # the explainers whose values depend on the seed
+SAMPLING = {"smoothgrad", "lime", "shap"}  # the explainers whose values depend on the seed
 # A column matters from this share of all columns' sizes. Smaller ones change no figure.
 MATTERS = 0.03
-# The real packages are slow, so they get fewer rows, and shap gets fewer orders on a wide table.
-# The table of metrics gets half of the cells, since a metric varies less than a first reason.
-PACKAGE_ROWS = (10, 40)
-PACKAGE_CELLS = 550
+# The real packages are slow, so a wide table gets fewer rows, and shap gets fewer orders on it.
+PACKAGE_ROWS = (10, 200)
+PACKAGE_CELLS = 4000  # for a comparison of models
+FEW_PACKAGE_CELLS = 275  # for a check of one model's figures
 PACKAGE_EXACT_COLUMNS = 6
-PACKAGE_STEPS = 160  # per row and background row
+PACKAGE_STEPS = 80  # per row and background row
 # As many disputed rows, and largest columns of each, as a reviewer reads.
 N_SHOWN_ROWS = 3
 N_SHOWN_COLUMNS = 4
@@ -46,7 +51,7 @@ def first_reasons(contributions: np.ndarray) -> np.ndarray:
 
 
 def same_first_reason(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return first_reasons(a) == first_reasons(b)
+    return first_reason_agreement(a, b, average=False)
 
 
 def reason_names(reasons: np.ndarray, names: list[str]) -> np.ndarray:
@@ -63,30 +68,48 @@ def _of_next_row(values: np.ndarray) -> np.ndarray:
     return np.roll(values, 1, axis=0)
 
 
-def by_packages(
-    model: Candidate, rows: np.ndarray, cells: int = PACKAGE_CELLS
-) -> tuple[np.ndarray, np.ndarray]:
-    """What the real lime and shap give for the first few of the rows."""
-    n_columns = len(model.study.names)
-    rows = rows[: np.clip(cells // n_columns, *PACKAGE_ROWS)]
+def rows_for_packages(study: Study, rows: np.ndarray, cells: int) -> np.ndarray:
+    return rows[: np.clip(cells // len(study.names), *PACKAGE_ROWS)]
+
+
+def by_packages(model: Candidate, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What the real lime and shap give for these rows."""
+    n_columns = len(model.columns)
     shap = Shap(backend="shap", method="exact")
     if n_columns > PACKAGE_EXACT_COLUMNS:
-        n_orders = max(2, PACKAGE_STEPS // (2 * n_columns))
+        n_orders = max(1, PACKAGE_STEPS // (2 * n_columns))
         shap = Shap(backend="shap", method="permutation", n_samples=n_orders)
-    return model.contributions("lime_package", rows), model.contributions(shap, rows)
+    return model.contributions(Lime(backend="lime"), rows), model.contributions(shap, rows)
 
 
-def first_reason_figures(
-    study: Study, rows: np.ndarray, lime: np.ndarray, shap: np.ndarray
-) -> dict[str, Any]:
-    """The values may be those of only the first of the `rows`."""
-    agrees = same_first_reason(lime, shap)
-    return {
-        "agree": agrees.mean(),
-        "interval": study.counted(rows[: len(agrees)]).share_interval(agrees),
-        "another_row": same_first_reason(lime, _of_next_row(shap)).mean(),
-        "n_rows": len(agrees),
-    }
+@dataclass(frozen=True)
+class ReasonAgreement:
+    """Whether a LIME and a SHAP name the same reasons, in each of some rows of one model."""
+
+    units: Units
+    first: np.ndarray  # the scores of "first_reason_agreement"
+    leading: np.ndarray  # and of "reason_agreement", for the reasons that a letter lists
+    another_row: float
+
+    @classmethod
+    def of(cls, model: Candidate, rows: np.ndarray, packages: bool = False) -> "ReasonAgreement":
+        lime, shap = by_packages(model, rows) if packages else (model.lime(rows), model.shap(rows))
+        return cls(
+            units=model.study.counted(rows),
+            first=same_first_reason(lime, shap),
+            leading=1.0 * reasons_agree(Contributions(shap), model.with_noise(lime, rows)),
+            another_row=first_reason_agreement(lime, _of_next_row(shap)),
+        )
+
+    def figures(self) -> dict[str, object]:
+        return {
+            "agree": self.first.mean(),
+            "interval": self.units.share_interval(self.first),
+            "another_row": self.another_row,
+            "leading": self.leading.mean(),
+            "leading_interval": self.units.share_interval(self.leading),
+            "n_rows": len(self.first),
+        }
 
 
 @dataclass(frozen=True)
@@ -102,10 +125,8 @@ class Disputes:
 
     @classmethod
     def of(cls, study: Study, rows: np.ndarray) -> "Disputes":
-        outputs = study.explained_outputs[rows]
-        margins = noise_margins(study.subject.take(rows), Lime(), outputs, study.seed)
         shap = Contributions(study.model.shap(rows))
-        lime = Contributions(study.model.lime(rows), margins)
+        lime = study.model.with_noise(study.model.lime(rows), rows)
         main = compare_reasons(shap, lime)
         return cls(study, rows, shap.values, lime.values, main, compare_reasons(shap, lime, k=1))
 
@@ -215,29 +236,31 @@ def agreement_section(study: Study, disputes: Disputes) -> dict[str, Any]:
     """Of a sample of all rows, but the sources of disagreement are those of the `disputes`."""
     model = study.model
     rows = study.sample
-    names = PAPER_SIX[-2:] if study.subject.no_gradient else PAPER_SIX
+    methods = resolve_explainers(PAPER_SIX[-2:] if study.subject.no_gradient else PAPER_SIX)
     seeds = [study.seed, derive_seed(study.seed, 1)]
-    values = {name: model.contributions(name, rows) for name in names}
-    twice = {
-        name: (each, model.contributions(name, rows, seeds[1]) if name in SAMPLING else each)
-        for name, each in values.items()
+    values = {name: model.contributions(method, rows) for name, method in methods.items()}
+    again = {
+        name: model.contributions(methods[name], rows, seeds[1]) for name in SAMPLING & {*methods}
     }
+    twice = {name: (each, again.get(name, each)) for name, each in values.items()}
     matrix = matrix_of(twice, pairwise_rank_agreement)
     pairs = {
         "LIME and SHAP": _metrics(study, values["lime"], values["shap"]),
         "the lime and shap packages": _metrics(
-            study, *by_packages(model, rows, PACKAGE_CELLS // 2)
+            study, *by_packages(model, rows_for_packages(study, rows, FEW_PACKAGE_CELLS))
         ),
     }
     if "grad" in values:  # slopes give no reasons
         slopes = _metrics(study, values["grad"], values["intgrad"])
         pairs["Grad and IntGrad"] = slopes | {"first_reason": None}
 
-    other = study.sample_background(study.seed + 1, from_half=True)
-    moved = {
-        name: pairwise_rank_agreement(values[name], model.contributions(name, rows, None, other))
-        for name in ("lime", "shap")
-    }
+    size = len(study.population)
+    half = study.population.take(sample_rows(size, (size + 1) // 2, seeds[1]))
+    other = model.subject_of(rows, sample_background(model.model, half, seeds[1]))
+    moved = {}
+    for name in ("lime", "shap"):
+        against_other = model.explain(other, methods[name], rows, study.seed)
+        moved[name] = pairwise_rank_agreement(values[name], against_other)
     next_shap = _of_next_row(values["shap"])
     faults = package_faults(study.subject)
     sizes = model.effects.sizes[:, study.targets.focus]
@@ -247,7 +270,7 @@ def agreement_section(study: Study, disputes: Disputes) -> dict[str, Any]:
         "matrix": matrix.to_dict(),
         "between_rows": pairwise_rank_agreement(values["lime"], next_shap),
         "first_reason_between_rows": same_first_reason(values["lime"], next_shap).mean(),
-        "agreed_reasons": Disputes.of(study, rows).main.agreed.mean(),
+        "agreed_reasons": ReasonAgreement.of(model, rows).leading.mean(),
         "meaning": {
             name: {
                 "itself": matrix.loc[name, name],
@@ -299,15 +322,14 @@ def _metrics(study: Study, a: np.ndarray, b: np.ndarray) -> dict[str, Any]:
 
 
 def _sources(study: Study, disputes: Disputes, seeds: list[int]) -> dict[str, dict[str, float]]:
-    """LIME and SHAP each twice, from other samples. SHAP's background rows are a sample too."""
+    """LIME and SHAP each twice, from other samples."""
     model = study.model
     rows = disputes.rows
-    resampled = replace(study.background, seed=seeds[1])
-    shap = [disputes.shap, model.contributions("shap", rows, seeds[1], resampled)]
-    lime = [model.contributions("lime", rows, seed) for seed in seeds]
+    shap = [model.contributions(Shap(), rows, seed) for seed in seeds]
+    lime = [model.contributions(Lime(), rows, seed) for seed in seeds]
     centred = []
     for seed in seeds:
-        values = model.contributions("lime_centered", rows, seed)
+        values = model.contributions(Lime(centered=True), rows, seed)
         # Where LIME's bins hide a column, or its samples hardly meet a level, no model can help.
         is_blind = (values == 0) | disputes.main.within_noise
         centred.append(np.where(is_blind, disputes.shap, values))

@@ -21,6 +21,11 @@ _UNITLESS_SCORES = ("ROC AUC", "R²")
 
 MOST_SEGMENTS_NAMED = 3  # with their figures
 _ARGUMENTS = {"sample_weight": "sample weights", "groups": "groups"}
+_AGREEMENTS = {
+    "reasons_agree": "first reasons on which LIME and SHAP agree",
+    "leading_reasons_agree": "rows whose three leading reasons they agree on",
+    "packages_agree": "first reasons on which the lime and shap packages agree",
+}
 _CHANGES = {
     "jumps": "The effect of {column} may be invented: it has {after} of all importance, against "
     "{before} in {against}.",
@@ -167,12 +172,12 @@ def _decision(summary: dict[str, Any], formats: Formats) -> Iterator[str]:
     for name, found in others.items():
         loss = formats.difference(found["loss"], formats.loss_change)
         yield f"Against {name}, in {formats.loss_name}: {found['loss']['verdict']}, {loss}."
-        opening = f"Against {name}, in first reasons on which LIME and SHAP agree:"
-        if agree := found["reasons_agree"]:
-            points = formats.difference(agree, lambda value: f"{100 * value:+z.0f}", " points")
-            yield f"{opening} {agree['verdict']}, {points}."
-        else:
-            yield f"{opening} cannot tell, since too few rows are at risk."
+        if not found["reasons_agree"]:
+            yield f"Against {name}, in agreement: cannot tell, since too few rows are at risk."
+            continue
+        for key, topic in _AGREEMENTS.items():
+            points = formats.difference(found[key], lambda value: f"{100 * value:+z.0f}", " points")
+            yield f"Against {name}, in {topic}: {found[key]['verdict']}, {points}."
     if not others:
         yield "There is no other model to choose, neither one at lambda 0 nor one in compare."
     if sure := decision["sure_reasons"]:

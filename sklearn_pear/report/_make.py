@@ -12,7 +12,6 @@ from sklearn.base import is_classifier
 from tqdm import tqdm
 
 from sklearn_pear._checks import Seed, check_count, check_number, make_seed
-from sklearn_pear._explaining._prepare import resolve_direction
 from sklearn_pear._explaining._reading import check_can_predict
 from sklearn_pear._refitting._clones import missing_fit_arguments, warn_if_unlike
 from sklearn_pear._rows import Rows
@@ -67,6 +66,7 @@ def make_report(
     groups : array-like of shape (rows,), default=None
         One label per row, such as a customer. Every interval and test then takes a group's rows
         as varying together, and what must be shared by five rows must be shared by five groups.
+        Without groups, the copies of a row count as one.
     train : tuple, default=None
         ``(X_train, y_train)``, ``(X_train, y_train, sample_weight)`` or ``(X_train, y_train,
         sample_weight, groups)``, as the model was fitted. They add the same model at lambda 0, a
@@ -84,23 +84,24 @@ def make_report(
         flags those that differ by more than chance. The labels need not be a column of X.
     target : label, default=None
         The class or regression output to report on, or "high" or "low" for a regressor. None is
-        the outcome that a Pear model's ``reasons_for`` resolves to. For any other model it is the
-        class of a threshold wrapper's cut-off, or else ``classes_[1]``. Of outputs it is the first.
-        With more than two classes, the default explains each row's predicted class, and draws the
-        effects on the class that is predicted most.
+        the model's outcome, as in :func:`~sklearn_pear.inspection.reason_codes`, and of several
+        outputs the first. With more than two classes, the default explains each row's predicted
+        class, and draws the effects on the class that is predicted most.
     background : table like X, default=None
-        The rows that LIME and SHAP compare with. None samples the training rows, or else X.
+        The rows that LIME and SHAP compare with. None takes what each model saved, so the reasons
+        are those of `reason_codes` and of an ONNX graph. A model that saved none gets a sample of
+        the training rows, or else of X.
     max_samples : int, default=300
         The most rows to explain: of all rows, of each model's riskiest, and of each segment. It
         takes about 250 of the riskiest to see a gain of ten points in first reasons that agree. A
-        wide table gets fewer, and the real packages get at most 40.
+        wide table gets fewer, and the real packages get at most 200.
     include_rows : bool, default=False
         True shows the most disputed rows, and the figures of segments however small. False
         shows no row, and no value or segment that fewer than five rows share.
     title : str, default="Model report"
         The heading of the page.
     random_state : int, default=0
-        Seeds the sampling and the refits.
+        Seeds the explainers and the refits. Which rows are explained does not depend on it.
     verbose : bool, default=True
         Show a progress bar.
 
@@ -147,14 +148,12 @@ def make_report(
     check_can_predict(estimator)
     all_rows = _read_rows(estimator, X, y, sample_weight, groups)
     check_limits(estimator, all_rows.X, [Lime(), Shap()], makes_dense=True)
-    target, direction = resolve_direction(estimator, target)
     study = Study(
         estimator=estimator,
         rows=all_rows.without_zero_weights(),
         train=_read_train(estimator, train),
         target=target,
-        direction=direction,
-        threshold=_read_threshold(estimator, threshold, target),
+        threshold=_read_threshold(estimator, threshold),
         given_background=background,
         max_samples=max_samples,
         least_shown=1 if include_rows else MIN_PEOPLE,
@@ -232,7 +231,7 @@ def _read_train(estimator: Any, train: Any) -> Rows | None:
     return rows
 
 
-def _read_threshold(estimator: Any, threshold: Any, target: Any) -> float | None:
+def _read_threshold(estimator: Any, threshold: Any) -> float | None:
     if threshold is None:
         return None
     if not is_classifier(estimator):
@@ -241,12 +240,6 @@ def _read_threshold(estimator: Any, threshold: Any, target: Any) -> float | None
             raise ValueError(f"threshold must be a finite number; got {threshold!r}.")
         return float(threshold)
     check_number("threshold", threshold, high=1)
-    classes = np.asarray(estimator.classes_).tolist()
-    if target is None and len(classes) > 2:
-        raise ValueError(
-            f"threshold is a cut-off on one class's probability, so target must be one of "
-            f"{classes}; got None."
-        )
     return float(threshold)
 
 

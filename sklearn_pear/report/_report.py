@@ -26,7 +26,7 @@ EXPLAINER_NAMES = {
     "shap": "SHAP",
 }
 
-FORMAT = 3  # of the figures; stored reports have 2, or no number
+FORMAT = 4  # of the figures; stored reports have 2, 3 or no number
 
 
 class Report:
@@ -49,9 +49,10 @@ class Report:
         dict
             Ready for ``json.dump``. The names of models and segments are text. Its keys are these.
 
-            - ``decision``: its ``lines`` of text; this model's ``loss`` and ``reasons_agree`` less
-              those of ``lambda_zero`` and of each model in ``compare``, with an interval and a
-              ``verdict``; and the share of ``sure_reasons``.
+            - ``decision``: its ``lines`` of text; this model's ``loss``, ``reasons_agree``,
+              ``leading_reasons_agree`` and ``packages_agree`` less those of ``lambda_zero`` and of
+              each model in ``compare``, with an interval and a ``verdict``; and the share of
+              ``sure_reasons``.
             - ``findings``: the ``text`` of each problem that a test supports, and its ``level``.
             - ``notes``: what limits the report, and changes that may be chance.
             - ``task``: scores, each class's calibration, and actual against expected by tenth.

@@ -52,7 +52,7 @@ def read_segments(segments: Any, rows: Rows, least: int) -> dict[str, np.ndarray
             f"segments must have at most {MOST_SEGMENTS} labels; got {count}. Put numbers in "
             "bands with pd.cut, or dates in quarters with .dt.to_period('Q')."
         )
-    groups = rows.without_zero_weights().group_codes
+    groups = rows.without_zero_weights().blocks()
     people = count_people(codes, len(names), groups)[codes]
     is_pooled = people < least
     if 0 < count_people(1 * is_pooled, 2, groups)[1] < least:

@@ -108,12 +108,22 @@ class Units:
         return ends.clip([0, share], [share, 1]).tolist()
 
     def exact_interval(self, flags: np.ndarray, alpha: float) -> tuple[float, float]:
-        """Clopper and Pearson's interval for a share, which inverts the exact binomial test."""
+        """Clopper and Pearson's interval for a share, which inverts the exact binomial test.
+
+        Each of its ends allows for one more event, or one more row without. As in Fay and Feuer's
+        interval, that is here one of the heaviest group, since the sample may just lack the large
+        group in which rare events come together.
+        """
         share, size = self._share_and_effective_size(flags)
-        events = share * size
-        low = stats.beta.ppf(alpha / 2, events, size - events + 1) if share > 0 else 0.0
-        high = stats.beta.isf(alpha / 2, events + 1, size - events) if share < 1 else 1.0
-        return low, high
+        heaviest = self._by_group(1.0).max()
+
+        def upper_end(part: float) -> float:
+            # The weight of one event: the variance of their total, over that total.
+            unit = (part / size + heaviest**2) / (part + heaviest)
+            shapes = (part + heaviest) / unit, (1 - part) / unit
+            return float(stats.beta.isf(alpha / 2, *shapes)) if part < 1 else 1.0
+
+        return 1 - upper_end(1 - share), upper_end(share)
 
     def amount_lower_end(self, values: np.ndarray, alpha: float, least_error: float) -> float:
         """The lower end of Fay and Feuer's gamma interval, for a mean of counts or amounts.

@@ -1,23 +1,27 @@
 """The rows that every model in a report is measured on, and one model's results on them."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 
-from sklearn_pear._explaining._prepare import prepare
-from sklearn_pear._explaining._reference_rows import Background
+from sklearn_pear._explaining._balancing import balanced_positions, sample_background
+from sklearn_pear._explaining._prepare import prepare, resolve_direction
+from sklearn_pear._explaining._reference_rows import Background, NoBackground
 from sklearn_pear._explaining._subject import ExplanationSubject, feature_names
 from sklearn_pear._outcome import riskiest_rows
 from sklearn_pear._refitting._losses import Loss, loss_of
 from sklearn_pear._rows import Rows
 from sklearn_pear._rows._containers import weights_by_class
 from sklearn_pear._tables._containers import as_table, copy_of, count_rows, from_records, take_rows
-from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._wrappers._unwrap import THRESHOLD_WRAPPERS, Threshold, unwrap
-from sklearn_pear.inspection import explain
+from sklearn_pear.explainers._base import Explainer
+from sklearn_pear.explainers._lime import Lime
+from sklearn_pear.explainers._shap import Shap
+from sklearn_pear.inspection._disputes import Contributions, noise_margins
 from sklearn_pear.inspection._effects import Effects, Probe, columns_for
 from sklearn_pear.nn._tasks import Classification
 from sklearn_pear.report._scores import Calibration, Targets
@@ -75,8 +79,7 @@ class Study:
     estimator: Any
     rows: Rows
     train: Rows | None
-    target: Any
-    direction: int  # -1 where low predictions must be explained
+    target: Any  # as the user gave it
     threshold: float | None
     given_background: Any
     max_samples: int
@@ -97,6 +100,15 @@ class Study:
     def subject(self) -> ExplanationSubject:
         return prepare(self.estimator, self.rows.X, "probability", self.background, "input")
 
+    @cached_property
+    def _outcome(self) -> tuple[Any, int]:
+        return resolve_direction(self.estimator, self.target, self.subject)
+
+    @property
+    def direction(self) -> int:
+        """-1 where low predictions must be explained."""
+        return self._outcome[1]
+
     @property
     def names(self) -> list[str]:
         return self.subject.feature_names
@@ -106,15 +118,18 @@ class Study:
         """Per row, the position of the class or output that is explained."""
         if self.subject.means_all(self.target):
             raise ValueError("A report is on one class or output; got target='all'.")
-        if self.target is None and (own := CutOff.of(self.estimator, self.rows.X)):
-            return np.full(len(self.rows), own.output)
-        return self.subject.all_targets(self.target)[0]
+        return self.subject.all_targets(self._outcome[0])[0]
+
+    @cached_property
+    def blocks(self) -> np.ndarray | None:
+        """Labels of the rows that are evidence only together: a group, or the copies of a row."""
+        return self.rows.blocks()
 
     @cached_property
     def targets(self) -> Targets:
         rows = self.rows
         focus = int(np.bincount(self.explained_outputs).argmax())
-        units = Units.of(len(rows), rows.weights, rows.group_codes)
+        units = Units.of(len(rows), rows.weights, self.blocks)
         loss = loss_of(unwrap(self.estimator).final)
         classes = np.asarray(self.estimator.classes_) if is_classifier(self.estimator) else None
         if classes is None:
@@ -127,29 +142,42 @@ class Study:
     def cut_off(self) -> CutOff | None:
         if self.threshold is None:
             return CutOff.of(self.estimator, self.rows.X)
+        if self._outcome[0] is None and self.targets.has_many_classes:
+            raise ValueError(
+                "threshold is a cut-off on one class's probability, so target must be one of "
+                f"{self.subject.task.labels.tolist()}; got None."
+            )
         return CutOff(self.targets.focus, self.threshold, self.direction)
 
     @cached_property
-    def background(self) -> Background:
-        return self.sample_background(self.seed)
+    def background(self) -> Background | None:
+        return self.background_of(self.estimator)
 
-    def sample_background(self, seed: int, from_half: bool = False) -> Background:
-        """From the given rows, or else the training rows, or else the scored ones."""
-        source = self.rows if self.train is None else self.train
-        pool = source.X
-        weights = source.relative_weights
+    @cached_property
+    def population(self) -> Rows:
+        """What a background stands for: the given rows, the training rows or the scored ones."""
+        if self.given_background is None:
+            return self.rows if self.train is None else self.train
+        table = from_records(self.given_background, getattr(self.rows.X, "columns", None))
+        return Rows(table, np.zeros(count_rows(table)))
+
+    def background_of(self, model: BaseEstimator) -> Background | None:
+        """What `reason_codes` compares with: the given rows, or None for those that a model saved.
+
+        A model that saved none gets a sample of the population.
+        """
+        population = replace(self.population, X=columns_for(model, self.population.X))
         if self.given_background is not None:
-            pool = from_records(self.given_background, getattr(self.rows.X, "columns", None))
-            weights = None
-        if from_half:
-            half = sample_rows(count_rows(pool), (count_rows(pool) + 1) // 2, seed)
-            pool = take_rows(pool, half)
-            weights = None if weights is None else weights[half]
-        return Background.sampled_from(pool, seed, weights)
+            return Background(population.X)
+        with suppress(NoBackground):
+            row = take_rows(population.X, slice(1))
+            if not prepare(model, row, "probability", None, "input").lacks_background:
+                return None
+        return sample_background(model, population, self.seed)
 
     @cached_property
     def probe(self) -> Probe:
-        return Probe.of(self.estimator, self.rows.X, self.seed, groups=self.rows.group_codes)
+        return Probe.of(self.estimator, self.rows.X, self.seed, groups=self.blocks)
 
     @cached_property
     def sample(self) -> np.ndarray:
@@ -157,10 +185,15 @@ class Study:
         return self.sample_of(np.ones(len(self.rows), dtype=bool))
 
     def sample_of(self, is_inside: np.ndarray, cells: int = OTHER_CELLS) -> np.ndarray:
-        """Every sample takes its rows in the same random order, so that samples share most rows."""
-        order = np.random.default_rng(self.seed).permutation(len(self.rows))
+        """Every sample takes its rows in the same order, so that samples share most rows."""
+        order = self._order
         size = min(self.max_samples, max(LEAST_EXPLAINED_ROWS, cells // len(self.names)))
         return order[is_inside[order]][:size]
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        """A shuffle of the rows as sorted by risk, so that no seed or order of X moves it."""
+        return np.random.default_rng(0).permutation(np.argsort(self.model.risk, kind="stable"))
 
     def counted(self, rows: np.ndarray) -> Units:
         """The units for a share of these rows, in which each row counts once."""
@@ -174,7 +207,7 @@ class Candidate:
     study: Study
     model: Any
     cut_off: CutOff | None
-    _explained: dict[tuple[Any, ...], dict[int, np.ndarray]] = field(default_factory=dict)
+    _explained: dict[tuple[str, int], dict[int, np.ndarray]] = field(default_factory=dict)
 
     @cached_property
     def X(self) -> Any:
@@ -226,39 +259,59 @@ class Candidate:
     def effects(self) -> Effects:
         return self.study.probe.effects_of(self.model)
 
-    def contributions(
-        self,
-        explainer: Any,
-        rows: np.ndarray,
-        seed: int | None = None,
-        background: Background | None = None,
-    ) -> np.ndarray:
-        """Attributions towards the outcome, with zeros in columns that the model does not take."""
+    @cached_property
+    def background(self) -> Background | None:
         study = self.study
-        seed = study.seed if seed is None else seed
-        background = background or study.background
+        return study.background if self is study.model else study.background_of(self.model)
+
+    def subject_of(self, rows: np.ndarray, background: Background | None) -> ExplanationSubject:
+        return prepare(self.model, take_rows(self.X, rows), "probability", background, "input")
+
+    def explain(
+        self, subject: ExplanationSubject, explainer: Explainer, rows: np.ndarray, seed: int
+    ) -> np.ndarray:
+        """Attributions towards the outcome, for a `subject` that holds these `rows`."""
+        found = subject.explain(explainer, self._targets(subject, rows), seed).values
+        return self._in_all_columns(self.study.direction * found)
+
+    def contributions(
+        self, explainer: Explainer, rows: np.ndarray, seed: int | None = None
+    ) -> np.ndarray:
+        """Like `explain`, against the model's own background. Each row is explained once."""
+        seed = self.study.seed if seed is None else seed
         # A row's values do not depend on the other rows in the call.
-        found = self._explained.setdefault((repr(explainer), seed, background.seed), {})
+        found = self._explained.setdefault((repr(explainer), seed), {})
         new = np.setdiff1d(rows, list(found))
         if len(new):
-            explanation = explain(
-                self.model,
-                take_rows(self.X, new),
-                explainer,
-                target=study.subject.task.labels[study.explained_outputs[new]],
-                background=replace(background, rows=columns_for(self.model, background.rows)),
-                random_state=seed,
-            )
-            values = np.zeros((len(new), len(study.names)))
-            values[:, self.columns] = study.direction * explanation.values
+            subject = self.subject_of(new, self.background)
+            if isinstance(explainer, Shap) and explainer.backend == "shap":
+                # The package would take very long over a long background.
+                subject = subject.against(balanced_positions(subject, seed))
+            values = self.explain(subject, explainer, new, seed)
             found.update(zip(new.tolist(), values, strict=True))
         return np.array([found[row] for row in rows.tolist()])
 
     def shap(self, rows: np.ndarray) -> np.ndarray:
-        return self.contributions("shap", rows)
+        return self.contributions(Shap(), rows)
 
     def lime(self, rows: np.ndarray) -> np.ndarray:
-        return self.contributions("lime", rows)
+        return self.contributions(Lime(), rows)
+
+    def with_noise(self, lime: np.ndarray, rows: np.ndarray) -> Contributions:
+        """LIME's values of these rows, with how far those of rare levels may be off."""
+        subject = self.subject_of(rows, self.background)
+        margins = noise_margins(subject, Lime(), self._targets(subject, rows), self.study.seed)
+        return Contributions(lime, None if margins is None else self._in_all_columns(margins))
+
+    def _targets(self, subject: ExplanationSubject, rows: np.ndarray) -> np.ndarray:
+        study = self.study
+        return subject.targets(study.subject.task.labels[study.explained_outputs[rows]])
+
+    def _in_all_columns(self, values: np.ndarray) -> np.ndarray:
+        """With zeros in the columns that the model does not take."""
+        widened = np.zeros((len(values), len(self.study.names)))
+        widened[:, self.columns] = values
+        return widened
 
     @property
     def threshold(self) -> float | None:

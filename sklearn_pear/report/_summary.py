@@ -171,6 +171,8 @@ def _about_section(study: Study) -> dict[str, Any]:
     subject = study.subject
     lacking = missing_fit_arguments(study.estimator, rows)
     source = "scored" if study.train is None else "training"
+    if study.given_background is not None:
+        source = "given"
     about = _describe_model(study.estimator) | {
         "format": FORMAT,
         "classifies": study.targets.classes is not None,
@@ -182,7 +184,7 @@ def _about_section(study: Study) -> dict[str, Any]:
         "n_groups": None if rows.groups is None else rows.n_units,
         "n_explained_rows": len(study.sample),
         "n_background_rows": len(subject.reference.background),
-        "background": source if study.given_background is None else "given",
+        "background": "saved" if study.background is None else source,
         "is_weighted": rows.weights is not None,
         "scores_lack_weights": "sample_weight" in lacking,
         "scores_lack_groups": "groups" in lacking,

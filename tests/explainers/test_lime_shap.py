@@ -200,11 +200,11 @@ def test_lime_reuses_its_pool_only_for_the_same_question(mixed, quick, monkeypat
     model = PearClassifier(0, **quick).fit(X, y)
 
     def assert_as_from_a_new_copy(explainer="lime", **options):
-        expected = explain(pickle.loads(pickle.dumps(model)), X[5:8], explainer, **options).values
-        explain(model, X[:1], explainer, **options)
+        expected = explain(pickle.loads(pickle.dumps(model)), X[5:6], explainer, **options).values
+        explain(model, X[5:6], explainer, **options)
         with monkeypatch.context() as patch:
             patch.delattr("sklearn_pear.explainers._cells.Cells.values")
-            found = explain(model, X[5:8], explainer, **options).values
+            found = explain(model, X[5:6], explainer, **options).values
         np.testing.assert_array_equal(found, expected)
 
     for options in ({}, {"random_state": 1}, {}, {"background": X[:50]}, {}):

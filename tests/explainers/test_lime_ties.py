@@ -57,7 +57,10 @@ def test_each_tied_column_gets_its_contrast(tied):
     X, contrasts, shares = tied
     model = LinearRegression().fit(X, X.sum(axis=1))
     plain, centred = (explain(model, X[:1], e, background=X) for e in ("lime", "lime_centered"))
-    np.testing.assert_allclose(plain.values[0], contrasts, atol=0.08)
+    np.testing.assert_allclose(plain.values[0, :4], contrasts[:4], atol=0.08)
+    # LIME draws fractions between the counts, which lowers their mean, so the package decides here.
+    package = explain(model, X[:1], Lime(backend="lime", n_samples=50_000), background=X)
+    assert plain.values[0, 4] == pytest.approx(package.values[0, 4], abs=0.03)
     np.testing.assert_allclose(centred.values[0], contrasts * (1 - shares), atol=0.08)
 
 

@@ -10,6 +10,7 @@ import torch
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
 from sklearn_pear.explainers import SmoothGrad, _responses
+from sklearn_pear.explainers._cells import Cells
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._registry import resolve_explainer
 from sklearn_pear.explainers._responses import response_of
@@ -164,7 +165,9 @@ def test_a_response_predicts_how_its_explainer_changes(kind, output, name, model
 
 @pytest.mark.parametrize("name", ["lime", "lime_centered"])
 @pytest.mark.parametrize("kind", ["identity link", "two classes"])
-def test_limes_noise_is_its_spread_over_seeds(kind, name, models, table):
+def test_limes_noise_is_its_spread_over_seeds(kind, name, models, table, monkeypatch):
+    # The noise is that of random samples, as the lime package draws them.
+    monkeypatch.setattr(Cells, "draw_evenly", Cells.draw)
     explained = Explained(models[kind], table[0], name, "probability")
     noise = explained.response.noise(explained.response.values(explained.network))
     variance = np.var([explained.real_values(seed) for seed in range(8)], axis=0, ddof=1)

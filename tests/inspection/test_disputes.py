@@ -6,6 +6,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn_pear import PearClassifier, explain, make_agreement_scorer
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
+from sklearn_pear.explainers._cells import Cells
 from sklearn_pear.inspection import reason_codes
 from sklearn_pear.inspection._disputes import Contributions, compare_reasons, noise_margins
 from sklearn_pear.metrics._agreement import top_reasons
@@ -45,7 +46,9 @@ def test_a_zip_code_of_pure_noise_is_not_limes_objection(zips):
         assert scorer(model, rows) == expected
 
 
-def test_the_margin_covers_limes_noise_and_is_not_idle(zips):
+def test_the_margin_covers_limes_noise_and_is_not_idle(zips, monkeypatch):
+    # The margin must hold for the lime package too, whose samples are random.
+    monkeypatch.setattr(Cells, "draw_evenly", Cells.draw)
     model, rows = Formula().fit(zips), zips[:150]
     subject = prepare(model, rows, "prediction", zips, "input")
     margins = noise_margins(subject, Lime(), subject.targets(None), 0)

@@ -54,10 +54,9 @@ def top_third(values):
 def test_the_riskiest_rows_are_scored_against_all_of_them(cuts, target):
     model = LogisticRegression().fit(X, np.digitize(SIGNAL, cuts))
     probabilities = model.predict_proba(ROWS)
-    nearness = probabilities[:, 1 if target is None else target]
-    if target is None and len(cuts) > 1:
-        nearness = probabilities.max(axis=1)
-    expected = pairwise_rank_agreement(*explanations(model, top_third(nearness), target=target))
+    outcome = probabilities.mean(axis=0).argmin() if target is None and len(cuts) == 1 else target
+    nearness = probabilities.max(axis=1) if outcome is None else probabilities[:, outcome]
+    expected = pairwise_rank_agreement(*explanations(model, top_third(nearness), target=outcome))
     scorer = make_agreement_scorer(riskiest=1 / 3, target=target)
     assert pickle.loads(pickle.dumps(scorer))(model, ROWS) == pytest.approx(expected)
     scoring = make_agreement_scoring(riskiest=1 / 3, target=target)

@@ -85,7 +85,9 @@ def test_each_segments_figures(claims):
         assert found["miscalibrated"] == (name == "west")
     west = claims.found["segments"]["west"]
     expected = claims.our_reasons[claims.region == "west"].value_counts(normalize=True)
-    assert west["reasons"] == pytest.approx(expected[:3].to_dict())
+    # Two reasons tie for the third place.
+    assert west["reasons"] == pytest.approx(expected[list(west["reasons"])].to_dict())
+    assert list(west["reasons"].values()) == pytest.approx(expected[:3].tolist())
     assert {"loss", "above_threshold", "reasons"} <= set(west["differs"])
     assert "problem: The model is miscalibrated in the segment “west”" in repr(claims.report)
 
@@ -210,3 +212,16 @@ def test_labels_as_people_hold_them(labels, names, as_frame):
 def test_a_wrong_option_is_named(options, message, loans):
     with pytest.raises(ValueError, match=message):
         make_report(*loans, **options, **FAST)
+
+
+def test_copies_of_held_out_rows_add_no_evidence(loans):
+    _, X, y = loans
+    X = X.assign(age=np.sin(X.index), income=np.cos(X.index))
+    model = LogisticRegression().fit(X, y)
+    compare = {"old": LogisticRegression().fit(X[:30], y[:30])}
+    found = []
+    for rows in (np.arange(60), np.arange(60).repeat(10)):
+        report = make_report(model, X.iloc[rows], y[rows], compare=compare, **FAST).to_dict()
+        found.append(report["compare"]["old"]["difference"])
+        assert report["about"]["target"] == "bad"
+    assert found[1] == pytest.approx(found[0])

@@ -2,11 +2,14 @@
 
 from itertools import product
 
+import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression
 
+from sklearn_pear.inspection import reason_codes
 from sklearn_pear.report import make_report
 
 # Four fifths of the rows have the first flag, and half have each of the others.
@@ -100,4 +103,48 @@ def test_it_takes_enough_rows_to_tell_a_gain(n_copies, verdict):
     found = report.to_dict()["decision"]["compare"]
     assert found["old"]["reasons_agree"]["mean"] > 0.1
     assert found["old"]["reasons_agree"]["verdict"] == verdict
-    assert [each["verdict"] for each in found["same"].values()] == ["cannot tell"] * 2
+    assert [each["verdict"] for each in found["same"].values()] == ["cannot tell"] * 4
+
+
+def test_the_decision_has_the_leading_reasons_and_the_packages_on_the_same_rows(guarded):
+    old = guarded["compare"]["old"]["first_reasons"]
+    found = guarded["decision"]["compare"]["old"]
+    assert old["packages"]["n_rows"] == 28 and old["packages"]["agree"] == 1
+    assert found["packages_agree"]["mean"] == pytest.approx(20 / 28 - 1)
+    assert found["packages_agree"]["verdict"] == "worse"
+    # Each flag has one sign in both explainers, so they list the same reasons in another order.
+    assert old["own"]["leading"] == 1 and found["leading_reasons_agree"]["mean"] == 0
+    assert "the lime and shap packages agree: worse, -29 points" in guarded["decision"]["lines"][3]
+
+
+def test_a_constant_model_agrees_on_nothing():
+    constant = DummyRegressor().fit(X, X.even)
+    found = make_report(constant, X, X.even, max_samples=5, verbose=False).to_dict()
+    for each in found["trade"]["model"]["first_reasons"].values():
+        assert each["agree"] == each["leading"] == 0
+    assert found["agreement"]["agreed_reasons"] == 0
+
+
+@pytest.mark.parametrize("n_given", [None, 150])
+def test_the_reasons_are_those_of_reason_codes(n_given, mixed, mixed_classifier):
+    rows, y = mixed[0][:60], mixed[1][:60]
+    background = n_given and mixed[0][-n_given:]
+    options = {"target": "yes", "background": background}
+    report = make_report(mixed_classifier, rows, y, threshold=0.5, verbose=False, **options)
+    codes = reason_codes(mixed_classifier, rows[mixed_classifier.predict(rows) == "yes"], **options)
+    found = report.to_dict()
+    expected = codes.reason_1.value_counts(normalize=True).to_dict()
+    assert found["reasons"]["first"] == pytest.approx(expected)
+    assert found["trade"]["model"]["first_reasons"]["own"]["leading"] == codes.agreed.mean()
+    assert found["about"]["background"] == ("given" if n_given else "saved")
+
+
+def test_the_explained_rows_depend_on_neither_the_seed_nor_their_order():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)))
+    model = LinearRegression().fit(rows, rows.sum(axis=1))
+    options = {"threshold": 0, "background": rows[:9], "max_samples": 20, "verbose": False}
+    found = [
+        make_report(model, each, each.sum(axis=1), random_state=seed, **options).to_dict()
+        for seed, each in enumerate([rows, rows[::-1]])
+    ]
+    assert found[0]["reasons"]["first"] == found[1]["reasons"]["first"]

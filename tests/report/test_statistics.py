@@ -257,3 +257,16 @@ def test_no_sums_of_bins_and_tenths_single_out_fewer_than_five_groups(n_rows):
     memberships = np.transpose([np.isin(np.arange(n_rows), rows) for rows in sets])
     for pattern in np.unique(memberships, axis=0):
         assert len(set(groups[(memberships == pattern).all(axis=1)])) >= 5
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.98])
+def test_rare_events_that_come_together_in_unequal_groups_are_seldom_flagged(rate):
+    rng = np.random.default_rng(0)
+    spread = 1 / 0.3 - 1  # an intraclass correlation of 0.3
+    alarms = []
+    for _ in range(300):
+        groups = np.arange(100).repeat(np.ceil(rng.lognormal(np.log(10), 1, 100)).astype(int))
+        y = rng.random(len(groups)) < rng.beta(rate * spread, (1 - rate) * spread, 100)[groups]
+        found = calibration_of(np.full(len(y), rate), 1 * y, Units.of(len(y), groups=groups))
+        alarms.append(found.is_off(ALL, 0.001))
+    assert np.mean(alarms) <= 0.007
