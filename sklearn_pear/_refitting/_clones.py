@@ -38,7 +38,7 @@ def unfitted_copy(estimator: Any, seed: int | None = None) -> Any:
 
     A frozen transformer stays frozen. A `seed` replaces each ``random_state`` inside.
     """
-    unfitted = _unfitted(estimator, repeats_searches=True, calibration=KeptCalibration)
+    unfitted = _unfitted(estimator, on_other_rows=True, calibration=KeptCalibration)
     if seed is None:
         return unfitted
     names = [name for name in unfitted.get_params() if name.split("__")[-1] == "random_state"]
@@ -63,12 +63,12 @@ def adapt_to_subset(unfitted: Any, y: np.ndarray) -> Any:
 
 def without_searches(estimator: Any) -> Any:
     """An unfitted copy in which each fitted search is replaced by what it chose."""
-    return _unfitted(estimator, repeats_searches=False, calibration=KeptCalibration)
+    return _unfitted(estimator, on_other_rows=False, calibration=KeptCalibration)
 
 
 def wrappers_for_rivals(estimator: Any) -> Any:
     """Like `without_searches`, for a copy whose innermost model a rival will replace."""
-    return _unfitted(estimator, repeats_searches=False, calibration=LevelledCalibration)
+    return _unfitted(estimator, on_other_rows=False, calibration=LevelledCalibration)
 
 
 def at_lambda_zero(estimator: Any) -> Any:
@@ -130,18 +130,23 @@ def _networks(estimator: Any) -> list[Any]:
     return [model for model in found if model is not None]
 
 
-def _unfitted(estimator: Any, repeats_searches: bool, calibration: Any) -> Any:
+def _unfitted(estimator: Any, on_other_rows: bool, calibration: Any) -> Any:
+    """`on_other_rows`, nothing that the first rows decided is kept: no search and no teacher."""
+
     def copy_part(part: Any) -> Any:
-        return _unfitted(part, repeats_searches, calibration)
+        return _unfitted(part, on_other_rows, calibration)
 
     if isinstance(estimator, FrozenEstimator):
         return copy_part(estimator.estimator)
-    if hasattr(estimator, "best_estimator_") and not repeats_searches:
+    if hasattr(estimator, "best_estimator_") and not on_other_rows:
         return copy_part(estimator.best_estimator_)
     if _wraps_a_fitted_model(estimator):
         return _keep_what_it_learned(estimator, copy_part(estimator.estimator), calibration)
     unfitted = clone(estimator)
-    if isinstance(estimator, BasePear):  # its teacher may stay frozen
+    if isinstance(estimator, BasePear):
+        # A frozen teacher has seen all rows, and would hand them on to a fit on some.
+        if on_other_rows and is_model(estimator.teacher):
+            unfitted.set_params(teacher=copy_part(estimator.teacher))
         return unfitted
     for name, part in estimator.get_params().items():
         if "__" not in name and is_model(part):

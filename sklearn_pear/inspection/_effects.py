@@ -149,7 +149,7 @@ class Effects:
     @cached_property
     def curves(self) -> list[np.ndarray]:
         """Per column: (grid points, rows, outputs)."""
-        return [self._curves(j)[: len(grid.points)] for j, grid in enumerate(self.probe.grids)]
+        return [self.all_curves(j)[: len(grid.points)] for j, grid in enumerate(self.probe.grids)]
 
     @cached_property
     def spread(self) -> np.ndarray:
@@ -168,7 +168,7 @@ class Effects:
         return np.sqrt(np.square(self._moves).mean(axis=1))
 
     def mean_curve(self, j: int, output: int) -> np.ndarray:
-        return self._curves(j)[: len(self.probe.grids[j].points), :, output].mean(axis=1)
+        return self.all_curves(j)[: len(self.probe.grids[j].points), :, output].mean(axis=1)
 
     def span(self, j: int, output: int) -> float:
         curve = self.mean_curve(j, output)
@@ -176,7 +176,7 @@ class Effects:
 
     def centred(self, j: int, output: int) -> np.ndarray:
         """Each row's curve less its mean over the column: (points and then extras, rows)."""
-        curves = self._curves(j)[..., output]
+        curves = self.all_curves(j)[..., output]
         if not len(curves):
             return curves
         return curves - np.average(curves, axis=0, weights=self.probe.grids[j].shares)
@@ -220,7 +220,7 @@ class Effects:
         ]
         return np.array(shuffled) - self._own
 
-    def _curves(self, j: int) -> np.ndarray:
+    def all_curves(self, j: int) -> np.ndarray:
         """(points and then extras, rows, outputs)."""
         if j not in self._measured:
             grid = self.probe.grids[j]

@@ -11,9 +11,10 @@ from sklearn_pear._checks import Seed, make_seed
 from sklearn_pear._explaining._subject import labels_of
 from sklearn_pear._tables._rarity import MIN_PEOPLE
 from sklearn_pear.inspection._agreement_matrix import title_of
+from sklearn_pear.inspection._bands import Band
 from sklearn_pear.inspection._effects import MISSING, OTHER, Effects, Probe
 from sklearn_pear.inspection._effects_panels import COMPARED, draw_effects
-from sklearn_pear.inspection._refits import check_refits, ignoring_unseen_values, refit_margin
+from sklearn_pear.inspection._refits import check_refits, ignoring_unseen_values
 
 # As many panels, points on a curve and levels as stay readable in one figure.
 N_PANELS = 9
@@ -21,7 +22,6 @@ N_POINTS = 24
 N_LEVELS = 12
 N_ROWS = 500  # a mean over them is off by under a twentieth of the rows' spread
 ROW_QUANTILES = (0.1, 0.9)  # of the rows' own curves
-BAND_CONFIDENCE = 0.95
 
 
 class EffectsDisplay:
@@ -116,9 +116,9 @@ class EffectsDisplay:
             Models to lay over this one, such as one with lambda 0. A dict's keys name them. They
             may take only some of a frame's columns.
         refits : list of fitted estimators, default=None
-            The result of :func:`refit_on_halves`. It adds a band for how far the effect would vary
-            with other training rows: Student's 95% interval, from the spread of the refits. All
-            refits share the model's bias, so the band holds the true effect less often than that.
+            The result of :func:`refit_on_halves`. It adds a 95% band, from how far the refits'
+            effects lie from this model's. It is never narrower than the interval that a plain
+            regression would give for a level, or for a line through a column's numbers.
         output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
             As in :func:`~sklearn_pear.explain`. A probability bends every effect by the row's
             risk, which counts as interaction; the log-odds do not.
@@ -148,7 +148,9 @@ class EffectsDisplay:
         curves = [(j, index) for j in shown for index in outputs]
         frame = pd.concat([_frame_of(effects, others, *each) for each in curves], ignore_index=True)
         if refits:
-            margin = refit_margin(_effects_of_refits(effects, refits, curves), BAND_CONFIDENCE)
+            band = Band(estimator, effects, refits, _effects_of_refits(effects, refits))
+            with ignoring_unseen_values():
+                margin = np.concatenate([band.margin(*each) for each in curves])
             frame = frame.assign(low=frame["effect"] - margin, high=frame["effect"] + margin)
         subject = effects.subject
         labels = _labels(effects)
@@ -275,16 +277,11 @@ def _check_same_outputs(effects: Effects, other: Effects, name: str) -> None:
 
 
 @ignoring_unseen_values()
-def _effects_of_refits(
-    effects: Effects, refits: Sequence[Any], curves: list[tuple[int, int]]
-) -> np.ndarray:
-    """One row for each refit, with the effects of each (column, output) in `curves` end to end."""
-    found = []
-    for refit in refits:
-        other = effects.probe.effects_of(refit, effects.subject.output)
+def _effects_of_refits(effects: Effects, refits: Sequence[Any]) -> list[Effects]:
+    found = [effects.probe.effects_of(refit, effects.subject.output) for refit in refits]
+    for other in found:
         _check_same_outputs(effects, other, "Each refit")
-        found.append(np.concatenate([other.centred(*each).mean(axis=1) for each in curves]))
-    return np.array(found)
+    return found
 
 
 def _frame_of(effects: Effects, others: dict[Any, Effects], j: int, output: int) -> pd.DataFrame:

@@ -280,7 +280,7 @@ def _draw_legend(ax: Any, curves: list[_Curve], frame: pd.DataFrame, n_across: i
     labels = [literal(curve.label) for curve in curves]
     if "low" in frame:
         handles.append(Patch(color=curves[0].color, alpha=BAND_ALPHA, lw=0))
-        labels.append("variation between refits")
+        labels.append("95% band")
     if "rows_low" in frame:
         handles.append(Line2D([], [], color=curves[0].color, **ROW_LINE))
         labels.append("middle 80% of the rows")

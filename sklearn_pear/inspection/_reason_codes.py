@@ -21,7 +21,7 @@ from sklearn_pear.inspection._disputes import (
     compare_reasons,
     noise_margins,
 )
-from sklearn_pear.inspection._refits import check_refits, ignoring_unseen_values, reason_confidence
+from sklearn_pear.inspection._refits import check_refits, ignoring_unseen_values, refits_keep
 from sklearn_pear.metrics._agreement import top_reasons
 
 
@@ -89,7 +89,8 @@ def reason_codes(
         For ``output="log"``, ``factor_i`` is the exponential of the contribution.
 
         With `refits`, ``confidence_i`` is the share of them that have ``reason_i`` among their
-        first i reasons. It shows chance in the training rows, and not a bias that all fits share.
+        first i reasons, and still would if they differed from the model in the opposite direction.
+        It shows chance and shrinkage, and not a bias that all fits share in full.
 
         ``agreed`` is True where every explainer names the same reasons in any order, and
         missing if there is only one explainer. Where it is False, ``disputed`` says what the
@@ -149,22 +150,22 @@ def reason_codes(
     first = explanations[0]
     top = top_reasons(contributions[0].values, k, min_share)
 
-    def reasons_of(refit: Any) -> np.ndarray:
+    def contributions_of(refit: Any) -> np.ndarray:
         other = prepare(refit, X, output, background, space).take(positions)
         # A refit that never saw a class gives no reason for it.
         labels = other.task.labels.tolist()
         own_targets = pd.Index(labels).get_indexer(first.target.tolist())
         values = other.explain(next(iter(methods.values())), own_targets.clip(0), seed).values
         values = sign * values * (own_targets >= 0)[:, None]
-        return top_reasons(Contributions(values).grouped(members).values, k, min_share)
+        return Contributions(values).grouped(members).values
 
     confidence = None
     if refits:
         with ignoring_unseen_values():
             by_refit = [
-                reasons_of(each) for each in tqdm(refits, unit="refit", disable=not verbose)
+                contributions_of(each) for each in tqdm(refits, unit="refit", disable=not verbose)
             ]
-        confidence = reason_confidence(top, by_refit)
+        confidence = refits_keep(contributions[0].values, by_refit, k, min_share).mean(axis=0)
 
     cells = _cells(first, members)
     rows = np.arange(len(top))
@@ -179,7 +180,7 @@ def reason_codes(
         if subject.output == "log":
             columns[f"factor_{place}"] = np.exp(contribution)
         if confidence is not None:
-            columns[f"confidence_{place}"] = confidence[:, place - 1]
+            columns[f"confidence_{place}"] = np.where(exists, confidence[:, place - 1], np.nan)
 
     checks = {
         label: compare_reasons(contributions[0], other, k, min_share)

@@ -9,13 +9,15 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from joblib import effective_n_jobs
 from scipy import stats
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
@@ -25,14 +27,34 @@ from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._explaining._balancing import sample_background
 from sklearn_pear._explaining._prepare import prepare, resolve_direction
 from sklearn_pear._refitting._clones import adapt_to_subset, unfitted_copy, warn_if_unlike
-from sklearn_pear._rows import Rows, repeated_rows
-from sklearn_pear._rows._dealing import deal
+from sklearn_pear._refitting._halves import draw_halves
+from sklearn_pear._refitting._residuals import Residuals
+from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import take_rows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._wrappers._unwrap import fitted_models
 from sklearn_pear.explainers._registry import resolve_explainer
 from sklearn_pear.inspection._limits import check_limits
 from sklearn_pear.metrics._agreement import Metric, resolve_metric, top_reasons
+
+# Ordered rows are halved in this many blocks. With fewer, there are too few different halves, and
+# with more, a slow drift reaches from each block into its neighbours.
+N_BLOCKS = 12
+_ORDER_WARNING = (
+    "The model's errors follow the order of the rows, so the rows are not independent. They may be "
+    f"in order of time, or several may belong to one customer. The halves are made of {N_BLOCKS} "
+    "blocks of neighbouring rows, but confidences and bands may still be too sure. Pass groups, "
+    "such as the month or the customer, here and to the model's own fit."
+)
+
+Fit = tuple[BaseEstimator, dict[str, type[Warning]]]
+
+
+class Refits(list[BaseEstimator]):
+    """A list of refits that knows how precise a fit on all of their rows can be."""
+
+    noise: np.ndarray | None = None  # as `Residuals.noise` gives it
+    is_ordered = False  # whether the errors followed the order of the rows
 
 
 def refit_on_halves(
@@ -56,7 +78,7 @@ def refit_on_halves(
     ----------
     estimator : estimator
         Any estimator. It need not be fitted, and is not changed. Each ``random_state`` inside it is
-        replaced, a frozen model is fitted anew, and a search is repeated.
+        replaced, a frozen model or teacher is fitted anew, and a search is repeated.
     X : DataFrame, array-like or sparse matrix of shape (rows, columns)
         The training rows.
     y : array-like
@@ -88,7 +110,9 @@ def refit_on_halves(
     -----
     Both halves get a class that only one row or group has, and a group that holds too many of the
     rows to be left out. scikit-learn's encoders are set to accept the levels that their half lacks.
-    A warning is passed on once if every fit gives it, and otherwise not at all.
+    Without `groups`, the first two refits predict each other's rows. If their errors follow the
+    order of the rows, the halves are made of blocks of neighbouring rows, and a warning says so.
+    A fit's warning is passed on once if every fit gives it, and otherwise not at all.
 
     Examples
     --------
@@ -104,44 +128,53 @@ def refit_on_halves(
     check_limits(estimator, X, [])
     rows = Rows.of(X, y, sample_weight, groups).without_zero_weights()
     warn_if_unlike(estimator, rows, "Pass those that it was fitted with.")
-    halves = _halves(rows, is_classifier(estimator), n_fits, derive_seed(seed, 2))
-    jobs = (
-        delayed(_fit)(unfitted_copy(estimator, derive_seed(seed, 100 + number)), rows.take(half))
-        for number, half in enumerate(halves)
-    )
-    # Workers that are threads change the warning filters of the process, and this restores them.
-    with warnings.catch_warnings():
-        results = Parallel(n_jobs, return_as="generator")(jobs)
-        refits, warned = zip(
-            *tqdm(results, total=n_fits, unit="fit", disable=not verbose), strict=True
-        )
-    # What only some halves warn of is an effect of the halving, and not the user's concern.
-    for text, category in warned[0].items():
-        if all(text in each for each in warned):
-            warnings.warn(text, category, stacklevel=2)
-    return list(refits)
+    halve = partial(draw_halves, rows, stratify=is_classifier(estimator), n_halves=n_fits)
 
-
-def _halves(rows: Rows, stratify: bool, n_halves: int, seed: int) -> list[np.ndarray]:
-    """The positions of each half's rows. A row that `deal` gives to no fold is in both."""
-    strata = np.zeros(len(rows), dtype=int)
-    if stratify and rows.y.size == len(rows):
-        strata = pd.factorize(rows.y.ravel(), use_na_sentinel=False)[0]
-    groups = repeated_rows(rows.X, rows.y) if rows.groups is None else rows.group_codes
-    rng = np.random.default_rng(seed)
-    halves: list[np.ndarray] = []
-    while len(halves) < n_halves:
-        fold = deal(strata, groups, 2, rng)
-        if not ((fold == 0).any() and (fold == 1).any()):
-            raise ValueError(
-                "The rows cannot be halved so that each half has every class and no group is "
-                f"split; got {rows.n_units} {'rows' if rows.groups is None else 'groups'}."
+    def fit(halves: list[np.ndarray], start: int, stop: int) -> list[Fit]:
+        jobs = (
+            delayed(_fit)(
+                unfitted_copy(estimator, derive_seed(seed, 100 + i)), rows.take(halves[i])
             )
-        halves += [np.flatnonzero(fold != 1), np.flatnonzero(fold != 0)]
-    return halves[:n_halves]
+            for i in range(start, stop)
+        )
+        # Workers that are threads change the warning filters, and this restores them.
+        with warnings.catch_warnings():
+            found = Parallel(n_jobs)(jobs)
+        bar.update(len(found))
+        return found
+
+    halves = halve(rows.blocks(), seed=derive_seed(seed, 2))
+    with tqdm(total=n_fits, unit="fit", disable=not verbose) as bar:
+        fits = fit(halves, 0, 2)
+        with ignoring_unseen_values():
+            residuals = Residuals.of([model for model, _ in fits], halves[:2], rows)
+        is_ordered = rows.groups is None and residuals is not None and residuals.follow_the_order()
+        if is_ordered:
+            warnings.warn(_ORDER_WARNING, UserWarning, stacklevel=2)
+            halves = halve(_runs_of_rows(rows), seed=derive_seed(seed, 2))
+            fits = []
+            bar.reset()
+        # A round at a time, since not every backend of joblib hands over results as they come.
+        while len(fits) < n_fits:
+            fits += fit(halves, len(fits), min(len(fits) + effective_n_jobs(n_jobs), n_fits))
+    # What only some halves warn of is an effect of the halving, and not the user's concern.
+    for text, category in fits[0][1].items():
+        if all(text in warned for _, warned in fits):
+            warnings.warn(text, category, stacklevel=2)
+    refits = Refits(model for model, _ in fits)
+    refits.noise = None if residuals is None else residuals.noise()
+    refits.is_ordered = is_ordered
+    return refits
 
 
-def _fit(unfitted: Any, rows: Rows) -> tuple[Any, dict[str, type[Warning]]]:
+def _runs_of_rows(rows: Rows) -> np.ndarray:
+    """Labels for blocks of neighbouring rows. A copy goes with the first of its kind."""
+    copies = rows.blocks()
+    places = np.arange(len(rows)) if copies is None else pd.factorize(copies)[0]
+    return places * N_BLOCKS // (places.max() + 1)
+
+
+def _fit(unfitted: Any, rows: Rows) -> Fit:
     """The fitted model, and the text and category of each warning that its fit gave."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -166,26 +199,35 @@ def check_refits(refits: Any) -> None:
         )
 
 
-def reason_confidence(reasons: np.ndarray, refit_reasons: Sequence[np.ndarray]) -> np.ndarray:
-    """The share of the refits that have a row's i-th reason among their first i; NaN without one.
+def refits_keep(
+    values: np.ndarray, by_refit: Sequence[np.ndarray], k: int | None, min_share: float = 0.0
+) -> np.ndarray:
+    """Whether each refit keeps each row's i-th reason among its first i, as (refits, rows, k).
 
-    All arrays hold the positions of columns, as (rows, k), with -1 where there is no reason.
+    The arguments are contributions, (rows, columns). Halves shrink weak effects more than all rows
+    do, so they lean to the strongest column, and the truth lies the other way. So a refit's mirror
+    image in the model must keep the reason too, as in the basic bootstrap interval.
     """
-    theirs = np.array(refit_reasons)  # (refits, rows, k)
-    shares = [
-        (theirs[..., : i + 1] == reasons[:, i, None]).any(axis=2).mean(axis=0)
-        for i in range(reasons.shape[1])
-    ]
-    return np.where(reasons >= 0, np.column_stack(shares), np.nan)
+    reasons = top_reasons(values, k, min_share)
+    is_as_early = np.tri(reasons.shape[1], dtype=bool)
+
+    def keeps(other: np.ndarray) -> np.ndarray:
+        is_same = reasons[:, :, None] == top_reasons(other, k, min_share)[:, None]
+        return (is_same & is_as_early).any(axis=2) & (reasons >= 0)
+
+    return np.array([keeps(each) & keeps(2 * values - each) for each in by_refit])
 
 
-def refit_margin(values: np.ndarray, confidence: float) -> np.ndarray:
+def refit_margin(values: np.ndarray, confidence: float, centre: float | None = None) -> np.ndarray:
     """Half the width of Student's interval for a figure, from its `values` in each refit.
 
     The halves' standard deviation is the standard error of the fit on all rows. Two complementary
-    halves lie on opposite sides of that fit, so each pair gives one degree of freedom.
+    halves lie on opposite sides of that fit, so each pair gives one degree of freedom. They are
+    measured from its figure, `centre`, or else from their own mean.
     """
-    return stats.t.ppf((1 + confidence) / 2, len(values) // 2) * np.std(values, axis=0)
+    deviations = values - (values.mean(axis=0) if centre is None else centre)
+    error = np.sqrt(np.mean(deviations**2, axis=0))
+    return stats.t.ppf((1 + confidence) / 2, len(values) // 2) * error
 
 
 def stability(

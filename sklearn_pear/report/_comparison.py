@@ -1,19 +1,22 @@
 """This model beside the others: its refits, lambda 0, the rivals and the user's own models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from typing import Any
 
 import numpy as np
+from scipy import stats
+from sklearn.base import BaseEstimator
 
 from sklearn_pear._refitting._clones import at_lambda_zero, why_not_repeatable, without_searches
 from sklearn_pear._refitting._rivals import make_rivals
 from sklearn_pear._wrappers._unwrap import seeded
 from sklearn_pear.inspection import refit_on_halves
-from sklearn_pear.inspection._refits import compare_refits, reason_confidence, refit_margin
-from sklearn_pear.metrics._agreement import pairwise_rank_agreement, top_reasons
+from sklearn_pear.inspection._bands import Band
+from sklearn_pear.inspection._refits import Refits, compare_refits, refits_keep
+from sklearn_pear.metrics._agreement import pairwise_rank_agreement
 from sklearn_pear.report._explanations import (
     FEW_PACKAGE_CELLS,
     MATTERS,
@@ -30,6 +33,7 @@ N_FITTING_STEPS = 3  # of the progress bar
 # A reason is sure if nine of ten refits keep it, which on shuffled labels hardly any reason does.
 N_REFITS = 10
 SURE = 0.9
+N_RESAMPLES = 200
 
 
 # The limits below only choose which changed effects are large enough to list. A change becomes a
@@ -62,7 +66,7 @@ class Comparison:
     given: dict[str, Candidate]  # the user's `compare`
     rivals: dict[str, Candidate]
     lambda_zero: Candidate | None  # None where the model has no consensus term
-    refits: list[Candidate]  # on halves of the training rows
+    halves: Sequence[BaseEstimator] = ()  # refits on halves of the training rows
 
     @classmethod
     def fit(cls, study: Study, compare: dict[str, Any], advance: Callable[[], Any]) -> "Comparison":
@@ -71,7 +75,7 @@ class Comparison:
         estimator = study.estimator
         train = study.train
         if train is None:
-            return cls(own, given, {}, None, [])
+            return cls(own, given, {}, None)
 
         def candidate(model: Any) -> Candidate:
             return study.candidate(model, keeps_own_cut_off=study.threshold is None)
@@ -83,7 +87,7 @@ class Comparison:
         advance()
         if why_not_repeatable(estimator):
             # Its refits would put the difference in training down to lambda, or to the rows.
-            return cls(own, given, rivals, None, [])
+            return cls(own, given, rivals, None)
         lambda_zero = at_lambda_zero(estimator)
         if lambda_zero is not None:
             lambda_zero = candidate(train.fit(seeded(lambda_zero, study.seed)))
@@ -93,7 +97,12 @@ class Comparison:
             chosen, train.X, train.y, n_fits=N_REFITS, random_state=study.seed, **train.metadata
         )
         advance()
-        return cls(own, given, rivals, lambda_zero, [candidate(each) for each in refits])
+        return cls(own, given, rivals, lambda_zero, refits)
+
+    @cached_property
+    def refits(self) -> list[Candidate]:
+        study = self.model.study
+        return [study.candidate(each, study.threshold is None) for each in self.halves]
 
     @property
     def alternatives(self) -> dict[str, Candidate]:
@@ -148,10 +157,19 @@ class Comparison:
         rows = self.model.risky_sample(OTHER_CELLS)
         if not self.refits or not len(rows):
             return None
-        own, *by_refit = (top_reasons(each.shap(rows), 1) for each in (self.model, *self.refits))
-        is_sure = reason_confidence(own, by_refit)[:, 0] >= SURE
-        interval = self.model.study.counted(rows).share_interval(is_sure)
-        return {"share": is_sure.mean(), "interval": interval, "n_rows": len(rows)}
+        own, *by_refit = (each.shap(rows) for each in (self.model, *self.refits))
+        keeps = refits_keep(own, by_refit, 1)[..., 0]
+        is_sure = keeps.mean(axis=0) >= SURE
+        found = is_sure.mean()
+        ends = np.array(self.model.study.counted(rows).share_interval(is_sure))
+        # Other halves would move many rows at once. Resampling the pairs of refits shows how far,
+        # and the root of two allows for the same error in those other halves.
+        by_pair = keeps.reshape(-1, 2, len(rows)).sum(axis=1)
+        draws = np.random.default_rng(0).integers(len(by_pair), size=(N_RESAMPLES, len(by_pair)))
+        shares = np.mean(by_pair[draws].sum(axis=1) / len(keeps) >= SURE, axis=1)
+        by_halves = stats.norm.isf(0.025) * np.sqrt(2) * shares.std()
+        interval = found + np.array([-1, 1]) * np.hypot(ends - found, by_halves)
+        return {"share": found, "interval": interval.clip(0, 1), "n_rows": len(rows)}
 
     def scores(self, other: Candidate) -> dict[str, float]:
         """The first score is the loss by which models are compared."""
@@ -211,11 +229,14 @@ class Comparison:
         }
 
     def refits_section(self) -> dict[str, Any]:
-        rivals = changes_against(self.model, list(self.rivals.values()), self.refits)
+        model = self.model
+        by_refit = [each.effects for each in self.refits]
+        band = Band(model.model, model.effects, self.halves, by_refit) if by_refit else None
+        rivals = changes_against(model, list(self.rivals.values()), band)
         changes = [rivals | {"against": "a linear model and boosting"}]
         own: dict[str, Any] = {"faded": [], "grown": []}
         if self.lambda_zero:
-            own = changes_against(self.model, [self.lambda_zero], self.refits)
+            own = changes_against(model, [self.lambda_zero], band)
             changes.insert(0, own | {"against": LAMBDA_ZERO})
         return {
             "scores": {name: self.scores(each) for name, each in self.alternatives.items()},
@@ -223,6 +244,7 @@ class Comparison:
             "faded": own["faded"],
             "grown": own["grown"],
             "stability": self._stability() if self.refits else None,
+            "is_ordered": isinstance(self.halves, Refits) and self.halves.is_ordered,
             "unlike": why_not_repeatable(self.model.study.estimator),
         }
 
@@ -265,7 +287,7 @@ def _verdict(low: float, high: float) -> str:
 
 
 def changes_against(
-    model: Candidate, references: list[Candidate], refits: list[Candidate]
+    model: Candidate, references: list[Candidate], band: Band | None
 ) -> dict[str, list[dict[str, Any]]]:
     """`references` is lambda 0 alone, or the rivals. A change must show against each of them."""
     if len(references) == 1:
@@ -285,7 +307,7 @@ def changes_against(
         kind: [
             {
                 "column": model.study.names[j],
-                "is_significant": _is_beyond_chance(model, references, refits, j),
+                "is_significant": _is_beyond_chance(model, references, band, j),
                 **change,
             }
             for j, change in by_column.items()
@@ -295,18 +317,18 @@ def changes_against(
 
 
 def _is_beyond_chance(
-    model: Candidate, references: list[Candidate], refits: list[Candidate], j: int
+    model: Candidate, references: list[Candidate], band: Band | None, j: int
 ) -> bool:
     """Whether the references' curves lie outside the model's 95% band, in the root mean square."""
     shares = model.study.probe.grids[j].shares
-    if not refits or not len(shares):
+    if band is None or not len(shares):
         return False
 
     def curves(candidate: Candidate) -> np.ndarray:
         outputs = model.calibrations
         return np.array([candidate.effects.centred(j, output).mean(axis=1) for output in outputs])
 
-    margin = refit_margin(np.array([curves(each) for each in refits]), 0.95)
+    margin = np.array([band.margin(j, output, with_bias=False) for output in model.calibrations])
     distances = [np.sum(shares * (curves(model) - curves(each)) ** 2) for each in references]
     return bool(min(distances) > np.sum(shares * margin**2))
 

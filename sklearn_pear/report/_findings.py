@@ -307,6 +307,12 @@ def _limits(summary: dict[str, Any], formats: Formats) -> Iterator[str]:
             f"The model was fitted with {lacking}, but its refits and rivals got none. That alone "
             "may explain how it differs from them."
         )
+    if refits and refits["is_ordered"]:
+        yield (
+            "The model's errors follow the order of the training rows, so those are not "
+            "independent. The refits are on blocks of rows, but sure reasons and intervals may "
+            "still be too sure. Pass groups, such as the month or the customer, here and to fit."
+        )
     if about["scores_lack_weights"]:
         yield "The model was fitted with sample weights, but the scores count each row once."
     if about["scores_lack_groups"]:

@@ -126,7 +126,7 @@ def make_report(
       or a tenth of an amount. Class weights are taken out, and a quantile is held to the share of
       targets that it should cover.
     - An effect has halved, nearly doubled, turned round or appeared, against lambda 0 or against
-      both rivals, and the change is larger than the effect's 95% band from the refits.
+      both rivals, and the change is larger than the refits and the number of rows allow by chance.
 
     Intervals are Student's, or Wilson's for shares, and events get an exact binomial test. All rest
     on the spread between groups, or between weighted rows. A few dozen groups make them rough.

@@ -92,7 +92,7 @@ def test_parallel_fits_are_the_same(X, capsys):
     assert "2/2" in capsys.readouterr().err and not hasattr(model, "estimators_")
 
 
-def test_confidence_is_the_share_of_refits_with_the_reason_among_their_first(X, rng):
+def test_confidence_is_the_share_of_refits_that_keep_the_reason_as_does_their_mirror(X, rng):
     y = X @ [1, 0.8, 0.2, 0] + 3 * rng.normal(size=200)
     model = LinearRegression().fit(X, y)
     refits = refit_on_halves(model, X, y)
@@ -100,11 +100,13 @@ def test_confidence_is_the_share_of_refits_with_the_reason_among_their_first(X, 
     codes = reason_codes(model, X[:40], refits=refits, groups={"cd": ["c", "d"]}, **options)
     for row in range(40):
         # A linear model's SHAP values are its slopes times the distance from the mean.
-        by_refit = [-each.coef_ * (X.iloc[row] - X[:20].mean()) for each in refits]
+        slopes = [[each.coef_, 2 * model.coef_ - each.coef_] for each in refits]
+        by_refit = [-each * (X.iloc[row] - X[:20].mean()) for each in np.concatenate(slopes)]
         by_refit = [each.groupby(["a", "b", "cd", "cd"]).sum() for each in by_refit]
         for i in (1, 2):
             reason = codes.loc[row, f"reason_{i}"]
             kept = [reason in each[each > 0].nlargest(i).index for each in by_refit]
+            kept = np.reshape(kept, (10, 2)).all(axis=1)
             expected = np.nan if pd.isna(reason) else np.mean(kept)
             assert codes.loc[row, f"confidence_{i}"] == pytest.approx(expected, nan_ok=True)
     assert codes.confidence_1.nunique() > 3 and codes.confidence_2.isna().any()

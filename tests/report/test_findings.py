@@ -222,3 +222,10 @@ def test_labels_held_as_objects_and_numbers_held_as_text(rng):
     found = make_report(model, X, y, train=(X, y), **FAST).to_dict()
     assert not found["columns"][0]["is_category"]
     assert found["refits"]["scores"]["a linear model"]["accuracy"] > 0.9
+
+
+def test_training_rows_that_are_not_independent_get_a_note(rng, few_refits):
+    X = rng.normal(size=(200, 1))
+    y = X[:, 0] + rng.normal(size=40).repeat(5) + rng.normal(size=200) / 9
+    report = make_report(LinearRegression().fit(X, y), X[:20], y[:20], train=(X, y), **FAST)
+    assert "note: The model's errors follow the order of the training rows" in repr(report)

@@ -1,0 +1,85 @@
+"""How far an effect may lie from the true one, from the refits and from the number of rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import stats
+from sklearn.base import BaseEstimator
+
+from sklearn_pear._refitting._residuals import SMALLEST_MEAN, unit_variance
+from sklearn_pear.inspection._effects import Effects, Grid
+from sklearn_pear.inspection._refits import Refits, refit_margin
+
+CONFIDENCE = 0.95
+
+
+class Band:
+    """The 95% band of one model's effects."""
+
+    def __init__(
+        self,
+        model: BaseEstimator,
+        effects: Effects,
+        refits: Sequence[BaseEstimator],
+        by_refit: list[Effects],
+    ) -> None:
+        self.model = model
+        self.effects = effects
+        self.by_refit = by_refit
+        self.noise = refits.noise if isinstance(refits, Refits) else None
+        self.served = effects
+        if effects.subject.output not in ("probability", "prediction"):
+            self.served = effects.probe.effects_of(model)
+
+    def margin(self, j: int, output: int, with_bias: bool = True) -> np.ndarray:
+        """Half the band's width at each of a column's values, or only its part for chance."""
+        grid = self.effects.probe.grids[j]
+        shares = grid.shares / grid.shares.sum()
+        refitted = np.array([each.centred(j, output).mean(axis=1) for each in self.by_refit])
+        # Halves shrink an effect more than all rows do, so their distance from it shows that bias.
+        own = self.effects.centred(j, output).mean(axis=1) if with_bias else refitted.mean(axis=0)
+        deviations = refitted - own
+        from_refits = refit_margin(deviations, CONFIDENCE, centre=0)
+
+        # Refits that all shrink an effect to nothing do not vary. But no estimate without bias is
+        # more precise than that of a plain regression, whose variance is the leverage.
+        design = _design(grid)
+        inverse = np.linalg.inv(design.T * grid.shares @ design)
+        contrasts = design - shares @ design
+        leverages = np.sum(contrasts @ inverse * contrasts, axis=1).clip(0)
+        error = self._error_of_a_constant(j, output) * np.sqrt(leverages)
+        from_rows = stats.norm.isf((1 - CONFIDENCE) / 2) * error
+
+        # Every fit smooths a jump or a bump alike. So a curve is nowhere taken to be surer than
+        # its bends, which are what a line leaves out, are on average.
+        bends = deviations - deviations * grid.shares @ design @ inverse @ design.T
+        from_bends = np.sqrt(shares @ refit_margin(bends, CONFIDENCE, centre=0) ** 2)
+        return np.maximum(np.maximum(from_refits, from_rows), from_bends)
+
+    def _error_of_a_constant(self, j: int, output: int) -> np.ndarray:
+        """At each value, the standard error of the output's mean if all rows had that value."""
+        subject = self.effects.subject
+        predicted = self.served.all_curves(j)[..., output]
+        variance = unit_variance(self.model, predicted).mean(axis=1)
+        if self.noise is not None:
+            noise = self.noise[output]
+        else:  # refits of the user's own do not say how many rows there were, or how noisy
+            noise = subject.task.is_classifier / self.effects.probe.codec.n_background
+        error = np.sqrt(noise * variance)
+        if self.served is self.effects:
+            return error
+        # The delta method. A logit of two classes may take only half of the log-odds.
+        slope = predicted.mean(axis=1) if subject.output == "log" else variance
+        return error / slope.clip(SMALLEST_MEAN) / (2 if subject.output == "logit" else 1)
+
+
+def _design(grid: Grid) -> np.ndarray:
+    """A plain regression's (values, terms). Each level has a term, and numbers share one line."""
+    design = np.eye(len(grid.shares))
+    n_points = len(grid.points)
+    if grid.is_category or n_points <= 2:
+        return design
+    is_number = np.arange(len(design)) < n_points
+    line = np.zeros(len(design))
+    line[is_number] = (grid.points - grid.points.mean()) / grid.points.std()
+    return np.column_stack([is_number, line, design[:, n_points:]])
