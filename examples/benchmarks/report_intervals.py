@@ -84,7 +84,7 @@ def main() -> None:
     parser = make_job_parser(__doc__, needs_data=False)
     parser.add_argument("--tables", nargs="+", default=TABLES)
     parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=DESIGNS)
-    parser.set_defaults(seeds=4)
+    parser.set_defaults(seeds=3)
     args = parser.parse_args()
     cases = product(args.tables, args.designs)
     jobs = [{"table": table, "design": design, "n_seeds": args.seeds} for table, design in cases]

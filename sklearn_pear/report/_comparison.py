@@ -273,8 +273,9 @@ def _gain(
     gain = first - second
     # A few rows that all change alike would look certain. In McNemar's test the error is
     # sqrt(rows that change) / rows, and at least a share |gain| of the rows have changed.
+    # Two more bring it near the exact test, which needs six rows that change alike.
     n_units = min(ours.units.count, theirs.units.count)
-    least_error = np.sqrt(max(abs(gain.value), 1 / n_units) / n_units)
+    least_error = np.sqrt((abs(gain.value) + 2 / n_units) / n_units)
     low, high = np.clip(gain.interval(least_error=least_error) or (-1, 1), -1, 1)
     return {"mean": gain.value, "low": low, "high": high, "verdict": _verdict(low, high)}
 

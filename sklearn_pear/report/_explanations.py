@@ -35,7 +35,7 @@ SAMPLING = {"smoothgrad", "lime", "shap"}  # the explainers whose values depend 
 MATTERS = 0.03
 # The real packages are slow, so a wide table gets fewer rows, and shap gets fewer orders on it.
 PACKAGE_ROWS = (10, 200)
-PACKAGE_CELLS = 4000  # for a comparison of models
+PACKAGE_CELLS = 3000  # for a comparison of models
 FEW_PACKAGE_CELLS = 275  # for a check of one model's figures
 PACKAGE_EXACT_COLUMNS = 6
 PACKAGE_STEPS = 80  # per row and background row
