@@ -17,7 +17,7 @@ from sklearn.model_selection import train_test_split
 
 from sklearn_pear.report import make_report
 
-TABLES = ["credit_data", "Computers"]
+TABLES = ["credit_data"]
 DESIGNS = ["rows", "weights", "copies", "unequal groups"]
 N_SCORED = 1200  # more than a report explains
 N_TRAINING_ROWS = 1000
@@ -84,7 +84,7 @@ def main() -> None:
     parser = make_job_parser(__doc__, needs_data=False)
     parser.add_argument("--tables", nargs="+", default=TABLES)
     parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=DESIGNS)
-    parser.set_defaults(seeds=3)
+    parser.set_defaults(seeds=4)
     args = parser.parse_args()
     cases = product(args.tables, args.designs)
     jobs = [{"table": table, "design": design, "n_seeds": args.seeds} for table, design in cases]

@@ -105,7 +105,9 @@ class Cells:
         """Like `draw`, from a scrambled Sobol sequence, which leaves far less to chance."""
         n_columns = self.reference.n_columns
         engine = SobolEngine(2 * n_columns, scramble=True, seed=draw_seed(generator))
-        return self._at(engine.draw(n_rows, dtype=torch.float32).T.reshape(2, n_columns, n_rows))
+        # The sequence has more digits than a float32, so its highest points round up to 1.
+        uniform = engine.draw(n_rows, dtype=torch.float32).clamp(max=1 - 2**-24)
+        return self._at(uniform.T.reshape(2, n_columns, n_rows))
 
     def _at(self, uniform: Tensor) -> tuple[Tensor, Tensor]:
         # In half precision a draw could round up to 1, which lies past the last cell.

@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from torch.quasirandom import SobolEngine
 
 from sklearn_pear import explain, first_reason_agreement_scorer, make_agreement_scorer
 from sklearn_pear._explaining._balancing import sample_background
@@ -41,6 +43,13 @@ def test_limes_pools_have_far_less_noise_than_random_samples():
     # That of a regression on 5,000 random samples, for a column with the share 0.3.
     standard_error = RISK.std() / np.sqrt(5000 * 0.3 * 0.7)
     assert 0 < np.std(found, axis=0).max() < standard_error / 4
+
+
+def test_a_sobol_point_that_rounds_up_to_one_has_a_category(monkeypatch):
+    rows = X[:50].astype({"grade": "category"})
+    model = LinearRegression().fit(rows, RISK[:50])
+    monkeypatch.setattr(SobolEngine, "draw", lambda self, n, dtype: torch.ones(n, self.dimension))
+    assert np.isfinite(explain(model, rows[:1], "lime", background=rows).values).all()
 
 
 def test_the_first_reason_score_stays_under_other_seeds_and_orders():
