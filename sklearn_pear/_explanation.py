@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,17 @@ from sklearn_pear._tables._inference import holds_numbers, read_numbers
 from sklearn_pear._tables._text import literal
 from sklearn_pear._tables._times import time_kind, to_days
 
+PRINTED_ROWS = 3
+PRINTED_COLUMNS = 4  # as many reasons as a letter gives
+LONGEST_TEXT = 40
+OUTPUT_WORDS = {"log_odds": "log-odds", "log": "logarithm of the prediction"}
+
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
     """One attribution per row and per column of the user's table.
+
+    It prints its first rows, each with its prediction and its largest attributions.
 
     Attributes
     ----------
@@ -72,6 +80,8 @@ class Explanation:
         DataFrame
             With the index and the column labels of the explained rows. For ``target="all"``, the
             class or output is a first level above those, so ``frame[label]`` is that of one.
+            Where the rows are explained for different classes, the columns' name says so, and
+            ``frame.groupby(explanation.target)`` parts them.
         """
         index = None
         columns: Any = self.feature_names
@@ -80,7 +90,10 @@ class Explanation:
             if list(self.data.columns) == columns:
                 columns = self.data.columns
         if self.values.ndim == 2:
-            return pd.DataFrame(self.values, index, columns, copy=True)
+            frame = pd.DataFrame(self.values, index, columns, copy=True)
+            if len(set(self.target)) > 1 and frame.columns.names == [None]:
+                frame.columns = frame.columns.rename("each row's class is in .target")
+            return frame
         frames = [pd.DataFrame(each, index, columns) for each in np.moveaxis(self.values, 2, 0)]
         return pd.concat(frames, axis=1, keys=self.target.tolist(), names=["target"])
 
@@ -149,8 +162,63 @@ class Explanation:
         return {"output_names": " or ".join(distinct), "instance_names": targets}
 
     def __repr__(self) -> str:
+        n_rows = len(self.values)
         shape = " x ".join(map(str, self.values.shape))
-        return f"<Explanation: {self.kind}s to the {self.output}, {shape}>"
+        lines = [f"Explanation: {self.kind}s to the {self._output_words}, {shape}"]
+        places = np.ndindex(n_rows, *self.values.shape[2:])
+        for place in islice(places, PRINTED_ROWS):
+            lines += self._describe(*place)
+        if self.values.size > PRINTED_ROWS * self.values.shape[1]:
+            lines.append("The rest is in to_frame().")
+        return "\n".join(lines)
+
+    @property
+    def _output_words(self) -> str:
+        return OUTPUT_WORDS.get(self.output, self.output)
+
+    def _describe(self, row: int, *output: int) -> list[str]:
+        """One row's lines. For ``target="all"``, `output` is the place along the last axis."""
+        values = self.values[row].T[output]
+        is_frame = isinstance(self.data, pd.DataFrame)
+        cells = self.data.iloc[[row]].to_numpy(dtype=object)[0] if is_frame else self.data[row]
+        what = f"the {self._output_words}"
+        target = self.target[output[0] if output else row]
+        if self.output not in ("prediction", "log"):
+            what += f" of class {_as_text(target)}"
+        elif self.target.any():
+            what += f" of output {target}"
+        if self.base_values is None:
+            what = f"how {what} changes per standard deviation"
+        else:
+            base = self.base_values[row, *output]
+            what += f" is {_as_figure(base + values.sum())}, from a base of {_as_figure(base)}"
+
+        order = np.argsort(-np.abs(values), kind="stable")
+        largest, rest = order[:PRINTED_COLUMNS], order[PRINTED_COLUMNS:]
+        entries = [
+            (values[j], f"{_as_text(self.feature_names[j])} = {_as_text(cells[j])}")
+            for j in largest
+        ]
+        if len(rest) and self.base_values is not None:
+            entries.append((values[rest].sum(), f"all other columns ({len(rest)})"))
+        lines = [f"{_as_figure(value, '+'):>12}  {text}" for value, text in entries]
+        return [f"Row {_as_text(self.data.index[row] if is_frame else row)}: {what}", *lines]
+
+
+def _as_figure(value: float, sign: str = "") -> str:
+    """Four digits, but a large amount in full."""
+    return f"{value:{sign}z,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:{sign}z.4g}"
+
+
+def _as_text(cell: object) -> str:
+    """On one short line, and without the control characters that a terminal would obey."""
+    if pd.api.types.is_scalar(cell) and pd.isna(cell):
+        return "(missing)"
+    if isinstance(cell, float | np.floating):
+        return f"{cell:.7g}"
+    text = str(cell).removesuffix(" 00:00:00")
+    text = text if len(text) <= LONGEST_TEXT else f"{text[: LONGEST_TEXT - 3]}..."
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def _to_numbers(column: pd.Series) -> np.ndarray:

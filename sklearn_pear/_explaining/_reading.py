@@ -298,6 +298,7 @@ def merge_alike_levels(
         is_missing = values.isna().to_numpy()
         keys = np.column_stack([readings[column == j], is_missing.astype(np.uint64)])
         _, first, group = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        group = group.ravel()  # it has two dimensions on NumPy 2.0.0
         reader = codec.readers.get(j)
         if reader and reader.rare_value is not None:
             (rare,) = find_codes(values, pd.Series([reader.rare_value]), reader)

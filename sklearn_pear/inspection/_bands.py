@@ -22,10 +22,12 @@ class Band:
         effects: Effects,
         refits: Sequence[BaseEstimator],
         by_refit: list[Effects],
+        on_reference: bool = False,
     ) -> None:
         self.model = model
         self.effects = effects
         self.by_refit = by_refit
+        self.on_reference = on_reference
         self.noise = refits.noise if isinstance(refits, Refits) else None
         self.served = effects
         if effects.subject.output not in ("probability", "prediction"):
@@ -34,26 +36,30 @@ class Band:
     def margin(self, j: int, output: int, with_bias: bool = True) -> np.ndarray:
         """Half the band's width at each of a column's values, or only its part for chance."""
         grid = self.effects.probe.grids[j]
-        shares = grid.shares / grid.shares.sum()
-        refitted = np.array([each.centred(j, output).mean(axis=1) for each in self.by_refit])
+        centre = grid.centre(self.on_reference)
+        own, *refitted = (
+            each.centred(j, output, self.on_reference).mean(axis=1)
+            for each in (self.effects, *self.by_refit)
+        )
         # Halves shrink an effect more than all rows do, so their distance from it shows that bias.
-        own = self.effects.centred(j, output).mean(axis=1) if with_bias else refitted.mean(axis=0)
-        deviations = refitted - own
+        deviations = np.array(refitted) - (own if with_bias else np.mean(refitted, axis=0))
         from_refits = refit_margin(deviations, CONFIDENCE, centre=0)
 
         # Refits that all shrink an effect to nothing do not vary. But no estimate without bias is
         # more precise than that of a plain regression, whose variance is the leverage.
         design = _design(grid)
         inverse = np.linalg.inv(design.T * grid.shares @ design)
-        contrasts = design - shares @ design
+        contrasts = design - centre @ design
         leverages = np.sum(contrasts @ inverse * contrasts, axis=1).clip(0)
         error = self._error_of_a_constant(j, output) * np.sqrt(leverages)
         from_rows = stats.norm.isf((1 - CONFIDENCE) / 2) * error
+        if self.on_reference:  # a ratio has no error at the reference, and little near it
+            return np.maximum(from_refits, from_rows)
 
         # Every fit smooths a jump or a bump alike. So a curve is nowhere taken to be surer than
         # its bends, which are what a line leaves out, are on average.
         bends = deviations - deviations * grid.shares @ design @ inverse @ design.T
-        from_bends = np.sqrt(shares @ refit_margin(bends, CONFIDENCE, centre=0) ** 2)
+        from_bends = np.sqrt(centre @ refit_margin(bends, CONFIDENCE, centre=0) ** 2)
         return np.maximum(np.maximum(from_refits, from_rows), from_bends)
 
     def _error_of_a_constant(self, j: int, output: int) -> np.ndarray:

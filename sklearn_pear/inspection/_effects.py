@@ -13,14 +13,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.base import BaseEstimator, is_classifier
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from sklearn_pear._devices import cpu_by_default
+from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._explaining._codec import Codec, find_codes
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._reading import check_can_predict, codec_for
 from sklearn_pear._explaining._reference_rows import Background
+from sklearn_pear._explaining._routes import SMALLEST_FOR_LOG_ODDS
 from sklearn_pear._explaining._subject import ExplanationSubject
+from sklearn_pear._refitting._losses import loss_of
 from sklearn_pear._tables._containers import is_polars, take_rows
 from sklearn_pear._tables._rarity import MIN_PEOPLE, count_people
 from sklearn_pear._tables._statistics import nearest, sample_rows
@@ -65,10 +70,17 @@ class Grid:
     # Of the rows that have each level or lie nearest to each number, and then of each extra.
     shares: np.ndarray
     is_category: bool
+    reference: int  # the position of the commonest level, or of the point nearest to the median
 
     @property
     def all_points(self) -> np.ndarray:
         return np.concatenate([self.points, *self.extras.values()])
+
+    def centre(self, on_reference: bool) -> np.ndarray:
+        """The weights of the values in the mean from which effects are measured."""
+        if on_reference:
+            return np.eye(len(self.shares))[self.reference]
+        return self.shares / self.shares.sum()
 
     @property
     def labels(self) -> list[str]:
@@ -102,6 +114,7 @@ class Probe:
         n_rows: int = 300,
         n_points: int = 9,
         n_levels: int = 6,
+        with_medians: bool = False,
     ) -> "Probe":
         """`groups` are numbered from 0. With them, a value must be shared by enough groups."""
         check_can_predict(estimator)
@@ -111,7 +124,7 @@ class Probe:
         grids = [
             _level_grid(codec, j, groups, n_levels)
             if j in codec.values
-            else _number_grid(codec, j, groups, n_points)
+            else _number_grid(codec, j, groups, n_points, with_medians)
             for j in range(matrix.shape[1])
         ]
         return cls(codec, rows, np.random.default_rng(seed).permutation(len(rows)), grids)
@@ -130,9 +143,30 @@ class Probe:
         background = Background(take_rows(own, slice(len(self.rows))))
         return Effects(self, prepare(estimator, own, output, background, "input"), positions)
 
+    def effects_on_own_scale(self, estimator: BaseEstimator) -> "Effects":
+        """On the scale on which the model adds effects. Any other bends them into interactions."""
+        served = self.effects_of(estimator)
+        chain = unwrap(estimator)
+        if is_classifier(estimator):
+            # Trees average probabilities, which reach 0, and so have no log-odds.
+            if not (fitted_model(chain.final) or served.own.min() > SMALLEST_FOR_LOG_ODDS):
+                return served
+            found = self.effects_of(estimator, "log_odds")
+            found.is_against_mean_class = found.subject.task.n_outputs > 2
+            return found
+        takes_logs = any(getattr(each, "func", None) is np.log for each in chain.wrappers)
+        has_log_link = takes_logs or loss_of(chain.final).power is not None
+        return (
+            self.effects_of(estimator, "log") if has_log_link and served.own.min() > 0 else served
+        )
+
 
 class Effects:
     """One model's effects at a probe, for all of its classes or outputs. Each is computed once."""
+
+    # The log-odds of one class against all the others together are not additive, even where the
+    # logits are. This takes them against the geometric mean of the classes instead.
+    is_against_mean_class = False
 
     def __init__(self, probe: Probe, subject: ExplanationSubject, positions: np.ndarray) -> None:
         """`positions` gives the place of each of the subject's columns among the probe's."""
@@ -154,7 +188,7 @@ class Effects:
     @cached_property
     def spread(self) -> np.ndarray:
         """Per output, over the rows."""
-        return self._own.std(axis=0) + 1e-300
+        return self.own.std(axis=0) + 1e-300
 
     @cached_property
     def importance(self) -> np.ndarray:
@@ -174,12 +208,15 @@ class Effects:
         curve = self.mean_curve(j, output)
         return float(np.ptp(curve)) if len(curve) else 0.0
 
-    def centred(self, j: int, output: int) -> np.ndarray:
-        """Each row's curve less its mean over the column: (points and then extras, rows)."""
+    def centred(self, j: int, output: int, on_reference: bool = False) -> np.ndarray:
+        """Each row's curve less its mean over the column, or less its value at the reference.
+
+        The shape is (points and then extras, rows).
+        """
         curves = self.all_curves(j)[..., output]
         if not len(curves):
             return curves
-        return curves - np.average(curves, axis=0, weights=self.probe.grids[j].shares)
+        return curves - np.average(curves, axis=0, weights=self.probe.grids[j].centre(on_reference))
 
     def interaction_share(self, j: int, output: int) -> float:
         """The part of the variance along the rows' curves that their mean leaves out."""
@@ -201,7 +238,7 @@ class Effects:
         leading = np.argsort(-self.importance, kind="stable")[:PAIRED_COLUMNS].tolist()
         sizes = {}
         for j, k in combinations(leading, 2):
-            together = self._outputs([j, k], self._partners[None])[0] - self._own
+            together = self._outputs([j, k], self._partners[None])[0] - self.own
             beyond_each = together - self._moves[j] - self._moves[k]
             # This double difference sums four independent values of the interaction, and so
             # has twice its standard deviation.
@@ -209,7 +246,7 @@ class Effects:
         return sizes
 
     @cached_property
-    def _own(self) -> np.ndarray:
+    def own(self) -> np.ndarray:
         return self._outputs([], self._rows[None])[0]
 
     @cached_property
@@ -218,7 +255,7 @@ class Effects:
         shuffled = [
             self._outputs([j], self._partners[None])[0] for j in range(len(self.probe.grids))
         ]
-        return np.array(shuffled) - self._own
+        return np.array(shuffled) - self.own
 
     def all_curves(self, j: int) -> np.ndarray:
         """(points and then extras, rows, outputs)."""
@@ -243,6 +280,8 @@ class Effects:
             for start in range(0, len(donors), size):
                 points = torch.where(is_replaced, donors[start : start + size], self._rows)
                 found = subject.all_outputs(points.flatten(0, 1))
+                if self.is_against_mean_class:
+                    found = logsigmoid(found) - logsigmoid(found).mean(dim=1, keepdim=True)
                 outputs.append(found.unflatten(0, (-1, n_rows)).cpu().double().numpy())
         return np.concatenate(outputs)
 
@@ -273,24 +312,35 @@ def _level_grid(codec: Codec, j: int, groups: np.ndarray | None, n_levels: int) 
     is_other = ~np.isin(codes, named) & ~is_missing
     extras, extra_shares = _extras({OTHER: is_other, MISSING: is_missing}, codes, groups)
     cells = values.iloc[named].tolist()
+    reference = int(shares[named].argmax()) if len(named) else 0
     shares = np.append(shares[named], extra_shares)
-    return Grid(named.astype(float), cells, extras, shares, is_category=True)
+    return Grid(named.astype(float), cells, extras, shares, is_category=True, reference=reference)
 
 
-def _number_grid(codec: Codec, j: int, groups: np.ndarray | None, n_points: int) -> Grid:
+def _number_grid(
+    codec: Codec, j: int, groups: np.ndarray | None, n_points: int, with_median: bool
+) -> Grid:
     column = codec.matrix[: codec.n_background, j]
     is_missing = np.isnan(column)
     numbers = column[~is_missing]
     people = None if groups is None else groups[~is_missing]
-    points = _shared_points(numbers, people, n_points) if len(numbers) else numbers
+    points = _shared_points(numbers, people, n_points, with_median) if len(numbers) else numbers
     shares = np.zeros(0)
+    reference = 0
     if len(points):
+        reference = int(nearest(points, _median(numbers)))
         shares = np.bincount(nearest(points, numbers), minlength=len(points)) / len(column)
     values = points.tolist()
     if j in codec.times and len(points):
         values = _times(points, codec.times[j], codec.like[j]).tolist()
     extras, extra_shares = _extras({MISSING: is_missing}, column, groups)
-    return Grid(points, values, extras, np.append(shares, extra_shares), is_category=False)
+    shares = np.append(shares, extra_shares)
+    return Grid(points, values, extras, shares, is_category=False, reference=reference)
+
+
+def _median(numbers: np.ndarray) -> np.ndarray:
+    """One of the numbers, since nothing may lie between two of them."""
+    return np.quantile(numbers, 0.5, method="lower")
 
 
 def _times(points: np.ndarray, kind: str, like: pd.Series) -> pd.Series:
@@ -314,11 +364,16 @@ def _extras(
     return extras, np.array([rows[name].mean() for name in extras])
 
 
-def _shared_points(numbers: np.ndarray, groups: np.ndarray | None, n_points: int) -> np.ndarray:
+def _shared_points(
+    numbers: np.ndarray, groups: np.ndarray | None, n_points: int, with_median: bool
+) -> np.ndarray:
     """Points that many people have, or lie near. A rare value gives way to a mean of several."""
     distinct, codes, counts = np.unique(numbers, return_inverse=True, return_counts=True)
     is_rare = count_people(codes, len(distinct), groups) < MIN_PEOPLE
     chosen = _spread_out(distinct, counts / len(numbers), n_points)
+    if with_median:
+        middle = distinct.searchsorted(_median(numbers))
+        chosen[nearest(chosen, middle)] = middle
     blurred = _blurred(distinct[chosen[is_rare[chosen]]], distinct[is_rare])
     if not (distinct % 1).any():
         blurred = blurred.round()  # a model may take only whole numbers here

@@ -6,14 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_classifier
 
-from sklearn_pear._checks import Seed, make_seed
+from sklearn_pear._checks import Seed, check_option, make_seed
+from sklearn_pear._explaining._prepare import OUTPUTS
 from sklearn_pear._explaining._subject import labels_of
 from sklearn_pear._tables._rarity import MIN_PEOPLE
 from sklearn_pear.inspection._agreement_matrix import title_of
 from sklearn_pear.inspection._bands import Band
 from sklearn_pear.inspection._effects import MISSING, OTHER, Effects, Probe
-from sklearn_pear.inspection._effects_panels import COMPARED, draw_effects
+from sklearn_pear.inspection._effects_panels import COMPARED, ODDS_RATIO, draw_effects, name_pairs
 from sklearn_pear.inspection._refits import check_refits, ignoring_unseen_values
 
 # As many panels, points on a curve and levels as stay readable in one figure.
@@ -43,10 +45,13 @@ class EffectsDisplay:
         By column, the share of its effect's variance that comes through interactions.
     pairs : DataFrame, default=None
         Interacting columns, as ``first`` and ``second``, from the strongest down. ``strength`` is
-        the root mean square of the interaction, in the units of the output. `from_estimator` seeks
-        them among the 15 most important columns.
+        the root mean square of the interaction, in the output that ``pairs.attrs["output"]`` names,
+        or else in `output`. `from_estimator` seeks them among the 15 most important columns. It
+        judges all interactions on the model's own scale: the log-odds, the logarithm under a log
+        link, or else the prediction. A model whose probabilities reach 0 has no log-odds.
     output : str, default="prediction"
-        What the effects change. For "log", the axes show factors.
+        What the effects change. For "log", the axes show factors. For "odds_ratio", the effects
+        are ratios, on a logarithmic axis.
     target : label, default=None
         The class or output that they are for.
 
@@ -119,9 +124,10 @@ class EffectsDisplay:
             The result of :func:`refit_on_halves`. It adds a 95% band, from how far the refits'
             effects lie from this model's. It is never narrower than the interval that a plain
             regression would give for a level, or for a line through a column's numbers.
-        output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
-            As in :func:`~sklearn_pear.explain`. A probability bends every effect by the row's
-            risk, which counts as interaction; the log-odds do not.
+        output : str, default="probability"
+            As in :func:`~sklearn_pear.explain`, or "odds_ratio". That is the odds at each value
+            over those at a reference, which is the column's commonest level or its median. With
+            interactions, it is the geometric mean of the rows' ratios.
         target : label or "all", default=None
             The class or output. None is ``classes_[1]`` of two classes, and otherwise all.
         random_state : int, default=0
@@ -136,7 +142,16 @@ class EffectsDisplay:
         """
         seed = make_seed(random_state)
         check_refits(refits)
-        probe = Probe.of(estimator, X, seed, n_rows=N_ROWS, n_points=N_POINTS, n_levels=N_LEVELS)
+        check_option("output", output, (*OUTPUTS, ODDS_RATIO))
+        are_ratios = output == ODDS_RATIO
+        if are_ratios and not is_classifier(estimator):
+            raise ValueError(
+                f"output='odds_ratio' needs a classifier; got {type(estimator).__name__}. For the "
+                "factors of a regressor, use output='log'."
+            )
+        output = "log_odds" if are_ratios else output
+        sizes = {"n_rows": N_ROWS, "n_points": N_POINTS, "n_levels": N_LEVELS}
+        probe = Probe.of(estimator, X, seed, groups=None, with_medians=are_ratios, **sizes)
         effects = probe.effects_of(estimator, output)
         outputs = _choose_outputs(effects, target)
         shown = _choose_columns(effects, columns, outputs)
@@ -146,22 +161,27 @@ class EffectsDisplay:
         for name, other in others.items():
             _check_same_outputs(effects, other, f"The compared model {name!r}")
         curves = [(j, index) for j in shown for index in outputs]
-        frame = pd.concat([_frame_of(effects, others, *each) for each in curves], ignore_index=True)
+        frames = [_frame_of(effects, others, *each, are_ratios) for each in curves]
+        frame = pd.concat(frames, ignore_index=True)
         if refits:
-            band = Band(estimator, effects, refits, _effects_of_refits(effects, refits))
+            band = Band(estimator, effects, refits, _effects_of_refits(effects, refits), are_ratios)
             with ignoring_unseen_values():
                 margin = np.concatenate([band.margin(*each) for each in curves])
             frame = frame.assign(low=frame["effect"] - margin, high=frame["effect"] + margin)
+        if are_ratios:
+            heights = frame.select_dtypes(float).columns.drop(["share", "target"], errors="ignore")
+            frame[heights] = np.exp(frame[heights])
         subject = effects.subject
         labels = _labels(effects)
+        own = probe.effects_on_own_scale(estimator)
         if len(outputs) == 1:
             frame = frame.drop(columns="target")
         is_named = len(outputs) == 1 and subject.task.n_outputs > 1
         display = cls(
             frame,
-            interactions={labels[j]: _interaction_share(effects, j, outputs) for j in shown},
-            pairs=_pairs(effects, outputs),
-            output=subject.output,
+            interactions={labels[j]: _interaction_share(own, j, outputs) for j in shown},
+            pairs=_pairs(own, outputs),
+            output=ODDS_RATIO if are_ratios else subject.output,
             target=subject.task.labels.tolist()[outputs[0]] if is_named else None,
         )
         return display.plot(ax=ax)
@@ -178,9 +198,12 @@ class EffectsDisplay:
             and ``high`` are the band. ``kind`` is "number", "level", "other", or "missing", whose
             value is NaN. A compared model's effect is ``effect_<name>``. With several classes or
             outputs, each has its own rows under ``target``. For ``output="log"``, ``factor`` is
-            ``exp(effect)``.
+            ``exp(effect)``. For "odds_ratio", all effects and ends are ratios, ``odds_ratio``
+            repeats ``effect``, and ``is_reference`` marks the value that has the ratio 1.
         """
         frame = self.effects.copy()
+        if self.output == ODDS_RATIO:
+            return frame.assign(odds_ratio=frame["effect"])
         return frame.assign(factor=np.exp(frame["effect"])) if self.output == "log" else frame
 
     def plot(self, ax: Any = None) -> Self:
@@ -202,8 +225,11 @@ class EffectsDisplay:
                 f"effects must have rows, and the columns {needed}; got {list(self.effects)} and "
                 f"{len(self.effects)} rows."
             )
+        heading = None
+        if self.pairs is not None:
+            heading = name_pairs(self.pairs, self.pairs.attrs.get("output", self.output))
         self.ax_, self.axes_, self.share_axes_ = draw_effects(
-            self.effects, self.interactions or {}, self.pairs, self.output, self.target, ax
+            self.effects, self.interactions or {}, heading, self.output, self.target, ax
         )
         self.figure_ = self.ax_.figure
         return self
@@ -284,9 +310,11 @@ def _effects_of_refits(effects: Effects, refits: Sequence[Any]) -> list[Effects]
     return found
 
 
-def _frame_of(effects: Effects, others: dict[Any, Effects], j: int, output: int) -> pd.DataFrame:
+def _frame_of(
+    effects: Effects, others: dict[Any, Effects], j: int, output: int, on_reference: bool
+) -> pd.DataFrame:
     grid = effects.probe.grids[j]
-    centred = effects.centred(j, output)
+    centred = effects.centred(j, output, on_reference)
     low, high = np.quantile(centred, ROW_QUANTILES, axis=1)
     values = [*grid.values, *(np.nan if name == MISSING else OTHER for name in grid.extras)]
     kinds = ["level" if grid.is_category else "number"] * len(grid.points)
@@ -301,8 +329,10 @@ def _frame_of(effects: Effects, others: dict[Any, Effects], j: int, output: int)
         "kind": kinds,
         "target": effects.subject.task.labels.tolist()[output],
     }
+    if on_reference:
+        columns["is_reference"] = grid.centre(on_reference) > 0
     for name, other in others.items():
-        columns[f"{COMPARED}{name}"] = other.centred(j, output).mean(axis=1)
+        columns[f"{COMPARED}{name}"] = other.centred(j, output, on_reference).mean(axis=1)
     return pd.DataFrame(columns)
 
 
@@ -321,4 +351,6 @@ def _pairs(effects: Effects, outputs: list[int]) -> pd.DataFrame:
             strengths[j, k] = max(strength, strengths.get((j, k), 0))
     rows = [(labels[j], labels[k], strength) for (j, k), strength in strengths.items()]
     pairs = pd.DataFrame(rows, columns=["first", "second", "strength"])
-    return pairs.sort_values("strength", ascending=False, ignore_index=True)
+    pairs = pairs.sort_values("strength", ascending=False, ignore_index=True)
+    pairs.attrs["output"] = effects.subject.output
+    return pairs

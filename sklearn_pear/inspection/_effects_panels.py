@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sklearn_pear._explanation import OUTPUT_WORDS
 from sklearn_pear._tables._text import literal
 from sklearn_pear.inspection._effects import MISSING, as_label
 
@@ -27,7 +28,7 @@ ROW_LINE: dict[str, Any] = {"lw": 0.7, "alpha": 0.6}
 MARKERS = "osD^vP"
 LINES = ["-", "--", ":", "-."]
 ORDERED_TYPES = (Real, pd.Timestamp, pd.Timedelta)
-OUTPUT_WORDS = {"log_odds": "log-odds"}
+ODDS_RATIO = "odds_ratio"
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class _XAxis:
 def draw_effects(
     frame: pd.DataFrame,
     interactions: Mapping[Any, float],
-    pairs: pd.DataFrame | None,
+    title: str | None,
     output: str,
     target: Any,
     ax: Any,
@@ -87,6 +88,7 @@ def draw_effects(
         down, across = divmod(number, n_across)
         upper = ax.figure.add_subplot(grid[2 * down, across], sharey=axes[0] if axes else None)
         lower = ax.figure.add_subplot(grid[2 * down + 1, across], sharex=upper)
+        upper.axhline(1 if output == ODDS_RATIO else 0, color="0.75", lw=0.8)
         _draw_panel(upper, lower, rows, curves)
         share = interactions.get(rows["column"].iloc[0])
         if share is not None:
@@ -97,11 +99,19 @@ def draw_effects(
         axes.append(upper)
         share_axes.append(lower)
     if output == "log":
-        _show_factors(axes[0])
+        factors = _round_factors(*np.exp(axes[0].get_ylim()))
+        axes[0].set_yticks(
+            np.log(factors), [f"\N{MULTIPLICATION SIGN}{each:g}" for each in factors]
+        )
+    elif output == ODDS_RATIO:
+        axes[0].set_yscale("log")
+        factors = _round_factors(*axes[0].get_ylim())
+        axes[0].set_yticks(factors, [f"{each:g}" for each in factors])
+        axes[0].set_yticks([], minor=True)
     heading_ax = ax.figure.add_subplot(heading)
     _draw_legend(heading_ax, curves, frame, n_across)
-    if pairs is not None:
-        heading_ax.set_title(literal(_name_pairs(pairs, n_across)), size=10)
+    if title is not None:
+        heading_ax.set_title(literal(fill(title, max(70, 48 * n_across))), size=10)
     return ax, np.array(axes), np.array(share_axes)
 
 
@@ -129,7 +139,6 @@ def _draw_panel(upper: Any, lower: Any, rows: pd.DataFrame, curves: list[_Curve]
 
     first = rows_for(curves[0])
     x_axis = _x_axis(first)
-    upper.axhline(0, color="0.75", lw=0.8)
     for number, curve in enumerate(curves):
         # Side by side, so that one marker does not hide another.
         offset = ((number + 0.5) / len(curves) - 0.5) * 0.55 * x_axis.step
@@ -249,24 +258,20 @@ def _cut(text: str, length: int) -> str:
 
 
 def _effect_label(output: str, target: Any) -> str:
-    what = "factor on the\nprediction"
-    if output != "log":
-        what = f"effect on the\n{OUTPUT_WORDS.get(output, output)}"
+    names = {"log": "factor on the\nprediction", ODDS_RATIO: "odds ratio"}
+    what = names.get(output, f"effect on the\n{OUTPUT_WORDS.get(output, output)}")
     return what if target is None else literal(f"{what} of {_label(target)}")
 
 
-def _show_factors(ax: Any) -> None:
-    """Round factors, at their logarithms."""
+def _round_factors(low: float, high: float) -> np.ndarray:
     from matplotlib.ticker import MaxNLocator
 
-    low, high = np.exp(ax.get_ylim())
     if high / low < 6:
         factors = np.array(MaxNLocator(7, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high))
     else:
         powers = np.arange(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
         factors = np.outer(10.0**powers, [1, 2, 5] if high / low < 1000 else [1]).ravel()
-    factors = factors[(low <= factors) & (factors <= high)]
-    ax.set_yticks(np.log(factors), [f"\N{MULTIPLICATION SIGN}{each:g}" for each in factors])
+    return factors[(low <= factors) & (factors <= high)]
 
 
 def _draw_legend(ax: Any, curves: list[_Curve], frame: pd.DataFrame, n_across: int) -> None:
@@ -288,12 +293,13 @@ def _draw_legend(ax: Any, curves: list[_Curve], frame: pd.DataFrame, n_across: i
     ax.legend(handles, labels, loc="center", ncols=2 * n_across + 1, frameon=False, fontsize=9)
 
 
-def _name_pairs(pairs: pd.DataFrame, n_across: int) -> str:
+def name_pairs(pairs: pd.DataFrame, output: str) -> str:
     strongest = pairs[:N_NAMED_PAIRS][["first", "second", "strength"]].itertuples(index=False)
     named = [f"{_label(a)} with {_label(b)} (±{_two_digits(size)})" for a, b, size in strongest]
+    scale = OUTPUT_WORDS.get(output, output)
     if not named:
-        return "No interactions were found"
-    return fill(f"Strongest interactions: {'; '.join(named)}", max(70, 48 * n_across))
+        return f"No interactions were found in the {scale}"
+    return f"Strongest interactions: {'; '.join(named)}, in the {scale}"
 
 
 def _two_digits(size: float) -> str:

@@ -71,8 +71,9 @@ def explain(
     >>> from sklearn_pear import PearRegressor, explain
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
     >>> model = PearRegressor(random_state=0).fit(X, y)
-    >>> explain(model, X[:5], "shap")
-    <Explanation: contributions to the prediction, 5 x 10>
+    >>> explain(model, X[:5], "shap")  # doctest: +ELLIPSIS
+    Explanation: contributions to the prediction, 5 x 10
+    Row 0: the prediction is ...
     """
     method = resolve_explainer(explainer)
     seed = make_seed(random_state)

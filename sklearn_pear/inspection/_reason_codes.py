@@ -1,5 +1,6 @@
 """The top reasons for each row, whether explainers dispute them, and how sure they are."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -22,6 +23,7 @@ from sklearn_pear.inspection._disputes import (
     noise_margins,
 )
 from sklearn_pear.inspection._refits import check_refits, ignoring_unseen_values, refits_keep
+from sklearn_pear.inspection._split_reasons import find_split_reasons
 from sklearn_pear.metrics._agreement import top_reasons
 
 
@@ -85,7 +87,8 @@ def reason_codes(
         One row per row of X. For i from 1 to k, ``reason_i`` is a column's label or a wording,
         ``value_i`` the row's value in it (a dict for several columns) and ``contribution_i`` its
         contribution, which is negative for "low"; they are missing where there are fewer than i
-        reasons. ``target`` is the class or output.
+        reasons. ``target`` says what they are reasons for: a class, or a "high" or a "low"
+        prediction. Of several outputs, ``output`` says which.
         For ``output="log"``, ``factor_i`` is the exponential of the contribution.
 
         With `refits`, ``confidence_i`` is the share of them that have ``reason_i`` among their
@@ -100,6 +103,12 @@ def reason_codes(
         explainer's by no more than that noise, it is not counted as a dispute, and a last column,
         ``noise``, says so. That column is there if LIME is compared with another explainer, and
         the background or X has a level that under 5% of the background shares.
+
+    Warns
+    -----
+    UserWarning
+        Where columns that are missing together, or copies of one column, split a reason so that
+        none of them is named. It gives the `groups` that mends this.
 
     See Also
     --------
@@ -149,6 +158,9 @@ def reason_codes(
         contributions.append(Contributions(sign * explanation.values, margins).grouped(members))
     first = explanations[0]
     top = top_reasons(contributions[0].values, k, min_share)
+    for split in find_split_reasons(subject, contributions[0].values, members, k):
+        labels = [subject.labels[part[0]] if part else None for part in members]
+        warnings.warn(split.describe(labels), UserWarning, stacklevel=2)
 
     def contributions_of(refit: Any) -> np.ndarray:
         other = prepare(refit, X, output, background, space).take(positions)
@@ -171,6 +183,10 @@ def reason_codes(
     rows = np.arange(len(top))
     wordings = np.fromiter([*names, None], dtype=object)
     columns: dict[str, Any] = {"target": first.target}
+    if not subject.task.is_classifier:
+        columns["target"] = np.full(len(top), "high" if sign > 0 else "low")
+        if subject.task.n_outputs > 1:
+            columns["output"] = first.target
     for place, column in enumerate(top.T, start=1):
         exists = column >= 0
         columns[f"reason_{place}"] = wordings[column]

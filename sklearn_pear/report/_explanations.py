@@ -24,6 +24,7 @@ from sklearn_pear.inspection._disputes import (
     reasons_agree,
 )
 from sklearn_pear.inspection._effects import MISSING
+from sklearn_pear.inspection._split_reasons import find_split_reasons
 from sklearn_pear.metrics import first_reason_agreement, pairwise_rank_agreement
 from sklearn_pear.metrics._agreement import METRICS, top_reasons
 from sklearn_pear.report._statistics import Units
@@ -139,6 +140,16 @@ class Disputes:
             if total := sum([*first.values(), *main.values()]):
                 columns.append((total, {"name": name, "first": first, "main": main}))
         return [column for _, column in sorted(columns, key=lambda each: -each[0])]
+
+    def split_reasons(self) -> list[dict[str, object]]:
+        """The causes that are not named, because several columns share them."""
+        study = self.study
+        columns = [[j] for j in range(len(study.names))]
+        labels = study.subject.labels
+        return [
+            {"columns": [study.names[j] for j in each.members], "text": each.describe(labels)}
+            for each in find_split_reasons(study.subject.take(self.rows), self.shap, columns, None)
+        ]
 
     def worst_rows(self, row_numbers: np.ndarray) -> list[dict[str, Any]]:
         """Disputes over the first reason lead, then those over the others, then the rest."""

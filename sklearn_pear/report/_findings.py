@@ -340,6 +340,7 @@ def _limits(summary: dict[str, Any], formats: Formats) -> Iterator[str]:
             f"{formats.output(reasons['threshold'])} to show their reasons: "
             f"{count(reasons['n_rows'])}."
         )
+    yield from (each["text"] for each in summary["split_reasons"])
     segments = summary["segments"] or {}
     if list(segments) == [SMALL_SEGMENTS]:
         yield "No segment can be shown without giving away a few people."

@@ -61,6 +61,7 @@ class Report:
             - ``segments``: the main figures for each of the `segments`.
             - ``agreement``, ``disputed_columns``, ``disputed``: how far explainers agree, why they
               differ, and over which columns and rows.
+            - ``split_reasons``: the ``columns`` that share one cause, so that it is not named.
             - ``columns``, ``faithfulness``: each column's importance and effect.
             - ``refits``: given `train`, the effects that changed, and how far refits differ.
             - ``about``: parameters, lambdas, seeds and versions.

@@ -4,6 +4,7 @@ import platform
 import textwrap
 from collections.abc import Callable, Mapping
 from datetime import date
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
@@ -26,7 +27,7 @@ from sklearn_pear.report._statistics import ALPHA
 from sklearn_pear.report._study import Candidate, Study
 
 N_MEASURING_STEPS = 3  # of the progress bar
-PACKAGES = ("sklearn-pear", "scikit-learn", "torch", "skorch", "numpy", "pandas", "shap", "lime")
+PACKAGES = ("scikit-learn", "torch", "skorch", "numpy", "pandas", "shap", "lime")
 LONGEST_PARAMETER = 300  # characters, so that a long list does not fill the page
 
 
@@ -66,6 +67,7 @@ def summarise(
         "agreement": agreement_section(study, disputes) if len(study.names) > 1 else None,
         "columns": _columns_section(model, comparison.lambda_zero),
         "disputed_columns": disputes.by_column(),
+        "split_reasons": disputes.split_reasons(),
         "disputed": None if row_numbers is None else disputes.worst_rows(row_numbers),
         "faithfulness": _faithfulness_section(study),
         "about": _about_section(study),
@@ -210,7 +212,9 @@ def _describe_model(estimator: Any) -> dict[str, Any]:
         outer = type(chain.final).__name__
         parameters |= {f"{outer}: {name}": text for name, text in _parameters(chain.final).items()}
     is_one_network = len(inside) == len(networks) == 1
-    versions = {name: version(name) for name in PACKAGES}
+    # Our own version is not read from metadata, which a source tree lacks.
+    versions = {"sklearn-pear": import_module("sklearn_pear").__version__}
+    versions |= {name: version(name) for name in PACKAGES}
     return {
         "model": type(described if len(networks) == len(inside) else chain.final).__name__,
         "wrapper": None if estimator is described else type(estimator).__name__,

@@ -95,7 +95,7 @@ def test_reason_codes(linear):
     rows = pd.DataFrame([[1, 3, 1, 9], [-1, -1, -2, 9], [0, 0, 1, 1]], [7, 8, 9], list("abcd"))
     zero = X[:1] * 0
     codes = reason_codes(model, rows, explainers=["shap", ByPosition()], k=2, background=zero)
-    assert codes.loc[7].tolist()[:-1] == pytest.approx([0, "b", 3, 6, "a", 1, 4, False])
+    assert codes.loc[7].tolist()[:-1] == pytest.approx(["high", "b", 3, 6, "a", 1, 4, False])
     assert codes.loc[8, ["reason_1", "value_1"]].tolist() == ["c", -2]
     assert codes.loc[8, ["reason_2", "value_2", "contribution_2"]].isna().all()
     assert pd.isna(codes.loc[9, "reason_1"])
