@@ -48,6 +48,7 @@ def odds_ratios(_: Any, n_rows: int, consensus_lambda: float, seed: int) -> dict
         "within two": distance < 2,
         "width over Wald's": np.log(frame.high / frame.low) / (2 * 1.96 * error),
         "holds the truth": np.exp(frame.truth * step).between(frame.low, frame.high),
+        "Wald's holds it": (frame.slope - frame.truth).abs() < 1.96 * frame.error,
     }
     is_flag = frame.column.isin(["treated", "smoker", "diabetic"])
     return {

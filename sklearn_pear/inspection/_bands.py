@@ -52,9 +52,12 @@ class Band:
         contrasts = design - centre @ design
         leverages = np.sum(contrasts @ inverse * contrasts, axis=1).clip(0)
         error = self._error_of_a_constant(j, output) * np.sqrt(leverages)
-        from_rows = stats.norm.isf((1 - CONFIDENCE) / 2) * error
-        if self.on_reference:  # a ratio has no error at the reference, and little near it
-            return np.maximum(from_refits, from_rows)
+        z = stats.norm.isf((1 - CONFIDENCE) / 2)
+        from_rows = z * error
+        if self.on_reference:
+            # A ratio's band is read as Wald's, so it takes the normal quantile too. Student's
+            # allows for a spread that is too small by chance, which the floor rules out.
+            return np.maximum(z * np.sqrt(np.mean(deviations**2, axis=0)), from_rows)
 
         # Every fit smooths a jump or a bump alike. So a curve is nowhere taken to be surer than
         # its bends, which are what a line leaves out, are on average.

@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
-from sklearn_pear.explainers import Shap
+from sklearn_pear.explainers import Lime, Shap
 from sklearn_pear.inspection import _view_module, numeric_view
 
 
@@ -96,8 +96,11 @@ def test_lime_gives_rare_and_unseen_levels_the_weight_of_lime_package(kind, quic
     rows = view.encode(X[397:403])
     np.testing.assert_allclose(view.predict_proba(rows), model.predict_proba(X[397:403]))
     lime = LimeTabularExplainer(view.data, categorical_features=[2], random_state=0)
-    found = [dict(lime.explain_instance(row, view.predict_proba).local_exp[1])[2] for row in rows]
-    expected = explain(model, X[397:403], "lime_package", background=X[:400]).values[:, 2]
+    # Each row has samples of its own, so it takes many to bring their noise under the tolerance.
+    found = [lime.explain_instance(row, view.predict_proba, num_samples=20_000) for row in rows]
+    found = [dict(each.local_exp[1])[2] for each in found]
+    package = Lime(backend="lime", n_samples=20_000)
+    expected = explain(model, X[397:403], package, background=X[:400]).values[:, 2]
     np.testing.assert_allclose(found, expected, atol=0.025)
     assert np.ptp(np.delete(expected, 1)) < 0.025  # these rows' titles are all rare or unseen
 
