@@ -131,6 +131,10 @@ class Linear(PearRegressor):
     def __sklearn_is_fitted__(self):
         return True
 
+    def __deepcopy__(self, memo):
+        """scikit-learn 1.8 copies a model to read its routing, and this one has no fit to copy."""
+        return self
+
     def predict(self, X):
         return X[:, 0] + (self.consensus_lambda == 0) * X[:, 1]
 
