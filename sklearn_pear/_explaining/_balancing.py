@@ -22,7 +22,9 @@ from sklearn_pear._threads import one_thread
 
 LIME_ROWS = 2000  # a quartile is then good to 1% of the rows
 SHAP_ROWS = 100  # as many as the shap package keeps
-N_ANCHORS = 4  # rows against which the effect of each cell is measured
+# The effect of each cell is measured against a few anchor rows: fewer, the more rows there are.
+MOST_ANCHORS = 4
+ANCHORED_ROWS = 2 * LIME_ROWS
 N_PASSES = 4  # over the sample, in each of which every row may be exchanged once
 # For each exchange. The best of all rows would often be an outlier.
 N_CANDIDATES = 32
@@ -78,14 +80,15 @@ def _cell_effects(subject: ExplanationSubject, rng: np.random.Generator) -> np.n
     reference = subject.reference
     rows = subject.model.embed(reference.background)
     own = subject.all_outputs(rows)
+    n_anchors = max(1, min(MOST_ANCHORS, ANCHORED_ROWS // len(rows)))
     # Anchors at evenly spaced ranks of the last output, so that both low and high ones count.
-    ranks = (np.arange(N_ANCHORS) + rng.random()) / N_ANCHORS * len(rows)
+    ranks = (np.arange(n_anchors) + rng.random()) / n_anchors * len(rows)
     anchors = rows[own[:, -1].argsort()[ranks.astype(int).tolist()], None]
     column_of_unit = subject.model.to_units(reference.column)
 
     def mean_outputs(is_kept: Tensor) -> Tensor:
         points = torch.where(is_kept, rows, anchors).flatten(0, 1)
-        return subject.all_outputs(points).unflatten(0, (N_ANCHORS, -1)).mean(dim=0)
+        return subject.all_outputs(points).unflatten(0, (n_anchors, -1)).mean(dim=0)
 
     effects = [own, own.square()]
     for j in range(reference.n_columns):

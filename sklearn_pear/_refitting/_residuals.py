@@ -41,7 +41,8 @@ class Residuals:
         model = pair[0]
         classifies = is_classifier(model)
         method = "predict_proba" if classifies else "predict"
-        if not hasattr(model, method) or (classifies and rows.y.size > len(rows)):
+        has_errors = rows.y.size == len(rows) if classifies else rows.y.dtype.kind in "biuf"
+        if not (has_errors and hasattr(model, method)):
             return None
         observed = rows.y.reshape(len(rows), -1)
         if classifies:

@@ -153,6 +153,12 @@ class EffectsDisplay:
         sizes = {"n_rows": N_ROWS, "n_points": N_POINTS, "n_levels": N_LEVELS}
         probe = Probe.of(estimator, X, seed, groups=None, with_medians=are_ratios, **sizes)
         effects = probe.effects_of(estimator, output)
+        own = probe.effects_on_own_scale(estimator)
+        if are_ratios and own.subject.output != "log_odds":
+            raise ValueError(
+                f"{type(estimator).__name__} gives some rows a probability of 0, so their odds "
+                "have no ratio. Use output='probability'."
+            )
         outputs = _choose_outputs(effects, target)
         shown = _choose_columns(effects, columns, outputs)
         others = {
@@ -173,7 +179,6 @@ class EffectsDisplay:
             frame[heights] = np.exp(frame[heights])
         subject = effects.subject
         labels = _labels(effects)
-        own = probe.effects_on_own_scale(estimator)
         if len(outputs) == 1:
             frame = frame.drop(columns="target")
         is_named = len(outputs) == 1 and subject.task.n_outputs > 1

@@ -92,6 +92,9 @@ def test_odds_ratios_are_a_logistic_regressions_with_walds_band():
     assert {ax.get_yscale() for ax in display.axes_} == {"log"}
     with pytest.raises(ValueError, match="'odds_ratio' needs a classifier"):
         EffectsDisplay.from_estimator(Ridge().fit(X, X.a), X, output="odds_ratio")
+    tree = DecisionTreeClassifier().fit(X, X.a > 0)
+    with pytest.raises(ValueError, match="probability of 0, so their odds have no ratio"):
+        EffectsDisplay.from_estimator(tree, X, output="odds_ratio")
 
 
 @pytest.mark.parametrize(
