@@ -7,6 +7,8 @@ import torch
 
 from sklearn_pear import PearClassifier, PearRegressor
 from sklearn_pear._training import _finish
+from sklearn_pear._training._agreement import CorrectionNet
+from sklearn_pear._training._last_check import LastCheck
 
 plt.switch_backend("Agg")
 
@@ -90,6 +92,21 @@ def linear_regressor(numbers):
 def as_trained(monkeypatch):
     """Leaves out a fit's last step, for tests that hold the model against what training saw."""
     monkeypatch.setattr(_finish, "match_totals", lambda module, data: data.task)
+
+
+@pytest.fixture
+def random_correction(monkeypatch):
+    """In place of training, each second phase throws its parameters far off, and is kept."""
+    generator = torch.Generator().manual_seed(0)
+
+    def run(net, linearisation):
+        for weight in net.module_.parameters():
+            weight.detach().normal_(std=30, generator=generator)
+        net.module_.shrinkage.detach().abs_()
+        net.module_.project()
+
+    monkeypatch.setattr(CorrectionNet, "run", run)
+    monkeypatch.setattr(LastCheck, "fault", lambda *arguments: None)
 
 
 @pytest.fixture

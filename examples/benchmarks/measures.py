@@ -1,11 +1,13 @@
 """What the benchmarks measure of a fitted model: its loss, its agreement and its effects."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import accuracy_score, log_loss, r2_score, root_mean_squared_error
 
 from sklearn_pear.metrics import pairwise_rank_agreement
+from sklearn_pear.metrics._agreement import reason_agreement
 
 # A column counts in "kept" and "grown" if it has this share of all the effects.
 LEAST_SHARE = 0.03
@@ -56,6 +58,11 @@ def pairs(name: str, a: np.ndarray, b: np.ndarray) -> dict[str, float]:
 
 def firsts(name: str, a: np.ndarray, b: np.ndarray) -> dict[str, float]:
     return _with_another_row(f"{name} first", same_first_reason, a, b)
+
+
+def threes(name: str, a: np.ndarray, b: np.ndarray) -> dict[str, float]:
+    """The share of rows with the same three leading reasons, in any order."""
+    return _with_another_row(f"{name} three", partial(reason_agreement, k=3), a, b)
 
 
 def _with_another_row(name: str, metric: Any, a: np.ndarray, b: np.ndarray) -> dict[str, float]:

@@ -20,44 +20,48 @@ from measures import (
     pairs,
     risk,
     score,
+    threes,
 )
 from rivals import RIVALS
 from scipy.stats import gmean
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 from sklearn_pear import explain
+from sklearn_pear._explaining._balancing import sample_background
+from sklearn_pear._rows import Rows
 from sklearn_pear._teaching._blend import Blend
 from sklearn_pear.explainers import Shap
 from sklearn_pear.metrics import pairwise_rank_agreement
 
 PLAIN = "lambda 0"
-LAMBDAS = {PLAIN: 0, "defaults": 0.5, "lambda 0.9": 0.9}
+LAMBDAS = {PLAIN: 0, "defaults": 0.5, "lambda 0.9": 0.9, "top": 0.5}
+OPTIONS = {"top": {"consensus_focus": "top"}}
 USUAL_RIVALS = ["linear", "boosting"]
 TABLES = {"suite": list(SUITE), "unseen": list(UNSEEN), "samples": list(SAMPLES)}
 SIX_EXPLAINERS = ("lime", "shap", "grad", "intgrad", "grad_x_input", "smoothgrad")
 MOST_ROWS = 100
 MOST_CELLS = 3000  # SHAP is slow on a wide table, which therefore gets fewer rows
 PACKAGE_SHARE = 0.3  # of those rows, since the real packages are slower still
-N_BACKGROUND = 100
 EXPLAINER_SEED = 12345  # no fit uses it
 
 
 def agreement(model: Any, X: Any, X_test: Any, outcome: Any, with_packages: bool) -> dict[str, Any]:
-    """As a reviewer would measure it, with real training rows as the background."""
+    """With the background that the scorers would take from the training rows."""
     n_rows = min(MOST_ROWS, MOST_CELLS // X.shape[1])
     riskiest = X_test[is_riskiest(risk(model, X_test, outcome))][:n_rows]
-    sample = X.sample(N_BACKGROUND, random_state=EXPLAINER_SEED)
+    background = sample_background(model, Rows.of(X, np.zeros(len(X))), EXPLAINER_SEED)
 
     def values(rows: Any, explainer: Any, target: Any = None) -> np.ndarray:
-        is_shap = explainer == "shap" or isinstance(explainer, Shap)
-        options = {"background": sample if is_shap else X, "random_state": EXPLAINER_SEED}
+        options = {"background": background, "random_state": EXPLAINER_SEED}
         return explain(model, rows, explainer, target=target, **options).values
 
+    reasons = [values(riskiest, name, outcome) for name in ("lime", "shap")]
     six = {name: values(X_test[:n_rows], name) for name in SIX_EXPLAINERS}
     by_pair = [pairwise_rank_agreement(a, b) for a, b in combinations(six.values(), 2)]
     found = {
         **pairs("LIME-SHAP", six["lime"], six["shap"]),
-        **firsts("LIME-SHAP", values(riskiest, "lime", outcome), values(riskiest, "shap", outcome)),
+        **firsts("LIME-SHAP", *reasons),
+        **threes("LIME-SHAP", *reasons),
         **pairs("Grad-IntGrad", six["grad"], six["intgrad"]),
         "six explainers' pairs": float(np.mean(by_pair)),
         "sizes": effect_sizes(six["shap"]),
@@ -82,7 +86,10 @@ def teachers_loss(teacher: Blend, model: Any, X: Any, y: Any) -> float:
 def trial(data: Path | None, table: str, seed: int, model: str) -> dict[str, Any]:
     X, X_test, y, y_test = split(table, seed, data)
     is_rival = model in RIVALS
-    fitted = RIVALS[model](task_of(table), seed) if is_rival else pear(table, LAMBDAS[model], seed)
+    if is_rival:
+        fitted = RIVALS[model](task_of(table), seed)
+    else:
+        fitted = pear(table, LAMBDAS[model], seed, **OPTIONS.get(model, {}))
     with mock.patch.object(Blend, "expected", autospec=True, side_effect=Blend.expected) as spy:
         start = time.process_time()
         fitted.fit(X, y)
@@ -92,7 +99,7 @@ def trial(data: Path | None, table: str, seed: int, model: str) -> dict[str, Any
         return found
     if model == PLAIN:
         found["teacher"] = teachers_loss(spy.call_args.args[0], fitted, X_test, y_test)
-    with_packages = model != "lambda 0.9"
+    with_packages = model in (PLAIN, "defaults")
     return found | agreement(fitted, X, X_test, outcome_of(fitted, y), with_packages)
 
 
@@ -120,16 +127,16 @@ def print_results(results: pd.DataFrame) -> None:
         print_frame(f"Test loss over that of {name}", ratios)
         summary[f"loss over {name}"] = ratios.apply(gmean)
         summary[f"loss over {name}, worst table"] = ratios.max()
-    for column in ("LIME-SHAP pairs", "LIME-SHAP first", "kept", "grown"):
+    for column in ("LIME-SHAP pairs", "LIME-SHAP first", "LIME-SHAP three", "kept", "grown"):
         print_frame(column, means(column))
-    for column in results.filter(regex="pairs|first|kept|grown"):
+    for column in results.filter(regex="pairs|first|three|kept|grown"):
         summary[column] = means(column).mean()
     same_row = means("LIME-SHAP pairs")
     other_row = means("LIME-SHAP pairs, another row")
     summary["LIME-SHAP pairs beyond another row"] = (
         (same_row - other_row) / (1 - other_row)
     ).mean()
-    has_risen = same_row.diff(axis=1).iloc[:, 1:] > 0
+    has_risen = same_row.drop(columns=list(OPTIONS), errors="ignore").diff(axis=1).iloc[:, 1:] > 0
     summary["tables on which pairs rose at every step"] = has_risen.cummin(axis=1).sum()
     summary["kept, worst table"] = means("kept").min()
     summary["grown, worst table"] = means("grown").max()

@@ -21,8 +21,14 @@ MAX_NUMERIC_TEXT_LABELS = 100
 class PearClassifier(ClassifierMixin, BasePear):
     """A neural classifier trained so that its explainers agree.
 
-    The loss is ``(1 - lambda) * cross-entropy + lambda * consensus`` (PEAR: Schwarzschild et al.,
-    arXiv 2303.13299).
+    The method is PEAR (Schwarzschild et al., arXiv 2303.13299). By default a first phase fits the
+    task. A second rescales each column's effect, by factors from 1/2 to 2, to minimise
+    ``(1 - lambda) * cost + lambda * consensus``. The cost is the share by which the expected loss
+    rises, plus penalties on the change in the effects.
+
+    The whole network trains on ``(1 - lambda) * cross-entropy + lambda * consensus`` instead with
+    ``recipe="paper"``, ``keep_effects=False``, another `scaling`, your own module or explainer, and
+    in `partial_fit`.
 
     Parameters
     ----------
@@ -37,14 +43,13 @@ class PearClassifier(ClassifierMixin, BasePear):
         name two or more of "grad", "smoothgrad", "intgrad", "grad_x_input", "intgrad_x_input",
         "lime", "lime_centered" and "shap", or pass objects.
     keep_effects : "auto", bool or list of str or int, default="auto"
-        True trains agreement in a second phase, which may reshape a column's effect but holds it
-        near that at lambda 0. Columns in a list keep their size and shape firmly. False trains
-        the whole network on the consensus term, as the paper does, which may erase columns.
+        True trains agreement in a second phase, which only rescales effects. Columns in a list keep
+        their main effects exactly. False trains the whole network, which may erase columns.
         "auto" is False for the paper's recipe, else True.
     consensus_focus : {"auto", "all", "top"}, default="auto"
-        "all" trains the order of all columns. "top" mostly trains the riskiest rows' first
-        reasons: the largest contributions towards `reasons_for`, in the third of the rows that
-        come nearest to it. "auto" trains both where both pairs are trained.
+        "all" trains the order of all columns. "top" mostly trains the riskiest rows' leading
+        reasons: the four largest contributions towards `reasons_for`, and the first most of all, in
+        the third of the rows nearest to it. "auto" trains both where both pairs are trained.
     reasons_for : "auto" or label, default="auto"
         The class that must be explained. "auto" is the rarer of two, or each row's predicted
         class among more.
@@ -69,7 +74,8 @@ class PearClassifier(ClassifierMixin, BasePear):
         ``(n_inputs, n_outputs)``. It returns one logit per class.
     scaling : {"auto", "standard", "minmax", None}, default="auto"
         How numeric columns are scaled. With "auto" the built-in network also learns a curve for
-        each column, and your own module gets standard scaling.
+        each column, and your own module gets standard scaling. With any other value there are no
+        curves to rescale, so the whole network trains on the consensus term.
     categorical_features : "auto" or list of str or int, default="auto"
         Text, category and boolean columns of a frame are always categorical. Names or positions
         add columns of numeric codes, or of text that looks like numbers or dates.
@@ -92,7 +98,7 @@ class PearClassifier(ClassifierMixin, BasePear):
     class_weight : dict or "balanced", default=None
         Weighs each class in the loss, and nowhere else.
     callbacks : list of skorch callbacks, default=None
-        Copies of them run during training. An ``LRScheduler`` replaces the built-in schedule.
+        Copies of them run in the first phase. An ``LRScheduler`` replaces the built-in schedule.
     device : str, default="cpu"
         "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU where there is one.
     warm_start : bool, default=False

@@ -15,7 +15,7 @@ from scipy.linalg import helmert
 
 State = dict[str, Any]
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 
 def migrate_model(state: State) -> State:
@@ -371,10 +371,37 @@ def _recipe_from_format_4(fit: State) -> State:
     return {"loss": loss, "first_phase": first_phase, "second_phase": None, "corrects": False}
 
 
+# Format 5
+
+
+def _from_format_5(state: State) -> State:
+    """Only its recipe differs: a whole network could have a second phase, and used shortcuts."""
+    fit = state["fit"]
+    return {**state, "fit": fit and {**fit, "recipe": _recipe_from_format_5(fit["recipe"])}}
+
+
+def _recipe_from_format_5(recipe: State) -> State:
+    gone = ("approximates", "size_weight", "first_reason_weight")
+    groups = [
+        {key: value for key, value in group.items() if key not in gone}
+        | {"reason_weight": group["first_reason_weight"]}
+        for group in recipe["loss"]["groups"]
+    ]
+    loss = {key: value for key, value in recipe["loss"].items() if key not in gone}
+    first_phase = recipe["first_phase"]
+    second_phase = recipe["second_phase"]
+    if second_phase and not recipe["corrects"]:
+        first_phase = {**first_phase, "has_consensus": True}
+        second_phase = None
+    loss = {**loss, "groups": groups}
+    return {"loss": loss, "first_phase": first_phase, "second_phase": second_phase}
+
+
 # By the format that each step reads.
 _STEPS: dict[int, Callable[[State], State]] = {
     1: _from_format_1,
     2: _from_format_2,
     3: _from_format_3,
     4: _from_format_4,
+    5: _from_format_5,
 }

@@ -16,8 +16,14 @@ from sklearn_pear.nn._tasks import Regression, Task
 class PearRegressor(RegressorMixin, BasePear):
     """A neural regressor, with one or several outputs, trained so that its explainers agree.
 
-    The loss is ``(1 - lambda) * task loss + lambda * consensus`` on the scaled target
-    (PEAR: Schwarzschild et al., arXiv 2303.13299).
+    The method is PEAR (Schwarzschild et al., arXiv 2303.13299). By default a first phase fits the
+    task. A second rescales each column's effect, by factors from 1/2 to 2, to minimise
+    ``(1 - lambda) * cost + lambda * consensus``. The cost is the share by which the expected loss
+    rises, plus penalties on the change in the effects.
+
+    The whole network trains on ``(1 - lambda) * task loss + lambda * consensus`` instead with
+    ``recipe="paper"``, ``keep_effects=False``, another `scaling`, your own module or explainer, and
+    in `partial_fit`.
 
     Parameters
     ----------
@@ -32,14 +38,13 @@ class PearRegressor(RegressorMixin, BasePear):
         name two or more of "grad", "smoothgrad", "intgrad", "grad_x_input", "intgrad_x_input",
         "lime", "lime_centered" and "shap", or pass objects.
     keep_effects : "auto", bool or list of str or int, default="auto"
-        True trains agreement in a second phase, which may reshape a column's effect but holds it
-        near that at lambda 0. Columns in a list keep their size and shape firmly. False trains
-        the whole network on the consensus term, as the paper does, which may erase columns.
+        True trains agreement in a second phase, which only rescales effects. Columns in a list keep
+        their main effects exactly. False trains the whole network, which may erase columns.
         "auto" is False for the paper's recipe, else True.
     consensus_focus : {"auto", "all", "top"}, default="auto"
-        "all" trains the order of all columns. "top" mostly trains the riskiest rows' first
-        reasons: the largest contributions towards `reasons_for`, in the third of the rows that
-        come nearest to it. "auto" trains both where both pairs are trained.
+        "all" trains the order of all columns. "top" mostly trains the riskiest rows' leading
+        reasons: the four largest contributions towards `reasons_for`, and the first most of all, in
+        the third of the rows nearest to it. "auto" trains both where both pairs are trained.
     reasons_for : {"auto", "high", "low"}, default="auto"
         Which predictions must be explained. "auto" is "high".
     loss : {"squared_error", "absolute_error", "poisson", "gamma", "tweedie", "quantile"}, \
@@ -68,7 +73,8 @@ default="squared_error"
         ``(n_inputs, n_outputs)``. It returns one value per output.
     scaling : {"auto", "standard", "minmax", None}, default="auto"
         How numeric columns are scaled. With "auto" the built-in network also learns a curve for
-        each column, and your own module gets standard scaling.
+        each column, and your own module gets standard scaling. With any other value there are no
+        curves to rescale, so the whole network trains on the consensus term.
     categorical_features : "auto" or list of str or int, default="auto"
         Text, category and boolean columns of a frame are always categorical. Names or positions
         add columns of numeric codes, or of text that looks like numbers or dates.
@@ -89,7 +95,7 @@ default="squared_error"
     recipe : {"default", "paper"}, default="default"
         What each "auto" stands for, and how the loss is computed. See :mod:`sklearn_pear.paper`.
     callbacks : list of skorch callbacks, default=None
-        Copies of them run during training. An ``LRScheduler`` replaces the built-in schedule.
+        Copies of them run in the first phase. An ``LRScheduler`` replaces the built-in schedule.
     device : str, default="cpu"
         "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU where there is one.
     warm_start : bool, default=False

@@ -69,7 +69,6 @@ def _load_recipe(saved: dict[str, Any]) -> Recipe:
         loss=_load_fields(LossOptions, {**saved["loss"], "groups": groups}),
         first_phase=_load_fields(Schedule, saved["first_phase"]),
         second_phase=second_phase and _load_fields(Schedule, second_phase),
-        corrects=saved["corrects"],
     )
 
 

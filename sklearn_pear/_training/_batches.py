@@ -13,13 +13,13 @@ from sklearn_pear._checks import derive_seed
 from sklearn_pear._tables._statistics import sample_rows
 
 
-class Batch(tuple[Tensor, Tensor]):
+class Batch(tuple[Any, Tensor]):
     """The real rows and their labels, which skorch's callbacks expect."""
 
     weights: Tensor | None = None
     # What the loss gets in their place, if anything: an X whose first rows are the real ones, and
     # soft targets.
-    for_loss: tuple[Any, Tensor] | None = None
+    for_loss: tuple[Tensor, Tensor] | None = None
 
 
 class TensorRows(Dataset):
@@ -37,7 +37,6 @@ class TensorRows(Dataset):
         self.validation = validation
         self.soft_targets: Tensor | None = None  # a teacher's, to train on in place of y
         self.mixed: TensorRows | None = None  # its mixed rows, with their soft targets
-        self.fixed_batches: list[Batch] | None = None  # the second phase prepares its own
 
 
 def split_rows(rows: Any, y: Any = None) -> tuple[Any, Any]:
@@ -68,15 +67,10 @@ class Batches:
         self.epoch = 0
 
     def __len__(self) -> int:
-        if fixed := getattr(self.rows, "fixed_batches", None):
-            return len(fixed)
         return count_batches(len(self.rows), self.batch_size, self.most)
 
     def __iter__(self) -> Iterator[Batch]:
         rows = self.rows
-        if fixed := getattr(rows, "fixed_batches", None):
-            yield from fixed
-            return
         X = torch.as_tensor(rows.X)
         y = X.new_zeros(len(X)) if rows.y is None else torch.as_tensor(rows.y)
         order, weights = self._order_and_weights()

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from sklearn_pear._threads import LARGE_TABLE, threads_for
-from sklearn_pear._training._agreement import Linearisation, train_agreement
+from sklearn_pear._training._agreement import train_agreement
 from sklearn_pear._training._build import build_network
 from sklearn_pear._training._data import TrainingData
 from sklearn_pear._training._finish import finish
 from sklearn_pear._training._fitted import FittedModel
+from sklearn_pear._training._linearisation import Linearisation
 from sklearn_pear._training._main_effects import RefitMainEffects
 from sklearn_pear._training._net import ConsensusNet, make_net
 from sklearn_pear._training._recipe import resolve_recipe
@@ -21,7 +22,8 @@ def fit_model(data: TrainingData) -> Trained:
     teacher = fit_teacher(data)
     recipe = resolve_recipe(data, teacher)
     net = fit_task(data, teacher, recipe)
-    train_agreement(net, data, teacher, recipe)
+    if recipe.second_phase:
+        train_agreement(net, data, recipe, Linearisation.of(net, data, teacher, recipe))
     return finish(net, data, recipe), net
 
 
@@ -38,9 +40,9 @@ def fit_models(data: TrainingData, lambdas: Sequence[float]) -> Iterator[Trained
         else:
             first_phase = first_phase or fit_task(candidate, teacher, recipe)
             net = first_phase.copy_for(candidate, recipe)
-        if recipe.corrects:
+        if recipe.second_phase:
             linearisation = linearisation or Linearisation.of(net, candidate, teacher, recipe)
-        train_agreement(net, candidate, teacher, recipe, linearisation)
+            train_agreement(net, candidate, recipe, linearisation)
         yield finish(net, candidate, recipe), net
 
 

@@ -1,6 +1,6 @@
 """The skorch net whose criterion is the consensus loss."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from inspect import unwrap
@@ -25,9 +25,8 @@ from sklearn_pear._training._data import Stream, TrainingData
 from sklearn_pear._training._fitted import FittedModel, Progress, copy_module, training_dtype
 from sklearn_pear._training._random import PrivateRandomness, load_torch_compiler
 from sklearn_pear._training._schedule import Recipe, Schedule
-from sklearn_pear._training._user_callbacks import copy_callbacks, steers, unnamed
+from sklearn_pear._training._user_callbacks import copy_callbacks, unnamed
 from sklearn_pear.explainers._reference import Reference
-from sklearn_pear.nn._correction import LinearisedBatch
 from sklearn_pear.nn._loss import ConsensusLoss
 from sklearn_pear.nn._network import Network, to_array
 
@@ -59,25 +58,19 @@ class ConsensusNet(NeuralNet):
         return [("epoch_timer", EpochTimer())]
 
     def run(self, rows: TensorRows, schedule: Schedule, *first: Any) -> None:
-        """Train for one phase. The callbacks `first` run before all others.
-
-        Of the user's callbacks, those that set the rate or stop the fit belong to the first phase.
-        """
-        all_callbacks = self.callbacks_
-        own = [entry for entry in all_callbacks if not (schedule.is_second and steers(entry[1]))]
-        seed = derive_seed(self.seed, 4) if schedule.is_second else self.seed
-        self.iterator_train__seed = derive_seed(seed, 1)
+        """Train for the first phase. The callbacks `first` run before all others."""
+        own = self.callbacks_
         self.iterator_train__most = schedule.most_batches
         n_batches = len(self.get_iterator(rows, training=True))
         before, after = built_in_callbacks(self, schedule, n_batches)
         self.callbacks_ = [*_named([*first, *before]), *own, *_named(after)]
         if not isinstance(self.module_, Network):
-            self.randomness_ = PrivateRandomness(derive_seed(seed, 2))
+            self.randomness_ = PrivateRandomness(derive_seed(self.seed, 2))
         n_rows = min(schedule.batch_size, len(rows)) + schedule.mixed_rows
         n_weights = sum(weight.numel() for weight in self.module_.parameters())
         with threads_for(n_rows * n_weights, LARGE_STEP):
             self.partial_fit(rows, epochs=schedule.max_epochs)
-        self.callbacks_ = all_callbacks
+        self.callbacks_ = own
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **fit_params: Any) -> Any:
         """As in skorch, but without swallowing KeyboardInterrupt."""
@@ -118,8 +111,6 @@ class ConsensusNet(NeuralNet):
         return {"loss": loss, "y_pred": y_pred.detach()[: len(batch[0])]}
 
     def infer(self, x: Any, **fit_params: Any) -> Tensor:
-        if isinstance(x, LinearisedBatch):
-            return x.corrected_scores()
         return self.module_(self._as_inputs(x))
 
     def get_loss(
@@ -130,8 +121,7 @@ class ConsensusNet(NeuralNet):
         training: bool = False,
         sample_weight: Tensor | None = None,
     ) -> Tensor:
-        if not isinstance(X, LinearisedBatch):
-            X = self._as_inputs(X)
+        X = self._as_inputs(X)
         y_true = to_tensor(y_true, device=self.device)
         return self.criterion_(
             y_pred, y_true, module=self.module_, X=X, sample_weight=sample_weight
@@ -260,7 +250,12 @@ def make_net(module: nn.Module, source: TrainingData | FittedModel, recipe: Reci
     return net
 
 
-def make_criterion(source: TrainingData | FittedModel, recipe: Recipe, seed: int) -> ConsensusLoss:
+def make_criterion(
+    source: TrainingData | FittedModel,
+    recipe: Recipe,
+    seed: int,
+    kind: Callable[..., ConsensusLoss] = ConsensusLoss,
+) -> ConsensusLoss:
     settings = source.settings
     options = recipe.loss
     explainers = settings.own_explainers
@@ -272,6 +267,7 @@ def make_criterion(source: TrainingData | FittedModel, recipe: Recipe, seed: int
         reference = replace(reference, background_rows=source.draw_background(seed))
     criterion = settings.make_loss(
         explainers,
+        kind,
         keep_effects=list(options.listed_columns) or settings.keeps_effects,
         reference=reference,
         random_state=seed,

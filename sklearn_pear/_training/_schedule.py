@@ -50,4 +50,3 @@ class Recipe:
     loss: LossOptions
     first_phase: Schedule
     second_phase: Schedule | None = None  # None at lambda 0, or where the first has the term
-    corrects: bool = False  # whether the second phase trains a correction, or the whole network

@@ -156,8 +156,10 @@ class Settings:
         for explainer in resolve_explainers(self.own_explainers).values():
             explainer._check_width(n_columns)
 
-    def make_loss(self, explainers: Any, **options: Any) -> ConsensusLoss:
-        return ConsensusLoss(
+    def make_loss(
+        self, explainers: Any, kind: Callable[..., ConsensusLoss] = ConsensusLoss, **options: Any
+    ) -> ConsensusLoss:
+        return kind(
             self.consensus_lambda,
             consensus_mu=self.consensus_mu,
             consensus_focus="all" if is_auto(self.consensus_focus) else self.consensus_focus,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import check_scoring
-from skorch.callbacks import Callback, EarlyStopping, Freezer, LoadInitState, LRScheduler, Unfreezer
+from skorch.callbacks import Callback, Freezer, LRScheduler, Unfreezer
 from skorch.callbacks.scoring import ScoringBase
 from skorch.history import History
 
@@ -78,11 +78,6 @@ def need_validation(entries: Any) -> bool:
 
 def set_the_rate(entries: Any) -> bool:
     return any(isinstance(callback, LRScheduler) for callback in _instances(entries))
-
-
-def steers(callback: Any) -> bool:
-    """Whether it sets the rate, stops training or loads weights, as only the first phase may."""
-    return isinstance(callback, LRScheduler | EarlyStopping | LoadInitState)
 
 
 def _instances(entries: Any) -> list[Any]:

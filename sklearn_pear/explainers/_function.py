@@ -124,13 +124,6 @@ class ExplainedFunction:
         sign = 1 - 2 * self.near_one[:, None].to(log_odds.dtype)
         return sign * (sign * log_odds).sigmoid()
 
-    def path_slopes(self, scores: Tensor, path: Tensor) -> Tensor:
-        """How each row's output moves along a linear path (outputs, units), near these scores."""
-        chosen = self.target[:, None] == torch.arange(self.n_outputs, device=path.device)
-        if self.output != "log_odds":
-            return chosen.to(path.dtype) @ path
-        return self._seed(scores.expand(chosen.shape), self.target, chosen) @ path
-
     def _flat_gradient(self, points: Tensor, target: Tensor) -> Tensor:
         chosen = target[:, None] == torch.arange(self.n_outputs, device=target.device)
         seed: OutputGradient

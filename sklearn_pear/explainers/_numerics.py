@@ -30,6 +30,8 @@ def solve_ridge(gram: Tensor, moment: Tensor) -> Tensor:
 
     No gradient passes through a solver, since on MPS that backward is missing or wrong.
     """
+    if gram.dtype.itemsize < 4:  # no solver takes the half precision of a user's module
+        return solve_ridge(gram.float(), moment.float()).to(gram.dtype)
     if gram.device.type == "mps":
         # MPS has no solver before torch 2.7.
         inverse = torch.linalg.inv(gram.cpu())

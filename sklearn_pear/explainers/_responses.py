@@ -18,7 +18,7 @@ fixed samples, so that the difference between two models has little noise.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -37,31 +37,8 @@ from sklearn_pear.explainers._shap import Shap
 # The main effects are taken exactly, so these budgets only need to cover the interactions.
 N_PATHS = 16  # gradients for each row's SHAP values
 N_PIECES = 8  # of IntGrad's line
-N_SAMPLES = 2000  # of LIME
-SHORTEST_RUN = 1e-4  # of a basis function's width; over less, its slope replaces a difference
-
-
-@dataclass(frozen=True)
-class Ramps:
-    """Basis functions clip((x - origin) * gain, floor, ceiling), each of the one input `source`."""
-
-    source: Tensor
-    origin: Tensor
-    gain: Tensor
-    floor: Tensor
-    ceiling: Tensor
-
-    def __call__(self, X: Tensor) -> Tensor:
-        """From (..., inputs) to (..., ramps)."""
-        return self.unclipped(X).clamp(self.floor, self.ceiling)
-
-    def unclipped(self, X: Tensor) -> Tensor:
-        return (X.index_select(-1, self.source) - self.origin) * self.gain
-
-    def slopes(self, X: Tensor) -> Tensor:
-        """As in the network's curves, a point on a knot belongs to the segment below."""
-        heights = self.unclipped(X)
-        return self.gain * ((heights > self.floor) & (heights <= self.ceiling))
+N_SAMPLES = 2048  # of LIME
+SHORTEST_RUN = 1e-4  # of a scaled input; over less, a slope is more exact than a difference
 
 
 class Response(ABC):
@@ -77,16 +54,12 @@ class Response(ABC):
         """The attributions (rows, columns) of this or another model with the same outputs."""
 
     @abstractmethod
-    def to(self, ramps: Ramps) -> tuple[Tensor, Tensor]:
-        """The responses (rows, ramps), and the weight of each score in them (rows, outputs).
+    def jacobian(self, basis: StagedModel) -> tuple[Tensor, Tensor]:
+        """The responses (rows, units), and the weight of each score in them (rows, outputs).
 
-        Adding w times ramp m to score k changes the attribution of that ramp's column in row i by
-        w * responses[i, m] * weights[i, k].
+        Adding w times unit m of `basis` to score k changes the attribution of that unit's column in
+        row i by w * responses[i, m] * weights[i, k].
         """
-
-    def noise(self, values: Tensor) -> Tensor:
-        """The standard error that the real explainer's sampling gives each of these values."""
-        return torch.zeros_like(values)
 
 
 def has_response(explainer: Explainer) -> bool:
@@ -136,17 +109,17 @@ class _Gradients(Response):
         gradient = self._mean_gradient(replace(self.function, model=model))
         return self.reference.sum_by_feature(gradient * self.multiplier)
 
-    def to(self, ramps: Ramps) -> tuple[Tensor, Tensor]:
+    def jacobian(self, basis: StagedModel) -> tuple[Tensor, Tensor]:
         scores = self.function.model(self.points.flatten(0, 1)).unflatten(0, self.points.shape[:2])
-        responses = self._mean_slopes(ramps) * self.multiplier.index_select(-1, ramps.source)
+        responses = self._mean_slopes(basis) * basis.to_units(self.multiplier)
         return responses, _output_slopes(self.function, scores).mean(dim=1)
 
     def _mean_gradient(self, function: ExplainedFunction) -> Tensor:
         return function.gradient(self.points).mean(dim=1)
 
-    def _mean_slopes(self, ramps: Ramps) -> Tensor:
+    def _mean_slopes(self, basis: StagedModel) -> Tensor:
         first, *others = self.points.unbind(dim=1)
-        total = sum(map(ramps.slopes, others), ramps.slopes(first))
+        total = sum(map(basis.slopes, others), basis.slopes(first))
         return total / self.points.shape[1]
 
 
@@ -156,11 +129,11 @@ class _IntGrad(_Gradients):
     def _mean_gradient(self, function: ExplainedFunction) -> Tensor:
         return mean_gradient(function, self.reference.mean, self.X, N_PIECES, n_refinements=0)
 
-    def _mean_slopes(self, ramps: Ramps) -> Tensor:
-        start = self.reference.mean
-        runs = ramps.unclipped(self.X) - ramps.unclipped(start)
-        secants = ramps.gain * (ramps(self.X) - ramps(start)) / runs
-        return secants.where(runs.abs() > SHORTEST_RUN, ramps.slopes(self.X))
+    def _mean_slopes(self, basis: StagedModel) -> Tensor:
+        start = self.reference.mean[None]
+        runs = basis.to_units(self.X - start)
+        secants = (basis.embed(self.X) - basis.embed(start)) / runs
+        return secants.where(runs.abs() > SHORTEST_RUN, basis.slopes(self.X))
 
 
 class _Shap(Response):
@@ -177,28 +150,30 @@ class _Shap(Response):
         super().__init__(function, X, reference)
         self.background = background
         self.uniform = draw_uniform((2, len(X), N_PATHS), generator).to(X)
+        self.secants = self._secants(function.model)
 
     def values(self, model: StagedModel) -> Tensor:
-        inner, own, background = self._embed(model)
-        log_secants = inner.log_secants(own, background)
-        chances = log_secants.softmax(dim=1)
-        by_unit = expected_gradients(inner.function, own, background, chances, self.uniform)
-        by_column = self.reference.sum_by_feature(model.to_inputs(by_unit))
-        return by_column * log_secants.exp().mean(dim=1, keepdim=True)
+        chances, mean_secant = (
+            self.secants if model is self.function.model else self._secants(model)
+        )
+        head = BeforeLink.of(replace(self.function, model=model)).function
+        units = model.embed(self.X), model.embed(self.background)
+        by_unit = expected_gradients(head, *units, chances, self.uniform)
+        return self.reference.sum_by_feature(model.to_inputs(by_unit)) * mean_secant
 
-    def to(self, ramps: Ramps) -> tuple[Tensor, Tensor]:
+    def jacobian(self, basis: StagedModel) -> tuple[Tensor, Tensor]:
         model = self.function.model
-        inner, own, background = self._embed(model)
-        log_secants = inner.log_secants(own, background)
-        chances = log_secants.softmax(dim=1)
-        responses = ramps(self.X) - chances @ ramps(self.background)
-        midway = (model.head(own) + chances @ model.head(background)) / 2
-        weights = _output_slopes(inner.function, midway[:, None])[:, 0]
-        return responses, weights * log_secants.exp().mean(dim=1, keepdim=True)
+        chances, mean_secant = self.secants
+        responses = basis.embed(self.X) - chances @ basis.embed(self.background)
+        midway = (model(self.X) + chances @ model(self.background)) / 2
+        weights = _output_slopes(BeforeLink.of(self.function).function, midway[:, None])[:, 0]
+        return responses, weights * mean_secant
 
-    def _embed(self, model: StagedModel) -> tuple[BeforeLink, Tensor, Tensor]:
+    def _secants(self, model: StagedModel) -> tuple[Tensor, Tensor]:
+        """The secant slopes as shares of their sum (rows, background), and their mean (rows, 1)."""
         inner = BeforeLink.of(replace(self.function, model=model))
-        return inner, model.embed(self.X), model.embed(self.background)
+        logs = inner.log_secants(model.embed(self.X), model.embed(self.background))
+        return logs.softmax(dim=1), logs.exp().mean(dim=1, keepdim=True)
 
 
 class _Lime(Response):
@@ -217,9 +192,8 @@ class _Lime(Response):
         generator: torch.Generator,
     ) -> None:
         super().__init__(function, X, reference)
-        self.n_real_samples = lime._budget()
         self.cells = Cells.of(reference, lime.zero_tied_minimum)
-        self.pool_cells, within = self.cells.draw(N_SAMPLES, generator)
+        self.pool_cells, within = self.cells.draw_evenly(N_SAMPLES, generator)
         self.pool = self.cells.values(self.pool_cells, within)
         self.indicators = self.cells.indicators(self.pool_cells)
         self.own_cells = self.cells.locate(X)
@@ -243,9 +217,9 @@ class _Lime(Response):
         linear = self.reference.sum_by_feature(model.to_inputs(by_unit))
         return self.factor * (linear + self._output_contrasts(rest))
 
-    def to(self, ramps: Ramps) -> tuple[Tensor, Tensor]:
-        column = self.reference.column[ramps.source]
-        contrasts = self._contrasts(ramps(self.pool), ramps(self.X), column)
+    def jacobian(self, basis: StagedModel) -> tuple[Tensor, Tensor]:
+        column = basis.to_units(self.reference.column)
+        contrasts = self._contrasts(basis.embed(self.pool), basis.embed(self.X), column)
         slopes = self._slopes(self.scores)
         # A strong column moves the link's slope, so that the slope differs between its cells.
         sizes = slopes.norm(dim=2)
@@ -254,14 +228,6 @@ class _Lime(Response):
         elsewhere = 1 - self.shares * change
         factor = self.factor * (inside * elsewhere).clamp(min=0)
         return contrasts * factor.index_select(1, column), slopes.mean(dim=1)[self.target_of_row]
-
-    def noise(self, values: Tensor) -> Tensor:
-        """The standard error of a regression on indicators: residual / sqrt(n p (1 - p))."""
-        spreads = self.shares * (1 - self.shares)
-        variance = self.by_target.select(self.scores[None]).var(dim=1)[self.target_of_row, None]
-        explained = (spreads * (values / self.factor.clamp(min=1e-6)).square()).sum(1, keepdim=True)
-        residual = (variance - explained).clamp(min=0)
-        return self.factor * (residual / (1 + self.n_real_samples * spreads)).sqrt()
 
     def _slopes(self, scores: Tensor) -> Tensor:
         """The derivative of each explained output in the scores, (targets, pool, outputs)."""

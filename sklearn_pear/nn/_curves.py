@@ -59,20 +59,34 @@ class Curves(nn.Module):
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
         # Each parameter is one segment's extra rise, so a step moves everything to its right.
         self.rises = nn.Parameter(torch.zeros_like(self.start))
-        n_inputs = len(centre)
+        self.set_effects(self.effects)
+
+    def set_effects(self, effects: Tensor) -> None:
+        """Give the main effects these heights, which may have another number of components."""
+        self.effects = effects.to(self.knots).contiguous()
+        n_inputs = len(self.centre)
+        columns = self.columns.cpu()
         own_rows = torch.arange(len(columns))
-        later_rows = torch.cat([self.parents, own_rows.repeat_interleave(effects.shape[1])])
-        curve_units = torch.cat([self.columns, n_inputs + torch.arange(len(later_rows))])
+        later_rows = torch.cat([self.parents.cpu(), own_rows.repeat_interleave(effects.shape[1])])
+        curve_units = torch.cat([columns, n_inputs + torch.arange(len(later_rows))])
         order = torch.arange(n_inputs + len(later_rows))
         order[curve_units] = n_inputs + torch.arange(len(curve_units))
         derived = {
             "knot_rows": torch.cat([own_rows, later_rows]),
             "curve_units": curve_units,
-            "sources": torch.cat([torch.arange(n_inputs), self.columns[later_rows]]),
+            "sources": torch.cat([torch.arange(n_inputs), columns[later_rows]]),
             "order": order,
         }
         for name, indices in derived.items():
-            self.register_buffer(name, indices, persistent=False)
+            self.register_buffer(name, indices.to(self.knots.device), persistent=False)
+
+    def with_effects(self, effects: Tensor) -> "Curves":
+        """New curves on the same knots, with these main effects and no extra curves."""
+        columns, knots, centre, gain = (
+            each.numpy() for each in (self.columns, self.knots, self.centre, self.gain)
+        )
+        start = np.zeros_like(knots)
+        return Curves(columns, knots, columns[:0], start, effects.numpy(), centre, gain, self.reach)
 
     def forward(self, X: Tensor) -> Tensor:
         return self.evaluate(X, with_slopes=False)[0]

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from sklearn_pear._checks import Seed, check_count, check_number, check_option, make_seed
 from sklearn_pear._outcome import Outcome
-from sklearn_pear.explainers._approximations import attribute_in_training
-from sklearn_pear.explainers._function import CLASS_OUTPUTS
+from sklearn_pear.explainers._base import is_built_in, run_explainer
+from sklearn_pear.explainers._function import CLASS_OUTPUTS, ExplainedFunction
+from sklearn_pear.explainers._gradients import GradientExplainer, attribute_together
 from sklearn_pear.explainers._model import as_staged
 from sklearn_pear.explainers._numerics import draw_order
 from sklearn_pear.explainers._reference import Reference
@@ -24,17 +25,17 @@ from sklearn_pear.nn._consensus import (
     ExplainerGroup,
     LossOptions,
     count_riskiest,
-    first_reason_disagreement,
     hold_sizes,
     nearness_to,
+    reason_disagreement,
 )
-from sklearn_pear.nn._correction import LinearisedBatch
 from sklearn_pear.nn._disagreement import disagreement
 from sklearn_pear.nn._tasks import Classification, Regression, Task
 
 MIN_COLUMNS = 3  # the correlation of two columns is always 1 or -1
 # The soft rank's strength is this over the number of columns, since more columns lie closer.
 RANK_SOFTNESS = 1.25
+CPU = torch.device("cpu")
 
 
 class ConsensusLoss(nn.Module):
@@ -60,8 +61,9 @@ class ConsensusLoss(nn.Module):
         inflating a column across the batch. Columns at the positions in a list also get no
         gradient from the term at all.
     consensus_focus : {"all", "top"}, default="all"
-        "top" spends half of the term on whether the two name the same first reason: the largest
-        push towards the predicted class, or upwards, in the third of the rows that come nearest.
+        "top" spends half of the term on whether the two name the same leading reasons, up to four
+        and the first most of all. They are the largest pushes towards the predicted class, or
+        upwards, in the third of the rows that come nearest.
     explained_output : {"log_odds", "probability", "logit"}, default="log_odds"
         What is explained of a classifier's predicted class. A regression output is taken as it is.
     reference : array-like of shape (rows, inputs), default=None
@@ -171,44 +173,34 @@ class ConsensusLoss(nn.Module):
                 f"sample_weight must have shape ({len(X)},); got {tuple(weights.shape)}."
             )
         task = self._task or _task_of(output, target)
-        if isinstance(X, LinearisedBatch):
-            task_loss = X.task_loss(output, target)
-        else:
-            task_loss = _mean(task.losses(output, target), weights)
+        task_loss, terms = self._terms(task, module, X, output, target, weights)
         self.terms_ = task_loss.detach(), task_loss.new_full((), torch.nan)
-        weight = self.consensus_lambda * self._lambda_share
+        weight = self._weight
         if weight == 0:
             return task_loss
-
-        if isinstance(X, LinearisedBatch):
-            terms = self._terms_of_correction(X)
-        else:
-            terms = self._terms_of_network(task, module, X, output.detach(), target, weights)
         if not terms:
             return (1 - weight) * task_loss
         consensus = self._options.scale * sum(terms[1:], terms[0])
         self.terms_ = task_loss.detach(), consensus.detach()
         return torch.lerp(task_loss, consensus, weight)
 
-    def _terms_of_correction(self, batch: LinearisedBatch) -> list[Tensor]:
-        """The term of each group of explainers, in the second phase of a fit."""
-        generator = self._generator(batch.scores.device)
-        reference = self._reference_like(batch.scores)
-        return [
-            self._term(group, batch.correction.attributions(linearised, generator), reference)
-            for group, linearised in zip(self._groups, batch.groups, strict=True)
-        ]
+    @property
+    def _weight(self) -> float:
+        return self.consensus_lambda * self._lambda_share
 
-    def _terms_of_network(
+    def _terms(
         self,
         task: Task,
-        module: nn.Module,
-        X: Tensor,
+        module: Any,
+        X: Any,
         output: Tensor,
         target: Tensor,
         weights: Tensor | None,
-    ) -> list[Tensor]:
-        """The term of each group of explainers, through the whole network."""
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The task loss, and the consensus term of each group of explainers."""
+        task_loss = _mean(task.losses(output, target), weights)
+        if self._weight == 0:
+            return task_loss, []
         reference = self._reference_like(X)
         if X.ndim != 2 or X.shape[1] != len(reference.layout.column):
             raise ValueError(
@@ -217,21 +209,14 @@ class ConsensusLoss(nn.Module):
             )
         if len(reference.varying) < MIN_COLUMNS:
             warn_too_few_columns(len(reference.varying))
-            return []
+            return task_loss, []
         holds_sizes = np.ndim(self.keep_effects) == 1 or bool(self.keep_effects)
         terms = []
         with evaluation_mode(module):
             for group in self._groups:
-                rows, explained = self._choose(group, task, output, target)
+                rows, explained = self._choose(group, task, output.detach(), target)
                 function = task.function(as_staged(module), explained, group.output, training=True)
-                values = attribute_in_training(
-                    {label: self.explainers[label] for label in group.labels},
-                    function,
-                    X.index_select(0, rows),
-                    reference,
-                    self._generator,
-                    self._options.approximates,
-                )
+                values = self._attribute(group, function, X.index_select(0, rows), reference)
                 if not self._verified and torch.is_grad_enabled():
                     self._verify(values, module)
                 if np.ndim(self.keep_effects) == 1:
@@ -242,7 +227,29 @@ class ConsensusLoss(nn.Module):
                 own_weights = None if weights is None else weights[rows]
                 terms.append(self._term(group, values, reference, own_weights, holds_sizes))
         self._verified |= torch.is_grad_enabled()
-        return terms
+        return task_loss, terms
+
+    def _attribute(
+        self, group: ExplainerGroup, function: ExplainedFunction, X: Tensor, reference: Reference
+    ) -> dict[str, Tensor]:
+        """The group's attributions. Its gradient methods share one pass through the network."""
+        explainers = {label: self.explainers[label] for label in group.labels}
+        values: dict[str, Tensor] = {}
+        gradients = {
+            label: explainer
+            for label, explainer in explainers.items()
+            if isinstance(explainer, GradientExplainer) and is_built_in(explainer)
+        }
+        if gradients:
+            generator = self._generator(X.device)
+            found = attribute_together(list(gradients.values()), function, X, reference, generator)
+            values.update(zip(gradients, found, strict=True))
+        for label, explainer in explainers.items():
+            if label not in values:
+                # A user's explainer is promised a generator on the CPU.
+                generator = self._generator(X.device if is_built_in(explainer) else CPU)
+                values[label] = run_explainer(explainer, function, X, reference, generator)
+        return values
 
     @property
     def _groups(self) -> tuple[ExplainerGroup, ...]:
@@ -265,7 +272,7 @@ class ConsensusLoss(nn.Module):
             self._row_factor = 1
 
     def _generator(self, device: torch.device) -> torch.Generator:
-        device = device if device.type in ("cuda", "mps") else torch.device("cpu")
+        device = device if device.type in ("cuda", "mps") else CPU
         if device not in self._generators:
             self._generators[device] = torch.Generator(device).manual_seed(self._seed)
         return self._generators[device]
@@ -283,7 +290,7 @@ class ConsensusLoss(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The rows to explain, and the class or output of each.
 
-        Where first reasons count, the rows are sorted so that the riskiest come first.
+        Where leading reasons count, the rows are sorted so that the riskiest come first.
         """
         per_row = 1 if task.is_classifier else task.n_outputs
         picks = torch.arange(len(output) * per_row, device=output.device)
@@ -291,14 +298,14 @@ class ConsensusLoss(nn.Module):
         if n_picks < len(picks):
             picks = draw_order(len(picks), self._generator(output.device))[:n_picks]
         picks = picks.to(output.device)
-        if group.first_reason_weight:
+        if group.reason_weight:
             nearness = nearness_to(self._outcome, output, task.is_classifier)
             picks = picks[nearness[picks].argsort(descending=True)]
         if not task.is_classifier:
             return picks // per_row, picks % per_row
         favoured = target if self._options.explained_class == "true" else output
         labels = (favoured.argmax(dim=1) if favoured.ndim == 2 else favoured.long())[picks]
-        if group.first_reason_weight and self._outcome.position is not None:
+        if group.reason_weight and self._outcome.position is not None:
             labels[: count_riskiest(len(picks))] = self._outcome.position
         return picks, labels
 
@@ -314,7 +321,7 @@ class ConsensusLoss(nn.Module):
         options = self._options
         strength = options.rank_strength or RANK_SOFTNESS / len(reference.varying)
         by_order = []
-        by_first_reason = []
+        by_reasons = []
         for a, b in combinations(group.labels, 2):
             pair = torch.stack([values[a], values[b]])
             kinds = {self.explainers[a].kind, self.explainers[b].kind}
@@ -328,18 +335,18 @@ class ConsensusLoss(nn.Module):
                     held, self.consensus_mu, strength, options.rank_floor, options.rank_knee
                 )
             )
-            if group.first_reason_weight:
-                # Sizes are left free here, since first reasons hardly move without them.
+            if group.reason_weight:
+                # Sizes are left free here, since reasons hardly move without them.
                 riskiest = pair[:, : count_riskiest(pair.shape[1])]
                 # A slope points towards no outcome, so its magnitude is compared.
                 towards = riskiest.abs() if "slope" in kinds else self._outcome.sign * riskiest
-                by_first_reason.append(first_reason_disagreement(towards))
+                by_reasons.append(reason_disagreement(towards))
         term = group.order_weight * _mean(_over_pairs(by_order), weights)
-        if not by_first_reason:
+        if not by_reasons:
             return term
-        by_row = _over_pairs(by_first_reason)
+        by_row = _over_pairs(by_reasons)
         riskiest_weights = None if weights is None else weights[: len(by_row)]
-        return term + group.first_reason_weight * _mean(by_row, riskiest_weights)
+        return term + group.reason_weight * _mean(by_row, riskiest_weights)
 
     def _is_listed(self, reference: Reference) -> Any:
         listed = list(self.keep_effects)

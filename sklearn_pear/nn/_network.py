@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import linear, pad
 
+from sklearn_pear.explainers._lime import N_POOLS
 from sklearn_pear.explainers._model import OutputGradient, StagedModel
 from sklearn_pear.nn._curves import Curves
 from sklearn_pear.nn._monotone import Bounds, ceilings, layer_bounds, rise_bounds, weight_bounds
@@ -139,8 +140,29 @@ class Network(nn.Module, StagedModel):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def uses_layers(self) -> bool:
+        """False while the network is still the additive model that it started as."""
+        return bool(self.layers[-1].get_parameter("weight").any())
+
+    def set_main_effects(self, effects: Tensor, loadings: Tensor) -> None:
+        assert self.curves is not None
+        self.curves.set_effects(effects)
+        self.loadings = loadings.to(self.loadings)
+
     def forward(self, X: Tensor) -> Tensor:
         return self.head(self.embed(X))
+
+    def later_layers(self, sums: Tensor) -> Tensor:
+        """What the layers add to the scores, from the first layer's sums, which it overwrites."""
+        later = self._weights(sums.dtype)[1:]
+        for (weight, bias), ceiling in zip(later, self._ceilings(sums.dtype), strict=True):
+            sums = linear(self._activate(sums, ceiling), weight, bias)
+        return sums
+
+    def mean_of_layers(self, X: Tensor) -> Tensor:
+        sums = linear(self.embed(X)[:, : self.n_read], *self.layers[0](X.dtype))
+        return self.later_layers(sums).mean(dim=0)
 
     def embed(self, X: Tensor) -> Tensor:
         return X if self.curves is None else self.curves(X)
@@ -198,14 +220,16 @@ class Network(nn.Module, StagedModel):
         return gradient if slopes is None else self.to_inputs(gradient * slopes)
 
     def cached(self, key: list[Tensor], compute: Callable[[], Tensor]) -> Tensor:
-        """Keeps the last result. The weights are part of the key, since `net_` can change them."""
+        """Keeps the last results. The weights are part of the key, since `net_` can change them."""
         if torch.is_grad_enabled() or not self.layers[0].weight.is_cpu:
             return compute()
         key = [*key, *self.parameters(), *self.buffers()]
-        last_key, result = vars(self).get("_last_result", ([], None))
-        if len(last_key) != len(key) or not all(map(torch.equal, last_key, key)):
-            result = compute()
-            vars(self)["_last_result"] = [each.clone() for each in key], result
+        kept = vars(self).get("_last_results", [])
+        for old_key, result in kept:
+            if len(old_key) == len(key) and all(map(torch.equal, old_key, key)):
+                return result
+        result = compute()
+        vars(self)["_last_results"] = [([each.clone() for each in key], result), *kept][:N_POOLS]
         return result
 
     def _weights(self, dtype: torch.dtype) -> list[tuple[Tensor, Tensor]]:
@@ -214,9 +238,12 @@ class Network(nn.Module, StagedModel):
     def _activations(self, embedded: Tensor, inner: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
         hidden = [embedded if self.curves is None else embedded[:, : self.n_read]]
         for (weight, bias), ceiling in zip(inner, self._ceilings(embedded.dtype), strict=True):
-            active = ACTIVATIONS[self.activation](linear(hidden[-1], weight, bias))
-            hidden.append(active if ceiling is None else active.clamp(max=ceiling))
+            hidden.append(self._activate(linear(hidden[-1], weight, bias), ceiling))
         return hidden
+
+    def _activate(self, sums: Tensor, ceiling: Tensor | None) -> Tensor:
+        active = ACTIVATIONS[self.activation](sums)
+        return active if ceiling is None else active.clamp(max=ceiling)
 
     def _ceilings(self, dtype: torch.dtype) -> list[Tensor | None]:
         if not self.is_capped:

@@ -69,11 +69,15 @@ class Task(ABC):
         """What an explainer explains."""
 
     @abstractmethod
-    def excess_losses(self, scores: Tensor, best_scores: Tensor, best_loss: float) -> Tensor:
+    def excess_losses(self, scores: Tensor, best_scores: Tensor, best_losses: Tensor) -> Tensor:
         """By row, the share by which `scores` are expected to raise the loss of the best ones.
 
-        `best_loss` is the mean loss of those on new rows.
+        `best_losses` are the mean losses of those on new rows, as `losses_by_output` gives them.
         """
+
+    def losses_by_output(self, scores: Tensor, target: Tensor) -> Tensor:
+        """(rows, outputs), whose mean in each row is its loss. A classifier has one output here."""
+        return self.losses(scores, target)[:, None]
 
     def smoothed(self) -> "Task":
         """With a loss that has no kink."""
@@ -137,10 +141,10 @@ class Classification(Task):
     ) -> ExplainedFunction:
         return ExplainedFunction(model, target, self.n_outputs, output, **options)
 
-    def excess_losses(self, scores: Tensor, best_scores: Tensor, best_loss: float) -> Tensor:
+    def excess_losses(self, scores: Tensor, best_scores: Tensor, best_losses: Tensor) -> Tensor:
         """The Kullback-Leibler divergence, over the loss."""
         best = best_scores.log_softmax(dim=1)
-        return (best.exp() * (best - scores.log_softmax(dim=1))).sum(dim=1) / best_loss
+        return (best.exp() * (best - scores.log_softmax(dim=1))).sum(dim=1) / best_losses
 
     def decode(self, targets: np.ndarray) -> np.ndarray:
         return self.classes[targets]
@@ -207,11 +211,14 @@ class Regression(Task):
         return self.link.to_units(scores)
 
     def losses(self, scores: Tensor, target: Tensor) -> Tensor:
+        return self.losses_by_output(scores, target).mean(dim=1)
+
+    def losses_by_output(self, scores: Tensor, target: Tensor) -> Tensor:
         if len(scores) != len(target) or scores.numel() != target.numel():
             need = "Floating-point targets need one output per value (classes are integers)"
             raise _bad_shapes(need, scores, target)
         losses = self.loss(scores, target.to(scores.dtype).view_as(scores), self.link.growth)
-        losses = losses.reshape(len(scores), -1).mean(1)
+        losses = losses.reshape(len(scores), -1)
         return losses if self.unit == 1 else losses / self.unit
 
     def function(
@@ -225,13 +232,14 @@ class Regression(Task):
             link = self.link.of_output(int(target[0]))
         return ExplainedFunction(model, target, self.n_outputs, "prediction", link=link, **options)
 
-    def excess_losses(self, scores: Tensor, best_scores: Tensor, best_loss: float) -> Tensor:
+    def excess_losses(self, scores: Tensor, best_scores: Tensor, best_losses: Tensor) -> Tensor:
         """In the units of y, so for a squared error or a deviance it is the share of their root."""
         if self.quantile is not None:
             # For normal errors of spread s, the scaled pinball loss is s, and a shift of d adds
             # d ** 2 / (2 s) to it.
-            return (scores - best_scores).square().mean(dim=1) / (2 * best_loss**2)
-        return self.losses(scores, self.expected(best_scores)) / (2 * best_loss)
+            return ((scores - best_scores) / best_losses).square().mean(dim=1) / 2
+        losses = self.losses_by_output(scores, self.expected(best_scores))
+        return (losses / best_losses).mean(dim=1) / 2
 
     def decode(self, targets: np.ndarray) -> np.ndarray:
         plain = self.link.unfloored(targets) if self.link.knee else targets

@@ -1,4 +1,6 @@
 import pickle
+from contextlib import nullcontext
+from fnmatch import fnmatch
 from itertools import pairwise
 
 import numpy as np
@@ -49,17 +51,17 @@ def test_freezers_go_on_after_a_warm_start(numbers, quick):
     assert [torch.equal(*pair) for pair in pairwise(weights)] == [True, False, False]
 
 
-@pytest.mark.parametrize("value", [0, 0.5])
 @pytest.mark.parametrize("teacher", [GaussianNB(), None])
-def test_checkpoints_hold_the_final_model(teacher, value, numbers, tmp_path, as_trained):
+def test_checkpoints_hold_the_model_of_the_first_phase(teacher, numbers, tmp_path, as_trained):
     own = [callbacks.TrainEndCheckpoint(dirname=tmp_path), callbacks.Checkpoint(dirname=tmp_path)]
     model = PearClassifier(
-        value, callbacks=own, teacher=teacher, early_stopping=True, lr=0.05, random_state=0
+        0, callbacks=own, teacher=teacher, early_stopping=True, lr=0.05, random_state=0
     )
     # The better the training rows are learned, the worse these are, so an early epoch is kept.
     X, _, y = numbers
     model.fit(X, y, X_val=X, y_val=1 - y)
     assert not first_phase(model)[-1]["valid_loss_best"]
+    clone(model).set_params(consensus_lambda=0.5).fit(X, y, X_val=X, y_val=1 - y)
     for name in ("train_end_params.pt", "params.pt"):
         saved = torch.load(tmp_path / name, weights_only=True)
         torch.testing.assert_close(saved, model.net_.module_.state_dict(), rtol=0, atol=0)
@@ -93,7 +95,7 @@ def test_a_stopper_sees_the_consensus_term_where_the_first_phase_has_it(numbers)
     assert model.n_iter_ == 2 and model.history_[0, "consensus_loss"] > 0
 
 
-def test_other_callbacks_see_both_phases(numbers, quick):
+def test_callbacks_belong_to_the_first_phase(numbers, quick):
     events = []
 
     class Record(callbacks.Callback):
@@ -108,8 +110,28 @@ def test_other_callbacks_see_both_phases(numbers, quick):
 
     model = PearRegressor(callbacks=[Record()], teacher=None, **quick).fit(*numbers[:2])
     assert model.n_iter_ > 2
-    by_phase = [["begin", *["epoch"] * n_epochs, "end"] for n_epochs in (2, model.n_iter_ - 2)]
-    assert events == by_phase[0] + by_phase[1]
+    assert events == ["begin", "epoch", "epoch", "end"]
+
+
+def test_a_best_checkpoint_does_not_undo_the_second_phase(numbers, quick, tmp_path):
+    X, _, y = numbers
+    best = callbacks.Checkpoint(monitor="roc_auc_best", dirname=tmp_path, load_best=True)
+    own = [callbacks.EpochScoring("roc_auc", lower_is_better=False), best]
+    plain, trained = (PearClassifier(value, callbacks=own, **quick).fit(X, y) for value in (0, 0.9))
+    assert np.abs(plain.predict_proba(X) - trained.predict_proba(X)).max() > 0.02
+
+
+@pytest.mark.parametrize("pattern", ["layers.*", "layers.1.bias", "curves.*", "linear_path"])
+def test_a_frozen_weight_stays_as_it_is(pattern, mixed, quick):
+    model = PearClassifier(0, monotonic_cst={"age": 1}, warm_start=True, **quick).fit(*mixed)
+    before = dict(model.net_.module_.named_parameters())
+    model.set_params(consensus_lambda=0.9, callbacks=[callbacks.Freezer(pattern)])
+    is_needed = pattern == "linear_path"
+    with pytest.warns(UserWarning, match="'linear_path'.* frozen") if is_needed else nullcontext():
+        model.fit(*mixed)
+    for name, weight in model.net_.module_.named_parameters():
+        assert torch.equal(weight, before[name]) == fnmatch(name, pattern)
+    assert (model.history_[-1, "consensus_loss"] > 0) != is_needed
 
 
 def test_classes_names_and_parameters(numbers, quick, capsys):
@@ -126,7 +148,7 @@ def test_classes_names_and_parameters(numbers, quick, capsys):
 def test_scoring_is_in_the_users_units_and_labels(kind, numbers, mixed, quick, as_trained):
     X, y = numbers[0], 100 * numbers[1] + 5000
     options = {"early_stopping": False, "teacher": None, **quick}
-    model = PearRegressor(callbacks=[kind(mean_absolute_error)], **options).fit(
+    model = PearRegressor(0, callbacks=[kind(mean_absolute_error)], **options).fit(
         X, y, X_val=X, y_val=y
     )
     assert model.history_[-1, "mean_absolute_error"] == pytest.approx(
@@ -137,7 +159,7 @@ def test_scoring_is_in_the_users_units_and_labels(kind, numbers, mixed, quick, a
         return accuracy_score(y == "yes", net.predict(X) == "yes")
 
     X, y = mixed
-    model = PearClassifier(callbacks=[kind(says_yes), kind(None, on_train=True)], **options).fit(
+    model = PearClassifier(0, callbacks=[kind(says_yes), kind(None, on_train=True)], **options).fit(
         X, y, X_val=X, y_val=y
     )
     assert model.history_[-1, "says_yes"] == pytest.approx(model.score(X, y))

@@ -66,7 +66,7 @@ def test_agreement_rises_in_a_grid_search_with_a_ready_scorer():
 def trained(model, X, y):
     criterion = model.set_params(max_epochs=1, random_state=0).fit(X, y).net_.criterion_
     groups = criterion._groups
-    return [(list(each.labels), each.output, each.first_reason_weight > 0) for each in groups]
+    return [(list(each.labels), each.output, each.reason_weight > 0) for each in groups]
 
 
 @pytest.mark.parametrize(

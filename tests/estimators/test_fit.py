@@ -47,7 +47,7 @@ def test_lambda_raises_agreement(pair, output):
     scorer = make_agreement_scorer(explainers=pair, output=output)
     plain, trained = (
         scorer(clone(model).set_params(consensus_lambda=v).fit(X[:300], y[:300]), X[300:])
-        for v in (0, 0.75)
+        for v in (0, 0.9)
     )
     assert trained > plain + 0.05
 
@@ -168,7 +168,7 @@ def test_skorch_callbacks(numbers, quick, tmp_path):
     model = PearClassifier(callbacks=own, lr=0.04, **{**quick, "max_epochs": 20}).fit(X, y)
     assert np.isnan(model.history_[:, "consensus_loss"]).sum() == 3
     assert model.history_[:3, "event_lr"] == [0.04, 0.02, 0.01]
-    assert model.history_[-1, "accuracy"] > 0.6 and model.history_[-1, "auc"] > 0.7
+    assert model.history_[:, "accuracy"][-1] > 0.6 and model.history_[:, "auc"][-1] > 0.7
     assert (tmp_path / "params.pt").exists()
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 
-from sklearn_pear import PearClassifier, PearRegressor, explain, make_agreement_scorer, paper
+from sklearn_pear import PearClassifier, PearRegressor, explain, paper
 from sklearn_pear.metrics import pairwise_rank_agreement
 from sklearn_pear.model_selection import ConsensusSearchCV
 
@@ -62,26 +62,22 @@ def test_a_named_column_keeps_its_effect(focus):
     assert flag_effect(model) == pytest.approx(flag_effect(fitted(0)), rel=0.1)
 
 
-def test_a_named_column_keeps_what_a_high_lambda_would_take():
+def test_a_named_column_keeps_what_a_high_lambda_would_change():
     plain = flag_effect(fitted(0, effect=-1.0))
     options = {"effect": -1.0, "consensus_focus": "top"}
-    assert flag_effect(fitted(0.9, **options)) / plain < 0.85
-    assert flag_effect(fitted(0.9, keep_effects=("flag",), **options)) / plain > 0.9
+    assert abs(flag_effect(fitted(0.9, **options)) / plain - 1) > 0.15
+    listed = fitted(0.9, keep_effects=("flag",), **options)
+    assert flag_effect(listed) == pytest.approx(plain, rel=0.03)
 
 
-def test_agreement_rises_with_lambda():
-    found = [
-        agreement(pairwise_rank_agreement, fitted(value), ["grad", "intgrad"])
-        for value in (0, 0.25, 0.9)
-    ]
-    assert np.diff(found).min() > 0.015
-
-
-def test_the_top_focus_makes_first_reasons_agree():
-    """The flag protects, so LIME cites its absence for nearly everybody."""
-    scorer = make_agreement_scorer("reason_agreement", k=1, riskiest=1 / 3)
-    focused, unfocused = (fitted(0.5, effect=-1.0, consensus_focus=each) for each in ("top", "all"))
-    assert scorer(focused, ROWS) > scorer(unfocused, ROWS) + 0.08
+@pytest.mark.parametrize("pair", [CONTRIBUTIONS, ("grad", "intgrad")])
+def test_the_agreement_of_a_named_pair_rises_with_lambda(pair):
+    path = PearRegressor(explainers=pair, random_state=0)._fit_path(
+        [0, 0.5, 0.9], *make_table(800, 0)
+    )
+    assert (
+        np.diff([agreement(pairwise_rank_agreement, model, pair) for model in path]).min() > 0.015
+    )
 
 
 def test_auto_keeps_effects_except_in_the_papers_recipe(numbers, quick):

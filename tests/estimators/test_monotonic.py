@@ -1,12 +1,10 @@
 import pickle
-from copy import deepcopy
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 import torch
-from skorch.callbacks import Callback
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
 
@@ -78,28 +76,19 @@ def test_holds_for_random_weights_within_the_bounds(table, quick):
 
 
 @pytest.mark.parametrize("kind", [PearClassifier, PearRegressor])
-def test_holds_when_the_second_phase_pushes_against_it(kind, table, quick):
-    """After each step the correction is thrown far off, and each epoch's network is checked."""
+def test_holds_when_the_second_phase_pushes_against_it(kind, table, quick, random_correction):
     X, y = table[0], table[1] > 0 if kind is PearClassifier else table[1]
-    generator = torch.Generator().manual_seed(0)
-    states = []
-
-    class Shake(Callback):
-        def on_grad_computed(self, net, **kwargs):
-            for weight in net.optimizer_.param_groups[0]["params"] if len(net.history) > 2 else []:
-                weight.detach().normal_(generator=generator)
-
-        def on_epoch_end(self, net, **kwargs):
-            states.append(deepcopy(net.module_.state_dict()))
-
-    model = kind(0.9, monotonic_cst=SIGNS, callbacks=[Shake()], **quick).fit(X, y)
-    assert_monotone(model, X)
-    score = getattr(model, "decision_function", model.predict)
-    final = score(X)
-    for state in states[2:7]:
-        model.net_.module_.load_state_dict(state)
-        assert np.std(score(X) - final) > 0.1
-        assert_monotone(model, X)
+    model = kind(monotonic_cst=SIGNS, **quick)
+    plain, *shaken = model._fit_path([0, 0.6, 0.7, 0.8, 0.9], X, y)
+    method = "decision_function" if kind is PearClassifier else "predict"
+    for each in shaken:
+        assert np.std(getattr(each, method)(X) - getattr(plain, method)(X)) > 0.1
+        assert_monotone(each, X)
+        # The weights keep their signs too, from which a warm start goes on.
+        network = each.net_.module_
+        for name, (low, high) in network.bounds(each._model.task.directions).items():
+            weight = network.get_parameter(name)
+            assert ((low <= weight) & (weight <= high)).all()
 
 
 def test_missing_values_and_the_other_columns_stay_free(table):

@@ -23,15 +23,10 @@ def watch(model, X, y):
     steps = []
     splits = []
     validated = []
-    phases = []
 
     class Watch(Callback):
-        def on_train_begin(self, net, **kwargs):
-            phases.append(len(phases) + 1)
-
         def on_epoch_begin(self, net, dataset_train, dataset_valid, **kwargs):
-            if len(phases) == 1:
-                splits[:] = dataset_train, dataset_valid
+            splits[:] = dataset_train, dataset_valid
 
         def on_batch_end(self, net, training, loss, **kwargs):
             weight = net.module_.layers[0].weight[0, 0].item()
@@ -44,17 +39,18 @@ def watch(model, X, y):
             mixed = (1 - share) * task + share * np.nan_to_num(consensus)
             assert loss.item() == pytest.approx(mixed, rel=1e-6)
             rate = net.optimizer_.param_groups[0]["lr"]
-            steps.append((phases[-1], len(net.history), rate, share, weight, consensus))
+            steps.append((len(net.history), rate, share, weight, consensus))
 
     model.set_params(callbacks=[Watch()], random_state=0).fit(X, y)
-    columns = ["phase", "epoch", "rate", "share", "weight", "consensus"]
+    columns = ["epoch", "rate", "share", "weight", "consensus"]
     return pd.DataFrame(steps, columns=columns), splits, validated
 
 
 @pytest.fixture(scope="module")
 def watched(large):
-    """Without a teacher, gradient explainers are trained in the first and only phase."""
+    """The whole network trains on the consensus loss, in the first and only phase."""
     model = PearClassifier(explainers=("grad", "intgrad"), teacher=None, early_stopping=True)
+    model.set_params(keep_effects=False)
     return watch(model.set_params(hidden_layer_sizes=32, max_epochs=16, lr=0.01), *large[:2])
 
 
@@ -68,37 +64,32 @@ def test_by_default_no_rows_are_held_out_and_the_rate_falls_to_zero(default_fit)
     model, steps, (training, validation), _ = default_fit
     assert len(training) == 2500
     assert validation is None
-    assert steps.epoch.max() == model.n_iter_
-    rate = steps.rate[steps.phase == 1] / model.net_.lr
+    rate = steps.rate / model.net_.lr
     assert rate[0] < 0.1
     assert rate.iloc[-1] < 0.01
     plateau = rate[int(0.06 * len(rate)) : int(0.42 * len(rate))]
     assert (plateau == 1).all()
 
 
-def test_by_default_the_term_sets_in_with_the_second_phase(default_fit):
+def test_by_default_the_first_phase_has_no_term(default_fit):
     steps = default_fit[1]
-    first, second = (steps[steps.phase == number] for number in (1, 2))
-    assert first.consensus.isna().all() and (first.share == 0).all()
-    assert len(second) and (second.consensus > 0).all() and (second.share == 0.5).all()
-    assert (second.weight == first.weight.iloc[-1]).all()  # the hidden layers are frozen
+    assert steps.consensus.isna().all() and (steps.share == 0).all()
 
 
-def test_a_whole_network_has_a_second_phase_in_which_lambda_rises(large):
-    model = PearClassifier(explainers=("grad", "intgrad"), hidden_layer_sizes=16)
-    steps = watch(model, large[0][:500], large[1][:500])[0]
-    assert steps.consensus[steps.phase == 1].isna().all()
-    second = steps[steps.phase == 2]
-    share = second.share.round(3)
+def test_with_a_teacher_a_whole_network_has_one_run_in_which_lambda_rises(large):
+    model = PearClassifier(explainers=("grad", "intgrad"), keep_effects=False)
+    steps = watch(model.set_params(hidden_layer_sizes=16), large[0][:500], large[1][:500])[0]
+    assert steps.epoch.max() == model.n_iter_
+    share = steps.share.round(3)
     assert share.is_monotonic_increasing
     assert 0.02 < (share < 0.5).mean() < 0.12
     assert share.iloc[-1] == 0.5
-    assert second.weight.nunique() > 10
+    assert steps.weight.nunique() > 10
 
 
 def test_the_history_has_nan_wherever_the_term_is_skipped(default_fit):
     model, steps, _, _ = default_fit
-    n_first = steps.epoch[steps.phase == 1].max()
+    n_first = steps.epoch.max()
     assert 0 < n_first < model.n_iter_
     by_epoch = np.array(model.history_[:, "consensus_loss"])
     assert np.isnan(by_epoch[:n_first]).all()

@@ -1,11 +1,9 @@
 import pickle
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.frozen import FrozenEstimator
@@ -14,9 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
-from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
-from sklearn_pear.explainers._approximations import approximate
 from sklearn_pear.explainers._registry import resolve_explainers
 
 EFFECTS = {"plan": {"basic": 0, "plus": 5}, "city": {"Lima": -2, "Oslo": 1, "Pune": 4}}
@@ -75,21 +71,6 @@ def test_quartiles_gaps_and_unseen_levels_behind_a_calibrator(quick):
             for name in ("lime", "lime_centered")
         )
         np.testing.assert_allclose(centered, plain * [[0.8, 0.3], [0.8, 0.7]])
-
-
-def test_the_fast_approximation_is_centered_too(levels):
-    X, effects = levels
-    model = PearRegressor(0, module=torch.nn.Linear, max_epochs=3, random_state=0)
-    model.fit(X, effects.sum(axis=1))
-    subject = prepare(model, X, "prediction", None, "input")
-    _, rows, function = next(subject.batches(subject.targets(None)))
-    rough = replace(function, training=True)
-    generator = torch.Generator().manual_seed(0)
-    arguments = rough, rows, subject.reference, generator
-    (found,) = approximate([Lime(centered=True)], *arguments)
-    expected = explain(model, X, background=X).values
-    found = found * function.link.scale  # which a stand-in leaves out
-    np.testing.assert_allclose(found.detach(), expected, atol=0.08 * np.abs(expected).max())
 
 
 def test_it_can_be_trained_and_saved(mixed, quick):

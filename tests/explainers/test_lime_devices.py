@@ -9,7 +9,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
-from sklearn_pear.explainers._approximations import attribute_in_training
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._model import PlainModel
 from sklearn_pear.explainers._numerics import solve_ridge
@@ -29,7 +28,7 @@ class Recorder(TorchDispatchMode):
         return operation(*args, **(kwargs or {}))
 
 
-def training_step(explainer, shortcuts, device, model, frame):
+def training_step(explainer, device, model, frame):
     """A function that explains and backpropagates once, and the weights that it reaches."""
     subject = prepare(model, frame[:8], "log_odds", None, "input")
     reference = replace(subject.reference, dtype=torch.float32, device=torch.device(device))
@@ -41,19 +40,17 @@ def training_step(explainer, shortcuts, device, model, frame):
 
     def step():
         generator = torch.Generator().manual_seed(0)
-        arguments = function, X, reference, lambda _: generator, shortcuts
-        values = attribute_in_training({"lime": explainer}, *arguments)["lime"]
+        values = explainer.attribute(function, X, reference, generator)
         values.square().sum().backward()
 
     return step, weights
 
 
 @pytest.mark.parametrize("device", ["cpu", "meta"])
-@pytest.mark.parametrize("shortcuts", [False, True])
 @pytest.mark.parametrize("explainer", VARIANTS, ids=repr)
-def test_a_step_uses_no_unsafe_operation(explainer, shortcuts, device, mixed_classifier, mixed):
+def test_a_step_uses_no_unsafe_operation(explainer, device, mixed_classifier, mixed):
     # A meta tensor has no data, so there a copy to the host raises.
-    step, weights = training_step(explainer, shortcuts, device, mixed_classifier, mixed[0])
+    step, weights = training_step(explainer, device, mixed_classifier, mixed[0])
     step()  # the first one also makes the tables that all steps share
     with Recorder() as recorder:
         step()

@@ -1,5 +1,4 @@
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,11 +9,8 @@ from lime.lime_tabular import LimeTabularExplainer
 from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
-from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime, Shap
-from sklearn_pear.explainers._approximations import approximate
 from sklearn_pear.explainers._lime import LASSO_PENALTY, _lasso, _normal_equations
-from sklearn_pear.metrics import pairwise_rank_agreement
 
 
 def distance(a, b):
@@ -170,29 +166,6 @@ def test_lasso_matches_scikit_learn():
     arrays = [torch.tensor(each)[None] for each in (masks.T, weights, outputs)]
     np.testing.assert_allclose(_lasso(*_normal_equations(*arrays))[0], expected, atol=1e-10)
     assert (expected == 0).any()
-
-
-@pytest.mark.parametrize(
-    ("explainer", "output", "limit"),
-    [(Lime(), "probability", 0.2), (Shap(), "log_odds", 0.15), (Shap(), "probability", 0.3)],
-)
-def test_the_fast_approximations_average_to_the_real_values(
-    explainer, output, limit, mixed_classifier, mixed
-):
-    subject = prepare(mixed_classifier, mixed[0][:20], output, None, "input")
-    _, X, function = next(subject.batches(np.ones(20, dtype=int)))
-    rough = replace(function, training=True)
-    generator = torch.Generator().manual_seed(0)
-    with torch.no_grad():
-        arguments = [explainer], rough, X, subject.reference, generator
-        draws = [approximate(*arguments)[0] for _ in range(100)]
-        expected = explainer.attribute(function, X, subject.reference, generator).numpy()
-    # The term does not depend on a row's own factor, which they leave out.
-    found, expected = (
-        each / np.abs(each).sum(axis=1, keepdims=True) for each in (np.mean(draws, 0), expected)
-    )
-    assert 0 < distance(found, expected) < limit
-    assert pairwise_rank_agreement(found, expected) > 0.85
 
 
 def test_lime_reuses_its_pool_only_for_the_same_question(mixed, quick, monkeypatch):

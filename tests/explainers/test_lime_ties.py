@@ -12,7 +12,6 @@ from sklearn.linear_model import LinearRegression
 from sklearn_pear import PearRegressor, explain
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear.explainers import Lime
-from sklearn_pear.explainers._approximations import attribute_in_training
 from sklearn_pear.explainers._cells import Cells
 from sklearn_pear.report._explanations import package_faults
 
@@ -64,20 +63,18 @@ def test_each_tied_column_gets_its_contrast(tied):
     np.testing.assert_allclose(centred.values[0], contrasts * (1 - shares), atol=0.08)
 
 
-@pytest.mark.parametrize("shortcuts", [False, True])
-def test_saved_statistics_give_it_too_and_in_training(shortcuts, tied, linear):
+@pytest.mark.parametrize("training", [False, True])
+def test_saved_statistics_give_it_too_and_in_training(training, tied, linear):
     X, contrasts, _ = tied
     model, slopes = linear
     subject = prepare(model, X[:1], "prediction", None, "input")
     reference = subject.reference
     _, rows, function = next(subject.batches(subject.targets(None)))
-    function = replace(function, training=shortcuts)
+    function = replace(function, training=training)
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
-        arguments = {"lime": Lime()}, function, rows, reference, lambda _: generator, shortcuts
-        draws = [attribute_in_training(*arguments)["lime"] for _ in range(8)]
-    if shortcuts:  # the fast approximation leaves out the target's scale
-        draws = [each * function.link.scale for each in draws]
+        lime = Lime(n_train_samples=5000)
+        draws = [lime.attribute(function, rows, reference, generator) for _ in range(8)]
     assert (abs(np.mean(draws, axis=0)[0] / (contrasts * slopes) - 1) < 0.07).all()
 
 

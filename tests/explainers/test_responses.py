@@ -1,6 +1,5 @@
-"""Each linear response against the explainer itself, on a network whose weights were changed."""
+"""Each linear response against the explainer itself, on a network whose effects were rescaled."""
 
-from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -8,16 +7,19 @@ import pandas as pd
 import pytest
 import torch
 
-from sklearn_pear import PearClassifier, PearRegressor, explain
-from sklearn_pear.explainers import SmoothGrad, _responses
+from sklearn_pear import PearClassifier, PearRegressor
+from sklearn_pear._training._linearisation import BACKGROUND_ROWS
 from sklearn_pear.explainers._cells import Cells
+from sklearn_pear.explainers._gradients import TOLERANCE
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._registry import resolve_explainer
-from sklearn_pear.explainers._responses import response_of
-from sklearn_pear.nn._additive_part import AdditivePart
+from sklearn_pear.explainers._responses import N_PIECES, response_of
+from sklearn_pear.nn._partial_dependence import make_grids
+from sklearn_pear.nn._rescaling import Bands
 
-NAMES = ["grad", "grad_x_input", "smoothgrad", "intgrad", "intgrad_x_input"]
-NAMES += ["shap", "lime", "lime_centered"]
+EXACT = ["grad", "grad_x_input"]
+INTEGRATED = ["intgrad", "intgrad_x_input"]
+SAMPLED = ["smoothgrad", "shap", "lime", "lime_centered"]
 # Each is a model and its explained output, which a regressor ignores.
 LINEAR = [("identity link", "probability"), ("two classes", "log_odds")]
 BENT = [
@@ -26,9 +28,9 @@ BENT = [
     ("three classes", "log_odds"),
     ("log link", "probability"),
 ]
-# These compute what the explainer does. The others sample, or use fewer points.
-EXACT = ["grad", "grad_x_input"]
 N_ROWS = 30
+N_DRAWS = 4
+FLOAT32 = 1e-4
 
 
 @pytest.fixture(scope="module")
@@ -46,77 +48,80 @@ def table():
 
 
 @pytest.fixture(scope="module")
-def models(table):
+def rescaled(table):
     X, y = table
     options = {"hidden_layer_sizes": (16, 16), "background_size": 40, "random_state": 0}
     options["max_epochs"] = 10  # so that the layers train even if the teacher is additive
-    return {
+    models = {
         "identity link": PearRegressor(0, **options).fit(X, np.column_stack([5 * y + 3, X.c - y])),
         "log link": PearRegressor(0, loss="gamma", **options).fit(X, np.exp(y / 3)),
         "two classes": PearClassifier(0, **options).fit(X, y > 1),
         "three classes": PearClassifier(0, **options).fit(X, np.digitize(y, [0, 1.5])),
     }
+    with torch.no_grad():
+        return {kind: Rescaled(model, X) for kind, model in models.items()}
 
 
-class Explained:
-    """One explainer on a copy of a model: its linear response, and the real thing."""
+class Rescaled:
+    """A model's real and linearised attributions, for any factors and interaction weight."""
 
-    def __init__(self, model, X, name, output):
-        self.model = deepcopy(model)
-        # With the default number of samples, SmoothGrad's noise would hide an error.
-        explainer = SmoothGrad(n_samples=600) if name == "smoothgrad" else resolve_explainer(name)
-        self.arguments = X[:N_ROWS], explainer
-        fitted = self.model._model
+    def __init__(self, model, X):
+        fitted = model._model
+        self.task = fitted.task
+        self.encoded = fitted.inputs.encoder.transform(fitted.inputs.read(X))
+        self.X = torch.tensor(self.encoded[:N_ROWS], dtype=torch.float32)
+        self.reference = replace(Reference.of(fitted.inputs), dtype=torch.float32)
         self.network = fitted.module
-        task = fitted.task
-        # The rows are explained for different classes or outputs.
-        targets = np.arange(N_ROWS) % task.n_outputs
-        # Training explains a regressor's standardised target.
-        self.unit = 1 if task.is_classifier else task.link.scale[targets, None]
-        self.options = {"target": targets, "output": output}
-        inputs = fitted.inputs
-        encoded = torch.tensor(inputs.encoder.transform(inputs.read(X)), dtype=torch.float32)
-        self.reference = replace(Reference.of(inputs), dtype=torch.float32)
-        self.additive = AdditivePart(deepcopy(self.network), encoded)
-        function = task.function(self.network, torch.tensor(targets), output, training=True)
-        self.response = response_of(
-            explainer,
-            replace(function, training=False),
-            encoded[:N_ROWS],
-            self.reference,
-            torch.Generator().manual_seed(0),
-        )
-        self.before = self.real_values()
+        grids = make_grids(self.network, self.reference, self.encoded)
+        is_tied = self.task.is_classifier and self.task.n_outputs > 2
+        rows = torch.tensor(self.encoded, dtype=torch.float32)
+        self.bands = Bands(self.network, self.reference, grids, rows, is_tied)
+        generator = torch.Generator().manual_seed(1)
+        shape = self.bands.projections.shape[:3]
+        by_column = torch.tensor([-0.3, 0.3, 0.3, -0.3, 0.3])[:, None, None]
+        self.factors = 1 + by_column + 0.2 * torch.randn(shape, generator=generator).clamp(-1, 1)
 
-    def real_values(self, seed=0):
-        found = explain(self.model, *self.arguments, random_state=seed, **self.options)
-        return found.values / self.unit
+    def arguments(self, network, output, seed, n_background):
+        """The rows are explained for different classes or outputs, against new background rows."""
+        targets = torch.arange(N_ROWS) % self.task.n_outputs
+        function = self.task.function(network, targets, output, training=True)
+        background = np.random.default_rng(seed).permutation(self.encoded)[:n_background]
+        reference = self.reference.with_background(background)
+        generator = torch.Generator().manual_seed(seed)
+        return replace(function, training=False), self.X, reference, generator
 
-    def real_change(self, rises, shrinkage):
-        self.additive.correct(self.network, rises, torch.tensor(shrinkage))
-        return self.real_values() - self.before
+    def real(self, name, output, seed, factors, weight, n_background=100):
+        """As a reviewer has them: LIME draws plain random samples, as the package does."""
+        arguments = self.arguments(self.bands.rescaled(factors, weight), output, seed, n_background)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Cells, "draw_evenly", Cells.draw)
+            return resolve_explainer(name).attribute(*arguments).numpy()
 
-    def across(self, change):
-        """Less the part that only rescales a row, which no measure of agreement sees."""
-        change = np.asarray(change)
-        direction = self.before / np.linalg.norm(self.before, axis=1, keepdims=True)
-        return change - direction * (change * direction).sum(axis=1, keepdims=True)
-
-
-def error(found, expected):
-    return np.linalg.norm(np.asarray(found) - expected) / np.linalg.norm(expected)
+    def linearised(self, name, output, seed):
+        """With a fit's budgets: the values, the change by `factors`, and the interactions."""
+        arguments = self.arguments(self.network, output, seed, BACKGROUND_ROWS)
+        response = response_of(resolve_explainer(name), *arguments)
+        values = response.values(self.network)
+        by_unit, by_score = response.jacobian(self.bands)
+        by_component = (self.bands.by_column(by_unit) * (self.factors - 1)).sum(dim=3)
+        change = (by_component * (by_score @ self.bands.loadings.T)[:, None]).sum(dim=2)
+        interactions = values - response.values(self.bands.additive())
+        return values.numpy(), change.numpy(), interactions.numpy()
 
 
-def slope(found, expected):
-    """It is 1 for an estimate that is noisy but has no bias."""
-    return np.sum(found * expected) / np.sum(expected**2)
+def directions(values):
+    """No measure of agreement sees the size of a row."""
+    return values / np.linalg.norm(values, axis=-1, keepdims=True)
 
 
-@pytest.fixture(autouse=True)
-def large_budgets(monkeypatch):
-    """The noise of a fit's few samples would hide a bias."""
-    monkeypatch.setattr(_responses, "N_PATHS", 512)
-    monkeypatch.setattr(_responses, "N_SAMPLES", 10_000)
+def distance(a, b):
+    return np.sqrt(np.square(a - b).sum(axis=-1).mean())
+
+
+def assert_within_sampling_error(found, expected):
+    """Both hold independent draws. Their bias may be no larger than the noise of one of each."""
+    noise = np.sqrt((found.var(axis=0, ddof=1) + expected.var(axis=0, ddof=1)).sum(axis=-1).mean())
+    assert distance(found, expected) < np.hypot(noise, noise)
 
 
 @pytest.fixture(autouse=True)
@@ -125,50 +130,54 @@ def no_gradients():
         yield
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", EXACT + INTEGRATED)
 @pytest.mark.parametrize(("kind", "output"), LINEAR + BENT)
-def test_a_response_predicts_how_its_explainer_changes(kind, output, name, models, table):
-    explained = Explained(models[kind], table[0], name, output)
-    is_linear = (kind, output) in LINEAR
-    response, additive = explained.response, explained.additive
-    values = response.values(explained.network)
-    interactions = values - response.values(additive)
-    by_ramp, by_score = response.to(additive.ramps)
-    assert error(values, explained.before) < (1e-4 if name in EXACT else 0.15 if is_linear else 0.3)
-
-    # Every ramp gets a random rise. Those of one curve add up, so each of them gets less.
-    source = additive.ramps.source
-    loadings = explained.network.loadings
-    rises = torch.randn(len(source), len(loadings), generator=torch.Generator().manual_seed(1))
-    rises *= 0.05 / source.bincount()[source, None].sqrt()
-    change = by_ramp * (by_score @ (rises @ loadings).T)
-    change = torch.zeros_like(values).index_add(1, explained.reference.column[source], change)
-    real = explained.real_change(rises, 0.0)
-    if is_linear:
-        assert error(change, real) < (1e-3 if name in (*EXACT, "shap") else 0.12)
-    change, real = explained.across(change), explained.across(real)
-    assert error(change, real) < 0.35
-    assert slope(change, real) == pytest.approx(1, abs=0.15)
-
-    # The interactions lose a twentieth of their weight.
-    change = explained.across(-0.05 * interactions)
-    real = explained.across(explained.real_change(0 * rises, 0.05))
-    assert np.linalg.norm(real) > 1e-4 * np.linalg.norm(explained.before)
-    if name.startswith("lime"):
-        # LIME sees interactions mostly through its kernel and its noise, which the response leaves
-        # out. So the response has only part of this change, and what it lacks must be small.
-        assert 0.25 < slope(change, real) < 1.2
-        assert np.linalg.norm(change - real) < 0.15 * np.linalg.norm(0.05 * explained.before)
-    else:
-        assert slope(change, real) == pytest.approx(1, abs=0.1 if is_linear else 0.55)
+def test_gradients_have_their_explainers_values(kind, output, name, rescaled):
+    model = rescaled[kind]
+    found = model.linearised(name, output, 0)[0]
+    expected = model.real(name, output, 0, torch.ones_like(model.factors), 1.0)
+    # The midpoint rule misplaces a jump of the gradient by at most half a piece.
+    limit = FLOAT32 if name in EXACT else 1 / (2 * N_PIECES)
+    assert distance(found, expected) < limit * distance(expected, 0)
 
 
-@pytest.mark.parametrize("name", ["lime", "lime_centered"])
-@pytest.mark.parametrize("kind", ["identity link", "two classes"])
-def test_limes_noise_is_its_spread_over_seeds(kind, name, models, table, monkeypatch):
-    # The noise is that of random samples, as the lime package draws them.
-    monkeypatch.setattr(Cells, "draw_evenly", Cells.draw)
-    explained = Explained(models[kind], table[0], name, "probability")
-    noise = explained.response.noise(explained.response.values(explained.network))
-    variance = np.var([explained.real_values(seed) for seed in range(8)], axis=0, ddof=1)
-    assert noise.square().mean().sqrt() == pytest.approx(variance.mean() ** 0.5, rel=0.3)
+@pytest.mark.parametrize("name", SAMPLED)
+@pytest.mark.parametrize(("kind", "output"), LINEAR + BENT)
+def test_sampled_values_are_their_explainers_within_sampling_error(kind, output, name, rescaled):
+    model = rescaled[kind]
+    seeds = range(N_DRAWS)
+    values, change, interactions = np.stack([model.linearised(name, output, s) for s in seeds], 1)
+    ones = torch.ones_like(model.factors)
+    cases = [(values, ones, 1.0)]
+    if (kind, output) in LINEAR:
+        cases.append((values + change - interactions / 2, model.factors, 0.5))
+    for found, *rescaling in cases:
+        expected = np.array([model.real(name, output, N_DRAWS + s, *rescaling) for s in seeds])
+        assert_within_sampling_error(directions(found), directions(expected))
+
+
+@pytest.mark.parametrize("name", [*EXACT, *INTEGRATED, "shap"])
+@pytest.mark.parametrize(("kind", "output"), LINEAR)
+def test_without_a_link_the_response_to_the_factors_is_exact(kind, output, name, rescaled):
+    model = rescaled[kind]
+    before, after = (
+        model.real(name, output, 0, factors, 1.0, BACKGROUND_ROWS)
+        for factors in (torch.ones_like(model.factors), model.factors)
+    )
+    change = model.linearised(name, output, 0)[1]
+    limit = TOLERANCE if name in INTEGRATED else FLOAT32  # that of the explainer's own integral
+    assert distance(change, after - before) < limit * distance(before, 0)
+
+
+@pytest.mark.parametrize("name", ["grad", "intgrad", "shap", "lime"])
+@pytest.mark.parametrize(("kind", "output"), BENT)
+def test_through_a_link_the_response_has_most_of_the_change(kind, output, name, rescaled):
+    """It leaves out the change of the link's slope, so its error is not one of sampling."""
+    model = rescaled[kind]
+    before, after = (
+        model.real(name, output, 0, factors, 1.0, BACKGROUND_ROWS)
+        for factors in (torch.ones_like(model.factors), model.factors)
+    )
+    found = before + model.linearised(name, output, 0)[1]
+    found, before, after = map(directions, (found, before, after))
+    assert distance(found, after) < distance(before, after) / 2

@@ -12,6 +12,8 @@ from sklearn_pear.nn._consensus import (
     FIRST_REASON_TEMPERATURE,
     TOP_WEIGHT,
     first_reason_disagreement,
+    leading_reasons_disagreement,
+    reason_disagreement,
 )
 
 N_ROWS = 400
@@ -106,9 +108,33 @@ def test_the_top_term_sees_the_first_reason_and_not_the_rest_or_a_larger_pull():
     assert other_first > 0.99
 
 
+@pytest.mark.parametrize(
+    ("other", "n_sets"),
+    [
+        ([0.8, 1.0, 0.6, 0.4, 0.2, -0.9], 0),
+        ([1.0, 0.6, 0.8, 0.4, 0.2, -0.5], 1),
+        ([1.0, 0.8, 0.6, 0.2, 0.4, -0.5], 1),
+        ([1.0, 0.4, 0.6, 0.8, 0.2, -0.5], 2),
+        ([0.2, 0.8, 0.6, 0.4, 1.0, -0.5], 3),
+    ],
+)
+def test_when_cold_the_leading_term_counts_the_sets_that_differ(other, n_sets, monkeypatch):
+    """Of the sets of two, three and four reasons. Each that differs does so in two columns."""
+    monkeypatch.setattr("sklearn_pear.nn._consensus.LEADING_TEMPERATURE", 1e-3)
+    pair = torch.tensor([[[1.0, 0.8, 0.6, 0.4, 0.2, -0.5]], [other]])
+    found = leading_reasons_disagreement(pair).item()
+    assert found == pytest.approx(n_sets / 3 * (1 - np.exp(-2)), abs=1e-6)
+
+
+def test_a_negative_contribution_is_no_leading_reason():
+    pair = torch.tensor([[[1.0, -0.5, -0.7, -0.9]], [[1.0, -0.9, -0.7, -0.5]]])
+    assert leading_reasons_disagreement(pair) < 1e-4
+    assert leading_reasons_disagreement(pair.abs()) > 0.2
+
+
 def test_dead_rows_have_a_finite_gradient():
     pair = torch.zeros(2, 3, 4, requires_grad=True)
-    first_reason_disagreement(pair).sum().backward()
+    reason_disagreement(pair).sum().backward()
     assert pair.grad.isfinite().all()
 
 
@@ -124,7 +150,8 @@ class Proportional(Explainer):
 
 
 @pytest.mark.parametrize(("disputed", "counts"), [("riskiest", 1), ("others", 0)])
-def test_first_reasons_are_those_of_the_riskiest_third(disputed, counts):
+def test_first_reasons_are_those_of_the_riskiest_third(disputed, counts, monkeypatch):
+    monkeypatch.setattr("sklearn_pear.nn._consensus.LEADING_SHARE", 0.0)
     module = nn.utils.skip_init(nn.Linear, 4, 1, bias=False)
     module.weight.data = torch.tensor([[1.0, 0, 0, 0]])
     X = torch.tensor([[0, 100.0, 1, 1]]).repeat(30, 1) + torch.linspace(0, 0.01, 30)[:, None]
