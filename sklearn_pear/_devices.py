@@ -1,9 +1,11 @@
-"""Which device a name stands for, and what cannot run there."""
+"""Which device a name stands for, what cannot run there, and how its results are made to repeat."""
 
+import threading
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 
 
 def resolve_device(device: Any) -> torch.device:
@@ -39,6 +41,45 @@ def check_trainable(module: torch.nn.Module, device: torch.device, is_explained:
 def cpu_by_default() -> AbstractContextManager[Any]:
     """Keeps the user's default device away from our own tensors, in this thread alone."""
     return nullcontext() if torch.empty(0).device.type == "cpu" else torch.device("cpu")
+
+
+def as_tensor(values: ArrayLike | torch.Tensor) -> torch.Tensor:
+    """A tensor stays where it is. `torch.as_tensor` would move it to the default device."""
+    return values if isinstance(values, torch.Tensor) else torch.as_tensor(values, device="cpu")
+
+
+def repeatable(device: torch.device) -> AbstractContextManager[None]:
+    """CUDA's fastest sums add their terms in any order, and training magnifies that difference."""
+    return _DETERMINISTIC if device.type == "cuda" else nullcontext()
+
+
+class _DeterministicMode:
+    """Borrows torch's mode, which belongs to the whole process. The last block to end restores it.
+
+    In its "warn" form, an operation of a user's module that has no deterministic kernel still runs.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.n_blocks = 0
+        self.original = 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.n_blocks:
+                self.original = torch.get_deterministic_debug_mode()
+                # Unlike use_deterministic_algorithms, this does not import torch's compiler.
+                torch.set_deterministic_debug_mode(self.original or "warn")
+            self.n_blocks += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.n_blocks -= 1
+            if not self.n_blocks:
+                torch.set_deterministic_debug_mode(self.original)
+
+
+_DETERMINISTIC = _DeterministicMode()
 
 
 def _count(kind: str) -> int:

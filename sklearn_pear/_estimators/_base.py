@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from inspect import signature
@@ -17,7 +17,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 from skorch.history import History
 
-from sklearn_pear._devices import cpu_by_default, resolve_device
+from sklearn_pear._devices import cpu_by_default, repeatable, resolve_device
 from sklearn_pear._estimators import _state
 from sklearn_pear._estimators._migrations import FORMAT_VERSION, migrate_model
 from sklearn_pear._pickling import default_params, reduce_by_name
@@ -107,7 +107,7 @@ class BasePear(BaseEstimator, ABC):
                 UserWarning,
                 stacklevel=3,
             )
-        with _training_mode():
+        with _training_mode(data.settings):
             trained = fit_model(data)
         return self._adopt(trained, columns)
 
@@ -130,7 +130,7 @@ class BasePear(BaseEstimator, ABC):
                 yield model.fit(copy_of(X), y, **fit_params)
                 continue
             # Entered anew for each model, so that the caller's code in between is not affected.
-            with _training_mode():
+            with _training_mode(data.settings):
                 trained = next(path)
             yield model._adopt(trained, columns)
 
@@ -304,9 +304,11 @@ def fitted_model(estimator: Any) -> FittedModel | None:
 
 
 @contextmanager
-def _training_mode() -> Iterator[None]:
+def _training_mode(settings: Settings) -> Iterator[None]:
     """A fit needs gradients and its own choice of device, whatever the caller has set."""
-    with torch.inference_mode(False), torch.enable_grad(), cpu_by_default():
+    is_seeded = settings.random_state is not None
+    kernels = repeatable(resolve_device(settings.device)) if is_seeded else nullcontext()
+    with torch.inference_mode(False), torch.enable_grad(), cpu_by_default(), kernels:
         yield
 
 

@@ -10,6 +10,7 @@ from skorch.dataset import Dataset
 from torch import Tensor
 
 from sklearn_pear._checks import derive_seed
+from sklearn_pear._devices import as_tensor
 from sklearn_pear._tables._statistics import sample_rows
 
 
@@ -71,8 +72,8 @@ class Batches:
 
     def __iter__(self) -> Iterator[Batch]:
         rows = self.rows
-        X = torch.as_tensor(rows.X)
-        y = X.new_zeros(len(X)) if rows.y is None else torch.as_tensor(rows.y)
+        X = as_tensor(rows.X)
+        y = X.new_zeros(len(X)) if rows.y is None else as_tensor(rows.y)
         order, weights = self._order_and_weights()
         positions = torch.from_numpy(order).to(X.device)
         by_row = None if weights is None else torch.from_numpy(weights / weights.mean()).to(X)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from copy import copy
 from dataclasses import replace
 from inspect import unwrap
 from typing import Any
@@ -15,7 +16,7 @@ from skorch.utils import to_tensor
 from torch import Tensor, nn
 
 from sklearn_pear._checks import derive_seed
-from sklearn_pear._devices import check_trainable, resolve_device
+from sklearn_pear._devices import as_tensor, check_trainable, resolve_device
 from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._threads import LARGE_STEP, threads_for
@@ -24,11 +25,14 @@ from sklearn_pear._training._callbacks import StopTraining, built_in_callbacks
 from sklearn_pear._training._data import Stream, TrainingData
 from sklearn_pear._training._fitted import FittedModel, Progress, copy_module, training_dtype
 from sklearn_pear._training._random import PrivateRandomness, load_torch_compiler
+from sklearn_pear._training._replay import Replay, Step, can_replay
 from sklearn_pear._training._schedule import Recipe, Schedule
-from sklearn_pear._training._user_callbacks import copy_callbacks, unnamed
+from sklearn_pear._training._user_callbacks import copy_callbacks, unnamed, without_rows
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._loss import ConsensusLoss
 from sklearn_pear.nn._network import Network, to_array
+
+BUILT_IN = "pear_"  # begins the name of each callback that a fit adds for its run
 
 
 class AdamW(torch.optim.AdamW):
@@ -37,6 +41,12 @@ class AdamW(torch.optim.AdamW):
     add_param_group = unwrap(torch.optim.AdamW.add_param_group)
     zero_grad = unwrap(torch.optim.AdamW.zero_grad)
     step = torch.no_grad()(unwrap(torch.optim.AdamW.step))
+
+    def _accelerator_graph_capture_health_check(self) -> None:
+        """torch's asks for the GPU's stream, which opens a CUDA context even in a fit on the CPU.
+
+        It guards against recording the optimiser's step in a graph, which a fit never does.
+        """
 
 
 class ConsensusNet(NeuralNet):
@@ -53,6 +63,7 @@ class ConsensusNet(NeuralNet):
         self.seed = seed
         self.loss_scale = loss_scale
         self.randomness_: PrivateRandomness | None = None
+        self.replay_: Replay | None = None
 
     def get_default_callbacks(self) -> list[Any]:
         return [("epoch_timer", EpochTimer())]
@@ -68,9 +79,36 @@ class ConsensusNet(NeuralNet):
             self.randomness_ = PrivateRandomness(derive_seed(self.seed, 2))
         n_rows = min(schedule.batch_size, len(rows)) + schedule.mixed_rows
         n_weights = sum(weight.numel() for weight in self.module_.parameters())
-        with threads_for(n_rows * n_weights, LARGE_STEP):
-            self.partial_fit(rows, epochs=schedule.max_epochs)
-        self.callbacks_ = own
+        self.criterion_._lambda_share = float(schedule.has_consensus)
+        if can_replay(self.module_, self.criterion_, len(self.inputs.schema.labels)):
+            self.replay_ = Replay(self.module_, self.criterion_)
+        try:
+            with threads_for(n_rows * n_weights, LARGE_STEP):
+                self.partial_fit(rows, epochs=schedule.max_epochs)
+        finally:
+            self.callbacks_ = own
+            self.replay_ = None  # its graphs hold memory on the device
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A checkpoint pickles the net during a fit, when its parts hold training rows."""
+        criterion = copy(self.criterion_)
+        criterion._reference = Reference.of(self.inputs)
+        callbacks = [
+            (name, without_rows(callback))
+            for name, callback in self.callbacks_
+            if not name.startswith(BUILT_IN)
+        ]
+        stripped: ConsensusNet = object.__new__(type(self))
+        vars(stripped).update(
+            vars(self),
+            callbacks=[entry for entry in callbacks if entry[0] != "epoch_timer"],
+            callbacks_=callbacks,
+            criterion=criterion,
+            criterion_=criterion,
+            randomness_=None,
+            replay_=None,
+        )
+        return NeuralNet.__getstate__(stripped)
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **fit_params: Any) -> Any:
         """As in skorch, but without swallowing KeyboardInterrupt."""
@@ -89,21 +127,29 @@ class ConsensusNet(NeuralNet):
         self.module_.eval()
         return self
 
-    def train_step_single(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
-        step = self._step(batch, training=True)
-        (step["loss"] if self.loss_scale == 1 else self.loss_scale * step["loss"]).backward()
+    def train_step_single(self, batch: Batch, **fit_params: Any) -> Step:
+        if not self.module_.training:
+            self.module_.train()
+        if self.replay_:
+            return self.replay_.take_step(self._forward_and_backward, batch)
+        step = self._forward_and_backward(batch)
         if self.randomness_ and not self.randomness_.was_needed:
             self.randomness_ = None  # it costs time on every operation
         return step
 
-    def validation_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
+    def validation_step(self, batch: Batch, **fit_params: Any) -> Step:
+        if self.module_.training:
+            self.module_.eval()
         with torch.no_grad():
-            return self._step(batch, training=False)
+            return self._forward(batch, training=False)
 
-    def _step(self, batch: Batch, training: bool) -> dict[str, Tensor]:
+    def _forward_and_backward(self, batch: Batch) -> Step:
+        step = self._forward(batch, training=True)
+        (step["loss"] if self.loss_scale == 1 else self.loss_scale * step["loss"]).backward()
+        return step
+
+    def _forward(self, batch: Batch, training: bool) -> Step:
         """skorch's step, with a batch's soft targets and weights."""
-        if self.module_.training != training:
-            self.module_.train(training)
         X, y = batch.for_loss or batch
         with self.randomness_ or nullcontext():
             y_pred = self.infer(X)
@@ -129,7 +175,7 @@ class ConsensusNet(NeuralNet):
 
     def _as_inputs(self, X: Any) -> Tensor:
         # The cast comes first, since MPS has no float64.
-        return torch.as_tensor(X).to(training_dtype(self.module_)).to(self.device)
+        return as_tensor(X).to(training_dtype(self.module_)).to(self.device)
 
     def tensor_rows(self, rows: EncodedRows, validation: EncodedRows | None = None) -> TensorRows:
         X = self.input_tensor(rows.matrix)
@@ -166,7 +212,8 @@ class ConsensusNet(NeuralNet):
 
     def resume(self, progress: Progress) -> None:
         """Take up the history and the optimiser's state."""
-        self.history = History(dict(epoch) for epoch in progress.history)
+        # A checkpoint reads the last batch of an epoch, so each gets an empty one.
+        self.history = History({**epoch, "batches": [{}]} for epoch in progress.history)
         step_device = self.device if self.optimizer_.defaults["fused"] else "cpu"
         for name, weight in self.module_.named_parameters():
             if name in progress.moments:
@@ -287,4 +334,4 @@ def _parameter_groups(module: nn.Module, schedule: Schedule) -> list[tuple[str, 
 
 
 def _named(callbacks: Sequence[Any]) -> list[tuple[str, Any]]:
-    return [(type(each).__name__, each) for each in callbacks]
+    return [(BUILT_IN + type(each).__name__, each) for each in callbacks]

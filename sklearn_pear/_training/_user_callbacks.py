@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import check_scoring
-from skorch.callbacks import Callback, Freezer, LRScheduler, Unfreezer
+from skorch.callbacks import (
+    Callback,
+    Checkpoint,
+    EpochScoring,
+    Freezer,
+    LoadInitState,
+    LRScheduler,
+    Unfreezer,
+)
 from skorch.callbacks.scoring import ScoringBase
 from skorch.history import History
 
@@ -64,8 +72,20 @@ def copy_callbacks(entries: Any, task: Task) -> list[Any]:
             callback.initialize()
             callback.name = callback.name_
             callback.scoring = InUserUnits(callback.scoring_, task)
+        if isinstance(callback, LoadInitState):
+            # It expects a checkpoint that has run, but only copies of the user's ever do.
+            callback.checkpoint = copy(callback.checkpoint).initialize()
         copies.append((entry[0], callback) if isinstance(entry, tuple | list) else callback)
     return copies
+
+
+def without_rows(callback: Callback) -> Callback:
+    """`EpochScoring` keeps the targets and predictions of the latest epoch."""
+    if isinstance(callback, EpochScoring):
+        callback = copy(callback)
+        callback.y_trues_ = []
+        callback.y_preds_ = []
+    return callback
 
 
 def need_validation(entries: Any) -> bool:
@@ -85,7 +105,7 @@ def _instances(entries: Any) -> list[Any]:
 
 
 class Resume(Callback):
-    """Brings freezers and schedulers to where they would be, had training never been left."""
+    """After a warm start, brings freezers, schedulers and checkpoints to where they were."""
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
         history = net.history
@@ -99,7 +119,11 @@ class Resume(Callback):
         for each in callbacks:
             if isinstance(each, LRScheduler) and history:
                 net.history = History()
-                _replay(each, net, history)
+                _fast_forward(each, net, history)
+            if isinstance(each, Checkpoint) and each.event_name:
+                # It finds its best epoch by counting those that have its event.
+                for epoch in history:
+                    epoch.setdefault(each.event_name, False)
         net.history = history
 
     def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
@@ -110,7 +134,7 @@ class Resume(Callback):
                     group["lr"] = rate
 
 
-def _replay(callback: Any, net: Any, history: History) -> None:
+def _fast_forward(callback: Any, net: Any, history: History) -> None:
     """skorch would resume from a rate that the new optimiser does not have."""
     callback.on_train_begin(net)
     scheduler = callback.lr_scheduler_

@@ -1,13 +1,14 @@
 """The base class of every explainer."""
 
 from abc import ABC, abstractmethod
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from sklearn.base import BaseEstimator
 from torch import Tensor
 
+from sklearn_pear._devices import repeatable
 from sklearn_pear._pickling import default_params, reduce_by_name
 from sklearn_pear._threads import LARGE_EXPLANATION, threads_for
 from sklearn_pear.explainers._function import ExplainedFunction
@@ -105,8 +106,10 @@ def run_explainer(
     generator: torch.Generator,
 ) -> Tensor:
     """Call `attribute`, check what it returns, and give that one value per column."""
-    # In training, the fit has chosen its threads.
-    with nullcontext() if function.training else threads_for(len(X), LARGE_EXPLANATION):
+    with ExitStack() as stack:
+        if not function.training:  # a fit has made these choices itself
+            stack.enter_context(threads_for(len(X), LARGE_EXPLANATION))
+            stack.enter_context(repeatable(X.device))
         if is_built_in(explainer):
             return explainer.attribute(function, X, reference, generator)
         keep_graph = torch.is_grad_enabled()

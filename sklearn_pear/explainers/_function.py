@@ -43,13 +43,13 @@ class ExplainedFunction:
         scores = self._in_pieces(self.model, points.flatten(0, 1))
         return self.select(scores.unflatten(0, points.shape[:2]))
 
-    def pool_scores(self, pool: Iterator[Tensor], cache_key: list[Tensor]) -> Tensor:
-        """Scores (1, points, outputs) at chunks of shared points, cached under `cache_key`."""
+    def pool_scores(self, pool: Iterator[Tensor], cache_key: list[Tensor] | None) -> Tensor:
+        """Scores (1, points, outputs) at chunks of shared points, cached under any `cache_key`."""
 
         def scores() -> Tensor:
             return torch.cat([self._in_pieces(self.model, chunk) for chunk in pool])
 
-        return self.model.cached(cache_key, scores)[None]
+        return (scores() if cache_key is None else self.model.cached(cache_key, scores))[None]
 
     def gradient(self, points: Tensor) -> Tensor:
         """The gradient with respect to each point, in the shape of `points`."""

@@ -41,8 +41,7 @@ class Lime(Explainer):
     n_samples : int or None, default=None
         Samples per explanation. None is 5,000 for "quartile" and 200 for "mask".
     n_train_samples : int, default=512
-        The most samples that a training step uses. It has no effect on the second phase of a fit,
-        which is the default.
+        The most samples that a step uses where the whole network trains on the consensus loss.
     zero_tied_minimum : bool, default=False
         Where a quarter or more of a column equals its minimum, the lime package samples 0 in
         place of that minimum, which can reverse the column's sign. True does the same.
@@ -165,7 +164,9 @@ def _on_one_pool(
     generator: torch.Generator,
 ) -> Tensor:
     """Each row's weighted ridge regression on the same samples, as (rows, columns)."""
-    cache_key = [generator.get_state(), torch.tensor(n_samples, device="cpu"), *cells.tables]
+    cache_key = None
+    if not function.training:  # the weights then change at each step
+        cache_key = [generator.get_state(), torch.tensor(n_samples, device="cpu"), *cells.tables]
     pool_cells, within = draw(n_samples - 1, generator)
     size = max(1, POOL_ELEMENTS // X.shape[1])
     chunks = zip(pool_cells.split(size), within.split(size), strict=True)

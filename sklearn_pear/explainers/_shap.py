@@ -43,9 +43,8 @@ class Shap(Explainer):
         row, and at least one order; of a `background` with over 512 rows it takes a weighted
         sample of 256, which has the same base value. For "kernel", the subsets; None is 200.
     n_train_samples : int or None, default=None
-        Orders in all that "auto" and "permutation" use in training, each with a random
-        background row. None takes about 64 evaluations per row, or lets a fit replace "auto" by
-        expected gradients. It has no effect on the second phase of a fit, which is the default.
+        Orders in all that "auto" and "permutation" use where the whole network trains on the
+        consensus loss, each with a random background row. None takes about 64 evaluations per row.
     baseline : {"background", "mean"}, default="background"
         An absent column takes its value from each background row in turn, or from the mean as
         in the paper.

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from sklearn_pear._checks import Seed, check_count, check_number, check_option, make_seed
+from sklearn_pear._devices import as_tensor
 from sklearn_pear._outcome import Outcome
 from sklearn_pear.explainers._base import is_built_in, run_explainer
 from sklearn_pear.explainers._function import CLASS_OUTPUTS, ExplainedFunction
@@ -167,7 +168,7 @@ class ConsensusLoss(nn.Module):
         Tensor
             The scalar loss.
         """
-        weights = None if sample_weight is None else torch.as_tensor(sample_weight).to(output)
+        weights = None if sample_weight is None else as_tensor(sample_weight).to(output)
         if weights is not None and weights.shape != (len(X),):
             raise ValueError(
                 f"sample_weight must have shape ({len(X)},); got {tuple(weights.shape)}."
@@ -306,7 +307,7 @@ class ConsensusLoss(nn.Module):
         favoured = target if self._options.explained_class == "true" else output
         labels = (favoured.argmax(dim=1) if favoured.ndim == 2 else favoured.long())[picks]
         if group.reason_weight and self._outcome.position is not None:
-            labels[: count_riskiest(len(picks))] = self._outcome.position
+            labels[: count_riskiest(len(picks))].fill_(self._outcome.position)
         return picks, labels
 
     def _term(

@@ -8,6 +8,7 @@ from scipy.optimize import isotonic_regression
 from torch import Tensor
 
 from sklearn_pear._checks import check_number
+from sklearn_pear._devices import as_tensor
 
 
 def soft_rank(values: Tensor, strength: float = 1.0) -> Tensor:
@@ -37,7 +38,7 @@ def soft_rank(values: Tensor, strength: float = 1.0) -> Tensor:
     tensor([3.0000, 1.2500, 1.7500])
     """
     check_number("strength", strength, positive=True)
-    values = torch.as_tensor(values)
+    values = as_tensor(values)
     if values.ndim == 0:
         raise ValueError("values must have at least one axis to rank along; got a scalar.")
     if not values.is_floating_point():

@@ -67,6 +67,56 @@ def test_checkpoints_hold_the_model_of_the_first_phase(teacher, numbers, tmp_pat
         torch.testing.assert_close(saved, model.net_.module_.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("options", [{}, {"keep_effects": False}], ids=str)
+def test_a_pickled_checkpoint_predicts_and_holds_no_training_row(
+    options, numbers, quick, tmp_path, as_trained
+):
+    X, y = numbers[:2]
+    own = [
+        callbacks.EpochScoring("r2", on_train=True),
+        callbacks.Checkpoint(monitor=None, dirname=tmp_path, f_pickle="net.pkl"),
+    ]
+    model = PearRegressor(0.5 if options else 0, callbacks=own, verbose=1, **quick, **options)
+    fitted = model.fit(X, y)._model
+    stored = (tmp_path / "net.pkl").read_bytes()
+    encoded = fitted.inputs.encoder.transform(X)
+    for values in (X[:, 0], encoded[:, 0], y, fitted.task.encode(y[:, None])[:, 0]):
+        for dtype in (np.float64, np.float32):
+            assert sum(each.tobytes() in stored for each in values.astype(dtype)) <= 2  # by chance
+    np.testing.assert_array_equal(
+        pickle.loads(stored).predict(encoded), model.net_.predict(encoded)
+    )
+
+
+@pytest.mark.parametrize("monitor", ["valid_loss_best", "r2_best"])
+def test_a_best_checkpoint_is_loaded_after_a_warm_start(monitor, numbers, quick, tmp_path):
+    X, y = numbers[:2]
+    model = PearRegressor(teacher=None, warm_start=True, **quick).fit(X, y)
+    best = callbacks.Checkpoint(
+        monitor, f_params="{last_epoch[epoch]}.pt", dirname=tmp_path, load_best=True
+    )
+    own = [callbacks.EpochScoring("r2", lower_is_better=False), best]
+    model.set_params(consensus_lambda=0, callbacks=own)
+    for _ in range(2):
+        # These validation rows get worse as the others are learned.
+        model.fit(X, y, X_val=X, y_val=-y)
+        assert model.history_[-1, "event_cp"]
+        saved = torch.load(tmp_path / f"{model.n_iter_}.pt", weights_only=True)
+        assert torch.equal(saved["layers.0.weight"], model.net_.module_.layers[0].weight)
+
+
+@pytest.mark.parametrize("kind", [callbacks.TrainEndCheckpoint, callbacks.Checkpoint])
+def test_a_new_fit_goes_on_from_a_checkpoint(kind, numbers, quick, tmp_path):
+    saved = kind(dirname=tmp_path)
+    model = PearRegressor(0, callbacks=[saved], teacher=None, **quick).fit(*numbers[:2])
+    again = PearRegressor(0, teacher=None, **quick).set_params(
+        callbacks=[callbacks.LoadInitState(saved)], lr=1e-9
+    )
+    again.fit(*numbers[:2])
+    assert again.n_iter_ > model.n_iter_ and again.history_[0, "dur"] == model.history_[0, "dur"]
+    torch.testing.assert_close(again.net_.module_.state_dict(), model.net_.module_.state_dict())
+
+
 def test_callbacks_see_the_epoch_that_stops_the_fit(numbers):
     own = [callbacks.LRScheduler("StepLR", step_size=100)]
     model = PearClassifier(callbacks=own, early_stopping=True, lr=0.05, random_state=0)

@@ -3,7 +3,10 @@ import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -12,8 +15,9 @@ from torch.nn import Parameter
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sklearn_pear import PearClassifier, explain
-from sklearn_pear._devices import check_trainable, resolve_device
+from sklearn_pear._devices import check_trainable, repeatable, resolve_device
 from sklearn_pear._training import _random
+from sklearn_pear._training._batches import Batches, TensorRows
 from sklearn_pear._training._fitted import Progress, copy_module
 from sklearn_pear._training._net import ConsensusNet, make_net
 from sklearn_pear.explainers import Lime, Shap
@@ -44,7 +48,9 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         result = operation(*args, **(kwargs or {}))
         is_differentiated = any(getattr(each, "requires_grad", False) for each in args)
-        if "index_copy" in str(operation) or ("solve" in str(operation) and is_differentiated):
+        if any(name in str(operation) for name in ("index_copy", "cummax")) or (
+            "solve" in str(operation) and is_differentiated
+        ):
             self.faults.append(str(operation))
         if isinstance(result, torch.Tensor) and result.is_meta and result.dtype == torch.float64:
             self.faults.append(f"float64 from {operation}")
@@ -165,6 +171,91 @@ def test_a_default_device_of_the_users_changes_nothing(mixed, quick):
     expected = run()
     with torch.device("meta"):
         np.testing.assert_equal(run(), expected)
+
+
+def test_rows_on_a_device_stay_there_under_a_default_device(numbers, quick):
+    """A fit turns any default device into the CPU, and meta stands for a GPU here."""
+    model = PearClassifier(0, **quick).fit(numbers[0], numbers[2])._model
+    net = make_net(
+        copy_module(model.module).to("meta"), replace(model, progress=Progress(0)), model.recipe
+    )
+    X, y = torch.empty(64, 5, device="meta"), torch.empty(64, 2, device="meta")
+    rows = TensorRows(X, y)
+    rows.soft_targets = y
+    rows.mixed = TensorRows(X, y)
+    with torch.device("cpu"):
+        batch = next(iter(Batches(rows, 16, seed=0, n_mixed=8)))
+        assert net.train_step_single(batch)["loss"].is_meta
+
+
+def test_a_fit_on_the_cpu_never_touches_a_gpu_that_exists(mixed, quick, monkeypatch):
+    def refuse(*arguments, **keywords):
+        raise AssertionError("This would open a CUDA context.")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    monkeypatch.setattr(torch.cuda, "_lazy_init", refuse)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
+    monkeypatch.setattr(torch.accelerator, "current_stream", refuse)
+    model = PearClassifier(**quick).fit(*mixed)
+    assert model.history_[-1, "consensus_loss"] > 0
+
+
+@pytest.mark.parametrize("device", GPUS[:1])
+def test_a_process_that_fits_on_the_cpu_has_no_cuda_context(device):
+    code = (
+        "import numpy, torch, sklearn_pear; X = numpy.random.default_rng(0).normal(size=(99, 4));"
+        "sklearn_pear.PearRegressor(random_state=0).fit(X, X[:, 0] * X[:, 1]);"
+        "assert not torch.cuda.is_initialized() and not torch._C._cuda_hasPrimaryContext(0)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.fixture
+def cpu_as_cuda(monkeypatch):
+    """Borrows the deterministic mode on the CPU too."""
+    for module in ("sklearn_pear._estimators._base", "sklearn_pear.explainers._base"):
+        monkeypatch.setattr(f"{module}.repeatable", lambda _: repeatable(torch.device("cuda")))
+
+
+class Unrepeatable(torch.nn.Linear):
+    """Notes the mode of each call, and uses an operation that has no deterministic kernel."""
+
+    modes: ClassVar[set[int]] = set()
+
+    def forward(self, X):
+        self.modes.add(torch.get_deterministic_debug_mode())
+        torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))
+        return super().forward(X)
+
+
+@pytest.mark.filterwarnings("ignore:put_ does not have a deterministic")
+@pytest.mark.parametrize(("seed", "mode"), [(0, 1), (None, 0)])
+def test_only_a_seeded_fit_borrows_the_deterministic_mode(seed, mode, numbers, cpu_as_cuda):
+    X, _, y = numbers
+    Unrepeatable.modes.clear()
+    model = PearClassifier(0, module=Unrepeatable, max_epochs=1, random_state=seed).fit(X, y)
+    assert Unrepeatable.modes == {mode}
+    assert torch.get_deterministic_debug_mode() == 0
+    Unrepeatable.modes.clear()
+    explain(model, X[:2], "grad")
+    assert 1 in Unrepeatable.modes
+    assert torch.get_deterministic_debug_mode() == 0
+
+
+@pytest.mark.parametrize("own_mode", [0, 1, 2])
+def test_the_last_of_overlapping_blocks_restores_the_users_mode(own_mode, request):
+    request.addfinalizer(lambda: torch.set_deterministic_debug_mode(0))
+    torch.set_deterministic_debug_mode(own_mode)
+    first, second = ExitStack(), ExitStack()
+    with ThreadPoolExecutor(1) as other_thread:
+        first.enter_context(repeatable(torch.device("cuda")))
+        other_thread.submit(second.enter_context, repeatable(torch.device("cuda"))).result()
+        first.close()
+        assert torch.get_deterministic_debug_mode() == max(own_mode, 1)
+        other_thread.submit(second.close).result()
+    assert torch.get_deterministic_debug_mode() == own_mode
 
 
 def test_a_new_device_moves_a_fitted_model(numbers, quick, monkeypatch):
