@@ -91,7 +91,7 @@ def linear_regressor(numbers):
 @pytest.fixture
 def as_trained(monkeypatch):
     """Leaves out a fit's last step, for tests that hold the model against what training saw."""
-    monkeypatch.setattr(_finish, "match_totals", lambda module, data: data.task)
+    monkeypatch.setattr(_finish, "match_totals", lambda module, data, _: data.task)
 
 
 @pytest.fixture

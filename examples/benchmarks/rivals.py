@@ -9,7 +9,7 @@ from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -45,6 +45,17 @@ def ebm(task: str, seed: int) -> Any:
         return ExplainableBoostingClassifier(**options)
     objective = "poisson_deviance" if task == "counts" else "rmse"
     return ExplainableBoostingRegressor(objective=objective, **options)
+
+
+def tuned_lightgbm(X: pd.DataFrame, y: pd.Series, has_classes: bool, seed: int) -> Any:
+    """Fitted with 127 leaves, for as long as a held-out tenth of the rows gains."""
+    import lightgbm
+
+    estimator = lightgbm.LGBMClassifier if has_classes else lightgbm.LGBMRegressor
+    model = estimator(n_estimators=2000, num_leaves=127, n_jobs=1, random_state=seed, verbose=-1)
+    X, X_val, y, y_val = train_test_split(X, y, test_size=0.1, random_state=seed)
+    stop = lightgbm.early_stopping(20, verbose=False)
+    return model.fit(X, y, eval_set=[(X_val, y_val)], callbacks=[stop])
 
 
 def catboost(task: str, seed: int) -> Any:

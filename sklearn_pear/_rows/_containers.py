@@ -11,7 +11,7 @@ import pandas as pd
 
 from sklearn_pear._checks import check_number, check_weights
 from sklearn_pear._rows._dealing import hold_out
-from sklearn_pear._rows._repeats import repeated_rows
+from sklearn_pear._rows._repeats import are_counts, repeated_rows
 from sklearn_pear._tables._containers import copy_of, count_rows, take_rows
 from sklearn_pear._wrappers._fitting import fit_with, make_splitter
 
@@ -19,6 +19,7 @@ from sklearn_pear._wrappers._fitting import fit_with, make_splitter
 VALIDATION_ARGUMENTS = ("X_val", "y_val", "sample_weight_val")
 VALIDATION_FRACTION = 0.1  # as in scikit-learn's early stopping
 MAX_VALIDATION_ROWS = 10_000  # enough to compare epochs
+MOST_COUNTED_ROWS = 100_000  # a frequency table of more is scaled down to these, to bound the time
 HEAVY_ROW = 0.05  # a row with this fraction of all the weight is too important to hold out
 
 
@@ -69,11 +70,24 @@ class Rows:
         counts = self.counts
         return self if counts.all() else self.take(np.flatnonzero(counts))
 
-    def merged(self, records: np.ndarray) -> "Rows":
-        """One row for each label of `repeated_rows`, with the summed weight of its copies."""
-        first = np.unique(records, return_index=True)[1]
-        weights = np.bincount(records, self.weights).astype(np.float64)
-        return replace(self.take(first), weights=weights)
+    def observations(self) -> tuple["Rows", np.ndarray | slice]:
+        """One row for each observation, and where each of these rows is found among them.
+
+        Copies become one row with their summed weight, and a count becomes that many rows. Every
+        later split, count of people and estimate of noise can then take a row as one observation.
+        """
+        weights = self.weights
+        if weights is not None and are_counts(self.X, self.y, self.groups, weights):
+            sizes = np.ceil(weights * min(1, MOST_COUNTED_ROWS / weights.sum())).astype(int)
+            sources = np.arange(len(self)).repeat(sizes)
+            counted = replace(self, weights=weights / sizes).take(sources)
+            return counted, sizes.cumsum() - 1
+        labels = repeated_rows(self.X, self.y, self.groups)
+        if labels is None:
+            return self, slice(None)
+        first = np.unique(labels, return_index=True)[1]
+        totals = np.bincount(labels, weights).astype(np.float64)
+        return replace(self.take(first), weights=totals), labels
 
     def fit(self, estimator: Any, **params: Any) -> Any:
         """Fit an estimator of our own, such as a clone, whose metadata requests may be changed."""

@@ -1,25 +1,27 @@
-"""Finds rows that are one record several times over, as after a join or oversampling.
+"""How many observations the rows of a table are. A record is a distinct row, with its target.
 
-Copies on both sides of a split make a model that memorises them look good, and they would count as
-several people where a rare value must be hidden.
+Equal rows are different observations, unless the table shows that they are copies of one, as after
+a join or oversampling. Copies on both sides of a split make a model that memorises them look good,
+and they would count as several people where a rare value must be hidden.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+from numpy.typing import ArrayLike
+from scipy.stats import false_discovery_control, poisson, rankdata
 
-from sklearn_pear._tables._containers import as_table, column_of, count_rows, take_rows
+from sklearn_pear._tables._containers import as_table, column_of, count_rows
 
-# With fewer distinct rows than this, a table is a list of kinds, and not of people.
-FEW_DISTINCT_ROWS = 20
-# Equal rows are different people if independent columns would give a row this many equals.
-CHANCE_MATCHES = 0.05
-# A row that occurs more often than this, and than all other repeated rows together, is a default
-# that many people share, such as the zeros of customers who never bought.
-COMMON_ROW = 20
+FALSE_DISCOVERIES = 0.05  # of the records that seem to be repeated beyond chance
+# Different people differ in one cell, or in their target, about as often as they are equal. Strong
+# dependence makes that rarer, so this fraction of the expected cases shows that rows are people.
+LEAST_VARIETY = 0.15
+# A record that is far more frequent than any join or sampler would make it is a kind of row, such
+# as an item of a price list or a customer who never bought. So are all, if most are this frequent.
+KIND_ROWS = 20
+KIND_FRACTION = 0.25  # of the number of records
 # Two cells are alike if their ranks differ by less than this fraction of the rows.
 ALIKE_RANKS = 0.05
 ALIKE_FRACTION = 0.65  # of a row's information, which another row must match to be a near copy
@@ -30,31 +32,37 @@ N_PROBES = 21
 SAMPLE_ROWS = 2000
 
 
-def repeated_rows(X: Any, y: Any, groups: Any = None) -> np.ndarray | None:
-    """Number the records from 0, so that the copies of a row share a label. None without copies.
+def repeated_rows(X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> np.ndarray | None:
+    """Number the observations from 0, so that the copies of a row share a label.
 
-    Copies are equal in every column, in y and in their group. In a table of few distinct values,
-    equal rows are different people, and each keeps a label of its own.
+    None without copies. Copies are equal in every column, in y and in their group.
     """
-    n_rows = count_rows(X)
-    others = pd.DataFrame(np.asarray(y).reshape(n_rows, -1)).assign(group=groups)
-    keys = np.zeros(n_rows, dtype=np.uint64)
-    try:
-        table = as_table(X)
-        for hashes in _cell_hashes(others, table):
-            keys += hashes
-            if len(pd.unique(keys)) == n_rows:
-                return None
-    except (TypeError, ValueError):
-        # Texts for a user's pipeline are no table, and cells such as lists cannot be hashed.
+    codes = _codes(X, y, groups, until_distinct=True)
+    if codes is None:
         return None
-    _, first, labels, sizes = np.unique(
-        keys, return_index=True, return_inverse=True, return_counts=True
-    )
-    is_copied = _are_copied(take_rows(table, first), sizes)
-    if len(sizes) < FEW_DISTINCT_ROWS or not is_copied.any():
+    records = pd.factorize(sum(_hashes(codes)))[0]
+    _, first, sizes = np.unique(records, return_index=True, return_counts=True)
+    is_copied = _are_copied([column[first] for column in codes], sizes)
+    if not is_copied.any():
         return None
-    return pd.factorize(np.where(is_copied[labels], first[labels], np.arange(n_rows)))[0]
+    return pd.factorize(np.where(is_copied[records], first[records], np.arange(len(records))))[0]
+
+
+def are_counts(X: ArrayLike, y: ArrayLike, groups: ArrayLike | None, weights: np.ndarray) -> bool:
+    """Whether this is a frequency table, in which each weight is a number of observations.
+
+    Such a table lists the same X with several targets, and yet no record twice. Among rows that
+    are single observations, some of those would have had the same target too.
+    """
+    codes = None if (weights % 1).any() else _codes(X, y, groups, until_distinct=False)
+    if codes is None:
+        return False
+    target, *columns = _hashes(codes)
+    keys = np.sum(columns, axis=0)
+    if _sum_by_key(keys + target).max() > 1:
+        return False
+    expected_repeats = (_sum_by_key(keys) - 1) * (_sum_by_key(target) - 1) / len(keys)
+    return bool(np.average(expected_repeats, weights=weights) > LEAST_VARIETY)
 
 
 def cluster_near_copies(matrix: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
@@ -99,33 +107,66 @@ def _near_copies(ranks: np.ndarray, row: int) -> np.ndarray:
     return information @ is_alike > max(ALIKE_FRACTION * information.sum(), by_chance)
 
 
-def _cell_hashes(*tables: Any) -> Iterator[np.ndarray]:
-    """A hash of each cell, column by column. Their sum is a hash of the row."""
-    columns = (column_of(table, j) for table in tables for j in range(table.shape[1]))
-    for position, column in enumerate(columns):
-        codes, _ = pd.factorize(column, use_na_sentinel=False)
-        yield pd.util.hash_array(codes + position * len(codes))
+def _codes(
+    X: ArrayLike, y: ArrayLike, groups: ArrayLike | None, until_distinct: bool
+) -> list[np.ndarray] | None:
+    """The cells of the target, the group and each column, with equal ones numbered alike.
 
-
-def _are_copied(distinct: Any, sizes: np.ndarray) -> np.ndarray:
-    """Which of the distinct rows, that occur `sizes` times each, are not repeated by chance.
-
-    Chance gives far more rows that differ in one column than rows that are equal. So where most
-    repeated rows have such a neighbour, those that have one are taken for different people.
+    None if X is no table. With `until_distinct`, also as soon as no two rows can be equal.
     """
-    keys = sum(_cell_hashes(distinct))
-    has_neighbour = np.zeros(len(sizes), dtype=bool)
-    chance_matches = np.full(len(sizes), float(len(sizes)))
-    for hashes in _cell_hashes(distinct):
-        has_neighbour |= _count_equal(keys - hashes) > 1
-        chance_matches *= _count_equal(hashes) / len(sizes)
-    is_repeated = sizes > 1
-    is_by_chance = has_neighbour | (chance_matches > CHANCE_MATCHES)
-    is_by_chance &= is_by_chance[is_repeated].mean() > 0.5
-    is_default = sizes > max(COMMON_ROW, sizes[is_repeated].sum() / 2)
-    return is_repeated & ~is_by_chance & ~is_default
+    n_rows = count_rows(X)
+    outputs = pd.DataFrame(np.asarray(y).reshape(n_rows, -1))
+    try:
+        table = as_table(X)
+        target = outputs.groupby(list(outputs), sort=False, dropna=False).ngroup().to_numpy()
+        codes = [target] if groups is None else [target, pd.factorize(np.asarray(groups))[0]]
+        keys = sum(_hashes(codes))
+        for j in range(table.shape[1]):
+            codes.append(pd.factorize(column_of(table, j), use_na_sentinel=False)[0])
+            keys += _hash(codes[-1], len(codes) - 1)
+            if until_distinct and len(pd.unique(keys)) == n_rows:
+                return None
+    except (TypeError, ValueError):
+        # Texts for a user's pipeline are no table, and cells such as lists cannot be hashed.
+        return None
+    return codes
 
 
-def _count_equal(keys: np.ndarray) -> np.ndarray:
+def _hash(codes: np.ndarray, position: int) -> np.ndarray:
+    return pd.util.hash_array(codes.astype(np.int64) + (position << 32))
+
+
+def _hashes(codes: list[np.ndarray]) -> Iterator[np.ndarray]:
+    """A hash of each cell, column by column. Their sum is a hash of the row."""
+    return (_hash(column, position) for position, column in enumerate(codes))
+
+
+def _are_copied(codes: list[np.ndarray], sizes: np.ndarray) -> np.ndarray:
+    """Which records, with these `_codes` and numbers of rows, are one observation each.
+
+    A record is suspect if independent columns would not repeat it so often. Columns that depend on
+    each other would, but they also leave neighbours: records that differ from it in one cell. Where
+    the suspects have such variety in a column, those that show it are cleared. Variety in the
+    target clears them all, so that no row is treated differently because of its label.
+    """
+    n_rows = sizes.sum()
+    shares = [_sum_by_key(column, sizes) / n_rows for column in codes]
+    by_chance = n_rows * np.prod(shares[1:], axis=0)
+    p_values = false_discovery_control(poisson.sf(sizes - 2, by_chance))
+    is_kind = (np.median(sizes) > KIND_ROWS) | (sizes > KIND_FRACTION * len(sizes))
+    is_suspect = (p_values < FALSE_DISCOVERIES) & ~is_kind
+    keys = sum(_hashes(codes))
+    for position, (hashes, share) in enumerate(zip(_hashes(codes), shares, strict=True)):
+        neighbours = _sum_by_key(keys - hashes, sizes) - sizes
+        # Different people would have this many neighbours for each equal row.
+        odds = (1 - share) / share
+        beyond_chance = (neighbours - odds * by_chance * shares[0])[is_suspect].sum()
+        if beyond_chance > LEAST_VARIETY * (odds * (sizes - 1))[is_suspect].sum() > 0:
+            is_suspect &= (neighbours == 0) & (position > 0)
+    return is_suspect
+
+
+def _sum_by_key(keys: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
+    """For each entry, the total of the `values` of those with its key, or else their number."""
     codes, _ = pd.factorize(keys)
-    return np.bincount(codes)[codes]
+    return np.bincount(codes, values)[codes]

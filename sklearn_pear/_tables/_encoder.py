@@ -1,5 +1,6 @@
 """Affine scaling, one-hot levels and missing-value flags."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,11 +11,12 @@ import numpy as np
 from sklearn_pear._tables._categories import UNSEEN
 from sklearn_pear._tables._containers import dense
 from sklearn_pear._tables._layout import Layout, Role
-from sklearn_pear._tables._rarity import Amounts, singles_out
+from sklearn_pear._tables._rarity import MIN_PEOPLE, Amounts, count_people, singles_out
 from sklearn_pear._tables._schema import ColumnFaults, Schema
 from sklearn_pear._tables._statistics import (
     Statistics,
     describe_column,
+    describe_flag,
     moments,
     observed,
     quartile_edges,
@@ -24,6 +26,8 @@ from sklearn_pear._tables._statistics import (
 _CHUNK_ELEMENTS = 2**18  # encoded at a time, which keeps the work in the processor's cache
 # Over a smaller share of a column's range, the slope of a curve would overflow float32.
 _FINEST_SHARE = 1e-32
+# The numbers that one imputer's flag may mark. More match only by chance, where the flag is rare.
+_MOST_FILLED = 5
 
 
 @dataclass(frozen=True)
@@ -121,13 +125,15 @@ def fit_encoder(
     scaling: str | None,
     weights: np.ndarray | None,
     groups: np.ndarray | None,
-) -> tuple[Encoder, Statistics]:
-    """The encoder, and the statistics of its inputs. Neither holds a rare amount."""
+) -> tuple[Encoder, Statistics, dict[tuple[int, int], Statistics]]:
+    """The encoder, the statistics of its inputs, and `Inputs.unfilled`. None has a rare amount."""
     n_levels = schema.n_levels
     flagged, constant, empty = np.zeros((3, len(n_levels)), dtype=bool)
     centre = np.zeros(len(n_levels))
     scale = np.ones(len(n_levels))
     described = []
+    fills = _find_fills(matrix, n_levels, groups)
+    unfilled = {}
     faults = ColumnFaults(schema.labels)
     for j, levels in enumerate(n_levels):
         column = matrix[:, j].astype(np.float64)
@@ -135,14 +141,13 @@ def fit_encoder(
         empty[j] = is_missing.all() or (not levels and singles_out(~is_missing, groups))
         flagged[j] = is_missing.any() and not empty[j] and j not in schema.rarely_missing
         if levels:
-            described += [
-                describe_column(1.0 * (column == each), weights) for each in range(levels)
-            ]
+            described += [describe_flag(column == each, weights) for each in range(levels)]
         else:
             value = 0.0 if empty[j] else _constant_value(column, groups)
             constant[j] = value is not None
             if value is not None:
                 column = np.full(len(column), value)
+            own_edges = {}  # by flag, those of the cells that it leaves
             if constant[j] or j in schema.ranked:  # a rank is nobody's amount
                 edges = quartile_edges(column, weights)
             else:
@@ -152,16 +157,52 @@ def fit_encoder(
                 edges = amounts.edges(weights)
                 if scaling == "minmax":  # which is defined by the true ends
                     edges = edges.clip(amounts.values[0], amounts.values[-1])
-                column = amounts.for_sums(edges)
+                for flag, is_filled in fills[j].items():
+                    rest = Amounts(np.where(is_filled, np.nan, column), groups)
+                    own_edges[flag] = rest.edges(weights)
+                # Two sets of bins give the sums between their edges too, by subtraction.
+                all_edges = np.concatenate([edges[1:-1], *(e[1:-1] for e in own_edges.values())])
+                column = amounts.for_sums(np.r_[edges[0], np.sort(all_edges), edges[-1]])
             centre[j], scale[j] = _affine(scaling, column, edges, weights)
             scaled = (column - centre[j]) / scale[j]
             described.append(describe_column(scaled, weights, (edges - centre[j]) / scale[j]))
+            for flag, bounds in own_edges.items():
+                left = np.where(fills[j][flag], np.nan, scaled)
+                unfilled[j, flag] = describe_column(left, weights, (bounds - centre[j]) / scale[j])
         if flagged[j]:
-            described.append(describe_column(1.0 * is_missing, weights))
+            described.append(describe_flag(is_missing, weights))
     faults.raise_any()
     statistics = stack(described)
     encoder = Encoder(n_levels, flagged, constant, empty, centre, scale, statistics["mean"].copy())
-    return encoder, statistics
+    starts = encoder.starts.tolist()
+    by_inputs = {
+        (starts[j], starts[flag]): stack([each])
+        for (j, flag), each in unfilled.items()
+        if not constant[flag]
+    }
+    return encoder, statistics, by_inputs
+
+
+def _find_fills(
+    matrix: np.ndarray, n_levels: np.ndarray, groups: np.ndarray | None
+) -> dict[int, dict[int, np.ndarray]]:
+    """By number and then by flag, a mask of the rows that an earlier imputer may have filled.
+
+    An imputer's flag is a column with two values. Where it is on, the number is always the same.
+    """
+    low = np.fmin.reduce(matrix)
+    high = np.fmax.reduce(matrix)
+    is_varying = (n_levels == 0) & (low < high)
+    has_middle = ((low < matrix) & (matrix < high)).any(axis=0)
+    numbers = np.flatnonzero(is_varying & has_middle)
+    found: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
+    for flag in np.flatnonzero(is_varying & ~has_middle).tolist():
+        is_on = matrix[:, flag] == high[flag]
+        filled = matrix[np.ix_(np.flatnonzero(is_on)[:100], numbers)]
+        for j in numbers[(filled == filled[0]).all(axis=0)][:_MOST_FILLED].tolist():
+            # Statistics with and without a few people would give their values away, by subtraction.
+            found[j][flag] = is_on & (count_people(1 * is_on, 2, groups)[1] >= MIN_PEOPLE)
+    return found
 
 
 def _constant_value(column: np.ndarray, groups: np.ndarray | None) -> float | None:

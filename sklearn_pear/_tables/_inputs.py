@@ -15,16 +15,13 @@ from scipy import sparse
 from sklearn_pear._tables._categories import UNSEEN, factorize, key
 from sklearn_pear._tables._encoder import Encoder, fit_encoder
 from sklearn_pear._tables._inference import CATEGORY, EMPTY, NUMBER
-from sklearn_pear._tables._layout import Role
 from sklearn_pear._tables._ranges import Ranges
-from sklearn_pear._tables._rarity import MIN_PEOPLE, Amounts, count_people
+from sklearn_pear._tables._rarity import MIN_PEOPLE
 from sklearn_pear._tables._schema import Schema
-from sklearn_pear._tables._statistics import Statistics, describe_column, stack
+from sklearn_pear._tables._statistics import Statistics
 from sklearn_pear._tables._times import DATE, DURATION, from_days
 
 _DRIFT_SHARE = 0.1  # of the rows; a few new extremes are normal in a stream
-# The numbers that one imputer's flag may mark. More match only by chance, where the flag is rare.
-_MOST_FILLED = 5
 
 _ARE_SYNTHETIC = ContextVar("are_synthetic", default=False)
 
@@ -59,8 +56,7 @@ class Inputs:
         groups: np.ndarray | None = None,
     ) -> "Inputs":
         """The background is still empty, since choosing it needs the trained network."""
-        encoder, statistics = fit_encoder(matrix, schema, scaling, weights, groups)
-        unfilled = _unfilled(encoder, statistics, matrix, weights, groups)
+        encoder, statistics, unfilled = fit_encoder(matrix, schema, scaling, weights, groups)
         return cls(schema, encoder, statistics, np.zeros((0, len(encoder.mean))), unfilled)
 
     @cached_property
@@ -217,43 +213,6 @@ def _warn_of_drift(labels: list[Any], problem: str) -> None:
         UserWarning,
         stacklevel=3,
     )
-
-
-def _unfilled(
-    encoder: Encoder, statistics: Statistics, matrix: np.ndarray, weights: Any, groups: Any
-) -> dict[tuple[int, int], Statistics]:
-    """The statistics of each number without the cells that an earlier imputer filled.
-
-    An imputer's flag is a column with two values. Where it is on, the number is always the same.
-    """
-    layout = encoder.layout
-    positions = np.flatnonzero((layout.role == Role.VALUE) & ~encoder.constant[layout.column])
-    low, high = statistics["edges"][positions][:, [0, -1]].T
-    mean = statistics["mean"][positions]
-    # Only a column with two values reaches the Bhatia-Davis bound on the variance.
-    std_if_two_valued = abs(mean - low) ** 0.5 * abs(high - mean) ** 0.5
-    is_flag = np.isclose(statistics["std"][positions], std_if_two_valued, rtol=1e-9, atol=0)
-    numbers = positions[~is_flag]
-    if not len(numbers):
-        return {}
-    found = {}
-    for flag in positions[is_flag].tolist():
-        flags = matrix[:, layout.column[flag]]
-        is_on = flags == np.nanmax(flags)
-        filled = matrix[np.ix_(np.flatnonzero(is_on)[:100], layout.column[numbers])]
-        is_filled = (filled == filled[0]).all(axis=0)
-        # Statistics with and without a few people would give their values away, by subtraction.
-        is_left_out = is_on & (count_people(1 * is_on, 2, groups)[1] >= MIN_PEOPLE)
-        for number in numbers[is_filled][:_MOST_FILLED].tolist():
-            j = layout.column[number]
-            values = (matrix[:, j].astype(np.float64) - encoder.centre[j]) / encoder.scale[j]
-            values[is_left_out] = np.nan
-            if not np.isnan(values).all():
-                amounts = Amounts(values, groups)
-                edges = amounts.edges(weights)
-                own = describe_column(amounts.for_sums(edges), weights, edges)
-                found[number, flag] = stack([own])
-    return found
 
 
 @dataclass(frozen=True)

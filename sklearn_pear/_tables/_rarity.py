@@ -12,8 +12,9 @@ import numpy as np
 from sklearn_pear._tables._statistics import bin_indices, moments, nearest, quartile_edges
 
 MIN_PEOPLE = 5
-# Up to this many groups may be sites or years, each with many people. Five of them would be too
-# much to ask, so a value is also shared if a fifth of them, and at least two, hold it in many rows.
+# Groups may be sites or years with many people each, if they are few or have many rows. Five of
+# them would then be too much to ask. So a value is also shared if one group in twenty, and at least
+# two, hold it in many rows: ten in all where the groups are few, and otherwise ten for each.
 _FEW_GROUPS = 20
 _MANY_ROWS = 10
 
@@ -31,9 +32,10 @@ def are_shared(codes: np.ndarray, n_codes: int, groups: np.ndarray | None = None
     """Whether enough people hold each code for a model to store it. The other codes are rare."""
     people = count_people(codes, n_codes, groups)
     is_shared = people >= MIN_PEOPLE
-    if groups is not None and _are_few(groups):
-        in_several_groups = people >= max(2, (groups.max() + 1) / MIN_PEOPLE)
-        is_shared |= in_several_groups & (count_people(codes, n_codes) >= _MANY_ROWS)
+    if groups is not None:
+        in_several_groups = people >= max(2, (groups.max() + 1) / _FEW_GROUPS)
+        many_rows = _MANY_ROWS if _are_few(groups) else _MANY_ROWS * people
+        is_shared |= in_several_groups & (count_people(codes, n_codes) >= many_rows)
     return is_shared
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 N_BINS = 4
 Statistics = dict[str, np.ndarray]
@@ -122,9 +123,21 @@ def describe_column(
     }
 
 
+def describe_flag(is_on: np.ndarray, weights: np.ndarray | None) -> dict[str, ArrayLike]:
+    """`describe_column` of zeros and ones, from their two totals and so without a sort."""
+    totals = np.bincount(is_on, weights, minlength=2)
+    return describe_column(np.array([0.0, 1.0])[totals > 0], totals[totals > 0])
+
+
 def nearest(rising: np.ndarray, values: np.ndarray) -> np.ndarray:
     """For each of the values, the index of the nearest of `rising`."""
     return np.searchsorted(rising[1:] / 2 + rising[:-1] / 2, values)
+
+
+def z_score(terms: np.ndarray, units: np.ndarray) -> float:
+    """The sum of the terms over its standard error, if only those of one unit err together."""
+    sums = np.bincount(units, terms)
+    return float(sums.sum() / (np.linalg.norm(sums) or 1))
 
 
 def effective_rows(weights: np.ndarray) -> float:

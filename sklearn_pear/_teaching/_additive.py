@@ -21,8 +21,8 @@ from scipy.linalg import cho_solve, cholesky, lapack
 
 from sklearn_pear._tables._containers import dense
 from sklearn_pear._tables._encoder import Encoder
-from sklearn_pear._teaching._basis import Basis, interpolate
-from sklearn_pear._teaching._folds import TeacherFolds
+from sklearn_pear._teaching._basis import ADDITIVE_CELLS, ADDITIVE_ROWS, Basis, interpolate
+from sklearn_pear._teaching._folds import MIN_ROWS, TeacherFolds
 from sklearn_pear._teaching._objective import Objective
 
 N_SWEEPS = 10  # of Newton's method, after which the penalties have settled
@@ -83,7 +83,7 @@ class Additive:
 class Estimate:
     coefficients: list[np.ndarray]  # by block: (1 + terms, scores)
     variances: np.ndarray  # by penalty group
-    n_used: float = 0.0  # the degrees of freedom of one score
+    degrees: np.ndarray  # of freedom, that each penalty group uses for one score
 
     def scores(self, designs: list[Any]) -> np.ndarray:
         pairs = zip(designs, self.coefficients, strict=True)
@@ -123,7 +123,7 @@ class BayesianFit:
         coefficients = [np.zeros(shape) for shape in shapes]
         coefficients[0][0] = self.objective.constant(self.targets, self.weights)
         variances = np.where(self.basis.is_ramps, FIRST_RAMP_VARIANCE, FIRST_VARIANCE)
-        return Estimate(coefficients, variances)
+        return Estimate(coefficients, variances, np.zeros(len(variances)))
 
     def improve(self, estimate: Estimate, n_sweeps: int, sets_penalties: bool = True) -> Estimate:
         for _ in range(n_sweeps):
@@ -135,8 +135,8 @@ class BayesianFit:
         """One Newton step for each block in turn, and then new variances."""
         scores = estimate.scores(self.designs)
         gradients, curvatures = self._derivatives(scores)
-        noise = self._noise(gradients, curvatures, estimate.n_used)
-        precisions = self._design_effects(gradients) / estimate.variances
+        noise = self._noise(gradients, curvatures, estimate.degrees.sum())
+        precisions = self._design_effects(gradients, estimate.degrees) / estimate.variances
         n_groups = len(estimate.variances)
         coefficients: list[np.ndarray] = []
         degrees = np.zeros(n_groups)
@@ -161,7 +161,7 @@ class BayesianFit:
             coefficients.append(after)
             squares += np.bincount(block.penalty_groups, np.square(after[1:]).sum(axis=1), n_groups)
         variances = self._variances(estimate.variances, squares, degrees)
-        return Estimate(coefficients, variances, degrees.sum() / len(noise))
+        return Estimate(coefficients, variances, degrees / len(noise))
 
     def _recent_gram(self, index: int, curvatures: np.ndarray) -> np.ndarray:
         if index in self.grams:
@@ -184,38 +184,45 @@ class BayesianFit:
         """
         if self.objective.task.is_classifier:
             return self.weights @ curvatures / curvatures.sum(axis=0)
-        freedom = max(LEAST_RESIDUAL_FREEDOM, 1 - n_used / len(gradients))
-        return np.square(gradients).sum(axis=0) / curvatures.sum(axis=0) / freedom
+        return _scatter(gradients, n_used) / curvatures.sum(axis=0)
 
-    def _design_effects(self, gradients: np.ndarray) -> np.ndarray:
+    def _design_effects(self, gradients: np.ndarray, degrees: np.ndarray) -> np.ndarray:
         """By penalty group, how many rows tell as much as one independent row would.
 
-        For terms that are constant within clusters of m rows, this is Kish's 1 + (m - 1) * rho,
-        where rho is the correlation of the errors within a cluster.
+        For terms that are constant within each cluster, that is how much more the clusters' summed
+        errors scatter than those of independent rows (Kish's design effect). What varies within a
+        cluster keeps all of its evidence.
         """
         if self.clusters is None:
-            return np.ones(len(self.basis.is_ramps))
-        sizes = np.bincount(self.clusters)
-        n_others = max(1, int(sizes @ (sizes - 1))) / len(gradients)
-        correlation = intraclass_correlation(gradients, self.clusters)
-        # What varies within a cluster keeps all of its evidence.
-        shared = np.minimum(1, self._n_alike / n_others)
-        return 1 / (1 - shared + shared / (1 + n_others * correlation))
+            return np.ones(len(degrees))
+        shared = self._shared
+        of_clusters = _scatter(self._add_up @ gradients, degrees @ shared).sum()
+        of_rows = _scatter(gradients, degrees.sum()).sum()
+        evidence = of_rows / of_clusters if of_clusters > of_rows else 1.0
+        return 1 / (1 - shared + shared * evidence)
 
     @cached_property
-    def _n_alike(self) -> np.ndarray:
-        """By penalty group, how many other rows of a row's cluster have the same values."""
+    def _add_up(self) -> sparse.csr_array:
+        """(clusters, rows), whose product with a matrix sums the rows of each cluster."""
+        assert self.clusters is not None
+        codes = np.unique(self.clusters, return_inverse=True)[1]
+        return sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
+
+    @cached_property
+    def _shared(self) -> np.ndarray:
+        """By penalty group, the fraction of the other rows of a row's cluster with its values."""
         n_groups = len(self.basis.is_ramps)
-        n_rows = len(self.targets)
-        add_up = sparse.csr_array((np.ones(n_rows), (self.clusters, np.arange(n_rows))))
         together = np.zeros(n_groups)
         apart = np.zeros(n_groups)
         for block, design in zip(self.basis.blocks, self.designs, strict=True):
             centred = design if sparse.issparse(design) else design - design.mean(axis=0)
-            sums = add_up @ centred
+            sums = self._add_up @ centred
             together += np.bincount(block.penalty_groups, (sums**2).sum(axis=0)[1:], n_groups)
             apart += np.bincount(block.penalty_groups, (centred**2).sum(axis=0)[1:], n_groups)
-        return np.maximum(0, together / np.where(apart > 0, apart, np.inf) - 1)
+        n_alike = together / np.where(apart > 0, apart, np.inf) - 1
+        sizes = self._add_up.sum(axis=1)
+        n_others = max(1, sizes @ (sizes - 1)) / sizes.sum()
+        return np.clip(n_alike / n_others, 0, 1)
 
     def _step_length(
         self,
@@ -239,20 +246,32 @@ class BayesianFit:
     def _variances(
         self, before: np.ndarray, squares: np.ndarray, degrees: np.ndarray
     ) -> np.ndarray:
-        """MacKay's update, shrunk towards the geometric mean of all ramps or of all other terms."""
+        """MacKay's update, shrunk towards the geometric mean of the penalty groups of its kind.
+
+        Ramps are a kind, and so are the terms that describe clusters: a strong effect of a row's
+        own value says nothing of how much its site matters.
+        """
         kinds = self.basis.is_ramps.astype(int)
+        if self.clusters is not None:
+            kinds += 2 * self._shared.round().astype(int)
         votes = degrees + 1e-12
-        log_common = np.bincount(kinds, votes * np.log(before)) / np.bincount(kinds, votes)
-        common = np.exp(log_common[kinds])
-        n_units = len(self.targets) if self.clusters is None else len(np.unique(self.clusters))
+        log_sums = np.bincount(kinds, votes * np.log(before))
+        common = np.exp(log_sums[kinds] / np.bincount(kinds, votes)[kinds])
+        n_units = len(self.targets) if self.clusters is None else self._add_up.shape[0]
         pull = np.clip(COMMON_PULL_ROWS / n_units, *COMMON_PULL)
         return np.clip((squares + pull * common) / (degrees + pull), *VARIANCES)
 
 
 def fit_additive(
-    objective: Objective, basis: Basis, folds: TeacherFolds, n_folds: int = 0
+    objective: Objective,
+    basis: Basis,
+    folds: TeacherFolds,
+    rng: np.random.Generator,
+    n_folds: int = 0,
 ) -> tuple[Additive, np.ndarray]:
     """The model, and the scores (folds, rows, scores) of refits without each of the first folds."""
+    matrix = folds.matrix
+    folds = folds.sampled(np.clip(ADDITIVE_CELLS // matrix.shape[1], MIN_ROWS, ADDITIVE_ROWS), rng)
     designs = basis.designs(folds.matrix)
     smooth = Objective(objective.task.smoothed())
     full = BayesianFit(smooth, basis, designs, folds.targets, folds.weights, folds.clusters)
@@ -267,7 +286,7 @@ def fit_additive(
             part = own.take(np.flatnonzero(~held_out))
             refit = part.improve(estimate, FOLD_SWEEPS, sets_penalties=own is full)
             del part  # or two folds' copies of the design would be held at once
-        by_fold.append(refit.scores(designs))
+        by_fold.append(_as_model(objective, basis, refit).scores(matrix))
     return _as_model(objective, basis, estimate), np.array(by_fold)
 
 
@@ -308,13 +327,9 @@ def _as_model(objective: Objective, basis: Basis, estimate: Estimate) -> Additiv
     return Additive(objective, encoder, intercept, slopes, knots, heights)
 
 
-def intraclass_correlation(errors: np.ndarray, clusters: np.ndarray) -> float:
-    """The correlation of the errors (rows, scores) of two rows of one cluster, from 0 to 1."""
-    sizes = np.bincount(clusters)
-    sums = [np.bincount(clusters, each) for each in errors.T]
-    squares = np.square(errors).sum()
-    covariance = (np.square(sums).sum() - squares) / max(1, sizes @ (sizes - 1))
-    return float(np.clip(covariance / max(squares / len(errors), 1e-300), 0, 1))
+def _scatter(errors: np.ndarray, n_used: float) -> np.ndarray:
+    """The sum of squared errors (units, scores), with what `n_used` fitted terms took from it."""
+    return np.square(errors).sum(axis=0) / max(LEAST_RESIDUAL_FREEDOM, 1 - n_used / len(errors))
 
 
 def _gram(design: Any, curvatures: np.ndarray) -> np.ndarray:

@@ -12,9 +12,12 @@ from scipy import sparse
 
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
-from sklearn_pear._teaching._folds import MAX_ROWS
 from sklearn_pear.nn._knots import Knots
 
+# The model learns from a sample of at most these many rows or cells, since it holds every term of
+# every row. More rows would hardly change so smooth a model, and boosting learns from all.
+ADDITIVE_ROWS = 50_000
+ADDITIVE_CELLS = 5_000_000
 N_RAMPS = 16  # of an input; boosting supplies what is finer
 FARTHEST = 8  # standard deviations, at which a straight term is cut off
 BLOCK_TERMS = 400  # these are solved at once, at a cost of their square for each row
@@ -128,7 +131,7 @@ class Basis:
 
 def _count_ramped(n_rows: int, n_scores: int) -> int:
     least, most = RAMPED_INPUTS
-    affordable = RAMP_CELLS // (min(n_rows, MAX_ROWS) * n_scores * N_RAMPS)
+    affordable = RAMP_CELLS // (min(n_rows, ADDITIVE_ROWS) * n_scores * N_RAMPS)
     return int(np.clip(affordable, least // n_scores, most))
 
 

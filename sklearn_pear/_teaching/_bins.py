@@ -19,7 +19,7 @@ PRIOR_ROWS = 10  # a level's mean target counts this many average rows as well
 # With more levels than this, and fewer rows or groups for each, the encoding is cross-fitted in
 # N_PARTS parts, since a row's own target would otherwise show in its level's mean.
 SAFE_LEVELS = 10
-SAFE_ROWS_PER_LEVEL = 40
+SAFE_ROWS_PER_LEVEL = 150
 N_PARTS = 6
 N_SPECIAL_CODES = 2  # missing, and unseen
 
@@ -89,10 +89,6 @@ class Bins:
     @property
     def n_bins(self) -> int:
         return max(2, *(len(edges) + 1 for edges in self.edges.values()))
-
-    def signs(self, by_column: np.ndarray) -> np.ndarray:
-        """The monotonic constraints of the result. A flag has none."""
-        return np.concatenate([by_column[self.binned], np.zeros(len(self.flagged), dtype=int)])
 
     def _bin(self, values: np.ndarray) -> np.ndarray:
         found = []

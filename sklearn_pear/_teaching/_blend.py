@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_pear._tables._statistics import effective_rows
-from sklearn_pear._teaching._additive import Additive, fit_additive, intraclass_correlation
+from sklearn_pear._tables._statistics import effective_rows, z_score
+from sklearn_pear._teaching._additive import Additive, fit_additive
 from sklearn_pear._teaching._basis import Basis
-from sklearn_pear._teaching._boosting import Boosting, count_bags
+from sklearn_pear._teaching._boosting import Boosting, Show, count_bags
 from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._objective import Objective
 
@@ -20,10 +20,6 @@ WEIGHTS = np.linspace(0, 1, 21)
 # A weight that is fewer standard errors from zero is dropped. It would gain next to nothing, and
 # make the model depend on the seed.
 LEAST_Z = 2
-# Where near copies err together, held-out rows reward boosting for memorising them, which does not
-# help with new patients, say. So its weight is capped: the last fifth gains least and risks most.
-NEAR_COPY_CORRELATION = 0.5
-NEAR_COPY_WEIGHT = 0.8
 N_RESIDUALS = 20_000
 TIE = 1e-5  # a residual of the scaled target that counts as zero
 
@@ -45,20 +41,17 @@ class Blend:
         objective: Objective,
         basis: Basis,
         folds: TeacherFolds,
-        signs: np.ndarray,
         rng: np.random.Generator,
+        show: Show,
     ) -> "Blend":
-        """`signs` are the columns' monotonic constraints."""
-        additive, by_fold = fit_additive(
-            objective, basis, folds, count_bags(len(folds.rows), objective)
-        )
-        boosting = Boosting.fit(basis.inputs, additive, by_fold, folds, signs, rng)
+        show("additive model")
+        n_bags = count_bags(len(folds.rows), objective)
+        additive, by_fold = fit_additive(objective, basis, folds, rng, n_bags)
+        boosting = Boosting.fit(basis.inputs, additive, by_fold, folds, rng, show)
         if boosting is None:
             return cls(additive)
         validation = _HeldOut(objective, folds, folds.validation, by_fold, boosting)
         weight = validation.shrunk_best_weight()
-        if _rewards_memorising(objective, folds, by_fold[0]):
-            weight = min(weight, NEAR_COPY_WEIGHT)
         loss = validation.loss(weight)
         gain = 1 - loss / validation.loss(0) if weight else 0.0
         blend = cls(additive, boosting, weight, loss, gain)
@@ -73,11 +66,16 @@ class Blend:
         centred = drawn - np.quantile(drawn, quantile, axis=0)
         return replace(blend, offset=np.array(offset), residuals=centred)
 
-    def expected(self, matrix: np.ndarray) -> np.ndarray:
+    def expected(self, matrix: np.ndarray, is_own: bool = False) -> np.ndarray:
+        """With `is_own`, these are the folds' own rows, which the trees have predicted already."""
         objective = self.additive.objective
         scores = self.additive.scores(matrix)
         if self.boosting and self.weight:
-            scores += self.weight * (self.boosting.scores(matrix, scores) - scores)
+            if is_own:
+                boosted = self.boosting.fold_scores[:, : len(matrix)].mean(axis=0)
+            else:
+                boosted = self.boosting.scores(matrix, scores)
+            scores += self.weight * (boosted - scores)
         return objective.task.expected(objective.by_output(scores)) + self.offset
 
 
@@ -96,14 +94,6 @@ class Coverage:
         covered = np.clip(quantile, below, not_above)
         variance = quantile * (1 - quantile) / effective_rows(weights)
         return cls(float(covered - quantile), variance**0.5)
-
-
-def _rewards_memorising(objective: Objective, folds: TeacherFolds, additive: np.ndarray) -> bool:
-    """Whether the validation rows share the errors of the `additive` scores with training rows."""
-    if folds.clusters is None or folds.groups is not None or not folds.is_own.all():
-        return False
-    gradients, _ = objective.derivatives(additive, folds.targets)
-    return intraclass_correlation(gradients, folds.clusters) > NEAR_COPY_CORRELATION
 
 
 def _offset(residuals: np.ndarray, weights: np.ndarray, quantile: float) -> float:
@@ -131,11 +121,8 @@ class _HeldOut:
         boosting: Boosting,
     ) -> None:
         bag, rows = np.nonzero(masks[boosting.fold_of_bag])
-        units = np.arange(len(folds.targets))
-        if folds.groups is not None:
-            units[folds.is_own] = np.unique(folds.groups, return_inverse=True)[1]
         self.objective = objective
-        self.units = units[rows]  # each row's number, or that of its group
+        self.units = folds.units[rows]
         self.targets = folds.targets[rows]
         self.weights = folds.weights[rows]
         self.additive = by_fold[boosting.fold_of_bag[bag], rows]
@@ -157,8 +144,5 @@ class _HeldOut:
         whose standard error is taken over the rows, or over the groups if there are any.
         """
         best = float(min(WEIGHTS, key=self.loss))
-        gains = np.bincount(self.units, self.weights * (self.losses(0) - self.losses(best)))
-        if gains.sum() <= 0:
-            return 0.0
-        z = 2 * gains.sum() / np.linalg.norm(gains)
-        return best * max(0.0, 1 - (LEAST_Z / float(z)) ** 4)
+        z = 2 * z_score(self.weights * (self.losses(0) - self.losses(best)), self.units)
+        return best * (1 - (LEAST_Z / z) ** 4) if z > LEAST_Z else 0.0

@@ -6,8 +6,12 @@ weight (as in iteratively reweighted least squares).
 
 A bag starts from only a fraction of the additive model. From all of it, trees would miss
 interactions, since they find those by first splitting on the columns' main effects.
+
+The trees know nothing of monotonic constraints, which the network keeps by itself. Constrained
+trees could never take back what the start gave a column, where its effect is weaker than average.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +28,7 @@ from sklearn_pear._teaching._products import Products
 from sklearn_pear.nn._tasks import Regression
 
 N_BAGS = (2, 5)  # one bag loses several percent on a sharp table
+ONE_BAG_ROWS = 50_000  # but not past these rows, where a second would only double the time
 BAGGED_ROWS = 10_000  # the bags are this over the rows and over the scores
 BAGGED_COUNTS = 30_000  # likewise under a log link, where a bag depends much on the rows it omits
 # Of the additive model, for the first and the last bag. Some tables suit a small fraction and some
@@ -32,13 +37,14 @@ START_FRACTIONS = (0.1, 0.7)
 
 STAGE_ROUNDS = (8, 12, 20, 30, 50, 75, 100)  # short at first, while Newton's step is far off
 MAX_TREES = 600  # of a bag; each score adds a tree to every round
-# Of the held-out loss. After a stage that gains less, the next and longer one is not worth it.
-LEAST_GAIN = 0.02
-# A stage that loses less than this is kept, since a mean of bags overfits later than one bag.
-TOLERATED_LOSS = 0.01
-# Bags that trail the additive model go on only if a little of them improves it, by this z-score.
-LEAST_Z = 1
-TRIAL_WEIGHT = 0.1  # the weight of the bags in that test
+# After a stage that gains too small a fraction of the held-out loss, the next and longer one is not
+# worth it. Many held-out rows bear out a small gain, so that is this over the root of their number.
+GAIN_TIMES_ROOT = 0.5
+LEAST_GAIN = (0.002, 0.02)
+# A stage that loses less than this fraction of that gain is kept, since a mean of bags overfits
+# later than one bag.
+TOLERATED_LOSS = 0.5
+COARSE_STAGES = 3  # what later ones gain is fine detail, which a network learns slowly
 
 LEARNING_RATE = 0.3  # with the penalties below, half of it gains nothing for twice the trees
 CLASS_LEAF_PENALTY = 2  # L2, against the summed curvature of a leaf's rows
@@ -46,9 +52,9 @@ LEAF_PENALTY = 8  # in a regression, where that is about the number of rows
 # A tree's size follows the rows, within limits. It also grows from stage to stage, since a noisy
 # table, which stops early, needs small trees, and a sharp one large trees.
 ROWS_PER_LEAF = 150
-N_LEAVES = (8, 96)
+N_LEAVES = (12, 96)
 LEAVES_PER_STAGE = 20
-LEAST_ROWS_IN_LEAF = 5
+LEAST_ROWS_IN_LEAF = 3
 COLUMN_FRACTION = 0.7  # tried at each split, so that the trees differ
 LEAST_CURVATURE = 0.02  # of the mean, so that a confident mistake asks for no endless step
 TIE_BREAK = 1e-6  # of the scaled target
@@ -66,6 +72,8 @@ CHUNK_CELLS = 2**18  # rows that stay in the CPU's cache from one tree to the ne
 FAR_LEAVES = 16
 FAR_LEAST_GAIN = 0.01
 
+Show = Callable[[str], None]  # tells the user which step has begun
+
 
 @dataclass(frozen=True)
 class Boosting:
@@ -75,6 +83,7 @@ class Boosting:
     constant: np.ndarray
     n_stages: int
     fold_scores: np.ndarray  # (bags, rows, scores) after those stages
+    late_gain: float  # the fraction of the held-out loss that they take away after COARSE_STAGES
 
     @classmethod
     def fit(
@@ -83,34 +92,34 @@ class Boosting:
         additive: Additive,
         by_fold: np.ndarray,
         folds: TeacherFolds,
-        signs: np.ndarray,
         rng: np.random.Generator,
+        show: Show,
     ) -> "Boosting | None":
         """None where the rows are too few to split.
 
-        `by_fold` are the scores (folds, rows, scores) of each fold's additive model, and `signs`
-        are the columns' monotonic constraints.
+        `by_fold` are the scores (folds, rows, scores) of each fold's additive model.
         """
         objective = additive.objective
         fold_of_bag = np.arange(count_bags(len(folds.rows), objective)) % len(by_fold)
         if not folds.validation.any() or not all(_varies(folds, fold) for fold in fold_of_bag):
             return None
         constant = objective.constant(folds.targets[folds.is_own], folds.weights[folds.is_own])
-        columns, products = _choose_columns(inputs, additive, folds, signs, rng)
+        columns, products = _choose_columns(inputs, additive, folds, rng)
         n_extra = len(products.terms)
-        columns = np.append(columns, len(signs) + np.arange(n_extra))
+        columns = np.append(columns, folds.matrix.shape[1] + np.arange(n_extra))
         n_levels = np.pad(inputs.encoder.n_levels, (0, n_extra))
-        signs = np.pad(signs, (0, n_extra))
         folds = replace(folds, matrix=products.append_to(folds.matrix))
         bags = []
         fractions = np.linspace(*START_FRACTIONS, len(fold_of_bag))
+        fractions += np.mean(START_FRACTIONS) - fractions.mean()  # a single bag takes the middle
         for fold, fraction in zip(fold_of_bag, fractions, strict=True):
             start = constant + fraction * (by_fold[fold] - constant)
             training = ~folds.held_out[fold]
-            bags.append(Bag(objective, folds, training, start, n_levels, signs, columns, rng))
+            bags.append(Bag(objective, folds, training, start, n_levels, columns, rng))
         weights = folds.weights * folds.validation[fold_of_bag]
-        n_stages, fold_scores = _grow(bags, by_fold[fold_of_bag], weights, rng)
-        return cls(products, bags, fold_of_bag, constant, n_stages, fold_scores)
+        losses, fold_scores = _grow(bags, weights, rng, show)
+        late_gain = 1 - losses[-1] / (losses[:COARSE_STAGES][-1] or 1)
+        return cls(products, bags, fold_of_bag, constant, len(losses), fold_scores, late_gain)
 
     def scores(self, matrix: np.ndarray, additive_scores: np.ndarray) -> np.ndarray:
         """The mean of the bags."""
@@ -125,6 +134,8 @@ class Boosting:
 
 def count_bags(n_rows: int, objective: Objective) -> int:
     """Few rows need more bags to be steady, and can afford them."""
+    if n_rows > ONE_BAG_ROWS:
+        return 1
     rows = BAGGED_COUNTS if objective.task.has_log_link else BAGGED_ROWS
     affordable = rows / (n_rows * objective.n_scores)
     return int(np.clip(round(affordable), *N_BAGS))
@@ -139,7 +150,6 @@ def _choose_columns(
     inputs: Inputs,
     additive: Additive,
     folds: TeacherFolds,
-    signs: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, Products]:
     """The columns of the table that the trees read, and the products that they get as well."""
@@ -148,16 +158,15 @@ def _choose_columns(
     column = inputs.encoder.layout.column
     variances = additive.variances(matrix)
     by_variance = np.argsort(-variances, kind="stable")
-    # A product would not obey a monotonic constraint.
-    is_free = (inputs.statistics["std"] > 0) & (signs[column] == 0)
+    varies = inputs.statistics["std"] > 0
     gradients, _ = additive.objective.derivatives(additive.scores(matrix), folds.targets[rows])
     gradients = gradients * folds.weights[rows, None]
     principal = np.linalg.eigh(gradients.T @ gradients)[1][:, -1]  # of several scores
-    products = Products.find(
-        inputs, matrix, gradients @ principal, by_variance[is_free[by_variance]]
-    )
-    if len(signs) <= WIDE_COLUMNS:
-        return np.arange(len(signs)), products
+    units = np.unique(folds.units[rows], return_inverse=True)[1]
+    candidates = by_variance[varies[by_variance]]
+    products = Products.find(inputs, matrix, gradients @ principal, units, candidates)
+    if matrix.shape[1] <= WIDE_COLUMNS:
+        return np.arange(matrix.shape[1]), products
     by_column = np.bincount(column, variances)
     order = np.argsort(-by_column, kind="stable")
     n_needed = 1 + np.searchsorted(np.cumsum(by_column[order]), NEEDED_VARIANCE * by_column.sum())
@@ -166,49 +175,36 @@ def _choose_columns(
 
 
 def _grow(
-    bags: list["Bag"], additive: np.ndarray, weights: np.ndarray, rng: np.random.Generator
-) -> tuple[int, np.ndarray]:
-    """Add stages while the validation rows gain. Gives the number to keep, and the scores then.
+    bags: list["Bag"], weights: np.ndarray, rng: np.random.Generator, show: Show
+) -> tuple[list[float], np.ndarray]:
+    """Add stages while the validation rows gain. Gives each kept stage's loss, and the last scores.
 
-    `additive` are the scores to beat, and `weights` (bags, rows) are zero but on validation rows.
+    `weights` (bags, rows) are zero but on validation rows. Bags that trail the additive model go
+    on too: they start from a fraction of it, so their first stages only catch up.
     """
     objective = bags[0].objective
     held_out = np.nonzero(weights)
     targets = bags[0].folds.targets[held_out[1]]
-    baseline = additive[held_out]
-
-    def losses(scores: np.ndarray) -> np.ndarray:
-        return weights[held_out] * objective.losses(scores, targets)
-
-    def adds_something(scores: np.ndarray) -> bool:
-        if objective.task.quantile is not None:
-            return True  # its trees see only the signs of the errors, and so start slowly
-        # Young bags are a shrunken additive model, so the part along that model is projected out.
-        centred = baseline - baseline.mean(axis=0)
-        novel = scores - baseline
-        novel -= centred * np.vdot(centred, novel) / (np.vdot(centred, centred) or 1)
-        gains = losses(baseline) - losses(baseline + TRIAL_WEIGHT * novel)
-        return bool(gains.sum() > LEAST_Z * np.linalg.norm(gains))
-
-    lowest = np.inf
-    kept = 0, additive
+    least_gain = np.clip(GAIN_TIMES_ROOT / len(targets) ** 0.5, *LEAST_GAIN)
+    losses: list[float] = []
     for n_stages, n_rounds in enumerate(STAGE_ROUNDS, start=1):
+        show(f"boosting, stage {n_stages} of at most {len(STAGE_ROUNDS)}")
         scores = np.array([bag.grow(n_rounds, rng) for bag in bags])
-        loss = losses(scores[held_out]).sum()
-        if n_stages == 1 or loss < (1 + TOLERATED_LOSS) * lowest:
-            kept = n_stages, scores
-        is_promising = loss < losses(baseline).sum() or adds_something(scores[held_out])
+        loss = float(weights[held_out] @ objective.losses(scores[held_out], targets))
+        before = losses[-1] if losses else np.inf
+        if not losses or loss < (1 + TOLERATED_LOSS * least_gain) * before:
+            losses.append(loss)
+            kept = scores
         has_room = sum(STAGE_ROUNDS[:n_stages]) * objective.n_scores < MAX_TREES
-        if not (is_promising and has_room and loss < (1 - LEAST_GAIN) * lowest):
+        if not (has_room and loss < (1 - least_gain) * before):
             break
-        lowest = loss
-    return kept
+    return losses, kept
 
 
 class Bag:
     """Boosting on the `training` rows of one fold, from the scores `start`.
 
-    `n_levels` and `signs` go by column, and the trees read only `columns`.
+    `n_levels` goes by column, and the trees read only `columns`.
     """
 
     def __init__(
@@ -218,7 +214,6 @@ class Bag:
         training: np.ndarray,
         start: np.ndarray,
         n_levels: np.ndarray,
-        signs: np.ndarray,
         columns: np.ndarray,
         rng: np.random.Generator,
     ) -> None:
@@ -228,7 +223,6 @@ class Bag:
         task = objective.task
         soft = task.soften(folds.targets)
         self.bins, self.table = Bins.fit(folds, training, soft, n_levels, columns, rng)
-        self.signs = self.bins.signs(signs)  # of the binned table's columns
         self.scores = start  # of all rows of the folds, after the stages so far
         self.stages: list[list[Any]] = []  # each has a model for each score
         self.far_groups = None
@@ -236,7 +230,7 @@ class Bag:
             errors = (folds.targets - start)[training]
             weights = folds.weights[training]
             self.far_groups = FarGroups.fit(
-                self.table[training], errors, weights, task.link.knee, self.signs, rng
+                self.table[training], errors, weights, task.link.knee, rng
             )
             self.scores = start + self.far_groups.offsets(self.table)
 
@@ -290,7 +284,6 @@ class Bag:
             min_samples_leaf=LEAST_ROWS_IN_LEAF,
             l2_regularization=CLASS_LEAF_PENALTY if task.is_classifier else LEAF_PENALTY,
             max_features=COLUMN_FRACTION,
-            monotonic_cst=self.signs if self.signs.any() else None,
             max_bins=self.bins.n_bins,
             early_stopping=False,
             random_state=int(rng.integers(2**31)),
@@ -316,19 +309,16 @@ class FarGroups:
         targets: np.ndarray,
         weights: Any,
         knee: float,
-        signs: np.ndarray,
         rng: np.random.Generator,
     ) -> "FarGroups":
         excess = targets - targets.clip(-knee, knee)
-        # The medians would not obey a monotonic constraint, so such a column is hidden.
-        readable = np.where(signs == 0, X, 0)
         tree = DecisionTreeRegressor(
             max_leaf_nodes=FAR_LEAVES,
             min_samples_leaf=LEAST_ROWS_IN_LEAF,
             min_impurity_decrease=FAR_LEAST_GAIN * excess.var(axis=0).mean(),
             random_state=int(rng.integers(2**31)),
         )
-        leaves = tree.fit(readable, excess, weights).apply(readable)
+        leaves = tree.fit(X, excess, weights).apply(X)
         medians = np.zeros((leaves.max() + 1, targets.shape[1]))
         for leaf in np.unique(leaves):
             rows = leaves == leaf

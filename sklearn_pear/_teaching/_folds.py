@@ -14,8 +14,8 @@ from sklearn_pear.nn._tasks import Task
 N_FOLDS = (5, 10)
 ROWS_PER_FOLD = 500
 # A larger table is sampled down to these many rows, or cells, but to no fewer than MIN_ROWS.
-MAX_ROWS = 50_000
-MAX_CELLS = 5_000_000
+MAX_ROWS = 1_000_000
+MAX_CELLS = 20_000_000
 MIN_ROWS = 5000
 
 
@@ -43,7 +43,8 @@ class TeacherFolds:
         targets = data.targets if soft_targets is None else soft_targets
         has_labels = task.is_classifier and targets.ndim == 1
         labels = targets if has_labels else None
-        rows, weights = _sample(data, labels, rng)
+        size = _affordable_rows(data)
+        rows, weights = poisson_sample(data.loss_weights, labels, len(targets), size, rng)
         groups = None if data.groups is None else data.groups[rows]
         held_out = np.zeros((1, len(rows)), dtype=bool)
         # A quantile is set on held-out residuals, which must not come from validation labels.
@@ -61,8 +62,37 @@ class TeacherFolds:
         """False for a validation row."""
         return np.arange(len(self.matrix)) < len(self.rows)
 
+    @property
+    def units(self) -> np.ndarray:
+        """The number of each row's group, or else of the row. Different units are independent."""
+        units = np.arange(len(self.matrix))
+        if self.groups is not None:
+            units[self.is_own] = np.unique(self.groups, return_inverse=True)[1]
+        return units
+
+    def sampled(self, size: int, rng: np.random.Generator) -> "TeacherFolds":
+        """About `size` of the rows, each in the fold that it had."""
+        if len(self.matrix) <= size:
+            return self
+        labels = self.targets if self.targets.ndim == 1 else None
+        kept, weights = poisson_sample(self.weights, labels, len(self.matrix), size, rng)
+        own = kept[kept < len(self.rows)]
+        return TeacherFolds(
+            self.rows[own],
+            self.matrix[kept],
+            self.targets[kept],
+            weights,
+            self.held_out[:, kept],
+            self.validation[:, kept],
+            None if self.groups is None else self.groups[own],
+            None if self.clusters is None else self.clusters[own],
+        )
+
     def _validated_by(self, validation: EncodedRows, rng: np.random.Generator) -> "TeacherFolds":
-        kept, weights = _sample(validation, None, rng)
+        size = _affordable_rows(validation)
+        kept, weights = poisson_sample(
+            validation.loss_weights, None, len(validation.targets), size, rng
+        )
         in_every_fold = np.ones((len(self.held_out), len(kept)), dtype=bool)
         return replace(
             self,
@@ -84,18 +114,23 @@ def hold_out_in_turn(
     return held_out[held_out.any(axis=1)] if held_out.any() else held_out[:1]
 
 
-def _sample(
-    data: EncodedRows, labels: np.ndarray | None, rng: np.random.Generator
+def _affordable_rows(data: EncodedRows) -> int:
+    return min(MAX_ROWS, max(MIN_ROWS, MAX_CELLS // data.matrix.shape[1]))
+
+
+def poisson_sample(
+    weights: np.ndarray | None,
+    labels: np.ndarray | None,
+    n_rows: int,
+    size: int,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Poisson sampling that favours heavy rows and rare classes.
 
     Gives the rows, and their weights over their chances (Horvitz-Thompson), scaled to a mean of 1.
     """
-    n_rows, n_columns = data.matrix.shape
-    weights = data.loss_weights
     if weights is None:
         weights = np.ones(n_rows)
-    size = min(MAX_ROWS, max(MIN_ROWS, MAX_CELLS // n_columns))
     chance = np.sign(weights)
     if n_rows > size:
         rarity = np.ones(n_rows) if labels is None else 1 / np.bincount(labels)[labels]

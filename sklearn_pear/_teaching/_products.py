@@ -5,6 +5,8 @@ x1 * x2 * x3, above all in a wide table. So every product p is screened by Rao's
 the gradients g of the additive model's loss. Where p has no effect, this is standard normal:
 
     z = sum(g * p) / sqrt(sum(g^2 * p^2))
+
+Those that pass are tested again with each group's rows as one term, since they may err together.
 """
 
 from dataclasses import dataclass
@@ -13,6 +15,7 @@ import numpy as np
 from scipy.stats import norm
 
 from sklearn_pear._tables._inputs import Inputs
+from sklearn_pear._tables._statistics import z_score
 
 MOST_COLUMNS = 4  # more gain nothing on real tables, and slow the trees
 # Of the gradients' variance. Trees find a weaker interaction as well without the extra column.
@@ -39,9 +42,14 @@ class Products:
 
     @classmethod
     def find(
-        cls, inputs: Inputs, matrix: np.ndarray, gradients: np.ndarray, candidates: np.ndarray
+        cls,
+        inputs: Inputs,
+        matrix: np.ndarray,
+        gradients: np.ndarray,
+        units: np.ndarray,
+        candidates: np.ndarray,
     ) -> "Products":
-        """`gradients` are (rows,), and `candidates` are inputs, the most promising first."""
+        """`gradients` and `units` are (rows,). `candidates` are inputs, the likeliest first."""
         low, high = inputs.statistics["edges"][candidates][:, [1, -2]].T
         is_number = inputs.encoder.n_levels[_columns_of(inputs, candidates)] == 0
         folded = len(inputs.encoder.mean) + candidates[is_number & (low < high)]
@@ -50,14 +58,23 @@ class Products:
         gradients = gradients.astype(np.float32)
         columns = _columns_of(inputs, factors)
 
+        def significant(z: np.ndarray, is_tested: np.ndarray) -> list[tuple[float, np.ndarray]]:
+            """Each z that passes Bonferroni's threshold, with its index."""
+            threshold = norm.isf(FALSE_ALARMS / 2 / max(is_tested.sum(), 1))
+            return [
+                (float(z[*index]), index)
+                for index in np.argwhere(is_tested & (np.abs(z) > threshold))
+                if abs(z_score(gradients * values[:, index].prod(axis=1), units)) > threshold
+            ]
+
         is_pair = np.triu(columns[:, None] != columns)
-        found = _significant(_z_scores(values, gradients), is_pair)
+        found = significant(_z_scores(values, gradients), is_pair)
         n = min(len(candidates), int((TRIPLE_WORK / len(matrix)) ** (1 / 3)))
         z = np.zeros((n, n, n))
         for first in range(n - 2):
             rest = slice(first + 1, n)
             z[first, rest, rest] = _z_scores(values[:, rest], gradients * values[:, first])
-        found += _significant(z, is_pair[:n, :n, None] & is_pair[:n, :n] & is_pair[:n, None, :n])
+        found += significant(z, is_pair[:n, :n, None] & is_pair[:n, :n] & is_pair[:n, None, :n])
 
         by_columns: dict[frozenset[int], list[tuple[float, np.ndarray]]] = {}
         for score, index in sorted(found, key=lambda each: -abs(each[0])):
@@ -103,10 +120,3 @@ def _z_scores(values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     """(factors, factors), for the product of each two."""
     squares = np.square(values) * np.abs(gradients)[:, None]
     return (values.T * gradients) @ values / np.sqrt(squares.T @ squares + 1e-30)
-
-
-def _significant(z: np.ndarray, is_tested: np.ndarray) -> list[tuple[float, np.ndarray]]:
-    """Each z that passes Bonferroni's threshold, with its index."""
-    threshold = norm.isf(FALSE_ALARMS / 2 / max(is_tested.sum(), 1))
-    passes = is_tested & (np.abs(z) > threshold)
-    return list(zip(z[passes].tolist(), np.argwhere(passes), strict=True))

@@ -21,7 +21,8 @@ from sklearn_pear.nn._knots import extra_shapes
 from sklearn_pear.nn._network import Network
 from sklearn_pear.nn._tasks import Task
 
-N_LAYERS = 3  # with a teacher, one fewer does as well unless the table is large and sharp
+N_LAYERS = 3
+DEEP_GAIN = 1300  # with a teacher, one fewer does as well until its gain squared times n is this
 WIDTHS = (64, 128)  # the root of the rows with a teacher, and otherwise the upper limit
 PAPER_LAYERS = (100, 100, 100)
 # The most relevant inputs get extra curves. More of them would slow a wide table for no gain.
@@ -76,7 +77,8 @@ def _hidden_sizes(data: TrainingData, teacher: Teacher) -> tuple[int, ...]:
     if data.teacher is None:
         return (WIDTHS[1],) * N_LAYERS
     width = np.clip(len(data.all_rows.targets) ** 0.5, *WIDTHS)
-    return (8 * round(width / 8),) * (N_LAYERS if teacher.detail > 1 else N_LAYERS - 1)
+    is_deep = teacher.gain**2 * len(data.all_rows.targets) > DEEP_GAIN
+    return (8 * round(width / 8),) * (N_LAYERS if is_deep else N_LAYERS - 1)
 
 
 def _loadings(data: TrainingData, additive: Additive | None) -> np.ndarray:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from sklearn_pear._checks import derive_seed, is_auto, make_seed
 from sklearn_pear._outcome import Outcome, resolve_outcome
-from sklearn_pear._rows import EncodedRows, Rows, repeated_rows
+from sklearn_pear._rows import EncodedRows, Rows
 from sklearn_pear._rows._containers import check_class_weight, weights_by_class
 from sklearn_pear._tables._column_arguments import column_positions, read_signs
 from sklearn_pear._tables._containers import as_table, column_labels, dense
@@ -21,6 +21,7 @@ from sklearn_pear._tables._spreadsheets import check_for_totals
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._training._fitted import FittedModel, Progress
 from sklearn_pear._training._settings import Settings
+from sklearn_pear._training._stages import show_stage
 from sklearn_pear._training._user_callbacks import need_validation
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._loss import MIN_COLUMNS, warn_too_few_columns
@@ -117,12 +118,9 @@ def read_training_data(
     had_weights: bool,
 ) -> TrainingData:
     """`had_weights` says whether the user's weights differed, if only by dropping rows."""
-    # Copies of a row become one weighted row, which every split and count of people then sees once.
     given = rows
     # The paper trains on the rows as they come.
-    records = None if settings.is_paper else repeated_rows(rows.X, rows.y, rows.groups)
-    if records is not None:
-        rows = rows.merged(records)
+    rows, places = (given, slice(None)) if settings.is_paper else given.observations()
     table = as_table(rows.X)
     labels = column_labels(table)
     targets = task.encode(rows.y)
@@ -133,19 +131,19 @@ def read_training_data(
     signs = earlier.signs if earlier else _read_signs(settings, task, labels)
     level_seed = derive_seed(progress.seed, Stream.LEVELS)
     soft = task.soften(targets)
-    if earlier:
-        inputs = earlier.inputs
-        matrix = read_again(inputs, table, weights, soft, groups, level_seed)
-        is_flat_beyond_range = isinstance(earlier.module, Network) and earlier.module.is_curved
-        inputs.warn_of_drift(matrix, is_flat_beyond_range)
-    else:
-        schema, matrix = learn_table(
-            table, settings.categorical_features, weights, signs != 0, soft, groups, level_seed
-        )
-        inputs = Inputs.fit(schema, matrix, weights, settings.resolved_scaling, groups)
+    with show_stage("reading the table", settings.verbose):
+        if earlier:
+            inputs = earlier.inputs
+            matrix = read_again(inputs, table, weights, soft, groups, level_seed)
+            is_flat_beyond_range = isinstance(earlier.module, Network) and earlier.module.is_curved
+            inputs.warn_of_drift(matrix, is_flat_beyond_range)
+        else:
+            schema, matrix = learn_table(
+                table, settings.categorical_features, weights, signs != 0, soft, groups, level_seed
+            )
+            inputs = Inputs.fit(schema, matrix, weights, settings.resolved_scaling, groups)
     # A row of totals has counted every copy.
-    with_copies = matrix if records is None else matrix[records]
-    check_for_totals(inputs.schema, as_table(given.X), with_copies, np.asarray(given.y))
+    check_for_totals(inputs.schema, as_table(given.X), matrix[places], np.asarray(given.y))
     if task.is_classifier and not is_stream:
         warn_of_rare_classes(targets, groups)
     all_rows = EncodedRows(matrix, targets, weights, groups, class_weights, rows)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.optimize import brentq, minimize
 from scipy.special import log_softmax, softmax
@@ -26,6 +27,7 @@ from sklearn_pear._training._importances import draw_rows, saved_rows
 from sklearn_pear._training._net import ConsensusNet, make_criterion
 from sklearn_pear._training._random import PrivateRandomness
 from sklearn_pear._training._schedule import Recipe
+from sklearn_pear._training._stages import show_stage
 from sklearn_pear.explainers._model import Link
 from sklearn_pear.nn._network import Network
 from sklearn_pear.nn._tasks import Regression, Task
@@ -42,9 +44,11 @@ BACKGROUND_GROWTH = (1, 3, 10)  # the factors that are tried in turn; SHAP slows
 def finish(net: ConsensusNet, data: TrainingData, recipe: Recipe) -> FittedModel:
     module = net.module_
     seed = data.seed(Stream.BACKGROUND)
-    with nullcontext() if isinstance(module, Network) else PrivateRandomness(seed):
-        task = match_totals(module, data)
-        predictions = task.serve(network_scores(module, data.inputs.encoder, data.all_rows.matrix))
+    randomness = nullcontext() if isinstance(module, Network) else PrivateRandomness(seed)
+    with show_stage("totals, background and importances", data.settings.verbose), randomness:
+        scores = _served_scores(module, data)
+        task = match_totals(module, data, scores)
+        predictions = task.serve(scores)
         inputs = _with_background(module, task, data, predictions, seed)
         importances = importances_on(module, task, inputs, *_typical_rows(data, predictions))
     model = FittedModel(
@@ -62,8 +66,8 @@ def finish(net: ConsensusNet, data: TrainingData, recipe: Recipe) -> FittedModel
     return model
 
 
-def match_totals(module: nn.Module, data: TrainingData) -> Task:
-    """A regression gets a new link, and a classifier's bias is changed in place."""
+def match_totals(module: nn.Module, data: TrainingData, scores: np.ndarray) -> Task:
+    """A regression gets a new link. A classifier's bias, and the rows' scores, change in place."""
     task = data.task
     if data.settings.is_paper:
         return task
@@ -71,14 +75,14 @@ def match_totals(module: nn.Module, data: TrainingData) -> Task:
     has_all_rows = not data.has_earlier_chunks
     if not isinstance(task, Regression):
         if has_all_rows:
-            _match_classes(module, data)
+            scores += _match_classes(module, data, scores)
         return task
     rows = data.all_rows
     assert rows.given is not None
     means = np.average(rows.given.y, axis=0, weights=rows.weights)
     link = _with_floor(task.link, rows.given.y, means, is_new=data.earlier is None)
     if has_all_rows and task.quantile is None:
-        link = _match_means(link, _served_scores(module, data), means, rows.weights)
+        link = _match_means(link, scores, means, rows.weights)
     return replace(task, link=link)
 
 
@@ -132,7 +136,11 @@ def _served_scores(module: nn.Module, data: TrainingData) -> np.ndarray:
         # Training gave rare levels other codes than `predict` does.
         assert rows.given is not None
         matrix = data.inputs.read_quietly(as_table(rows.given.X))
-    return network_scores(module, data.inputs.encoder, matrix)
+    # A table of categories may have a million rows, and only a thousand different ones.
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(matrix, copy=False), index=False)
+    is_first = ~hashes.duplicated().to_numpy()
+    distinct = matrix if is_first.all() else matrix[is_first]
+    return network_scores(module, data.inputs.encoder, distinct)[pd.factorize(hashes)[0]]
 
 
 def _with_floor(link: Link, y: np.ndarray, means: np.ndarray, is_new: bool) -> Link:
@@ -179,17 +187,16 @@ def _floor_below(
     return brentq(excess, scores.min() - 2 * height, scores.max())
 
 
-def _match_classes(module: nn.Module, data: TrainingData) -> None:
-    """Class weights count, since they ask for a model of rows that are weighted so."""
+def _match_classes(module: nn.Module, data: TrainingData, scores: np.ndarray) -> np.ndarray:
+    """Gives what it added to the scores. Class weights count, as if the rows were weighted so."""
     rows = data.all_rows
     weights = np.ones(len(rows.targets)) if rows.loss_weights is None else rows.loss_weights
     weights = weights / weights.sum()
-    scores = _served_scores(module, data)
     shares = np.bincount(rows.targets, weights, minlength=scores.shape[1])
     # The best offset for a class without rows is minus infinity, so it keeps its predicted share.
     kept = np.where(shares > 0, 0, weights @ softmax(scores, axis=1))
     wanted = kept + shares * (1 - kept.sum())
-    _add_to_bias(module, data, _class_offsets(scores, wanted, weights))
+    return _add_to_bias(module, data, _class_offsets(scores, wanted, weights))
 
 
 def _class_offsets(scores: np.ndarray, wanted: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -212,7 +219,7 @@ def _class_offsets(scores: np.ndarray, wanted: np.ndarray, weights: np.ndarray) 
 
 
 @torch.no_grad()
-def _add_to_bias(module: nn.Module, data: TrainingData, offsets: np.ndarray) -> None:
+def _add_to_bias(module: nn.Module, data: TrainingData, offsets: np.ndarray) -> np.ndarray:
     """The bias is found by trying, since a user's module may keep it anywhere, or have none."""
     probe = partial(network_scores, module, data.inputs.encoder, data.all_rows.matrix[:PROBE_ROWS])
     expected = probe() + offsets
@@ -223,5 +230,6 @@ def _add_to_bias(module: nn.Module, data: TrainingData, offsets: np.ndarray) -> 
         weight.add_(torch.from_numpy(offsets).to(weight.dtype).to(weight.device).view_as(weight))
         tolerance = np.abs(offsets).max() / 100 + 10 * torch.finfo(weight.dtype).eps
         if np.allclose(probe(), expected, atol=tolerance):
-            return
+            return offsets
         weight.copy_(before)
+    return np.zeros_like(offsets)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from sklearn_pear._checks import is_auto
-from sklearn_pear._teaching._folds import MAX_ROWS
 from sklearn_pear._training._batches import count_batches
 from sklearn_pear._training._build import MOST_COMPONENTS
 from sklearn_pear._training._data import TrainingData
@@ -27,6 +26,8 @@ CURVE_DECAY = 0.3  # pulls the curves back to their first shapes
 # The first phase with a teacher.
 DISTILLED_BATCH = 64  # real rows, unless a pass would then take over MOST_BATCHES
 MOST_BATCHES = 100
+# A large table's batch is the root of n, up to this. Large batches are cheaper and can use threads.
+LARGEST_BATCH = 1024
 EPOCH_BATCHES = 150  # a longer pass is cut, or a large table's steps could only be whole passes
 MIXED_PER_BATCH = 160  # at least; they teach the network what lies between the real rows
 LEAST_GAIN = 0.003  # where boosting removes less of the loss, the network stays additive
@@ -36,7 +37,7 @@ STEPS_PER_CUBE_ROOT = 16  # of n, over which the rate then falls to zero
 FALLING_STEPS = (160, 260)
 LEAST_FALLING = 0.4  # the share of those that a nearly additive table gets
 RATE_TIMES_ROOT = 0.6  # of n; a longer run does better at a lower rate
-DISTILLED_RATES = (3e-3, 1e-2)
+DISTILLED_RATES = (5e-3, 1e-2)
 DISTILLED_DECAY = 0.3  # soft targets have little noise, so a light decay will do
 CURVE_DECAY_ROWS = 2000  # the curves' decay is at most this over n, since many rows can shape them
 
@@ -77,11 +78,12 @@ def first_phase(data: TrainingData, teacher: Teacher) -> Schedule:
     final_rate: float | None = STOPPING_FINAL_RATE if is_averaged else 0.0
     if data.is_stream or set_the_rate(settings.callbacks):
         final_rate = None
+    most_batches = BATCHES_PER_EPOCH if starts_as_teacher(data, teacher) else auto.most_batches
     sets_epochs = is_auto(settings.max_epochs) and not data.is_stream
     return replace(
         auto,
         max_epochs=1 if data.is_stream else int(_or(settings.max_epochs, auto.max_epochs)),
-        most_batches=auto.most_batches if sets_epochs else None,
+        most_batches=most_batches if sets_epochs else None,
         lr=lr,
         weight_decay=float(_or(settings.weight_decay, decay)),
         beta2=BETA2,
@@ -109,10 +111,12 @@ def _on_labels(data: TrainingData) -> Schedule:
 
 def _distilled(data: TrainingData, teacher: Teacher) -> Schedule:
     n_rows = len(data.all_rows.targets)
-    size = max(min(n_rows // BATCHES_PER_EPOCH, DISTILLED_BATCH), n_rows // MOST_BATCHES)
-    batch_size = _batch_size(data, _clip(size, *BATCH_SIZES))
+    large = min(n_rows // MOST_BATCHES, n_rows**0.5)
+    size = max(min(n_rows // BATCHES_PER_EPOCH, DISTILLED_BATCH), large)
+    batch_size = _batch_size(data, _clip(size, BATCH_SIZES[0], LARGEST_BATCH))
+    capacity = teacher.capacity_factor
     per_epoch = count_batches(n_rows, batch_size, EPOCH_BATCHES)
-    n_steady = STEADY_STEPS * min(n_rows, MAX_ROWS) ** 0.25 * teacher.detail
+    n_steady = STEADY_STEPS * n_rows**0.25 * capacity
     n_falling = _falling_steps(n_rows)
     if data.settings.has_curves:  # the network then starts as the teacher's additive part
         n_steady *= teacher.relative_gain
@@ -123,10 +127,10 @@ def _distilled(data: TrainingData, teacher: Teacher) -> Schedule:
         batch_size=batch_size,
         most_batches=EPOCH_BATCHES,
         mixed_rows=_mixed_rows(batch_size),
-        lr=_clip(RATE_TIMES_ROOT / (n_rows * teacher.detail) ** 0.5, *DISTILLED_RATES),
+        lr=_clip(RATE_TIMES_ROOT / (n_rows * capacity) ** 0.5, *DISTILLED_RATES),
         steady_share=n_steady / n_steps,
-        weight_decay=DISTILLED_DECAY / teacher.detail,
-        curve_decay=min(CURVE_DECAY, CURVE_DECAY_ROWS / n_rows) / teacher.detail,
+        weight_decay=DISTILLED_DECAY / capacity,
+        curve_decay=min(CURVE_DECAY, CURVE_DECAY_ROWS / n_rows) / capacity,
     )
 
 
@@ -156,7 +160,7 @@ def _batch_size(data: TrainingData, default: int) -> int:
 
 
 def _mixed_rows(batch_size: int) -> int:
-    return max(MIXED_PER_BATCH, batch_size // 2)
+    return max(MIXED_PER_BATCH, batch_size // 4)
 
 
 def _clip(value: Any, low: Any, high: Any) -> Any:

@@ -16,6 +16,7 @@ from sklearn_pear._rows import EncodedRows
 from sklearn_pear._teaching._additive import Additive, fit_additive
 from sklearn_pear._teaching._basis import Basis
 from sklearn_pear._teaching._blend import Blend
+from sklearn_pear._teaching._boosting import Show
 from sklearn_pear._teaching._folds import TeacherFolds
 from sklearn_pear._teaching._mixing import draw_sources, mix
 from sklearn_pear._teaching._objective import Objective
@@ -23,12 +24,14 @@ from sklearn_pear._teaching._own import OwnTeacher, correct_to_quantile, warn_if
 from sklearn_pear._threads import LARGE_TABLE, threads_for
 from sklearn_pear._training._batches import TensorRows
 from sklearn_pear._training._data import Stream, TrainingData
+from sklearn_pear._training._stages import show_stage
 from sklearn_pear.nn._knots import Knots, place_knots
 from sklearn_pear.nn._tasks import Regression
 
-# There is a mixed row for each real one, within these limits. The network learns fewer by heart,
-# and more cost the teacher's time to predict. A tiny or a wide table gets fewer.
-MIXED_ROWS = (15_000, 50_000)
+# There are a few mixed rows for each real one, within these limits. The network learns fewer by
+# heart, and more cost the teacher's time to predict. A tiny or a wide table gets fewer.
+MIXED_ROWS = (20_000, 50_000)
+MIXED_PER_ROW = 3
 MOST_MIXED_PER_ROW = 10
 MAX_MIXED_CELLS = 5_000_000
 MIN_MIXED_ROWS = 1000
@@ -43,10 +46,11 @@ SAMPLE_ROWS = 30_000  # bounds the time that fitting the main effects takes
 FULL_GAIN = 0.3
 # Then the labels have this weight in a real row's target, since they show what the trees miss.
 LABEL_WEIGHT = 0.2
-# Where the square of that gain times the rows passes this, held-out rows bear out much detail. The
-# network then trains longer in proportion, up to a limit.
-DETAILED_ROWS = 1300
-MOST_DETAIL = 5
+# A network learns the fine detail of boosting's later stages slowly. It gets more steps and mixed
+# rows in proportion to what those gain past this, up to a limit. Fewer rows bear out less of it.
+DETAILED_GAIN = 0.07
+DETAILED_ROWS = 20_000
+MOST_CAPACITY = 4
 # A quantile's soft targets get this share of its residuals as noise. Without it, the pinball loss
 # would have a kink at every target.
 RESIDUAL_WEIGHT = 0.3
@@ -66,9 +70,7 @@ class Teacher:
     # Only the built-in teacher measures these two, on held-out rows.
     loss: float | None = None
     gain: float = FULL_GAIN  # the share of the additive model's loss that boosting removes
-    detail: float = (
-        1.0  # a factor for the network's steps, which is above 1 on a large, sharp table
-    )
+    capacity_factor: float = 1.0  # above 1 on a large table with fine detail
 
     @property
     def relative_gain(self) -> float:
@@ -78,12 +80,13 @@ class Teacher:
 
 def fit_teacher(data: TrainingData) -> Teacher:
     seed = data.seed(Stream.TEACHER)
-    with threads_for(data.all_rows.matrix.size, LARGE_TABLE):
+    stage = show_stage("teacher", data.settings.verbose)
+    with stage, threads_for(data.all_rows.matrix.size, LARGE_TABLE):
         knots = _place_knots(data)
         if data.teacher is None:
             return Teacher(knots, _additive_start(data, knots, seed))
         if is_auto(data.teacher):
-            return _fit_built_in(data, knots, np.random.default_rng(seed))
+            return _fit_built_in(data, knots, np.random.default_rng(seed), stage.set_postfix_str)
         return _fit_own(data, knots, seed)
 
 
@@ -127,29 +130,37 @@ def _additive_start(
     validation = data.validation if data.has_own_validation and soft_targets is None else None
     rng = np.random.default_rng(seed)
     folds = TeacherFolds.split(task, data.training, validation, rng, soft_targets)
-    return fit_additive(Objective(task), _basis(data, knots), folds)[0]
+    return fit_additive(Objective(task), _basis(data, knots), folds, rng)[0]
 
 
-def _fit_built_in(data: TrainingData, knots: Knots | None, rng: np.random.Generator) -> Teacher:
+def _fit_built_in(
+    data: TrainingData, knots: Knots | None, rng: np.random.Generator, show: Show
+) -> Teacher:
     task = data.task
     matrix = data.training.matrix
     validation = data.validation if data.has_own_validation else None
     folds = TeacherFolds.split(task, data.training, validation, rng)
-    blend = Blend.fit(Objective(task), _basis(data, knots), folds, data.signs, rng)
-    detail = float(np.clip(blend.gain**2 * len(folds.rows) / DETAILED_ROWS, 1, MOST_DETAIL))
-    teacher = Teacher(knots, blend.additive, loss=blend.loss, gain=blend.gain, detail=detail)
+    blend = Blend.fit(Objective(task), _basis(data, knots), folds, rng, show)
+    show("soft targets")
+    late_gain = blend.weight * blend.boosting.late_gain if blend.boosting else 0
+    detail = late_gain / DETAILED_GAIN * min(1, len(folds.rows) / DETAILED_ROWS)
+    capacity = float(np.clip(detail, 1, MOST_CAPACITY))
+    teacher = Teacher(
+        knots, blend.additive, loss=blend.loss, gain=blend.gain, capacity_factor=capacity
+    )
 
-    def predict(rows: np.ndarray) -> np.ndarray:
+    def predict(rows: np.ndarray, is_own: bool = False) -> np.ndarray:
+        expected = blend.expected(rows, is_own)
         if blend.residuals is None:
-            return blend.expected(rows)
-        return blend.expected(rows) + RESIDUAL_WEIGHT * rng.choice(blend.residuals, len(rows))
+            return expected
+        return expected + RESIDUAL_WEIGHT * rng.choice(blend.residuals, len(rows))
 
     # On an additive table the labels add only noise, and so does a single count or amount.
     is_plain_mean = task.quantile is None and not task.has_log_link
     label_weight = LABEL_WEIGHT * teacher.relative_gain if is_plain_mean else 0
     # A row that a large table's teacher never saw keeps its label, which tells more.
     soft_targets = task.soften(data.training.targets).copy()
-    predicted = predict(matrix[folds.rows])
+    predicted = predict(folds.matrix[folds.is_own], is_own=True)
     soft_targets[folds.rows] = predicted + label_weight * (soft_targets[folds.rows] - predicted)
     teacher = replace(teacher, soft_targets=soft_targets)
     return _with_mixed_rows(data, teacher, lambda sources: predict(mix(matrix, sources)))
@@ -181,7 +192,8 @@ def _with_mixed_rows(
     rows = data.training
     n_rows = len(rows.matrix)
     affordable = min(MOST_MIXED_PER_ROW * n_rows, MAX_MIXED_CELLS // len(data.inputs.encoder.mean))
-    size = int(min(np.clip(n_rows, *MIXED_ROWS), max(MIN_MIXED_ROWS, affordable)))
+    wanted = np.clip(MIXED_PER_ROW * n_rows, *MIXED_ROWS) * teacher.capacity_factor
+    size = int(min(wanted, max(MIN_MIXED_ROWS, affordable)))
     if teacher.gain:  # trees take long to predict, and a short training reaches few rows
         size = max(MIN_MIXED_ROWS, int(size * np.clip(2 * teacher.relative_gain, 0.3, 1)))
     rng = np.random.default_rng(data.seed(Stream.MIXED_ROWS))

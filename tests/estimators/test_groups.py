@@ -29,6 +29,19 @@ def test_new_groups_are_predicted_as_well_as_by_a_ridge():
     assert model.fit(X, y).score(X_new, y_new) < ridge - 0.05
 
 
+def test_columns_of_the_site_have_only_as_much_evidence_as_there_are_sites():
+    rng = np.random.default_rng(0)
+    site = np.arange(40).repeat(30)
+    X_new = rng.normal(size=(500, 6))
+    errors = []
+    for _ in range(4):
+        X = np.column_stack([rng.normal(size=1200), rng.normal(size=(40, 5))[site]])
+        y = X[:, 0] + rng.normal(size=40)[site] + 0.3 * rng.normal(size=1200)
+        model = PearRegressor(0, random_state=0).fit(X, y, groups=site)
+        errors.append(np.var(model.predict(X_new) - X_new[:, 0]))
+    assert np.mean(errors) < 5 / (40 - 7)  # what least squares on the 40 sites would add
+
+
 @pytest.mark.parametrize("n_groups", [2, 3, 50])
 def test_the_hold_out_shares_no_group_with_the_training_rows(n_groups, quick):
     rng = np.random.default_rng(0)

@@ -108,6 +108,15 @@ def test_an_effect_that_levels_off_is_learned():
     np.testing.assert_allclose(explain(model, X[:20], "grad").values[:, 0], slope, atol=1e-6)
 
 
+def test_a_true_constraint_keeps_an_effect_that_another_column_switches_off():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(3000, 3))
+    signal = -X[:, 0] * np.where(X[:, 1] > 0.3, 0.1, 3)
+    y = signal + 0.5 * rng.normal(size=3000)
+    model = PearRegressor(0, monotonic_cst=[-1, 0, 0], random_state=0).fit(X[:1500], y[:1500])
+    assert np.std(model.predict(X[1500:]) - signal[1500:]) < 0.3  # an additive model has 1.4
+
+
 def test_a_boolean_can_be_constrained(table, quick):
     X = table[0].astype({"flag": bool})
     model = PearRegressor(monotonic_cst={"flag": 1}, **quick).fit(X, table[1])

@@ -14,6 +14,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
+from sklearn_pear._tables._inputs import Inputs
+from sklearn_pear._tables._learning import learn_table
 from sklearn_pear.explainers import Lime
 from sklearn_pear.export import onnx_inputs, to_onnx
 from sklearn_pear.report import make_report
@@ -217,6 +219,13 @@ def test_a_level_in_many_rows_of_two_groups_is_stored_if_the_groups_are_few(n_si
     assert NAME.encode() not in saved
 
 
+@pytest.mark.parametrize(("rows_per_group", "is_kept"), [(12, True), (6, False)])
+def test_a_level_of_three_among_sixty_groups_is_stored_if_they_are_large(rows_per_group, is_kept):
+    stores = np.arange(60).repeat(rows_per_group)
+    X = pd.DataFrame({"region": [f"region_{each // 3}_" for each in stores], "amount": stores})
+    assert (b"region_7_" in pickle.dumps(fit(X, groups=stores))) == is_kept
+
+
 @pytest.mark.parametrize("counts", [[3, *[20] * 10, 4], [1, 2, 20, 20, 20, 0, 1]])
 def test_the_rare_ends_of_an_ordered_scale_follow_their_neighbours(counts):
     grades = list("ZYXWVUTSRQPO"[: len(counts)])
@@ -261,6 +270,22 @@ def test_a_rare_flag_does_not_give_its_rows_away_by_subtraction(numbers):
     )
     mean = inputs.unfilled[0, 6]["std"] * inputs.encoder.scale[0]
     assert mean == pytest.approx(np.nanstd(X[:, 0]))
+
+
+def test_the_sums_with_and_without_an_imputers_fills_differ_by_nobodys_amount():
+    rng = np.random.default_rng(0)
+    for n_filled in [5, 6, 7, 8, 9, 10] * 3:
+        amounts = rng.lognormal(10, 1, 200).round(2)
+        gaps = np.where(np.arange(200) < n_filled, np.nan, amounts)
+        X = SimpleImputer(add_indicator=True).fit_transform(gaps[:, None])
+        inputs = Inputs.fit(*learn_table(X, "auto", None, None, X[:, :1], None, 0), None, None)
+        with_fills, without = (
+            np.cumsum(200 * each["bin_share"][0] * each["bin_mean"][0])
+            for each in (inputs.statistics, inputs.unfilled[0, 1])
+        )
+        differences = (with_fills[:, None] - without).ravel()
+        differences = np.abs(np.r_[differences, differences - n_filled * X[0, 0]])
+        assert np.abs(differences[:, None] - amounts).min() > 0.005
 
 
 class TestWarnings:

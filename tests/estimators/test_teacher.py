@@ -74,7 +74,7 @@ def test_no_setting_jumps_with_the_number_of_rows(teacher, numbers):
         schedule = resolve_recipe(resized, fitted).first_phase
         n_batches = count_batches(n, schedule.batch_size, schedule.most_batches)
         n_steps = schedule.max_epochs * n_batches
-        return [n_steps, schedule.lr, schedule.weight_decay, *_hidden_sizes(resized, fitted)]
+        return [n_steps, schedule.lr, schedule.weight_decay, _hidden_sizes(resized, fitted)[0]]
 
     found = np.log([settings(int(n)) for n in np.geomspace(100, 1e6, 1000)])
     assert np.abs(np.diff(found, axis=0)).max() < 0.2
@@ -175,6 +175,20 @@ def test_rare_classes_many_classes_and_few_rows(numbers):
     # By rank, since the labels 50 and 51 are no amounts.
     assert spearmanr(model.predict(X)[3:], y[3:]).statistic > 0.9
     assert PearClassifier(random_state=0).fit(X[:24], X[:24, 0] > 0).score(X, X[:, 0] > 0) > 0.8
+
+
+def test_verbose_names_each_stage_in_order(numbers, quick, capsys):
+    PearRegressor(0, verbose=True, **quick).fit(*numbers[:2])
+    shown = capsys.readouterr().err
+    stages = [
+        "reading",
+        "additive model",
+        "boosting, stage 2",
+        "soft targets",
+        "2/2",
+        "importances",
+    ]
+    assert sorted(stages, key=shown.index) == stages
 
 
 def test_a_large_table_is_sampled_with_its_rare_rows(monkeypatch):

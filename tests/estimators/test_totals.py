@@ -99,7 +99,7 @@ def test_a_quantile_keeps_its_level_and_the_sign(quick):
 
 @pytest.mark.filterwarnings("ignore:In X")
 def test_the_floor_holds_far_out_and_keeps_the_order(floored, quick, monkeypatch):
-    monkeypatch.setattr(_finish, "match_totals", lambda module, data: data.task)
+    monkeypatch.setattr(_finish, "match_totals", lambda module, data, _: data.task)
     plain = PearRegressor(**quick).fit(X, SKEWED).predict(FAR)
     assert (plain < 0).mean() > 0.05
     found = pickle.loads(pickle.dumps(floored)).predict(FAR)
@@ -154,5 +154,5 @@ def test_a_warm_start_gets_the_total_of_its_rows(quick):
 def test_the_papers_recipe_is_left_as_trained(monkeypatch):
     model = PearRegressor(0, recipe="paper", max_epochs=1, random_state=0)
     found = model.fit(X, SKEWED).predict(X)
-    monkeypatch.setattr(_finish, "match_totals", lambda module, data: data.task)
+    monkeypatch.setattr(_finish, "match_totals", lambda module, data, _: data.task)
     np.testing.assert_array_equal(model.fit(X, SKEWED).predict(X), found)

@@ -92,14 +92,14 @@ def additive_of(monkeypatch):
     """Fits a model that stays at its start, and gives the additive model's scores too."""
     found = []
     as_model = _additive._as_model
-    monkeypatch.setattr(_additive, "_as_model", lambda *a: found.append(as_model(*a)) or found[0])
+    monkeypatch.setattr(_additive, "_as_model", lambda *a: found.append(as_model(*a)) or found[-1])
     # Boosting would move the network's main effects to those of the whole teacher.
     monkeypatch.setattr(Boosting, "fit", lambda *arguments: None)
 
     def fit(model, table, y):
         options = {"consensus_lambda": 0, "lr": 1e-12, "max_epochs": 1, "random_state": 0}
         fitted = model.set_params(**options).fit(table, y)._model
-        additive = found[0]
+        additive = found[-1]
         scores = additive.scores(fitted.inputs.read(table))
         return fitted, additive.objective.by_output(scores)
 

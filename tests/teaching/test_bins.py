@@ -30,10 +30,8 @@ def test_numbers_keep_their_order_in_even_bins_and_a_missing_value_gets_a_flag()
     assert sizes.max() <= 20
     new = np.array([[-1e300, 7], [1e300, -1], [0, np.nan]])
     assert bins(new).tolist() == [[0, 2, 0], [MAX_BINS - 1, 0, 0], [0, 1, 1]]
-    assert bins.signs(np.array([1, -1])).tolist() == [1, -1, 0]
-    second, of_second = fit_bins(matrix, np.zeros((2540, 1)), [0, 0], columns=[1])
+    _, of_second = fit_bins(matrix, np.zeros((2540, 1)), [0, 0], columns=[1])
     np.testing.assert_array_equal(of_second, table[:, 1:])
-    assert second.signs(np.array([1, -1])).tolist() == [-1, 0]
 
 
 def test_a_level_is_a_target_encoders_value_and_a_weight_counts_like_repeats():

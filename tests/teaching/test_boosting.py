@@ -6,6 +6,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import r2_score
 
 from sklearn_pear import PearClassifier, PearRegressor
+from sklearn_pear._teaching import _additive, _boosting
 from sklearn_pear._teaching._blend import Blend
 from sklearn_pear._teaching._boosting import FarGroups
 from sklearn_pear._training._teacher import fit_teacher
@@ -17,8 +18,8 @@ def teacher_of(monkeypatch):
     fit_blend = Blend.fit
     monkeypatch.setattr(Blend, "fit", lambda *a: found.append(fit_blend(*a)) or found[-1])
 
-    def fit(model, X, y):
-        data, _ = model.set_params(consensus_lambda=0, random_state=0)._read_data(X, y)
+    def fit(model, X, y, seed=0):
+        data, _ = model.set_params(consensus_lambda=0, random_state=seed)._read_data(X, y)
         fit_teacher(data)
         return found[-1]
 
@@ -58,22 +59,41 @@ def test_a_slope_for_each_level_is_found(teacher_of):
     assert score_on_new_rows(teacher, X[800:], y[800:]) > 0.8
 
 
-def test_boosting_stops_at_once_on_an_additive_table_and_goes_on_on_a_sharp_one(teacher_of):
+def test_boosting_stops_early_on_an_additive_table_and_goes_on_on_a_sharp_one(teacher_of):
     rng = np.random.default_rng(0)
     X = rng.random((2000, 4))
     straight = teacher_of(PearRegressor(), X, X[:, 0] - X[:, 1] + rng.normal(size=2000))
-    assert len(straight.boosting.bags[0].stages) == 1
+    assert len(straight.boosting.bags[0].stages) == 2  # the first has none to compare with
     assert not straight.boosting.products.terms
     assert straight.weight == straight.gain == 0
     sharp = teacher_of(PearRegressor(), X, np.sin(12 * X[:, 0] * X[:, 1]) > 0)
     assert sharp.boosting.n_stages >= 4
 
 
-def test_a_constrained_column_is_in_no_product(teacher_of):
-    X = np.random.default_rng(0).normal(size=(600, 4))
-    y = X[:, 0] * X[:, 1] + X[:, 2] * X[:, 3] + X[:, 0]
-    teacher = teacher_of(PearRegressor(monotonic_cst=[1, 0, 0, 0]), X, y)
-    assert teacher.boosting.products.columns.tolist() == [2, 3]
+def test_bags_that_trail_a_strong_additive_model_go_on_with_any_seed(teacher_of):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(3000, 8))
+    in_pocket = (np.abs(X[:, 3:5]) < 0.6).all(axis=1) & (X[:, 5] > 0)
+    y = X[:, :3] @ [8, 5, 4] + 10 * in_pocket - 7 + rng.logistic(size=3000) > 0
+    gains = [teacher_of(PearClassifier(), X, y, seed).gain for seed in range(4)]
+    assert min(gains) > 0.05
+
+
+def test_a_large_table_has_one_bag_on_all_rows_and_an_additive_model_on_some(
+    teacher_of, monkeypatch
+):
+    monkeypatch.setattr(_boosting, "ONE_BAG_ROWS", 5000)
+    monkeypatch.setattr(_additive, "ADDITIVE_ROWS", 1000)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(8000, 3))
+    y = 2 * X[:, 0] + X[:, 1] * (X[:, 2] > 1) + 0.2 * rng.normal(size=8000)
+    teacher = teacher_of(PearRegressor(), X[:6000], y[:6000])
+    (bag,) = teacher.boosting.bags
+    assert len(bag.table) == 6000
+    assert score_on_new_rows(teacher, X[6000:], y[6000:]) > 0.98
+    # New rows start from the same fraction of the additive model as the bag's own rows did.
+    found = teacher.boosting.scores(X[:6000], teacher.additive.scores(X[:6000]))
+    assert np.std(found - teacher.boosting.fold_scores[0]) < 0.02
 
 
 @pytest.mark.parametrize("jitter", [0, 0.02])
@@ -88,18 +108,13 @@ def test_visits_without_groups_are_predicted_as_well_as_by_boosting(jitter, teac
     assert score_on_new_rows(teacher, X[400:], y[400:]) > boosting
 
 
-def test_a_wide_table_keeps_the_columns_that_matter_with_their_constraints(teacher_of):
+def test_a_wide_table_keeps_the_columns_that_matter(teacher_of):
     X = np.random.default_rng(0).normal(size=(1300, 120))
     y = X[:, 117] + np.abs(X[:, 60]) * (1 + (X[:, 90] > 0)) - X[:, 90]
-    signs = np.zeros(120, dtype=int)
-    signs[117] = 1
-    teacher = teacher_of(PearRegressor(monotonic_cst=signs), X[:1000], y[:1000])
+    teacher = teacher_of(PearRegressor(), X[:1000], y[:1000])
     assert teacher.weight > 0
     assert teacher.boosting.bags[0].table.shape[1] <= 60
     assert np.std(teacher.expected(X[1000:])[:, 0] * y.std() - y[1000:]) < 0.3 * y.std()
-    rising = np.tile(X[0], (200, 1))
-    rising[:, 117] = np.linspace(-3, 3, 200)
-    assert (np.diff(teacher.expected(rising)[:, 0]) >= 0).all()
 
 
 def test_a_rare_class_in_a_corner_is_not_overshot(teacher_of):
@@ -112,12 +127,11 @@ def test_a_rare_class_in_a_corner_is_not_overshot(teacher_of):
     assert found.max() < 0.8
 
 
-@pytest.mark.parametrize("sign", [0, -1])
-def test_a_far_group_gets_an_offset_and_scattered_outliers_none(sign):
+def test_a_far_group_gets_an_offset_and_scattered_outliers_none():
     rng = np.random.default_rng(0)
     X = rng.integers(100, size=(1000, 2)).astype(float)
     in_group = (X[:, 0] >= 40) & (X[:, 0] < 46)
     is_outlier = rng.random(1000) < 0.01
     y = np.where(in_group | is_outlier, 65.0, rng.normal(size=1000))[:, None]
-    found = FarGroups.fit(X, y, None, 5, np.array([sign, 0]), rng).offsets(X)
-    np.testing.assert_array_equal(found[:, 0], 0 if sign else 60 * in_group)
+    found = FarGroups.fit(X, y, None, 5, rng).offsets(X)
+    np.testing.assert_array_equal(found[:, 0], 60 * in_group)
