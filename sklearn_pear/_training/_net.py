@@ -98,8 +98,8 @@ class ConsensusNet(NeuralNet):
             for name, callback in self.callbacks_
             if not name.startswith(BUILT_IN)
         ]
-        stripped: ConsensusNet = object.__new__(type(self))
-        vars(stripped).update(
+        stripped = object.__new__(type(self))
+        stripped.__dict__.update(
             vars(self),
             callbacks=[entry for entry in callbacks if entry[0] != "epoch_timer"],
             callbacks_=callbacks,
