@@ -20,6 +20,7 @@ N_PARTS = 8  # of the rows; their spread gives the standard error (the method of
 # itself. A smaller rise is what a harmless correction often shows on so few rows.
 STANDARD_ERRORS = 2.5
 TOLERANCE = 0.03
+LEAST_TERM = 0.03  # where the explainers agree already, the limits must not fall to zero
 
 
 class LastCheck:
@@ -52,14 +53,14 @@ class LastCheck:
     @torch.no_grad()
     def fault(self, network: Network, consensus_lambda: float) -> str | None:
         """Why this network must not replace the first phase's, or None."""
-        before = self.first_terms.mean()
+        before = max(self.first_terms.mean(), LEAST_TERM)
         cost = self.divergence(network(self.X), self.first_scores).median().item()
         # Written so that NaN fails too.
-        if not (1 - consensus_lambda) * cost <= consensus_lambda * (before + TOLERANCE):
+        if not (1 - consensus_lambda) * cost <= consensus_lambda * before:
             return "it cost more loss than full agreement would be worth"
         rises = self._terms(network) - self.first_terms
         error = rises.std() / max(1, len(rises) - 1) ** 0.5
-        if not rises.mean() <= STANDARD_ERRORS * error + TOLERANCE * (before + TOLERANCE):
+        if not rises.mean() <= STANDARD_ERRORS * error + TOLERANCE * before:
             return f"{' and '.join(self.group.labels)} agreed less on rows that it had not seen"
         return None
 

@@ -36,7 +36,7 @@ MOST_COLUMNS_FOR_BOTH_PAIRS = 300
 MOST_INPUTS_FOR_BOTH_PAIRS = 3000
 
 # The second phase.
-CORRECTION_WEIGHTS = {"auto": (0.3, 1.3, 1.6), "all": (0.4, 2.0, 0.0), "top": (0.2, 0.3, 6.0)}
+CORRECTION_WEIGHTS = {"auto": (0.08, 0.45, 0.5), "all": (0.12, 0.7, 0.0), "top": (0.05, 0.1, 2.2)}
 CORRECTION_EPOCHS = 10  # passes over its few fixed batches
 CORRECTION_RATE = 0.06  # a higher one gains no agreement, and makes seeds differ more
 CORRECTION_ROWS = 512  # of a batch

@@ -27,8 +27,8 @@ MOST_CHANGE = 1 - LEAST_FACTOR
 TINY = 1e-20
 
 # The penalties that keep the reasons right, against an excess loss that is a share of the loss.
-EFFECT_CHANGE = 1.5  # on the main effects' and interactions' squared change, over their variance
-SIZE_CHANGE = 0.6  # on the squared logarithm of the factor by which a column's attributions change
+EFFECT_CHANGE = 0.3  # on the main effects' and interactions' squared change, over their variance
+SIZE_CHANGE = 0.14  # on the squared logarithm of the factor by which a column's attributions change
 # The size of a column that has well under this share of the attributions is free, within bounds.
 MINOR_SHARE = 0.025
 
