@@ -40,7 +40,7 @@ reasons = {}
 results = {}
 for name, model in models.items():
     lime = explain(model, applicants, "lime", target="bad", background=X_train).to_frame()
-    shap = explain(model, applicants, "shap", target="bad", background=X_train[:100]).to_frame()
+    shap = explain(model, applicants, "shap", target="bad", background=X_train).to_frame()
     reasons[name] = lime, shap
     results[name] = {
         "same first reason": 100 * first_reason_agreement(lime, shap),
@@ -96,7 +96,8 @@ for value, ax in zip((0, 0.5), right.subplots(1, 2), strict=True):
     ax.axis("off")
 n_begun = (~is_disputed(0) & is_disputed(0.5)).sum()
 right.suptitle(
-    f"One applicant's reasons\n({has_ended.sum()} of {is_disputed(0).sum()} disputes over the "
-    f"first reason end, and {n_begun} begin)"
+    f"One applicant's reasons\nOf {len(applicants)} applicants, {is_disputed(0).sum()} have a "
+    f"disputed first reason at lambda 0.\nLambda 0.5 settles {has_ended.sum()} of them, and "
+    f"unsettles {n_begun} others."
 )
 plt.show()

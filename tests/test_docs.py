@@ -34,7 +34,7 @@ def test_the_code_on_a_page_runs(page, run_page):
 
 def test_the_readme_runs(run_page):
     names = run_page("README.md")
-    assert names["reasons"].shape == names["X"][:3].shape
+    assert names["reasons"].to_frame().shape == names["X"][:3].shape
 
 
 def test_the_guide_runs_and_centres_the_lime_package_as_the_library_does(run_page):

@@ -1,5 +1,7 @@
 """The second phase of a fit, which trains a correction on linearised explanations."""
 
+from itertools import permutations
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -79,15 +81,19 @@ def test_each_of_several_outputs_gains_and_keeps_its_own_effects():
     model = PearRegressor(0.75, explainers=("lime", "shap"), **CHEAP)
     before, after = before_and_after(model, X, np.column_stack([Y, other]))
     for target in (0, 1):
-        assert agreement(after, target=target) > agreement(before, target=target) + 0.01
+        # In a few new rows, the shares of the levels alone would move the score by more than this.
+        assert agreement(after, X, target=target) > agreement(before, X, target=target) + 0.01
         # Debt has a large effect on the first output, which must not hide a change in the second.
         sizes = [explain(each, ROWS, target=target).values[:, 0].std() for each in (before, after)]
         assert sizes[1] > 0.7 * sizes[0]
 
 
-@pytest.mark.parametrize("penalty", ["EFFECT_CHANGE", "SIZE_CHANGE"])
-def test_each_penalty_keeps_shaps_values_nearer_to_those_at_lambda_0(penalty, monkeypatch):
-    path = PearRegressor(**CHEAP)._fit_path([0, 0.5, 0.5], X, Y)
+@pytest.mark.parametrize(("penalty", "other"), list(permutations(["EFFECT_CHANGE", "SIZE_CHANGE"])))
+def test_each_penalty_keeps_shaps_values_nearer_to_those_at_lambda_0(penalty, other, monkeypatch):
+    """With much noise, the loss alone would hardly hold them."""
+    monkeypatch.setattr(_correction, other, 0.0)
+    noisy = Y + 2 * np.random.default_rng(1).normal(size=N_ROWS)
+    path = PearRegressor(**CHEAP)._fit_path([0, 0.5, 0.5], X, noisy)
     plain, held = (explain(next(path), ROWS).values for _ in range(2))
     monkeypatch.setattr(_correction, penalty, 0.0)
     free = explain(next(path), ROWS).values
