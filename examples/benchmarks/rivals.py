@@ -55,7 +55,7 @@ def tuned_lightgbm(X: pd.DataFrame, y: pd.Series, has_classes: bool, seed: int) 
     model = estimator(n_estimators=2000, num_leaves=127, n_jobs=1, random_state=seed, verbose=-1)
     X, X_val, y, y_val = train_test_split(X, y, test_size=0.1, random_state=seed)
     stop = lightgbm.early_stopping(20, verbose=False)
-    return model.fit(X, y, eval_set=[(X_val, y_val)], callbacks=[stop])
+    return model.fit(X, y, eval_X=X_val, eval_y=y_val, callbacks=[stop])
 
 
 def catboost(task: str, seed: int) -> Any:

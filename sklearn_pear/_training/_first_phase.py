@@ -8,6 +8,8 @@ and an upper limit.
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from sklearn_pear._checks import is_auto
 from sklearn_pear._training._batches import count_batches
 from sklearn_pear._training._build import MOST_COMPONENTS
@@ -26,7 +28,9 @@ CURVE_DECAY = 0.3  # pulls the curves back to their first shapes
 # The first phase with a teacher.
 DISTILLED_BATCH = 64  # real rows, unless a pass would then take over MOST_BATCHES
 MOST_BATCHES = 100
-# A large table's batch is the root of n, up to this. Large batches are cheaper and can use threads.
+# A large table's batch is about the root of n, up to a limit, since a large batch costs less for
+# each row and can use threads. The factor rises with boosting's gain, which is the more to learn.
+BATCH_PER_ROOT = (0.6, 1.3)
 LARGEST_BATCH = 1024
 EPOCH_BATCHES = 150  # a longer pass is cut, or a large table's steps could only be whole passes
 MIXED_PER_BATCH = 160  # at least; they teach the network what lies between the real rows
@@ -39,7 +43,9 @@ LEAST_FALLING = 0.4  # the share of those that a nearly additive table gets
 RATE_TIMES_ROOT = 0.6  # of n; a longer run does better at a lower rate
 DISTILLED_RATES = (5e-3, 1e-2)
 DISTILLED_DECAY = 0.3  # soft targets have little noise, so a light decay will do
-CURVE_DECAY_ROWS = 2000  # the curves' decay is at most this over n, since many rows can shape them
+# The decays are at most these over n, since many rows can shape the layers and the curves.
+WEIGHT_DECAY_ROWS = 6000
+CURVE_DECAY_ROWS = 2000
 
 # The first phase on the labels alone, which early stopping usually ends.
 LABEL_RATE = 5e-3
@@ -111,7 +117,8 @@ def _on_labels(data: TrainingData) -> Schedule:
 
 def _distilled(data: TrainingData, teacher: Teacher) -> Schedule:
     n_rows = len(data.all_rows.targets)
-    large = min(n_rows // MOST_BATCHES, n_rows**0.5)
+    per_root = np.interp(teacher.relative_gain, [0, 1], BATCH_PER_ROOT)
+    large = min(n_rows // MOST_BATCHES, per_root * n_rows**0.5)
     size = max(min(n_rows // BATCHES_PER_EPOCH, DISTILLED_BATCH), large)
     batch_size = _batch_size(data, _clip(size, BATCH_SIZES[0], LARGEST_BATCH))
     capacity = teacher.capacity_factor
@@ -129,7 +136,7 @@ def _distilled(data: TrainingData, teacher: Teacher) -> Schedule:
         mixed_rows=_mixed_rows(batch_size),
         lr=_clip(RATE_TIMES_ROOT / (n_rows * capacity) ** 0.5, *DISTILLED_RATES),
         steady_share=n_steady / n_steps,
-        weight_decay=DISTILLED_DECAY / capacity,
+        weight_decay=min(DISTILLED_DECAY, WEIGHT_DECAY_ROWS / n_rows) / capacity,
         curve_decay=min(CURVE_DECAY, CURVE_DECAY_ROWS / n_rows) / capacity,
     )
 

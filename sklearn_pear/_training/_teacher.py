@@ -47,8 +47,10 @@ FULL_GAIN = 0.3
 # Then the labels have this weight in a real row's target, since they show what the trees miss.
 LABEL_WEIGHT = 0.2
 # A network learns the fine detail of boosting's later stages slowly. It gets more steps and mixed
-# rows in proportion to what those gain past this, up to a limit. Fewer rows bear out less of it.
-DETAILED_GAIN = 0.07
+# rows in proportion, up to a limit, once those stages gain this share of the loss, or on a noisy
+# table that share of all that boosting gains. Fewer rows than DETAILED_ROWS bear out less of it.
+DETAILED_GAIN = 0.08
+DETAILED_SHARE = 0.25
 DETAILED_ROWS = 20_000
 MOST_CAPACITY = 4
 # A quantile's soft targets get this share of its residuals as noise. Without it, the pinball loss
@@ -142,9 +144,7 @@ def _fit_built_in(
     folds = TeacherFolds.split(task, data.training, validation, rng)
     blend = Blend.fit(Objective(task), _basis(data, knots), folds, rng, show)
     show("soft targets")
-    late_gain = blend.weight * blend.boosting.late_gain if blend.boosting else 0
-    detail = late_gain / DETAILED_GAIN * min(1, len(folds.rows) / DETAILED_ROWS)
-    capacity = float(np.clip(detail, 1, MOST_CAPACITY))
+    capacity = _capacity_factor(blend, len(folds.rows))
     teacher = Teacher(
         knots, blend.additive, loss=blend.loss, gain=blend.gain, capacity_factor=capacity
     )
@@ -164,6 +164,14 @@ def _fit_built_in(
     soft_targets[folds.rows] = predicted + label_weight * (soft_targets[folds.rows] - predicted)
     teacher = replace(teacher, soft_targets=soft_targets)
     return _with_mixed_rows(data, teacher, lambda sources: predict(mix(matrix, sources)))
+
+
+def _capacity_factor(blend: Blend, n_rows: int) -> float:
+    if blend.boosting is None or not blend.gain:
+        return 1.0
+    usual = min(DETAILED_GAIN, DETAILED_SHARE * blend.gain)
+    detail = blend.weight * blend.boosting.late_gain / usual * min(1, n_rows / DETAILED_ROWS)
+    return float(np.clip(detail, 1, MOST_CAPACITY))
 
 
 def _fit_own(data: TrainingData, knots: Knots | None, seed: int) -> Teacher:
