@@ -18,6 +18,8 @@ import pandas as pd
 _FEW_VALUES = 10
 _MOST_BANDS = 25  # whole numbers that end in an open band, such as "0", "1", "2" and "3+"
 _OPEN_BAND = r"\d+ ?(\+|(or )?more)|[<>]=? ?\d+"
+# Some locales write a time as "19.00.00". No number has two dots that are two digits apart.
+_DOTTED_TIME = r"^([01]?\d|2[0-3])\.([0-5]\d)\.([0-5]\d)(?=(\.\d{3,})?$)"
 _MOST_LOOKALIKE_CODES = 100  # a column with more values is taken for untidy amounts
 _PARSED_VALUES = 300  # a sample of the distinct texts, since parsing them is slow
 _SEARCHED_VALUES = 100_000  # for the cause of an error, which may be one cell
@@ -147,7 +149,7 @@ def _are_dates(values: pd.Series) -> pd.Series:
     def parse(texts: pd.Series) -> pd.Series:
         return pd.to_datetime(texts, format="mixed", errors="coerce", utc=True, cache=False)
 
-    plain = values.str.normalize("NFKC")
+    plain = values.str.normalize("NFKC").str.replace(_DOTTED_TIME, r"\1:\2:\3", regex=True)
     n_numbers = plain.str.count(r"\d+")
     has_word = plain.str.contains(r"[^\W\d]{3}")
     # The parser makes a date of nearly any number, such as "1,5", "1st" or "10-19".

@@ -94,6 +94,11 @@ def test_amounts_with_a_currency_in_front(form, sheet):
         fit(sheet.assign(sales=[form.format(round(each)) for each in sheet.sales]))
 
 
+def test_a_time_with_dots_is_no_number(sheet):
+    with pytest.raises(ValueError, match="'opened' holds dates or times as text"):
+        fit(sheet.assign(opened=["19.00.00", "07.30.00", "23.59.59", "12.15.00"] * 50))
+
+
 @pytest.mark.parametrize("word", ["SKU", "Rm", "Pen"])
 def test_a_numbered_name_is_no_amount(word, sheet):
     model = fit(sheet.assign(store=[f"{word} {row % 20}" for row in range(200)]))
