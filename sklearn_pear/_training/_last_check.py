@@ -13,7 +13,7 @@ from sklearn_pear.nn._network import Network
 from sklearn_pear.nn._tasks import Task
 
 # SHAP's background rows times the columns. Both networks get the same draws, so few will do.
-BACKGROUND_CELLS = 300
+BACKGROUND_CELLS = 150
 LEAST_BACKGROUND_ROWS = 8
 N_PARTS = 8  # of the rows; their spread gives the standard error (the method of batch means)
 # The explainers agree less if their term rises by over this many standard errors and this share of

@@ -40,7 +40,7 @@ BATCH_CELLS = 2**19
 LEAST_BATCH_ROWS = 32
 VALIDATION_BATCHES = 4  # validation decides nothing in this phase, so more rows are sampled down
 # Main effects are means over as many rows as this many pairs of a row and a grid's point allow.
-DEPENDENCE_PAIRS = 500_000
+DEPENDENCE_PAIRS = 250_000
 DEPENDENCE_ROWS = (100, 2000)
 # The last check's rows times the columns, since the real explainers are slow on a wide table.
 CHECKED_CELLS = 1000

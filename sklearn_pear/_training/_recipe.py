@@ -37,10 +37,10 @@ MOST_INPUTS_FOR_BOTH_PAIRS = 3000
 
 # The second phase.
 CORRECTION_WEIGHTS = {"auto": (0.08, 0.45, 0.5), "all": (0.12, 0.7, 0.0), "top": (0.05, 0.1, 2.2)}
-CORRECTION_EPOCHS = 10  # passes over its few fixed batches
-CORRECTION_RATE = 0.06  # a higher one gains no agreement, and makes seeds differ more
+CORRECTION_EPOCHS = 8  # passes over its few fixed batches
+CORRECTION_RATE = 0.075  # a higher one gains no agreement, and makes seeds differ more
 CORRECTION_ROWS = 512  # of a batch
-GRADIENT_ROWS = 128  # of those; the gradients' share of the term is small
+GRADIENT_ROWS = 64  # of those; the gradients' share of the term is small
 
 # The whole network. Its term is in proportion to the held-out loss, so that agreement costs the
 # same share of that on every table.
