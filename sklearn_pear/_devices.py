@@ -1,11 +1,13 @@
 """Which device a name stands for, what cannot run there, and how its results are made to repeat."""
 
-import threading
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from numpy.typing import ArrayLike
+
+from sklearn_pear._borrowing import SharedContext
 
 
 def resolve_device(device: Any) -> torch.device:
@@ -53,33 +55,17 @@ def repeatable(device: torch.device) -> AbstractContextManager[None]:
     return _DETERMINISTIC if device.type == "cuda" else nullcontext()
 
 
-class _DeterministicMode:
-    """Borrows torch's mode, which belongs to the whole process. The last block to end restores it.
-
-    In its "warn" form, an operation of a user's module that has no deterministic kernel still runs.
-    """
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.n_blocks = 0
-        self.original = 0
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if not self.n_blocks:
-                self.original = torch.get_deterministic_debug_mode()
-                # Unlike use_deterministic_algorithms, this does not import torch's compiler.
-                torch.set_deterministic_debug_mode(self.original or "warn")
-            self.n_blocks += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self.lock:
-            self.n_blocks -= 1
-            if not self.n_blocks:
-                torch.set_deterministic_debug_mode(self.original)
+@contextmanager
+def _deterministic_mode() -> Iterator[None]:
+    """In its "warn" form, a user's operation that has no deterministic kernel still runs."""
+    original = torch.get_deterministic_debug_mode()
+    # Unlike use_deterministic_algorithms, this does not import torch's compiler.
+    torch.set_deterministic_debug_mode(original or "warn")
+    yield
+    torch.set_deterministic_debug_mode(original)
 
 
-_DETERMINISTIC = _DeterministicMode()
+_DETERMINISTIC = SharedContext(_deterministic_mode)
 
 
 def _count(kind: str) -> int:

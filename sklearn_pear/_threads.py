@@ -16,6 +16,8 @@ import sklearn.ensemble  # noqa: F401 (loads scikit-learn's OpenMP and SciPy's B
 import torch
 from threadpoolctl import ThreadpoolController
 
+from sklearn_pear._borrowing import SharedContext
+
 LARGE_TABLE = 10**6  # cells
 LARGE_STEP = 3 * 10**7  # a batch's rows times the network's weights
 LARGE_EXPLANATION = 256  # rows
@@ -57,36 +59,24 @@ def _one_mkl_thread(own_number: int) -> Iterator[None]:
         torch.set_num_threads(own_number)
 
 
-class _SharedLimit:
-    """For pools with one limit for the whole process. The last block to end restores them."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.n_blocks = 0
-        self.original: list[int] = []
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if not self.n_blocks:
-                self.original = [pool.num_threads for pool in _pools()[1]]
-                self._set([1] * len(self.original))
-            self.n_blocks += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self.lock:
-            self.n_blocks -= 1
-            if not self.n_blocks:
-                self._set(self.original)
-
-    def _set(self, limits: list[int]) -> None:
-        for pool, limit in zip(_pools()[1], limits, strict=True):
-            pool.set_num_threads(limit)
-            # A recent threadpoolctl would from now on ignore every other Python thread.
-            if hasattr(pool, "clear_controlling_thread"):
-                pool.clear_controlling_thread()
+@contextmanager
+def _one_shared_thread() -> Iterator[None]:
+    """For the pools that have one limit for the whole process."""
+    original = [pool.num_threads for pool in _pools()[1]]
+    _set_shared([1] * len(original))
+    yield
+    _set_shared(original)
 
 
-_SHARED_LIMIT = _SharedLimit()
+def _set_shared(limits: list[int]) -> None:
+    for pool, limit in zip(_pools()[1], limits, strict=True):
+        pool.set_num_threads(limit)
+        # A recent threadpoolctl would from now on ignore every other Python thread.
+        if hasattr(pool, "clear_controlling_thread"):
+            pool.clear_controlling_thread()
+
+
+_SHARED_LIMIT = SharedContext(_one_shared_thread)
 
 
 @cache

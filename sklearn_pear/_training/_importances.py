@@ -15,8 +15,8 @@ from torch import Tensor
 
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear.explainers._approximations import expected_gradients
 from sklearn_pear.explainers._cells import Cells
+from sklearn_pear.explainers._expected_gradients import expected_gradients
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._model import Head, Link, StagedModel, as_staged
 from sklearn_pear.explainers._reference import Reference

@@ -23,9 +23,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from sklearn_pear.explainers._approximations import BeforeLink, expected_gradients
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._cells import Cells
+from sklearn_pear.explainers._expected_gradients import BeforeLink, expected_gradients
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._gradients import Grad, GradXInput, IntGrad, SmoothGrad, mean_gradient
 from sklearn_pear.explainers._lime import Lime
