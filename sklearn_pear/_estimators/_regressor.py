@@ -103,7 +103,7 @@ default="squared_error"
     random_state : int, RandomState or None, default=None
         Fixes everything. No global generator is ever used, so None is new each time.
     verbose : bool or int, default=0
-        Show a progress bar.
+        Show each stage of a fit, and a progress bar over the epochs.
 
     Attributes
     ----------
