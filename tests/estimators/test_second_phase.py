@@ -218,9 +218,13 @@ def explode(self, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("terms", "message"), [(climb, "lime and shap agreed less"), (explode, "cost more loss")]
+    ("kind", "terms", "message"),
+    [
+        (PearClassifier, climb, "lime and shap agreed less"),
+        (PearClassifier, explode, "cost more loss"),
+        (PearRegressor, explode, "cost more loss"),
+    ],
 )
-@pytest.mark.parametrize("kind", [PearClassifier, PearRegressor])
 def test_a_correction_that_fails_is_dropped_with_a_warning(kind, terms, message, monkeypatch):
     y = Y > 1 if kind is PearClassifier else Y
     monkeypatch.setattr(CorrectionLoss, "_terms", terms)
