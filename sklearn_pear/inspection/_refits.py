@@ -30,6 +30,7 @@ from sklearn_pear._refitting._clones import adapt_to_subset, unfitted_copy, warn
 from sklearn_pear._refitting._halves import draw_halves
 from sklearn_pear._refitting._residuals import Residuals
 from sklearn_pear._rows import Rows
+from sklearn_pear._rows._repeats import are_counts
 from sklearn_pear._tables._containers import take_rows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._wrappers._unwrap import fitted_models
@@ -128,6 +129,10 @@ def refit_on_halves(
     check_limits(estimator, X, [])
     rows = Rows.of(X, y, sample_weight, groups).without_zero_weights()
     warn_if_unlike(estimator, rows, "Pass those that it was fitted with.")
+    if rows.weights is not None and are_counts(rows.X, rows.y, rows.groups, rows.weights):
+        # A frequency table's people are halved, and not its cells. They have no order.
+        rows, _ = rows.observations()
+        rows = rows.take(np.random.default_rng(derive_seed(seed, 3)).permutation(len(rows)))
     halve = partial(draw_halves, rows, stratify=is_classifier(estimator), n_halves=n_fits)
 
     def fit(halves: list[np.ndarray], start: int, stop: int) -> list[Fit]:

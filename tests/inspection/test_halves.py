@@ -197,3 +197,15 @@ def test_refusals(X):
         reason_codes(model, X, background=X, refits=model)
     with pytest.raises(ValueError, match="With refits, space must be 'input'"):
         reason_codes(model, X, background=X, refits=[model] * 2, space="network")
+
+
+def test_the_halves_of_a_frequency_table_vary_as_those_of_its_people():
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame(rng.integers(2, size=(4000, 3)), columns=list("abc"))
+    y = people.a - people.b + rng.logistic(size=4000) > 0
+    cells = people.assign(y=y).value_counts().reset_index()
+    model = LogisticRegression()
+    by_cell = refit_on_halves(model, cells[list("abc")], cells.y, sample_weight=cells["count"])
+    by_person = refit_on_halves(model, people, y)
+    spreads = [np.std([each.coef_ for each in refits], 0).mean() for refits in (by_cell, by_person)]
+    assert spreads[0] == pytest.approx(spreads[1], rel=0.5)
