@@ -1,5 +1,6 @@
-"""Notices new rows whose numbers lie far from those of training, as in other units."""
+"""Notices numbers that lie far from the others: new rows in other units, or one huge target."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,6 +21,10 @@ _DATE_LENIENCE = 10  # times as far for dates, since new rows are always later
 # Validation rows are unlike the training rows if their quartiles are this many times as far apart.
 _SPREAD_RATIO = 4
 _MIN_ROWS_FOR_SPREAD = 10  # the quartiles of fewer rows are too noisy
+# One target is huge if it lies this many times as far from the median as the next. The largest of a
+# long tail seldom does, and among few rows any might.
+_HUGE_TARGET = 5
+_MIN_ROWS_FOR_HUGE = 50
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,28 @@ class Ranges:
         lowest, highest, smallest = self._limits(j, n_ranges, shrunk)
         is_shrunk = (values > 0) & (values < smallest)
         return values[(values < lowest) | (values > highest) | is_shrunk]
+
+
+def warn_of_huge_target(y: np.ndarray, weights: np.ndarray | None) -> None:
+    """Name a value of y (rows, outputs) that has more of the squared error than all the others."""
+    if len(y) < _MIN_ROWS_FOR_HUGE:
+        return
+    for values in y.T:
+        distances = np.abs(values - np.median(values))
+        second, first = np.argpartition(distances, -2)[-2:]
+        if distances[first] <= _HUGE_TARGET * distances[second]:
+            continue
+        errors = np.square(distances / distances[first]) * (1 if weights is None else weights)
+        if 2 * errors[first] <= errors.sum():
+            continue
+        warnings.warn(
+            f"y has the value {values[first]:g}, which outweighs all the others; the next is "
+            f"{values[second]:g}. The model will bend to that one row, and noise may look "
+            "important. Correct it if it is a typing error. Otherwise cap it, or predict the "
+            "median with loss='absolute_error'.",
+            UserWarning,
+            stacklevel=6,
+        )
 
 
 def _present(matrix: Any, j: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from sklearn_pear._tables._column_arguments import column_positions, read_signs
 from sklearn_pear._tables._containers import as_table, column_labels, dense
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._learning import learn_table, read_again
+from sklearn_pear._tables._ranges import warn_of_huge_target
 from sklearn_pear._tables._rarity import warn_of_rare_classes
 from sklearn_pear._tables._spreadsheets import check_for_totals
 from sklearn_pear._tables._statistics import sample_rows
@@ -146,6 +147,8 @@ def read_training_data(
     check_for_totals(inputs.schema, as_table(given.X), matrix[places], np.asarray(given.y))
     if task.is_classifier and not is_stream:
         warn_of_rare_classes(targets, groups)
+    if not task.is_classifier and task.quantile is None:
+        warn_of_huge_target(rows.y, weights)
     all_rows = EncodedRows(matrix, targets, weights, groups, class_weights, rows)
 
     settings = _trainable(settings, settings.consensus_lambda, inputs)

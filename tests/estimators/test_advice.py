@@ -289,3 +289,17 @@ def test_the_quickstart_says_how_to_save_a_file_from_excel(tmp_path, monkeypatch
         runpy.run_path(script)
     X = fit_search.call_args.args[0]
     assert list(X) == [*TABLE, "town"] and set(X.town) == {"Z\u00fcrich", "Oslo"}
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "gamma"])
+def test_one_target_that_outweighs_all_others_is_named(loss, numbers, quick):
+    X = numbers[0]
+    claims = np.random.default_rng(0).lognormal(7, 1, len(X))
+    model = PearRegressor(0, loss=loss, teacher=None, **quick).fit(X, claims)  # a long tail is fine
+    claims[5] = 600_000
+    with pytest.warns(UserWarning, match="the value 600000, which outweighs") as caught:
+        model.fit(X, claims)
+    assert caught[0].filename == __file__
+    # It does no harm with a tiny weight, or to a median.
+    model.fit(X, claims, sample_weight=np.where(claims > 1e5, 1e-6, 1))
+    model.set_params(loss="absolute_error").fit(X, claims)

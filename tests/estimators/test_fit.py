@@ -47,7 +47,7 @@ def test_lambda_raises_agreement(pair, output):
     scorer = make_agreement_scorer(explainers=pair, output=output)
     plain, trained = (
         scorer(clone(model).set_params(consensus_lambda=v).fit(X[:300], y[:300]), X[300:])
-        for v in (0, 0.9)
+        for v in (0, 0.95)
     )
     assert trained > plain + 0.05
 

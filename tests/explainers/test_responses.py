@@ -136,8 +136,9 @@ def test_gradients_have_their_explainers_values(kind, output, name, rescaled):
     model = rescaled[kind]
     found = model.linearised(name, output, 0)[0]
     expected = model.real(name, output, 0, torch.ones_like(model.factors), 1.0)
-    # The midpoint rule misplaces a jump of the gradient by at most half a piece.
-    limit = FLOAT32 if name in EXACT else 1 / (2 * N_PIECES)
+    # The midpoint rule is off by at most half a piece times the gradient's total variation. That is
+    # twice the size of a gradient that rises and falls along the line, as a sigmoid's does.
+    limit = FLOAT32 if name in EXACT else 1 / N_PIECES
     assert distance(found, expected) < limit * distance(expected, 0)
 
 

@@ -205,7 +205,8 @@ def test_the_halves_of_a_frequency_table_vary_as_those_of_its_people():
     y = people.a - people.b + rng.logistic(size=4000) > 0
     cells = people.assign(y=y).value_counts().reset_index()
     model = LogisticRegression()
-    by_cell = refit_on_halves(model, cells[list("abc")], cells.y, sample_weight=cells["count"])
-    by_person = refit_on_halves(model, people, y)
+    counts = cells["count"]
+    by_cell = refit_on_halves(model, cells[list("abc")], cells.y, sample_weight=counts, n_fits=60)
+    by_person = refit_on_halves(model, people, y, n_fits=60)
     spreads = [np.std([each.coef_ for each in refits], 0).mean() for refits in (by_cell, by_person)]
-    assert spreads[0] == pytest.approx(spreads[1], rel=0.5)
+    assert spreads[0] == pytest.approx(spreads[1], rel=0.3)
