@@ -52,6 +52,7 @@ def spellings(number):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.filterwarnings("ignore:y has the value")
 def test_a_planted_name_amount_and_label_are_in_no_product(seed):
     """Over the seeds, the person is heavy, or has many rows, or the column is an ordered one."""
     rng = np.random.default_rng(seed)
@@ -182,6 +183,7 @@ def test_lime_on_the_stored_statistics_equals_the_package_on_the_rows():
     ],
 )
 @pytest.mark.filterwarnings("ignore:In X, column .kind. has categories unseen")
+@pytest.mark.filterwarnings("ignore:y has the value")
 def test_no_input_learns_one_persons_salary(usual, own, n_rows):
     rng = np.random.default_rng(0)
     cells = [own] * n_rows + [usual[each] for each in rng.integers(len(usual), size=200)]

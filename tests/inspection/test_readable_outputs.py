@@ -74,7 +74,7 @@ def test_odds_ratios_are_a_logistic_regressions_with_walds_band():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"age": rng.normal(60, 10, 1500), "treated": rng.random(1500) < 0.7})
     y = rng.random(1500) < expit((rows.age - 60) / 20 - rows.treated)
-    model = LogisticRegression(C=1e9, solver="newton-cholesky").fit(rows, y)
+    model = LogisticRegression(solver="newton-cholesky").fit(rows, y)
     options = {"refits": refit_on_halves(model, rows, y, n_fits=30), "compare": {"same": model}}
     display = EffectsDisplay.from_estimator(model, rows, output="odds_ratio", **options)
     design = rows.assign(constant=1).to_numpy(dtype=float)
