@@ -53,7 +53,7 @@ print(results.round(3))
 # %%
 # The left half has the gain and the price. The right half has the five largest reasons of one
 # applicant, where lines cross if LIME and SHAP disagree. It is the riskiest applicant whose first
-# reason is disputed at lambda 0 and not at 0.5, and the title says how many such disputes end.
+# reason is disputed at lambda 0 and not at 0.5, and the title says how many disputes remain.
 
 figure = plt.figure(figsize=(12, 4.6), layout="constrained")
 left, right = figure.subfigures(1, 2, width_ratios=[3, 2])
@@ -94,10 +94,8 @@ for value, ax in zip((0, 0.5), right.subplots(1, 2), strict=True):
     ax.text(1.1, -0.7, "SHAP", color="grey")
     ax.set(xlim=(-1.3, 2.3), ylim=(4.5, -1.2), title=f"lambda {value}")
     ax.axis("off")
-n_begun = (~is_disputed(0) & is_disputed(0.5)).sum()
 right.suptitle(
-    f"One applicant's reasons\nOf {len(applicants)} applicants, {is_disputed(0).sum()} have a "
-    f"disputed first reason at lambda 0.\nLambda 0.5 settles {has_ended.sum()} of them, and "
-    f"unsettles {n_begun} others."
+    f"One applicant's reasons\nOf {len(applicants)} applicants, the first is disputed for\n"
+    f"{is_disputed(0).sum()} at lambda 0, and for {is_disputed(0.5).sum()} at lambda 0.5"
 )
 plt.show()
