@@ -8,7 +8,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from sklearn_pear import PearClassifier, PearRegressor, explain, make_agreement_scorer
-from sklearn_pear.explainers import Explainer, Grad, Shap
+from sklearn_pear.explainers import Explainer, Grad, Lime, Shap
 from sklearn_pear.inspection import (
     AgreementMatrixDisplay,
     agreement_matrix,
@@ -44,7 +44,7 @@ def linear():
 
 def test_agreement_matrix(classifier, numbers):
     X = numbers[0][:20]
-    explainers = {"mine": Grad(), "lime": "lime", "shap": "shap"}
+    explainers = {"mine": Grad(), "lime": Lime(n_samples=200), "shap": "shap"}
     matrix = agreement_matrix(classifier, X, explainers=explainers, metric="feature_agreement", k=4)
     assert list(matrix) == list(matrix.index) == list(explainers)
     expected = feature_agreement(explain(classifier, X, "grad"), explain(classifier, X), k=4)

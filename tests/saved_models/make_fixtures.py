@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from own_module import Residual
+from random_pool import one_random_pool
 from sklearn.model_selection import GridSearchCV
 
 from sklearn_pear import PearClassifier, PearRegressor, explain, make_agreement_scorer
@@ -122,11 +123,12 @@ if __name__ == "__main__":
             "predict": model.predict(rows).tolist(),
             "grad": explain(model, rows, "grad", target=target).values.tolist(),
             "shap": explain(model, rows, Shap(method="exact"), target=target).values.tolist(),
-            "lime": explain(model, rows, "lime", target=target).values.tolist(),
         }
         if hasattr(model, "predict_proba"):
             expected["predict_proba"] = model.predict_proba(rows).tolist()
         if name == "search":
             expected["agreement"] = scorer(model, rows)
+        with one_random_pool():
+            expected["lime"] = explain(model, rows, "lime", target=target).values.tolist()
         (folder / f"{name}.pkl").write_bytes(pickle.dumps(model, protocol=4))
         (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")

@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from random_pool import one_random_pool
 
 from sklearn_pear import PearRegressor, explain
 from sklearn_pear._estimators import _base, _migrations
-from sklearn_pear.explainers import Shap, _lime
+from sklearn_pear.explainers import Shap
 
 # By name, the first format that could hold the model.
 FIRST = dict.fromkeys(["classifier", "regressor", "mixed_frame", "own_module", "search"], 1)
@@ -22,17 +23,11 @@ def load(version, name):
     return pickle.loads((Path(__file__).parent / f"format_{version}" / f"{name}.pkl").read_bytes())
 
 
-def on_one_random_pool(function, X, cells, n_samples, generator):
-    return _lime._on_one_pool(function, X, cells, cells.draw, n_samples, generator)
-
-
 @pytest.mark.parametrize(
     ("version", "name"),
     [(each, name) for name in FIRST for each in range(FIRST[name], NEWEST + 1)],
 )
-def test_every_released_format_opens_whole(version, name, monkeypatch):
-    if version <= 5:  # LIME then drew one random pool, whose noise a long tail makes large
-        monkeypatch.setattr(_lime, "_by_quartiles", on_one_random_pool)
+def test_every_released_format_opens_whole(version, name):
     path = Path(__file__).parent / f"format_{version}" / name
     model = load(version, name)
     expected = json.loads(path.with_suffix(".json").read_text())
@@ -52,7 +47,8 @@ def test_every_released_format_opens_whole(version, name, monkeypatch):
         ("shap", Shap(method="exact"), 10 * exact),
         ("lime", "lime", 0.1),
     ]:
-        found = explain(model, rows, explainer, target=expected["target"]).values
+        with one_random_pool():
+            found = explain(model, rows, explainer, target=expected["target"]).values
         np.testing.assert_allclose(found, expected[key], atol=share * np.abs(expected[key]).max())
     if name == "search":
         assert model.scoring["agreement"](model, rows) == pytest.approx(expected["agreement"])
