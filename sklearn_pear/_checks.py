@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-Seed = int | np.random.RandomState | np.random.Generator | None
+from sklearn_pear._typing import Seed
 
 
 def check_option(name: str, value: Any, options: Collection[Any]) -> None:

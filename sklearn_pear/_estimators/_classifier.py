@@ -9,9 +9,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from sklearn_pear._checks import Seed
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._tables._text import NUMBER_CURE, are_amounts, stripped, warn_of_near_duplicates
+from sklearn_pear._typing import Seed
 from sklearn_pear.nn._tasks import Classification, Task
 
 # More text labels than this that all read as numbers are a measurement, not classes.

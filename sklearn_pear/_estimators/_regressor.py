@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from sklearn_pear._checks import Seed
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._tables._text import why_not_numbers
+from sklearn_pear._typing import Seed
 from sklearn_pear.nn._regression_losses import LOSSES, make_regression_loss
 from sklearn_pear.nn._tasks import Regression, Task
 

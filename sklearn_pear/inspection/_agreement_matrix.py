@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from sklearn_pear._checks import Seed, derive_seed, make_seed
+from sklearn_pear._checks import derive_seed, make_seed
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._explaining._prepare import prepare, resolve_direction
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._text import literal
+from sklearn_pear._typing import Seed
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._gradients import Grad, GradXInput, IntGrad
 from sklearn_pear.explainers._registry import EXPLAINERS, name_of, resolve_explainers

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from sklearn_pear._checks import Seed, check_option, make_seed
+from sklearn_pear._checks import check_option, make_seed
 from sklearn_pear._explaining._prepare import OUTPUTS
 from sklearn_pear._explaining._subject import labels_of
 from sklearn_pear._tables._rarity import MIN_PEOPLE
+from sklearn_pear._typing import Seed
 from sklearn_pear.inspection._agreement_matrix import title_of
 from sklearn_pear.inspection._bands import Band
 from sklearn_pear.inspection._effects import MISSING, OTHER, Effects, Probe

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from sklearn_pear._checks import Seed, make_seed
+from sklearn_pear._checks import make_seed
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explanation import Explanation
+from sklearn_pear._typing import Seed
 from sklearn_pear.explainers._registry import resolve_explainer
 
 

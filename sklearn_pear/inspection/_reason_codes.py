@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from sklearn_pear._checks import Seed, check_number, make_seed
+from sklearn_pear._checks import check_number, make_seed
 from sklearn_pear._explaining._prepare import prepare, resolve_direction
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._explanation import Explanation
+from sklearn_pear._typing import Seed
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainers

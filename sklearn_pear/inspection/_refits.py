@@ -22,7 +22,7 @@ from sklearn.utils import Bunch
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
-from sklearn_pear._checks import Seed, check_count, derive_seed, make_seed
+from sklearn_pear._checks import check_count, derive_seed, make_seed
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._explaining._balancing import sample_background
 from sklearn_pear._explaining._prepare import prepare, resolve_direction
@@ -33,6 +33,7 @@ from sklearn_pear._rows import Rows
 from sklearn_pear._rows._repeats import are_counts
 from sklearn_pear._tables._containers import take_rows
 from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._typing import Seed
 from sklearn_pear._wrappers._unwrap import fitted_models
 from sklearn_pear.explainers._registry import resolve_explainer
 from sklearn_pear.inspection._limits import check_limits

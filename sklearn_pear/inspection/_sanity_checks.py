@@ -10,7 +10,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.utils import Bunch
 from tqdm import tqdm
 
-from sklearn_pear._checks import Seed, check_count, check_option, derive_seed, make_seed
+from sklearn_pear._checks import check_count, check_option, derive_seed, make_seed
 from sklearn_pear._explaining._balancing import sample_background
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._reading import selected_columns
@@ -21,6 +21,7 @@ from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import as_table, count_rows, dense, take_rows
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._typing import Seed
 from sklearn_pear._wrappers._unwrap import innermost, unwrap
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import resolve_explainer, resolve_explainers

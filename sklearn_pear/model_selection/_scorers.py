@@ -11,13 +11,14 @@ from sklearn import get_config
 from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sklearn_pear._checks import Seed, check_count, check_number, check_option, make_seed
+from sklearn_pear._checks import check_count, check_number, check_option, make_seed
 from sklearn_pear._estimators._migrations import FORMAT_VERSION
 from sklearn_pear._explaining._prepare import OUTPUTS, SPACES
 from sklearn_pear._explaining._subject import NoGradient
 from sklearn_pear._outcome import RISKIEST_SHARE, is_side
 from sklearn_pear._pickling import PublicName, public_name
 from sklearn_pear._tables._containers import copy_of, count_rows
+from sklearn_pear._typing import Seed
 from sklearn_pear._wrappers._fitting import weights_for
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import as_contributions, resolve_explainers

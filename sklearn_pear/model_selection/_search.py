@@ -16,11 +16,12 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
-from sklearn_pear._checks import Seed, check_number, make_seed
+from sklearn_pear._checks import check_number, make_seed
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._estimators._migrations import FORMAT_VERSION
 from sklearn_pear._pickling import default_params, reduce_by_name
 from sklearn_pear._training._settings import Settings
+from sklearn_pear._typing import Seed
 from sklearn_pear._wrappers._fitting import requested_names, routing_is_on
 from sklearn_pear._wrappers._unwrap import find_pear, last_step, parts, seeded
 from sklearn_pear.metrics._agreement import REASON_METRICS, builtin_name

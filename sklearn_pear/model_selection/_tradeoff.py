@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from sklearn_pear._checks import Seed, make_seed
+from sklearn_pear._checks import make_seed
 from sklearn_pear._refitting._rivals import make_rivals
+from sklearn_pear._typing import Seed
 from sklearn_pear._wrappers._unwrap import find_pear, seeded
 from sklearn_pear.model_selection._cross_validation import (
     Sweep,

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sklearn_pear._checks import Seed, check_count, check_number, check_option, make_seed
+from sklearn_pear._checks import check_count, check_number, check_option, make_seed
 from sklearn_pear._devices import as_tensor
 from sklearn_pear._outcome import Outcome
+from sklearn_pear._typing import Seed
 from sklearn_pear.explainers._base import is_built_in, run_explainer
 from sklearn_pear.explainers._function import CLASS_OUTPUTS, ExplainedFunction
 from sklearn_pear.explainers._gradients import GradientExplainer, attribute_together

@@ -11,12 +11,13 @@ import numpy as np
 from sklearn.base import is_classifier
 from tqdm import tqdm
 
-from sklearn_pear._checks import Seed, check_count, check_number, make_seed
+from sklearn_pear._checks import check_count, check_number, make_seed
 from sklearn_pear._explaining._reading import check_can_predict
 from sklearn_pear._refitting._clones import missing_fit_arguments, warn_if_unlike
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import as_table, from_records
 from sklearn_pear._tables._rarity import MIN_PEOPLE
+from sklearn_pear._typing import Seed
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.explainers._shap import Shap
