@@ -5,13 +5,13 @@ import re
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from itertools import compress
 from numbers import Real
-from typing import Any, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,9 @@ import pandas as pd
 from sklearn_pear._tables._containers import LARGEST_EXACT
 from sklearn_pear._tables._rarity import MIN_PEOPLE, are_shared, count_people, singles_out
 from sklearn_pear._tables._text import warn_of_near_duplicates
+from sklearn_pear._typing import Label
+
+Level: TypeAlias = str | float  # a category as plain data; it may also be an int or a bool
 
 # Past this many levels, an input for each is slow and learns little. Then only the most frequent
 # keep one, provided that enough others are left to fill pools.
@@ -39,18 +42,18 @@ class HiddenLevels(TypedDict):
     are_numbers: bool
 
 
-def key(value: Any) -> Any:
+def key(value: Label) -> Level | None:
     """A category as plain data, without stray spaces. Blank text is missing."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, Decimal) and value.is_finite() and abs(value) >= LARGEST_EXACT:
         return int(value)
     if isinstance(value, Real | Decimal):
-        return value if type(value) in (bool, int) else float(value)
+        return value if type(value) is bool or type(value) is int else float(value)
     return str(value).strip() or None
 
 
-def order_of(column: pd.Series) -> list[Any] | None:
+def order_of(column: pd.Series) -> list[Level] | None:
     """The levels of an ordered category, from the lowest, whether or not they occur."""
     if not (isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered):
         return None
@@ -58,12 +61,12 @@ def order_of(column: pd.Series) -> list[Any] | None:
     return [level for level in levels if level is not None]
 
 
-def is_exact_float(level: Any) -> bool:
+def is_exact_float(level: Level) -> bool:
     return not isinstance(level, str) and float(level) == level
 
 
 def find_levels(
-    label: Any, column: pd.Series, groups: np.ndarray | None, is_named: bool
+    label: Label, column: pd.Series, groups: np.ndarray | None, is_named: bool
 ) -> dict[str, Any]:
     """What a fit may store of a categorical column, by the fields of `Schema`.
 
@@ -105,14 +108,14 @@ def find_levels(
     return found
 
 
-def padded_texts(label: Any, column: pd.Series, levels: list[Any]) -> dict[str, Any]:
+def padded_texts(label: Label, column: pd.Series, levels: list[Level]) -> dict[str, Level | None]:
     """The cells with surrounding spaces that are read as one of the levels, or as missing."""
     known = {None, *levels}
     texts = [each for each in factorize(label, column)[1].tolist() if isinstance(each, str)]
     return {str(text): key(text) for text in texts if text != text.strip() and key(text) in known}
 
 
-def factorize(label: Any, column: pd.Series) -> tuple[np.ndarray, Any]:
+def factorize(label: Label, column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     try:
         return pd.factorize(column)
     except (TypeError, NotImplementedError) as error:  # the second is pyarrow's
@@ -129,10 +132,9 @@ class Levels:
     another Unicode form. A spelling that fits two levels fits none.
     """
 
-    def __init__(self, label: Any, levels: list[Any]) -> None:
+    def __init__(self, label: Label, levels: list[Level]) -> None:
         self._label = label
-        self._exact: dict[Any, float] = {level: place for place, level in enumerate(levels)}
-        self._exact[None] = math.nan
+        self._exact: dict[Level, float] = {level: place for place, level in enumerate(levels)}
         self._floats = {level for level in levels if isinstance(level, float)}
         spelled = defaultdict(set)
         for place, level in enumerate(levels):
@@ -140,9 +142,11 @@ class Levels:
                 spelled[spelling].add(place)
         self._spelled = dict(spelled)
 
-    def of_value(self, value: Any) -> float:
+    def of_value(self, value: Label) -> float:
         """The level's position, NaN for a missing value, or UNSEEN."""
         level = key(value)
+        if level is None:
+            return math.nan
         if isinstance(level, int | float) and abs(level) >= LARGEST_EXACT:
             return self._of_long_code(level)
         if level in self._exact:
@@ -161,15 +165,15 @@ class Levels:
         return np.array([*found, np.nan])[positions]
 
     @cached_property
-    def _by_meaning(self) -> dict[Any, float]:
-        places: dict[Any, float] = {}
+    def _by_meaning(self) -> dict[str | pd.Timestamp, float]:
+        places: dict[str | pd.Timestamp, float] = {}
         for level, place in self._exact.items():
             if isinstance(level, str):
                 meaning = _meaning(level)
                 places[meaning] = UNSEEN if meaning in places else place
         return places
 
-    def _only(self, spelling: Any) -> float:
+    def _only(self, spelling: Hashable) -> float:
         places = self._spelled.get(spelling, ())
         return next(iter(places)) if len(places) == 1 else UNSEEN
 
@@ -188,7 +192,7 @@ class Levels:
         return self._only(level)
 
 
-def _merge_rare_grades(order: list[Any], own: list[Any], lone: set[Any]) -> dict[Any, int]:
+def _merge_rare_grades(order: list[Level], own: list[Level], lone: set[Level]) -> dict[Level, int]:
     """For each rare or unused grade of an ordered scale, the code of the nearest in `own`.
 
     A long order is no scale if most of it is rare. Nor is a text one of its grades if one person
@@ -207,19 +211,20 @@ def _merge_rare_grades(order: list[Any], own: list[Any], lone: set[Any]) -> dict
     }
 
 
-def _sorted_levels(label: Any, column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+def _sorted_levels(label: Label, column: pd.Series) -> tuple[np.ndarray, list[Level]]:
     """Each cell's place among the levels, or -1 if it is missing, and the levels."""
     codes, values = factorize(label, column)
     found = [key(value) for value in values.tolist()]
-    numbers = {level for level in found if not isinstance(level, str | None)}
+    numbers: set[Level] = {level for level in found if not isinstance(level, str | None)}
     if numbers:  # read_csv can leave both 2 and "2" in one column
-        found = [_parsed(level) if _parsed(level) in numbers else level for level in found]
-    levels = sorted(set(found) - {None}, key=lambda level: (isinstance(level, str), level))
-    places = {level: place for place, level in enumerate(levels)}
+        found = [_parsed(each) if each and _parsed(each) in numbers else each for each in found]
+    present = {level for level in found if level is not None}
+    levels = sorted(present, key=lambda level: (isinstance(level, str), level))
+    places: dict[Level | None, int] = {level: place for place, level in enumerate(levels)}
     return np.array([places.get(level, -1) for level in [*found, None]])[codes], levels
 
 
-def _warn_of_identifiers(label: Any, rows_by_level: np.ndarray, n_rows: int) -> None:
+def _warn_of_identifiers(label: Label, rows_by_level: np.ndarray, n_rows: int) -> None:
     few = rows_by_level[rows_by_level < MIN_PEOPLE]
     if len(few) > 20 and few.sum() > 0.75 * n_rows:
         warnings.warn(
@@ -230,7 +235,7 @@ def _warn_of_identifiers(label: Any, rows_by_level: np.ndarray, n_rows: int) -> 
         )
 
 
-def _spellings(level: Any) -> Iterable[Any]:
+def _spellings(level: Level) -> Iterable[Hashable]:
     """The values that a level can come back as, from CSV, JSON or another dtype."""
     parsed = _parsed(level)
     if isinstance(parsed, str):
@@ -246,7 +251,7 @@ def _spellings(level: Any) -> Iterable[Any]:
             yield _rounded(float(str(single)))
 
 
-def _meaning(text: str) -> Any:
+def _meaning(text: str) -> str | pd.Timestamp:
     """One form for all the ways to save a text. macOS saves a letter and its accent apart."""
     if _ISO_DATE.fullmatch(text):
         with suppress(ValueError):
@@ -254,12 +259,12 @@ def _meaning(text: str) -> Any:
     return unicodedata.normalize("NFC", text)
 
 
-def _rounded(number: Any) -> Any:
+def _rounded(number: float) -> float:
     """A tiny number is left as it is, so that it is not taken for zero."""
     return round(number, _JSON_DECIMALS) or number
 
 
-def _parsed(level: Any) -> Any:
+def _parsed(level: Level) -> Level:
     """What read_csv makes of a level in a column that holds nothing else."""
     if not isinstance(level, str):
         return level

@@ -1,17 +1,22 @@
 """Reads the parameters that refer to columns, such as `monotonic_cst`."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from sklearn_pear._checks import is_auto
+from sklearn_pear._typing import Label
+
+# Names or positions, one boolean for each column, or "auto".
+Columns: TypeAlias = Sequence[Any] | np.ndarray | pd.Index | pd.Series
+Signs: TypeAlias = Mapping[Any, int] | Sequence[int] | np.ndarray | pd.Series  # by column
 
 
-def read_signs(constraints: Any, labels: list[Any]) -> np.ndarray:
+def read_signs(constraints: Signs | None, labels: list[Label]) -> np.ndarray:
     """-1, 0 or 1 for each column."""
     if constraints is None:
         return np.zeros(len(labels), dtype=int)
@@ -33,7 +38,7 @@ def read_signs(constraints: Any, labels: list[Any]) -> np.ndarray:
     return np.array(constraints, dtype=int)
 
 
-def read_categorical(categorical_features: Any, labels: list[Any]) -> set[int]:
+def read_categorical(categorical_features: Columns, labels: list[Label]) -> set[int]:
     if is_auto(categorical_features):
         return set()
     if not isinstance(categorical_features, list) and np.ndim(categorical_features) != 1:
@@ -44,7 +49,7 @@ def read_categorical(categorical_features: Any, labels: list[Any]) -> set[int]:
     return column_positions("categorical_features", categorical_features, labels)
 
 
-def column_positions(name: str, listed: Iterable[Any], labels: list[Any]) -> set[int]:
+def column_positions(name: str, listed: Iterable[Label], labels: list[Label]) -> set[int]:
     """`listed` holds names or positions, or one boolean for each column."""
     entries = list(listed)
     are_booleans = [isinstance(entry, bool | np.bool_) for entry in entries]
@@ -55,10 +60,10 @@ def column_positions(name: str, listed: Iterable[Any], labels: list[Any]) -> set
             f"As a mask, {name} must hold one boolean for each of the {len(labels)} columns; "
             f"got {entries[:20]} of length {len(entries)}."
         )
-    return set(np.flatnonzero(entries).tolist())
+    return {j for j, is_listed in enumerate(entries) if is_listed}
 
 
-def _position(name: str, entry: Any, labels: list[Any]) -> int:
+def _position(name: str, entry: Label, labels: list[Label]) -> int:
     if isinstance(entry, Integral) and -len(labels) <= int(entry) < len(labels):
         if entry in labels and labels[entry] != entry:
             warnings.warn(

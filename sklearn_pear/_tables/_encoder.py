@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from sklearn_pear._tables._statistics import (
     quartile_edges,
     stack,
 )
+from sklearn_pear._typing import Label, Matrix
 
 _CHUNK_ELEMENTS = 2**18  # encoded at a time, which keeps the work in the processor's cache
 # Over a smaller share of a column's range, the slope of a curve would overflow float32.
@@ -53,7 +53,7 @@ class Encoder:
         role[(self.starts + 1)[self.flagged & (self.n_levels == 0)]] = Role.MISSING
         return Layout(column, role, (-self.centre / self.scale)[column], self.mean)
 
-    def transform(self, matrix: np.ndarray) -> np.ndarray:
+    def transform(self, matrix: Matrix) -> np.ndarray:
         """Encode a chunk of rows in float64."""
         matrix = dense(matrix)
         missing = np.isnan(matrix)
@@ -230,7 +230,7 @@ def _differ_by_rounding(values: np.ndarray) -> bool:
     return bool(was_float32 or high - low <= 1e-14 * size)
 
 
-def _check_resolution(label: Any, distinct: np.ndarray) -> None:
+def _check_resolution(label: Label, distinct: np.ndarray) -> None:
     """Refuse a value that dwarfs the others, as the no-data value of float32 does."""
     largest = float(distinct[np.abs(distinct).argmax()])
     typical_step = 2 * float(np.quantile(np.diff(distinct / 2), 0.5, method="lower"))

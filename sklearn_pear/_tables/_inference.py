@@ -21,6 +21,7 @@ from sklearn_pear._tables._text import (
     why_not_numbers,
 )
 from sklearn_pear._tables._times import time_kind
+from sklearn_pear._typing import Label
 
 NUMBER = "number"
 CATEGORY = "category"
@@ -28,7 +29,7 @@ EMPTY = "empty"
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
-def infer_kind(label: Any, column: pd.Series, is_named: bool) -> str:
+def infer_kind(label: Label, column: pd.Series, is_named: bool) -> str:
     """One of the three kinds above, DATE or DURATION.
 
     `is_named` says whether `categorical_features` lists the column.
@@ -56,7 +57,7 @@ def infer_kind(label: Any, column: pd.Series, is_named: bool) -> str:
     return CATEGORY
 
 
-def ranking_of(label: Any, column: pd.Series) -> list[Any]:
+def ranking_of(label: Label, column: pd.Series) -> list[Any]:
     """The order along which a monotonic constraint holds in a categorical column."""
     if order := order_of(column):
         return order
@@ -75,7 +76,7 @@ def holds_numbers(column: pd.Series) -> bool:
     return infer_dtype(column.dropna()) in _NUMERIC
 
 
-def read_numbers(label: Any, column: pd.Series) -> np.ndarray:
+def read_numbers(label: Label, column: pd.Series) -> np.ndarray:
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     if column.dtype.kind in "biuf":
@@ -96,7 +97,7 @@ def read_numbers(label: Any, column: pd.Series) -> np.ndarray:
     return numbers
 
 
-def check_finite(label: Any, numbers: np.ndarray) -> None:
+def check_finite(label: Label, numbers: np.ndarray) -> None:
     rows = np.flatnonzero(np.isinf(numbers))
     if len(rows):
         raise ValueError(
@@ -105,7 +106,7 @@ def check_finite(label: Any, numbers: np.ndarray) -> None:
         )
 
 
-def warn_of_lost_digits(label: Any, column: pd.Series) -> None:
+def warn_of_lost_digits(label: Label, column: pd.Series) -> None:
     """For whole numbers that differ, but are one float."""
     if column.dtype.kind == "f":
         return

@@ -1,18 +1,17 @@
 """Everything that the first fit learns about X, apart from the network."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from sklearn_pear._tables._categories import UNSEEN, factorize, key
+from sklearn_pear._tables._categories import UNSEEN, Level, factorize, key
+from sklearn_pear._tables._containers import columns_with
 from sklearn_pear._tables._encoder import Encoder, fit_encoder
 from sklearn_pear._tables._inference import CATEGORY, EMPTY, NUMBER
 from sklearn_pear._tables._ranges import Ranges
@@ -20,6 +19,7 @@ from sklearn_pear._tables._rarity import MIN_PEOPLE
 from sklearn_pear._tables._schema import Schema
 from sklearn_pear._tables._statistics import Statistics
 from sklearn_pear._tables._times import DATE, DURATION, from_days
+from sklearn_pear._typing import Label, Matrix, Table
 
 _DRIFT_SHARE = 0.1  # of the rows; a few new extremes are normal in a stream
 
@@ -60,11 +60,11 @@ class Inputs:
         return cls(schema, encoder, statistics, np.zeros((0, len(encoder.mean))), unfilled)
 
     @cached_property
-    def required(self) -> frozenset[Any]:
+    def required(self) -> frozenset[Label]:
         """The labels of the columns that had no missing values in training."""
         return frozenset(self.schema.labels[j] for j in np.flatnonzero(~self._had_missing))
 
-    def read(self, table: Any, name: str = "X") -> Any:
+    def read(self, table: Table, name: str = "X") -> Matrix:
         """Read new rows, with one warning for all that training did not see."""
         if _ARE_SYNTHETIC.get():
             return self.read_quietly(table)
@@ -74,10 +74,10 @@ class Inputs:
             warnings.warn(f"In {name}, {' Also, '.join(sentences)}", UserWarning, stacklevel=4)
         return self._replace_unseen(matrix)
 
-    def read_quietly(self, table: Any) -> Any:
+    def read_quietly(self, table: Table) -> Matrix:
         return self._replace_unseen(self.schema.read(table))
 
-    def encode_levels(self, j: int, values: list[Any]) -> np.ndarray:
+    def encode_levels(self, j: int, values: Sequence[Label]) -> np.ndarray:
         """The network's inputs for each value of column j, a missing value and a new level."""
         finder = self.schema.finders[j]
         matrix = np.full((len(values) + 2, len(self.schema.labels)), np.nan)
@@ -128,7 +128,7 @@ class Inputs:
         is_checked = np.isin(kinds, [NUMBER, DATE, DURATION]) & ~self.encoder.constant
         return Ranges(np.where(is_checked[:, None], self._edges, np.nan), kinds == DATE)
 
-    def _replace_unseen(self, matrix: Any) -> Any:
+    def _replace_unseen(self, matrix: Matrix) -> Matrix:
         """An unseen level gets the code for rare levels, or the mean rank, if there is one."""
         encoder = self.encoder
         for j in self.schema.rare:
@@ -138,7 +138,7 @@ class Inputs:
             matrix[matrix[:, j] == UNSEEN, j] = mean
         return matrix
 
-    def _unseen_values(self, table: Any, matrix: Any) -> list[str]:
+    def _unseen_values(self, table: Table, matrix: Matrix) -> list[str]:
         """A sentence on new categories and new missing values, if there are any."""
         labels = self.schema.labels
         notes = []
@@ -149,18 +149,15 @@ class Inputs:
             elif j in self.schema.rare:
                 note += " (which count as one of its rare ones)"
             notes.append(note)
-        if sparse.issparse(matrix):
-            missing = np.isin(np.arange(len(labels)), matrix.indices[np.isnan(matrix.data)])
-        else:
-            missing = np.isnan(matrix).any(axis=0)
-        for j in np.flatnonzero(missing & ~self._had_missing).tolist():
-            notes.append(f"column {labels[j]!r} has missing values but had none in training")
+        for j in columns_with(np.isnan, matrix):
+            if not self._had_missing[j]:
+                notes.append(f"column {labels[j]!r} has missing values but had none in training")
         if not notes:
             return []
         remedy = "Where the model knows nothing else, it uses the column's training average."
         return [f"{'; '.join(notes)}. {remedy}"]
 
-    def _far_values(self, matrix: Any, name: str) -> list[str]:
+    def _far_values(self, matrix: Matrix, name: str) -> list[str]:
         """A sentence on numbers far from those of training, if there are any."""
         far = self._ranges.far_columns(matrix)
         notes = [
@@ -207,7 +204,7 @@ class Inputs:
         return typed if is_exact else pd.Series(cells, dtype=object)
 
 
-def _warn_of_drift(labels: list[Any], problem: str) -> None:
+def _warn_of_drift(labels: list[Label], problem: str) -> None:
     warnings.warn(
         f"Columns {labels} {problem}. Start again from rows that show all of the variation.",
         UserWarning,
@@ -235,12 +232,12 @@ class ColumnReader:
         return self.position in self.inputs.schema.orders
 
     @property
-    def rare_value(self) -> Any:
+    def rare_value(self) -> Level | None:
         """A value that is read as the hidden levels are. None if the fit hid none."""
         schema = self.inputs.schema
         return schema.nameless_level(self.position) if self.position in schema.hidden else None
 
-    def known_values(self) -> list[Any]:
+    def known_values(self) -> list[Level]:
         """A category's levels, and NaN if missing values have an input."""
         levels = self.inputs.schema.levels(self.position)
         return [*levels, np.nan] if self.inputs.encoder.flagged[self.position] else levels

@@ -6,7 +6,6 @@ for rare and unseen levels. scikit-learn's TargetEncoder takes neither weights n
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -15,12 +14,14 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances_argmin
 
 from sklearn_pear._tables._categories import UNSEEN
+from sklearn_pear._tables._column_arguments import Columns
 from sklearn_pear._tables._containers import check_dense_size, dense
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._rarity import singles_out
 from sklearn_pear._tables._schema import Schema
 from sklearn_pear._tables._spreadsheets import check_header, warn_of_lost_header
 from sklearn_pear._tables._statistics import level_means, level_sums
+from sklearn_pear._typing import Table
 
 _MAX_POOLS = 32  # each is an input of the network
 _ROWS_PER_POOL = 100  # on average, so that a pool's effect rests on enough rows
@@ -34,8 +35,8 @@ _MAX_BLANKED_SHARE = 0.05  # of the pooled rows, which lose their level to train
 
 
 def learn_table(
-    table: Any,
-    categorical_features: Any,
+    table: Table,
+    categorical_features: Columns,
     weights: np.ndarray | None,
     ordered: np.ndarray | None,
     targets: np.ndarray,
@@ -79,7 +80,7 @@ def learn_table(
 
 def read_again(
     inputs: Inputs,
-    table: Any,
+    table: Table,
     weights: np.ndarray | None,
     targets: np.ndarray,
     groups: np.ndarray | None,

@@ -3,12 +3,11 @@
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from sklearn_pear._tables._containers import dense
+from sklearn_pear._typing import Matrix
 
 # A value is far if it lies this many training ranges beyond the range, or is this many times
 # smaller than any in a positive column. One odd value may be real, so it must lie farther out.
@@ -34,18 +33,18 @@ class Ranges:
     edges: np.ndarray
     is_date: np.ndarray
 
-    def far_columns(self, matrix: Any) -> list[int]:
+    def far_columns(self, matrix: Matrix) -> list[int]:
         """The columns in which most values are far from those of training."""
         lowest, highest = self._near_limits
-        if sparse.issparse(matrix):
+        if isinstance(matrix, np.ndarray):
+            suspects = np.flatnonzero(((matrix < lowest) | (matrix > highest)).any(axis=0))
+        else:
             columns = matrix.indices
             is_beyond = (matrix.data < lowest[columns]) | (matrix.data > highest[columns])
             suspects = np.unique(columns[is_beyond])
-        else:
-            suspects = np.flatnonzero(((matrix < lowest) | (matrix > highest)).any(axis=0))
         return [j for j in suspects.tolist() if self._is_far(j, _present(matrix, j))]
 
-    def are_unlike(self, matrix: Any) -> bool:
+    def are_unlike(self, matrix: Matrix) -> bool:
         """Whether most columns are shifted or stretched, as when the rows skipped a scaler."""
         verdicts = []
         has_spread = self.edges[:, 3] > self.edges[:, 1]
@@ -60,7 +59,7 @@ class Ranges:
             verdicts.append(is_stretched or not low <= median <= high)
         return sum(verdicts) > max(1, len(verdicts) / 2)
 
-    def describe(self, j: int, matrix: Any) -> str:
+    def describe(self, j: int, matrix: Matrix) -> str:
         if self.is_date[j]:
             return "has dates far outside its training range"
         far = self._far_values(j, _present(matrix, j), _RANGES_FOR_MANY, _SHRUNK_FOR_MANY)
@@ -77,7 +76,9 @@ class Ranges:
         lowest, highest, smallest = self._limits(slice(None), _RANGES_FOR_MANY, _SHRUNK_FOR_MANY)
         return np.where(smallest > 0, np.maximum(lowest, smallest), lowest), highest
 
-    def _limits(self, columns: Any, n_ranges: float, shrunk: float) -> tuple[Any, Any, Any]:
+    def _limits(
+        self, columns: int | slice, n_ranges: float, shrunk: float
+    ) -> tuple[np.ndarray, ...]:
         low = self.edges[columns, 0]
         high = self.edges[columns, -1]
         is_date = self.is_date[columns]
@@ -121,6 +122,6 @@ def warn_of_huge_target(y: np.ndarray, weights: np.ndarray | None) -> None:
         )
 
 
-def _present(matrix: Any, j: int) -> np.ndarray:
+def _present(matrix: Matrix, j: int) -> np.ndarray:
     values = dense(matrix[:, [j]])[:, 0].astype(np.float64)
     return values[~np.isnan(values)]

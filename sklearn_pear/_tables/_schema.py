@@ -8,23 +8,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from sklearn_pear._tables._categories import (
     UNSEEN,
     HiddenLevels,
+    Level,
     Levels,
     find_levels,
     is_exact_float,
     key,
     padded_texts,
 )
-from sklearn_pear._tables._column_arguments import read_categorical
-from sklearn_pear._tables._containers import column_labels, column_of
+from sklearn_pear._tables._column_arguments import Columns, read_categorical
+from sklearn_pear._tables._containers import column_labels, column_of, columns_with
 from sklearn_pear._tables._inference import (
     CATEGORY,
     EMPTY,
@@ -35,6 +34,7 @@ from sklearn_pear._tables._inference import (
     read_numbers,
 )
 from sklearn_pear._tables._times import DATE, DURATION, to_days, zone_of
+from sklearn_pear._typing import Label, Matrix, State, Table
 
 # Up to this many rows, a loop over the cells is faster than pandas' calls for each column.
 _FEW_ROWS = 8
@@ -51,7 +51,7 @@ _MOST_NAMED = 200  # the search stops here, so that a wide table is refused quic
 class ColumnFaults:
     """Gathers what is wrong with each column of a table into one error."""
 
-    def __init__(self, labels: Sequence[Any]) -> None:
+    def __init__(self, labels: Sequence[Label]) -> None:
         self._labels = labels
         self.found: dict[int, Exception] = {}
 
@@ -83,40 +83,44 @@ class ColumnFaults:
 class Schema:
     """A category's code is its place in `categories`. The pools come after those."""
 
-    labels: list[Any]
-    categories: list[list[Any] | None]  # None for a column of any other kind
+    labels: list[Label]
+    categories: list[list[Level] | None]  # None for a column of any other kind
     # The columns with a code for rare and unseen levels, each with the levels in its pools.
-    rare: dict[int, list[Any]] = field(default_factory=dict)
+    rare: dict[int, list[Level]] = field(default_factory=dict)
     kinds: dict[int, str] = field(default_factory=dict)  # dates, durations and empty columns
     from_frame: bool = False
     # The pool of each level in `rare`, where there are several pools. Otherwise it is pool 0.
     pools: dict[int, list[int]] = field(default_factory=dict)
-    orders: dict[int, list[Any]] = field(default_factory=dict)  # of ordered categories
+    orders: dict[int, list[Level]] = field(default_factory=dict)  # of ordered categories
     # Constrained categories, whose code is their rank and is one numeric input.
     ranked: list[int] = field(default_factory=list)
     zones: dict[int, str] = field(default_factory=dict)  # of dates; formats 1 and 2 kept none
     hidden: dict[int, HiddenLevels] = field(default_factory=dict)  # they read as unseen
     centres: dict[int, list[list[float]]] = field(default_factory=dict)  # of the pools after 0
     # The rare grades of an ordered scale, each with the code of the neighbour that it joins.
-    merged: dict[int, dict[Any, int]] = field(default_factory=dict)
+    merged: dict[int, dict[Level, int]] = field(default_factory=dict)
     # Texts with surrounding spaces that training saw, each with its level; ONNX cannot strip them.
-    padded: dict[int, dict[str, Any]] = field(default_factory=dict)
+    padded: dict[int, dict[str, Level | None]] = field(default_factory=dict)
     # Columns in which too few people had a missing value for that to get an input.
     rarely_missing: list[int] = field(default_factory=list)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
         """A saved view holds this class itself, and an older one lacks the newer fields."""
         vars(self).update({**vars(Schema([], [])), **state})
 
     @classmethod
     def infer(
-        cls, table: Any, categorical_features: Any, groups: Any = None, ordered: Any = None
+        cls,
+        table: Table,
+        categorical_features: Columns,
+        groups: np.ndarray | None = None,
+        ordered: np.ndarray | None = None,
     ) -> "Schema":
         """`ordered` marks the columns with a monotonic constraint."""
         labels = column_labels(table)
         is_frame = isinstance(table, pd.DataFrame)
         named = read_categorical(categorical_features, labels)
-        keys = [key(label) if label != "" else label for label in labels]
+        keys: list[Label] = [key(label) if label != "" else label for label in labels]
         schema = cls(keys, [None] * len(labels), from_frame=is_frame)
         faults = ColumnFaults(labels)
         for j in range(len(labels)) if is_frame else sorted(named):
@@ -132,7 +136,7 @@ class Schema:
     def _learn(
         self,
         j: int,
-        label: Any,
+        label: Label,
         column: pd.Series,
         groups: np.ndarray | None,
         is_named: bool,
@@ -158,7 +162,7 @@ class Schema:
             return CATEGORY
         return self.kinds.get(j, NUMBER)
 
-    def levels(self, j: int) -> list[Any]:
+    def levels(self, j: int) -> list[Level]:
         """Those with a code of their own, then the pooled ones, then the merged ones."""
         return [*(self.categories[j] or ()), *self.rare.get(j, ()), *self.merged.get(j, ())]
 
@@ -179,10 +183,10 @@ class Schema:
             return False
         return all(map(is_exact_float, self.levels(j)))
 
-    def nameless_level(self, j: int) -> Any:
+    def nameless_level(self, j: int) -> Level:
         """A value that is none of the levels, and so is read as a hidden level is."""
         if self.has_numeric_levels(j):
-            candidates: Iterator[Any] = count(_RARE_CODE, -1)
+            candidates: Iterator[Level] = count(_RARE_CODE, -1)
         else:
             candidates = (_RARE_TEXT + "_" * length for length in count())
         return next(each for each in candidates if self.finders[j].of_value(each) == UNSEEN)
@@ -202,31 +206,27 @@ class Schema:
         columns = [j for j, levels in enumerate(self.categories) if levels is not None]
         return {j: Levels(self.labels[j], self.levels(j)) for j in columns}
 
-    def read(self, table: Any) -> Any:
+    def read(self, table: Table) -> Matrix:
         """Numbers as they are and categories as codes; NaN is missing, and UNSEEN a new category.
 
         An array or a sparse matrix without categories is returned as it is.
         """
         return self.pool(self.identify(table))
 
-    def identify(self, table: Any) -> Any:
+    def identify(self, table: Table) -> Matrix:
         """Like `read`, but a category is its position in `levels(j)`, not its pool."""
-        is_frame = isinstance(table, pd.DataFrame)
-        if is_frame and self.from_frame:
+        if isinstance(table, pd.DataFrame) and self.from_frame:
             self._check_order(list(table.columns))
-        matrix = table
         faults = ColumnFaults(self.labels)
-        if is_frame or self.finders or set(self.kinds.values()) - {EMPTY}:
-            matrix = self._identify_columns(table, faults)
-        if sparse.issparse(matrix):
-            infinite = np.unique(matrix.indices[np.isinf(matrix.data)])
+        if isinstance(table, pd.DataFrame) or self.finders or set(self.kinds.values()) - {EMPTY}:
+            matrix: Matrix = self._identify_columns(table, faults)
         else:
-            infinite = np.flatnonzero(np.isinf(matrix).any(axis=0))
-        self._note_infinities(matrix, infinite.tolist(), faults)
+            matrix = table
+        self._note_infinities(matrix, columns_with(np.isinf, matrix), faults)
         faults.raise_any()
         return matrix
 
-    def pool(self, matrix: Any) -> Any:
+    def pool(self, matrix: Matrix) -> Matrix:
         """From what `identify` gives to what `read` gives, in place."""
         for j, codes in self._pooled_codes.items():
             column = matrix[:, j]
@@ -250,7 +250,7 @@ class Schema:
         found = Levels(self.labels[j], self.orders[j]).of_column(column)
         return np.where(found == UNSEEN, np.nan, found)
 
-    def unseen(self, table: Any, matrix: Any) -> dict[int, list[Any]]:
+    def unseen(self, table: Table, matrix: Matrix) -> dict[int, list[Level | None]]:
         """A few unknown categories of each column that has more than its hidden ones explain."""
         if not self.finders:
             return {}
@@ -276,7 +276,7 @@ class Schema:
     def _pooled_codes(self) -> dict[int, np.ndarray]:
         return {j: self.level_codes(j) for j in {*self.rare, *self.merged}}
 
-    def _identify_columns(self, table: Any, faults: ColumnFaults) -> np.ndarray:
+    def _identify_columns(self, table: Table, faults: ColumnFaults) -> np.ndarray:
         matrix = np.zeros(table.shape, order="F")
         cells = None
         if isinstance(table, pd.DataFrame) and len(table) <= _FEW_ROWS:
@@ -289,7 +289,7 @@ class Schema:
                 matrix[:, j] = found
         return matrix
 
-    def _identify_cells(self, j: int, cells: np.ndarray) -> Any:
+    def _identify_cells(self, j: int, cells: np.ndarray) -> np.ndarray | list[float] | None:
         """`identify_column` for plain Python values, and None for any others."""
         types = set(map(type, cells))
         kind = self.kind(j)
@@ -299,13 +299,13 @@ class Schema:
             return cells
         return None
 
-    def _note_infinities(self, table: Any, columns: Iterable[int], faults: ColumnFaults) -> None:
+    def _note_infinities(self, table: Table, columns: Iterable[int], faults: ColumnFaults) -> None:
         for j in columns:
             if j not in faults.found and self.kind(j) == NUMBER:
                 with faults.of(j):
                     check_finite(self.labels[j], read_numbers(self.labels[j], column_of(table, j)))
 
-    def _check_order(self, labels: list[Any]) -> None:
+    def _check_order(self, labels: list[Label]) -> None:
         """Check the column labels, which scikit-learn does only if they are all strings."""
         if labels == self.labels:
             return

@@ -8,13 +8,13 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sklearn_pear._tables._inference import CATEGORY, NUMBER
 from sklearn_pear._tables._schema import Schema
+from sklearn_pear._typing import Label, Table
 
 # A total is over this many times any other value. The last of 1, 2, 4, 8, ... is only twice.
 _TIMES_THE_NEXT = 2.5
@@ -28,7 +28,7 @@ _MIN_ROUGH_TERMS = 50  # in fewer rows, a skewed column often has such a value
 _CAPTION = re.compile(r"(grand |overall )?(totals?|totale|totaal|sum|summe|gesamt)\W*", re.I)
 
 
-def check_header(table: Any, warn: bool = True) -> None:
+def check_header(table: Table, warn: bool = True) -> None:
     """pandas calls a column without a header "Unnamed: n". An empty one does no harm."""
     if not isinstance(table, pd.DataFrame):
         return
@@ -58,8 +58,8 @@ def check_header(table: Any, warn: bool = True) -> None:
 
 def warn_of_lost_header(schema: Schema, matrix: np.ndarray) -> None:
     """Names such as years or wavelengths pass, because they are not like their columns' values."""
-    labels = schema.labels
-    if not all(isinstance(label, str) for label in labels) or _are_consecutive(labels):
+    labels = [label for label in schema.labels if isinstance(label, str)]
+    if len(labels) < len(schema.labels) or _are_consecutive(labels):
         return
     like_a_value = [
         label for j, label in enumerate(labels) if _is_like_a_value(schema, j, matrix[:, j])
@@ -82,7 +82,7 @@ def _are_consecutive(labels: list[str]) -> bool:
 
 def _is_like_a_value(schema: Schema, j: int, values: np.ndarray) -> bool:
     """Whether the name of column j could be one of its cells."""
-    label = schema.labels[j]
+    label = str(schema.labels[j])
     # read_csv turns the second "7" into "7.1", and the second "yes" into "yes.1".
     spellings = [label, label.rpartition(".")[0] or label]
     if schema.kind(j) == CATEGORY:
@@ -100,7 +100,7 @@ def _is_like_a_value(schema: Schema, j: int, values: np.ndarray) -> bool:
     return False
 
 
-def check_for_totals(schema: Schema, table: Any, matrix: np.ndarray, y: np.ndarray) -> None:
+def check_for_totals(schema: Schema, table: Table, matrix: np.ndarray, y: np.ndarray) -> None:
     """Raise for a row that is the sum of the others, and warn of one that is about as large."""
     large = defaultdict(list)  # by row, the columns in which it is about the sum
     evidence: dict[int, int] = defaultdict(int)  # by row; 2 is enough
@@ -140,7 +140,7 @@ def _sum_to_roughly_one(terms: np.ndarray) -> bool:
     return bool(low <= 1 / terms.sum() <= high)
 
 
-def _has_a_caption(table: Any, row: int) -> bool:
+def _has_a_caption(table: Table, row: int) -> bool:
     if not isinstance(table, pd.DataFrame):
         return False
     cells = [table.index[row], *table.iloc[row]]
@@ -149,7 +149,7 @@ def _has_a_caption(table: Any, row: int) -> bool:
 
 def _numeric_columns(
     schema: Schema, matrix: np.ndarray, y: np.ndarray
-) -> Iterator[tuple[Any, np.ndarray]]:
+) -> Iterator[tuple[Label, np.ndarray]]:
     """Each divided by its largest value in size, and with zero for a missing value."""
     numbers = [j for j in range(len(schema.labels)) if schema.kind(j) == NUMBER]
     columns = [(schema.labels[j], matrix[:, j]) for j in numbers]

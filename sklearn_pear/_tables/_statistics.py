@@ -1,7 +1,6 @@
 """What the explainers need to know about each column of the training data."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +14,7 @@ def describe(columns: Iterable[np.ndarray], weights: np.ndarray | None = None) -
     return stack([describe_column(column, weights) for column in columns])
 
 
-def stack(described: list[dict[str, Any]]) -> Statistics:
+def stack(described: list[dict[str, ArrayLike]]) -> Statistics:
     return {name: np.array([each[name] for each in described], np.float64) for name in described[0]}
 
 
@@ -97,7 +96,7 @@ def sample_rows(n_rows: int, size: int, seed: int, weights: np.ndarray | None = 
 
 def describe_column(
     column: np.ndarray, weights: np.ndarray | None, edges: np.ndarray | None = None
-) -> dict[str, Any]:
+) -> dict[str, ArrayLike]:
     """Its moments, and those in each bin. NaN is missing. By default the bins are its quartiles."""
     missing_share = np.average(np.isnan(column), weights=weights)
     values, weights = observed(column, weights)

@@ -9,10 +9,12 @@ import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+
+from sklearn_pear._typing import Label
 
 # Up to this many different values may be categories, as "36 months" and "60 months" are.
 _FEW_VALUES = 10
@@ -64,7 +66,7 @@ def is_measurement(texts: pd.Series) -> bool:
     return has_fractions or len(present) < len(texts)
 
 
-def are_lookalike_codes(label: Any, texts: pd.Series, n_rows: int) -> bool:
+def are_lookalike_codes(label: Label, texts: pd.Series, n_rows: int) -> bool:
     """Whether the distinct texts are codes, such as "3.1" and "3.10", that numbers would merge."""
     texts = texts[texts != ""].drop_duplicates()
     numbers = as_numbers(texts)
@@ -91,7 +93,7 @@ def are_lookalike_codes(label: Any, texts: pd.Series, n_rows: int) -> bool:
     return are_codes
 
 
-def check_text_column(label: Any, column: pd.Series) -> None:
+def check_text_column(label: Label, column: pd.Series) -> None:
     """Raise if the text in a column is not categories."""
     texts = stripped(column)
     counts = texts[texts != ""].value_counts(sort=False)
@@ -162,7 +164,7 @@ def _are_dates(values: pd.Series) -> pd.Series:
     return is_day | is_duration | (with_year.dt.normalize() == with_year)
 
 
-def why_not_numbers(label: Any, column: Any) -> str:
+def why_not_numbers(label: Label, column: ArrayLike) -> str:
     """What keeps pandas from reading cells that are mostly amounts, and the cure."""
     texts = stripped(column)
     unread = texts[as_numbers(texts).isna() & (texts != "")]
@@ -190,7 +192,7 @@ def _commonest(texts: pd.Series, condition: Callable[[pd.Series], pd.Series]) ->
     return values[condition(values)].tolist()
 
 
-def _why_not_read(label: Any, column: Any, words: list[str]) -> str:
+def _why_not_read(label: Label, column: ArrayLike, words: list[str]) -> str:
     """What these words among numbers or dates probably are, and the cure."""
     texts = stripped(column)
     rows = texts.index[texts.isin(words)]
@@ -245,13 +247,13 @@ def _is_currency(unit: str) -> bool:
     return has_symbol or unit in _CODES or unit.casefold() in _WORDS
 
 
-def stripped(column: Any) -> pd.Series:
+def stripped(column: ArrayLike) -> pd.Series:
     """The cells that are not missing as text, indexed by row."""
     cells = pd.Series(np.asarray(column, dtype=object), dtype=object).dropna()
     return cells.map(lambda cell: str(cell).strip()).astype(object)
 
 
-def warn_of_near_duplicates(subject: str, values: Iterable[Any]) -> None:
+def warn_of_near_duplicates(subject: str, values: Iterable[Label]) -> None:
     """Spellings that differ this little are probably one value."""
     spellings = defaultdict(list)
     for value in values:
@@ -268,7 +270,7 @@ def warn_of_near_duplicates(subject: str, values: Iterable[Any]) -> None:
         )
 
 
-def literal(text: Any, always: bool = False) -> str:
+def literal(text: Label, always: bool = False) -> str:
     """Escape dollar signs, a pair of which matplotlib would read as mathematics."""
     text = str(text)
     return text.replace("$", r"\$") if always or text.count("$") > 1 else text

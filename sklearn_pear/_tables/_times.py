@@ -2,11 +2,13 @@
 
 import re
 import warnings
-from typing import Any
+from datetime import timedelta
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
+
+from sklearn_pear._typing import Label
 
 DATE = "date"
 DURATION = "duration"
@@ -46,7 +48,7 @@ def time_kind(column: pd.Series) -> str | None:
     return _KINDS.get(infer_dtype(column.dropna()))
 
 
-def zone_of(label: Any, dates: pd.Series) -> str:
+def zone_of(label: Label, dates: pd.Series) -> str:
     if dates.dtype.kind == "M":
         first = dates.dropna().iloc[0]
         zone = getattr(first, "tzinfo", None)
@@ -64,7 +66,7 @@ def zone_of(label: Any, dates: pd.Series) -> str:
     return LOCAL if any(offsets) else UTC
 
 
-def to_days(label: Any, column: pd.Series, kind: str, zone: str | None = None) -> np.ndarray:
+def to_days(label: Label, column: pd.Series, kind: str, zone: str | None = None) -> np.ndarray:
     """`zone` is that of the training rows, if it is known."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
@@ -128,13 +130,13 @@ def _parse(column: pd.Series, found: str, kind: str) -> np.ndarray:
     return (dates.tz_localize(None).to_numpy("datetime64[us]") - _EPOCH) / _DAY
 
 
-def _offset(cell: Any) -> Any:
+def _offset(cell: Label) -> timedelta | None:
     if isinstance(cell, str):
         cell = pd.Timestamp(cell)
     return cell.utcoffset() if hasattr(cell, "utcoffset") else None
 
 
-def _check_zone(label: Any, now: str, in_training: str) -> None:
+def _check_zone(label: Label, now: str, in_training: str) -> None:
     if (now == NO_ZONE) == (in_training == NO_ZONE):
         return
     if now == NO_ZONE:
