@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.stats import false_discovery_control, poisson, rankdata
 
 from sklearn_pear._tables._containers import as_table, column_of, count_rows
+from sklearn_pear._typing import TableLike
 
 FALSE_DISCOVERIES = 0.05  # of the records that seem to be repeated beyond chance
 # Different people differ in one cell, or in their target, about as often as they are equal. Strong
@@ -32,7 +33,7 @@ N_PROBES = 21
 SAMPLE_ROWS = 2000
 
 
-def repeated_rows(X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> np.ndarray | None:
+def repeated_rows(X: TableLike, y: ArrayLike, groups: ArrayLike | None = None) -> np.ndarray | None:
     """Number the observations from 0, so that the copies of a row share a label.
 
     None without copies. Copies are equal in every column, in y and in their group.
@@ -48,7 +49,7 @@ def repeated_rows(X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -
     return pd.factorize(np.where(is_copied[records], first[records], np.arange(len(records))))[0]
 
 
-def are_counts(X: ArrayLike, y: ArrayLike, groups: ArrayLike | None, weights: np.ndarray) -> bool:
+def are_counts(X: TableLike, y: ArrayLike, groups: ArrayLike | None, weights: np.ndarray) -> bool:
     """Whether this is a frequency table, in which each weight is a number of observations.
 
     Such a table lists the same X with several targets, and yet no record twice. Among rows that
@@ -108,7 +109,7 @@ def _near_copies(ranks: np.ndarray, row: int) -> np.ndarray:
 
 
 def _codes(
-    X: ArrayLike, y: ArrayLike, groups: ArrayLike | None, until_distinct: bool
+    X: TableLike, y: ArrayLike, groups: ArrayLike | None, until_distinct: bool
 ) -> list[np.ndarray] | None:
     """The cells of the target, the group and each column, with equal ones numbered alike.
 

@@ -218,7 +218,7 @@ def _schema_of(columns: list[Column]) -> Schema:
     categories = [each.levels if each.has_levels else None for each in columns]
     kinds = {j: each.kind for j, each in enumerate(columns) if each.kind in (DATE, DURATION, EMPTY)}
     zones = {j: each.zone for j, each in enumerate(columns) if each.zone}
-    return Schema(labels, categories, kinds=kinds, from_frame=columns[0].from_frame, zones=zones)
+    return Schema([*labels], categories, kinds=kinds, from_frame=columns[0].from_frame, zones=zones)
 
 
 def _to_input(column: Column, read: np.ndarray) -> np.ndarray:
