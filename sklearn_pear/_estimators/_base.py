@@ -356,7 +356,7 @@ def read_rows(
 
 def _refuse_missing_targets(rows: Rows, table: Any) -> None:
     is_missing = pd.isna(rows.y).reshape(len(rows), -1).any(axis=1)
-    missing = np.flatnonzero(is_missing & rows.counts)
+    missing = np.flatnonzero(is_missing & rows.has_weight)
     if not len(missing):
         return
     row = int(missing[0])

@@ -1,20 +1,26 @@
 """Unfitted copies of a model that train as the model did, through any wrapper."""
 
 import warnings
+from collections.abc import Callable
 from copy import copy
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from sklearn_pear._estimators._base import BasePear, fitted_model
-from sklearn_pear._rows import Rows
+from sklearn_pear._rows import PerRow, Rows
 from sklearn_pear._tables._containers import copy_of
+from sklearn_pear._training._fitted import Progress
+from sklearn_pear._typing import Model, TableLike
 from sklearn_pear._wrappers._unwrap import (
     fitted_models,
     fitted_part,
@@ -33,19 +39,19 @@ CALIBRATION_FOLDS = 3  # fewer than scikit-learn's 5, since each costs a fit
 LEVELLING_STEPS = 100  # of iterative proportional fitting, which converges well before that
 
 
-def unfitted_copy(estimator: Any, seed: int | None = None) -> Any:
+def unfitted_copy(estimator: Model, seed: int | None = None) -> Model:
     """Like `clone`, but a frozen model inside is unfrozen, since it would ignore the fit.
 
     A frozen transformer stays frozen. A `seed` replaces each ``random_state`` inside.
     """
-    unfitted = _unfitted(estimator, on_other_rows=True, calibration=KeptCalibration)
+    unfitted = _unfitted(estimator, on_other_rows=True, for_rival=False)
     if seed is None:
         return unfitted
     names = [name for name in unfitted.get_params() if name.split("__")[-1] == "random_state"]
     return unfitted.set_params(**dict.fromkeys(names, seed))
 
 
-def adapt_to_subset(unfitted: Any, y: np.ndarray) -> Any:
+def adapt_to_subset(unfitted: Model, y: np.ndarray) -> Model:
     """Keep the parts of a model from failing on a level or class that is rare in some rows."""
     for part in parts(unfitted).values():
         if type(part) is CalibratedClassifierCV and isinstance(part.cv, Integral | None):
@@ -61,17 +67,15 @@ def adapt_to_subset(unfitted: Any, y: np.ndarray) -> Any:
     return unfitted
 
 
-def without_searches(estimator: Any) -> Any:
-    """An unfitted copy in which each fitted search is replaced by what it chose."""
-    return _unfitted(estimator, on_other_rows=False, calibration=KeptCalibration)
+def without_searches(estimator: Model, for_rival: bool = False) -> Model:
+    """An unfitted copy in which each fitted search is replaced by what it chose.
+
+    `for_rival` says that another kind of model will take the place of the innermost one.
+    """
+    return _unfitted(estimator, on_other_rows=False, for_rival=for_rival)
 
 
-def wrappers_for_rivals(estimator: Any) -> Any:
-    """Like `without_searches`, for a copy whose innermost model a rival will replace."""
-    return _unfitted(estimator, on_other_rows=False, calibration=LevelledCalibration)
-
-
-def at_lambda_zero(estimator: Any) -> Any:
+def at_lambda_zero(estimator: Model) -> Model | None:
     """An unfitted copy at lambda 0, or None where the model has no consensus term."""
     unfitted = without_searches(estimator)
     inside = parts(unfitted).values()
@@ -80,7 +84,7 @@ def at_lambda_zero(estimator: Any) -> Any:
     ours = [part for part in inside if isinstance(part, BasePear)]
     if not any(part.consensus_lambda > 0 for part in ours):
         return None
-    seeds = [model.progress.seed for model in _networks(estimator)]
+    seeds = [each.seed for each in _progress(estimator)]
     for part in ours:
         part.set_params(consensus_lambda=0)
         if len(seeds) == 1:  # with the same seed, the consensus term is the only difference
@@ -88,9 +92,9 @@ def at_lambda_zero(estimator: Any) -> Any:
     return unfitted
 
 
-def missing_fit_arguments(estimator: Any, rows: Rows) -> list[str]:
+def missing_fit_arguments(estimator: Model, rows: Rows) -> list[str]:
     """The arguments that the estimator was fitted with, and that `rows` lack."""
-    progress = [model.progress for model in _networks(estimator)]
+    progress = _progress(estimator)
     names = []
     if rows.weights is None and any(each.had_weights for each in progress):
         names.append("sample_weight")
@@ -99,9 +103,9 @@ def missing_fit_arguments(estimator: Any, rows: Rows) -> list[str]:
     return names
 
 
-def why_not_repeatable(estimator: Any) -> str | None:
+def why_not_repeatable(estimator: Model) -> str | None:
     """Why no call of `fit` can train as the model was trained, or None if one can."""
-    progress = [model.progress for model in _networks(estimator)]
+    progress = _progress(estimator)
     if any(each.came_in_steps for each in progress):
         return "it was trained in steps, by partial_fit or a warm start"
     if any(each.had_validation for each in progress):
@@ -109,7 +113,7 @@ def why_not_repeatable(estimator: Any) -> str | None:
     return None
 
 
-def warn_if_unlike(estimator: Any, rows: Rows, remedy: str, stacklevel: int = 3) -> None:
+def warn_if_unlike(estimator: Model, rows: Rows, remedy: str, stacklevel: int = 3) -> None:
     if cause := why_not_repeatable(estimator):
         warnings.warn(
             f"The model's refits cannot be like it: {cause}. Each is one plain call of fit.",
@@ -125,28 +129,29 @@ def warn_if_unlike(estimator: Any, rows: Rows, remedy: str, stacklevel: int = 3)
         )
 
 
-def _networks(estimator: Any) -> list[Any]:
+def _progress(estimator: Model) -> list[Progress]:
+    """How each fitted Pear model inside was trained."""
     found = [fitted_model(each) for each in fitted_models(estimator)]
-    return [model for model in found if model is not None]
+    return [model.progress for model in found if model is not None]
 
 
-def _unfitted(estimator: Any, on_other_rows: bool, calibration: Any) -> Any:
+def _unfitted(estimator: Model, on_other_rows: bool, for_rival: bool) -> Model:
     """`on_other_rows`, nothing that the first rows decided is kept: no search and no teacher."""
-
-    def copy_part(part: Any) -> Any:
-        return _unfitted(part, on_other_rows, calibration)
-
+    copy_part = partial(_unfitted, on_other_rows=on_other_rows, for_rival=for_rival)
     if isinstance(estimator, FrozenEstimator):
         return copy_part(estimator.estimator)
     if hasattr(estimator, "best_estimator_") and not on_other_rows:
         return copy_part(estimator.best_estimator_)
-    if _wraps_a_fitted_model(estimator):
-        return _keep_what_it_learned(estimator, copy_part(estimator.estimator), calibration)
+    if isinstance(estimator, CalibratedClassifierCV) and _wraps_a_fitted_model(estimator):
+        return _with_calibration(estimator, copy_part(estimator.estimator), for_rival)
+    if isinstance(estimator, TunedThresholdClassifierCV) and _wraps_a_fitted_model(estimator):
+        return _with_cut_off(estimator, copy_part(estimator.estimator))
     unfitted = clone(estimator)
     if isinstance(estimator, BasePear):
+        teacher = estimator.get_params().get("teacher", "auto")
         # A frozen teacher has seen all rows, and would hand them on to a fit on some.
-        if on_other_rows and is_model(estimator.teacher):
-            unfitted.set_params(teacher=copy_part(estimator.teacher))
+        if on_other_rows and is_model(teacher):
+            unfitted.set_params(teacher=copy_part(teacher))
         return unfitted
     for name, part in estimator.get_params().items():
         if "__" not in name and is_model(part):
@@ -154,26 +159,31 @@ def _unfitted(estimator: Any, on_other_rows: bool, calibration: Any) -> Any:
     return unfitted
 
 
-def _wraps_a_fitted_model(estimator: Any) -> bool:
-    """Whether this is a calibrator or a tuned threshold that was fitted on rows of its own."""
-    if not isinstance(estimator, CalibratedClassifierCV | TunedThresholdClassifierCV):
-        return False
-    cv = getattr(estimator, "cv", None)
-    is_prefit = isinstance(cv, str) and cv == "prefit"
-    return is_prefit or isinstance(last_step(estimator.estimator), FrozenEstimator)
+def _wraps_a_fitted_model(wrapper: CalibratedClassifierCV | TunedThresholdClassifierCV) -> bool:
+    """If so, the wrapper was fitted on rows of its own, and a copy keeps what it learned there.
 
-
-def _keep_what_it_learned(original: Any, model: Any, calibration: Any) -> Any:
-    """Put `model` behind the calibration or the cut-off of `original`.
-
-    The rows that these were fitted on are gone, and may come from a later period with more risk. A
-    refit that was calibrated on the training rows would differ from the model for that reason.
+    Those rows are gone, and may come from a later period with more risk. A refit that was
+    calibrated on the training rows would differ from the model for that reason.
     """
-    if isinstance(original, CalibratedClassifierCV):
-        if hasattr(original, "calibrated_classifiers_"):
-            return calibration.like(original, model)
+    cv = getattr(wrapper, "cv", None)
+    is_prefit = isinstance(cv, str) and cv == "prefit"
+    return is_prefit or isinstance(last_step(wrapper.estimator), FrozenEstimator)
+
+
+def _with_calibration(original: CalibratedClassifierCV, model: Model, for_rival: bool) -> Model:
+    if not hasattr(original, "calibrated_classifiers_"):
         # One model, as in the original. The mean of several would be steadier than it is.
         return clone(original).set_params(estimator=model, cv=CALIBRATION_FOLDS, ensemble=False)
+    if for_rival:
+        # A function, since a clone would copy the whole model behind a method.
+        return LevelledCalibration(
+            model, lambda X: original.predict_proba(X), original.method, CALIBRATION_FOLDS
+        )
+    maps = [_with_estimator(None, each) for each in original.calibrated_classifiers_]
+    return KeptCalibration(model, maps, original.method)
+
+
+def _with_cut_off(original: TunedThresholdClassifierCV, model: Model) -> Model:
     if hasattr(original, "best_threshold_"):
         return FixedThresholdClassifier(
             model,
@@ -188,17 +198,14 @@ def _keep_what_it_learned(original: Any, model: Any, calibration: Any) -> Any:
 class KeptCalibration(CalibratedClassifierCV):
     """Fits its model anew, but keeps the original's map from scores to probabilities."""
 
-    def __init__(self, estimator: Any, maps: list[Any], method: str) -> None:
+    def __init__(self, estimator: Model, maps: list[Any], method: str) -> None:
         self.estimator = estimator
         self.maps = maps
         self.method = method
 
-    @classmethod
-    def like(cls, original: Any, model: Any) -> Self:
-        maps = [_with_estimator(None, each) for each in original.calibrated_classifiers_]
-        return cls(model, maps, original.method)
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: TableLike, y: ArrayLike, sample_weight: PerRow = None, groups: PerRow = None
+    ) -> Self:
         model = Rows.of(X, y, sample_weight, groups).fit(clone(self.estimator))
         self.classes_ = self.maps[0].classes
         if not np.array_equal(model.classes_, self.classes_):
@@ -212,7 +219,7 @@ class KeptCalibration(CalibratedClassifierCV):
                 setattr(self, name, getattr(model, name))
         return self
 
-    def get_metadata_routing(self) -> Any:
+    def get_metadata_routing(self) -> MetadataRequest:
         """It takes weights and groups itself, and has no splitter to pass them to."""
         return BaseEstimator.get_metadata_routing(self)
 
@@ -224,16 +231,15 @@ class LevelledCalibration(CalibratedClassifierCV):
     the mean probability that the original gives it.
     """
 
-    def __init__(self, estimator: Any, predict_original: Any, method: str, cv: Any) -> None:
+    def __init__(
+        self, estimator: Model, predict_original: Callable[..., np.ndarray], method: str, cv: int
+    ) -> None:
         super().__init__(estimator, method=method, cv=cv, ensemble=False)
         self.predict_original = predict_original
 
-    @classmethod
-    def like(cls, original: Any, model: Any) -> Self:
-        # A function, since a clone would copy the whole model behind a method.
-        return cls(model, lambda X: original.predict_proba(X), original.method, CALIBRATION_FOLDS)
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+    def fit(
+        self, X: TableLike, y: ArrayLike, sample_weight: np.ndarray | None = None, **params: Any
+    ) -> Self:
         level = np.average(self.predict_original(copy_of(X)), axis=0, weights=sample_weight)
         super().fit(X, y, sample_weight, **params)
         found = super().predict_proba(X)
@@ -243,11 +249,12 @@ class LevelledCalibration(CalibratedClassifierCV):
             self.odds_ *= np.divide(level, means, out=np.ones(len(level)), where=means * level > 0)
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: TableLike) -> np.ndarray:
         return _scale_odds(super().predict_proba(X), self.odds_)
 
 
-def _with_estimator(model: Any, calibrated: Any) -> Any:
+def _with_estimator(model: Model | None, calibrated: Any) -> Any:
+    """A copy of one of a calibrator's `calibrated_classifiers_`, around another model."""
     found = copy(calibrated)
     found.estimator = model
     return found

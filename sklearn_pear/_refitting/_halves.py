@@ -3,7 +3,7 @@
 import numpy as np
 
 from sklearn_pear._rows import Rows
-from sklearn_pear._rows._dealing import deal
+from sklearn_pear._rows._dealing import deal, rarest_stratum
 
 
 def draw_halves(
@@ -38,10 +38,8 @@ def _exchange_at_random(
     _, first, units, sizes = np.unique(
         units, return_index=True, return_inverse=True, return_counts=True
     )
-    rarest = np.full(len(sizes), len(strata))
-    np.minimum.at(rarest, units, np.bincount(strata).argsort().argsort()[strata])
     by_unit = fold[first]
-    order = np.lexsort((rng.random(len(sizes)), sizes, rarest))
+    order = np.lexsort((rng.random(len(sizes)), sizes, rarest_stratum(strata, units)))
     left, right = (order[by_unit[order] == half] for half in (0, 1))
     exchanged = np.flatnonzero(rng.random(min(len(left), len(right))) < 0.5)
     by_unit[left[exchanged]] = 1

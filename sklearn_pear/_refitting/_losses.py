@@ -1,7 +1,6 @@
 """The loss that a model was trained on, row by row, so that others can be held to it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -14,6 +13,7 @@ from sklearn.linear_model import (
 )
 from sklearn.multioutput import MultiOutputRegressor
 
+from sklearn_pear._typing import Model
 from sklearn_pear.nn._regression_losses import (
     LOSSES,
     Gamma,
@@ -45,7 +45,7 @@ class LogLoss:
 Loss = LogLoss | RegressionLoss
 
 
-def loss_of(model: Any) -> Loss:
+def loss_of(model: Model) -> Loss:
     """Read a Pear model or one of scikit-learn's. Any other regressor has squared error."""
     if is_classifier(model):
         return LogLoss()
@@ -59,7 +59,7 @@ def loss_of(model: Any) -> Loss:
         return Gamma()
     name = getattr(model, "loss", getattr(model, "criterion", None))
     if isinstance(model, TweedieRegressor) or name == "tweedie":
-        return _deviance(model.power)
+        return _deviance(model.get_params()["power"])
     if name == "quantile":
         option = "alpha" if isinstance(model, GradientBoostingRegressor) else "quantile"
         level = getattr(model, option, None)

@@ -1,14 +1,16 @@
 """What two complementary refits get wrong in each other's rows: how much, and in what order."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import is_classifier
 
 from sklearn_pear._refitting._losses import loss_of
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import copy_of, take_rows
+from sklearn_pear._typing import Model
 from sklearn_pear._wrappers._unwrap import unwrap
 
 # Errors are compared within runs of neighbouring rows: short ones show a customer's visits, and
@@ -28,15 +30,13 @@ SMALLEST_MEAN = 1e-12
 class Residuals:
     """Of one row for each observation, in the table's order. Arrays are (rows, outputs)."""
 
-    model: BaseEstimator  # one of the refits
+    model: Model  # one of the refits
     observed: np.ndarray  # a class is 0 or 1
     predicted: np.ndarray
     weights: np.ndarray
 
     @classmethod
-    def of(
-        cls, pair: list[BaseEstimator], halves: list[np.ndarray], rows: Rows
-    ) -> "Residuals | None":
+    def of(cls, pair: list[Any], halves: list[np.ndarray], rows: Rows) -> "Residuals | None":
         """None for a model that predicts neither a number nor the probabilities of one label."""
         model = pair[0]
         classifies = is_classifier(model)
@@ -86,7 +86,7 @@ class Residuals:
         return any(_are_alike_in_runs(each, n) for each in centred.T for n in RUN_LENGTHS)
 
 
-def unit_variance(model: BaseEstimator, predicted: np.ndarray) -> np.ndarray:
+def unit_variance(model: Model, predicted: np.ndarray) -> np.ndarray:
     """How a target's variance goes with its prediction, as in a generalised linear model."""
     if is_classifier(model):
         return predicted * (1 - predicted)

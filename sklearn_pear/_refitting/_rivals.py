@@ -7,23 +7,27 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import Tags
 
 from sklearn_pear._estimators._base import BasePear
-from sklearn_pear._refitting._clones import wrappers_for_rivals
+from sklearn_pear._refitting._clones import without_searches
 from sklearn_pear._refitting._losses import LogLoss, Loss, loss_of
-from sklearn_pear._rows import Rows
-from sklearn_pear._rows._containers import weights_by_class
+from sklearn_pear._rows import PerRow, Rows
+from sklearn_pear._rows._containers import ClassWeight, weights_by_class
 from sklearn_pear._tables._column_arguments import read_signs
 from sklearn_pear._tables._containers import as_table, column_labels
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._tables._learning import learn_table
 from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._typing import Model, Params, TableLike
 from sklearn_pear._wrappers._unwrap import innermost
+
+Boosting = HistGradientBoostingClassifier | HistGradientBoostingRegressor
 
 KINDS = ("linear", "gradient boosting")
 PENALTIES = np.logspace(-1, 3, 5)  # against the summed loss, like scikit-learn's 1 / C
@@ -38,28 +42,28 @@ MOST_ROUNDS = 500
 TIE_BREAKER = 1e-6  # of the target's spread: far too little to change a quantile
 
 
-def make_rivals(estimator: Any, seed: int, tuned: bool = False) -> dict[str, Any]:
+def make_rivals(estimator: Model, seed: int, tuned: bool = False) -> dict[str, Model]:
     """Unfitted rivals by kind, behind the same steps and wrappers as the model in `estimator`.
 
     `tuned` cross-validates the linear model's penalty, and lets boosting stop early.
     """
-    prefix, model = innermost(wrappers_for_rivals(estimator))
+    prefix, model = innermost(without_searches(estimator, for_rival=True))
     kind = RivalClassifier if is_classifier(model) else RivalRegressor
-    is_ours = isinstance(model, BasePear)
-    options: dict[str, Any] = {
+    own = model.get_params() if isinstance(model, BasePear) else {}
+    options: Params = {
         "loss": loss_of(model),
         "class_weight": getattr(model, "class_weight", None),
         "monotonic_cst": getattr(model, "monotonic_cst", None),
-        "categorical_features": model.categorical_features if is_ours else "auto",
+        "categorical_features": own.get("categorical_features", "auto"),
         "tuned": tuned,
         "random_state": seed,
     }
-    rivals = {name: kind(name, **options) for name in KINDS}
+    rivals: dict[str, Model] = {name: kind(name, **options) for name in KINDS}
     if not prefix:
         return rivals
     place = prefix.removesuffix("__")
     return {
-        name: wrappers_for_rivals(estimator).set_params(**{place: rival})
+        name: without_searches(estimator, for_rival=True).set_params(**{place: rival})
         for name, rival in rivals.items()
     }
 
@@ -70,16 +74,17 @@ class _Rival(BaseEstimator):
 
     kind: str
     loss: Loss
-    class_weight: Any
+    class_weight: ClassWeight
     monotonic_cst: Any
     categorical_features: Any
     tuned: bool
     random_state: int
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: TableLike, y: ArrayLike, sample_weight: PerRow = None, groups: PerRow = None
+    ) -> Self:
         rows = Rows.of(as_table(X), y, sample_weight, groups).without_zero_weights()
-        table = rows.X
-        by_column = read_signs(self.monotonic_cst, column_labels(table))
+        by_column = read_signs(self.monotonic_cst, column_labels(rows.X))
         weights = rows.weights
         if is_classifier(self):
             self.classes_, labels = np.unique(rows.y.ravel(), return_inverse=True)
@@ -93,7 +98,7 @@ class _Rival(BaseEstimator):
             targets = rows.y.astype(np.float64).reshape(len(rows), -1)
             outputs = list(targets.T)
         schema, matrix = learn_table(
-            table,
+            rows.X,
             self.categorical_features,
             rows.weights,
             by_column != 0,
@@ -103,22 +108,20 @@ class _Rival(BaseEstimator):
         )
         self.inputs_ = Inputs.fit(schema, matrix, rows.weights, "standard")
         self.is_categorical_ = self.inputs_.encoder.n_levels > 0
-        self.n_features_in_ = table.shape[1]
+        self.n_features_in_ = rows.X.shape[1]
 
         layout = self.inputs_.encoder.layout
         signs = by_column[layout.column] * (layout.role == Role.VALUE)
         encoded = self.inputs_.encoder.transform(matrix)
-        rows = replace(
-            rows, X=encoded, weights=None if weights is None else weights / weights.mean()
-        )
-        problems = [
-            Problem(replace(rows, y=y), self.loss, signs, self.random_state) for y in outputs
-        ]
+        weights = None if weights is None else weights / weights.mean()
         fit = fit_linear if self.kind == "linear" else fit_boosting
-        self.fits_ = [fit(problem, self.tuned) for problem in problems]
+        self.fits_ = []
+        for output in outputs:
+            one = Rows(encoded, output, weights, rows.groups)
+            self.fits_.append(fit(Problem(one, self.loss, signs, self.random_state), self.tuned))
         return self
 
-    def _encode(self, X: Any) -> np.ndarray:
+    def _encode(self, X: TableLike) -> np.ndarray:
         return self.inputs_.encoder.transform(self.inputs_.read_quietly(as_table(X)))
 
     def __sklearn_tags__(self) -> Tags:
@@ -128,15 +131,15 @@ class _Rival(BaseEstimator):
 
 
 class RivalClassifier(ClassifierMixin, _Rival):
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: TableLike) -> np.ndarray:
         return self.fits_[0].outputs(self._encode(X))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
 
 
 class RivalRegressor(RegressorMixin, _Rival):
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         encoded = self._encode(X)
         found = np.column_stack([fit.outputs(encoded) for fit in self.fits_])
         return found if len(self.fits_) > 1 else found[:, 0]
@@ -171,7 +174,7 @@ class Problem:
 class Fit:
     """A fitted model, the inputs that it reads, and the unit of its predictions."""
 
-    model: Any
+    model: Model
     inputs: np.ndarray  # 0 for an input that is left out, else 1
     unit: float = 1.0
 
@@ -225,16 +228,23 @@ def _fit_line(loss: Loss, rows: Rows, penalty: float) -> Any:
 
 def fit_boosting(problem: Problem, tuned: bool) -> Fit:
     rows = problem.rows
-    if problem.loss.quantile is not None:
+    loss = problem.loss
+    if loss.quantile is not None:
         # Where many rows tie with the starting quantile, boosting would never move from it.
         noise = np.random.default_rng(problem.seed).normal(size=len(rows))
         rows = replace(rows, y=rows.y + TIE_BREAKER * _spread(rows.y) * noise)
-    model = _boosting_model(problem)
     stops = (tuned or len(rows) > ALWAYS_STOPS_FROM) and problem.can_be_split
-    model.set_params(max_iter=MOST_ROUNDS if tuned and stops else ROUNDS, early_stopping=stops)
-    if stops and rows.groups is not None:
+    options = {
+        "max_iter": MOST_ROUNDS if tuned and stops else ROUNDS,
         # Boosting's own validation rows would share groups with its training rows.
-        model.set_params(early_stopping=False)
+        "early_stopping": stops and rows.groups is None,
+        "monotonic_cst": problem.signs if problem.signs.any() else None,
+        "random_state": problem.seed,
+    }
+    model: Boosting = HistGradientBoostingClassifier(**options)
+    if not problem.classifies:
+        model = HistGradientBoostingRegressor(loss.boosting_name, quantile=loss.quantile, **options)
+    if stops and rows.groups is not None:
         model.set_params(max_iter=_best_rounds(model, problem, rows))
     return Fit(model.fit(rows.X, rows.y, rows.weights), np.ones(len(problem.signs)))
 
@@ -245,18 +255,10 @@ def _spread(y: np.ndarray) -> float:
     return float(np.median(distances[distances > 0])) if distances.any() else 0.0
 
 
-def _best_rounds(model: Any, problem: Problem, rows: Rows) -> int:
+def _best_rounds(model: Boosting, problem: Problem, rows: Rows) -> int:
+    """The number of rounds with the least loss on held-out groups."""
     train, held_out = rows.split(problem.classifies, problem.seed)
     model.fit(train.X, train.y, train.weights)
-    stages = model.staged_predict_proba if problem.classifies else model.staged_predict
+    stages = getattr(model, "staged_predict_proba", model.staged_predict)
     losses = [problem.mean_loss(held_out, found) for found in stages(held_out.X)]
     return int(np.argmin(losses)) + 1
-
-
-def _boosting_model(problem: Problem) -> Any:
-    loss = problem.loss
-    signs = problem.signs if problem.signs.any() else None
-    options = {"monotonic_cst": signs, "random_state": problem.seed}
-    if problem.classifies:
-        return HistGradientBoostingClassifier(**options)
-    return HistGradientBoostingRegressor(loss.boosting_name, quantile=loss.quantile, **options)

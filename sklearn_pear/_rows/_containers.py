@@ -4,16 +4,22 @@
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from sklearn_pear._checks import check_number, check_weights
 from sklearn_pear._rows._dealing import hold_out
 from sklearn_pear._rows._repeats import are_counts, repeated_rows
 from sklearn_pear._tables._containers import copy_of, count_rows, take_rows
-from sklearn_pear._wrappers._fitting import fit_with, make_splitter
+from sklearn_pear._typing import Label, Params, TableLike
+from sklearn_pear._wrappers._fitting import EstimatorT, fit_with, make_splitter
+
+Fold: TypeAlias = tuple[np.ndarray, np.ndarray]  # the positions of the training and the test rows
+PerRow: TypeAlias = ArrayLike | None  # weights or groups, as a user passes them
+ClassWeight: TypeAlias = str | dict[Label, float] | None
 
 # These are rows of their own, even where there happen to be as many.
 VALIDATION_ARGUMENTS = ("X_val", "y_val", "sample_weight_val")
@@ -29,10 +35,12 @@ class Rows:
     y: Any  # an array, unless a search has put the user's pandas object back
     weights: np.ndarray | None = None  # on the user's scale, which a penalty may depend on
     groups: np.ndarray | None = None
-    params: dict[str, Any] = field(default_factory=dict)  # other arguments of fit
+    params: Params = field(default_factory=dict)  # other arguments of fit
 
     @classmethod
-    def of(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "Rows":
+    def of(
+        cls, X: TableLike, y: ArrayLike, sample_weight: PerRow = None, groups: PerRow = None
+    ) -> "Rows":
         """Check what a user gave."""
         n_rows = count_rows(X)
         y = _read_target(y)
@@ -47,17 +55,16 @@ class Rows:
         return len(self.y)
 
     @property
-    def counts(self) -> np.ndarray:
-        """A row of weight zero counts for nothing, and may lack its target and its group."""
-        return _counts(self.weights, len(self))
+    def has_weight(self) -> np.ndarray:
+        """A mask. A row of weight zero counts for nothing, and may lack its target and group."""
+        return _has_weight(self.weights, len(self))
 
     @property
     def relative_weights(self) -> np.ndarray | None:
         """At most 1, and None where they make no difference."""
         return check_weights(self.weights, len(self))
 
-    def take(self, positions: Any) -> "Rows":
-        positions = np.asarray(positions)
+    def take(self, positions: np.ndarray) -> "Rows":
         return Rows(
             take_rows(self.X, positions),
             _without_objects(take_rows(self.y, positions)),
@@ -67,8 +74,7 @@ class Rows:
         )
 
     def without_zero_weights(self) -> "Rows":
-        counts = self.counts
-        return self if counts.all() else self.take(np.flatnonzero(counts))
+        return self if self.has_weight.all() else self.take(np.flatnonzero(self.has_weight))
 
     def observations(self) -> tuple["Rows", np.ndarray | slice]:
         """One row for each observation, and where each of these rows is found among them.
@@ -76,22 +82,27 @@ class Rows:
         Copies become one row with their summed weight, and a count becomes that many rows. Every
         later split, count of people and estimate of noise can then take a row as one observation.
         """
-        weights = self.weights
-        if weights is not None and are_counts(self.X, self.y, self.groups, weights):
-            sizes = np.ceil(weights * min(1, MOST_COUNTED_ROWS / weights.sum())).astype(int)
-            sources = np.arange(len(self)).repeat(sizes)
-            counted = replace(self, weights=weights / sizes).take(sources)
-            return counted, sizes.cumsum() - 1
+        if expanded := self.expand_counts():
+            return expanded
         labels = repeated_rows(self.X, self.y, self.groups)
         if labels is None:
             return self, slice(None)
         first = np.unique(labels, return_index=True)[1]
-        totals = np.bincount(labels, weights).astype(np.float64)
+        totals = np.bincount(labels, self.weights).astype(np.float64)
         return replace(self.take(first), weights=totals), labels
 
-    def fit(self, estimator: Any, **params: Any) -> Any:
+    def expand_counts(self) -> tuple["Rows", np.ndarray] | None:
+        """The `observations` of a frequency table, and None for any other table."""
+        weights = self.weights
+        if weights is None or not are_counts(self.X, self.y, self.groups, weights):
+            return None
+        sizes = np.ceil(weights * min(1, MOST_COUNTED_ROWS / weights.sum())).astype(int)
+        sources = np.arange(len(self)).repeat(sizes)
+        return replace(self, weights=weights / sizes).take(sources), sizes.cumsum() - 1
+
+    def fit(self, estimator: EstimatorT) -> EstimatorT:
         """Fit an estimator of our own, such as a clone, whose metadata requests may be changed."""
-        return fit_with(estimator, copy_of(self.X), self.y, self.metadata, self.params | params)
+        return fit_with(estimator, copy_of(self.X), self.y, self.metadata, self.params)
 
     def split(self, stratify: bool, seed: int) -> tuple["Rows", "Rows"]:
         """Shuffled rows to train on, and about a quarter to hold out."""
@@ -106,7 +117,7 @@ class Rows:
         order = rng.permutation(len(self))
         return self.take(order[~held_out[order]]), self.take(order[held_out[order]])
 
-    def folds(self, n_folds: int, stratify: bool, seed: int) -> list[tuple[Any, Any]]:
+    def folds(self, n_folds: int, stratify: bool, seed: int) -> list[Fold]:
         """The positions of shuffled training and test rows, from a splitter of scikit-learn's."""
         blocks = self.blocks()
         splitter = make_splitter(n_folds, stratify, blocks is not None, seed)
@@ -123,7 +134,7 @@ class Rows:
         return pd.factorize(np.ravel(self.y), use_na_sentinel=False)[0]
 
     @property
-    def metadata(self) -> dict[str, Any]:
+    def metadata(self) -> Params:
         given = {"sample_weight": self.weights, "groups": self.groups}
         return {name: values for name, values in given.items() if values is not None}
 
@@ -200,7 +211,7 @@ class EncodedRows:
         return self.take(np.flatnonzero(~held_out)), self.take(np.flatnonzero(held_out))
 
 
-def _without_objects(y: Any) -> Any:
+def _without_objects(y: np.ndarray) -> np.ndarray:
     """scikit-learn refuses numbers and booleans that are held as objects."""
     if not isinstance(y, np.ndarray) or y.dtype != object or y.ndim > 2:
         return y
@@ -225,21 +236,21 @@ def _read_target(y: Any) -> np.ndarray:
     return _without_objects(array)
 
 
-def _counts(weights: np.ndarray | None, n_rows: int) -> np.ndarray:
+def _has_weight(weights: np.ndarray | None, n_rows: int) -> np.ndarray:
     if weights is None:
         return np.ones(n_rows, dtype=bool)
     # The ratio is what training sees, and it may underflow.
     return weights / (weights.max() or 1) > 0
 
 
-def _read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+def _read_weights(sample_weight: PerRow, n_rows: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
     check_weights(sample_weight, n_rows)
     return np.broadcast_to(np.asarray(sample_weight, dtype=np.float64), n_rows).copy()
 
 
-def _read_groups(groups: Any, weights: np.ndarray | None, n_rows: int) -> np.ndarray | None:
+def _read_groups(groups: PerRow, weights: np.ndarray | None, n_rows: int) -> np.ndarray | None:
     if groups is None:
         return None
     # As objects, 1 and "1" stay apart, and a NaN among text stays missing.
@@ -251,7 +262,7 @@ def _read_groups(groups: Any, weights: np.ndarray | None, n_rows: int) -> np.nda
             "such as frame['customer'], or frame.groupby(columns).ngroup() for several."
         )
     labels = labels.ravel()
-    missing = np.flatnonzero(pd.isna(labels) & _counts(weights, n_rows))
+    missing = np.flatnonzero(pd.isna(labels) & _has_weight(weights, n_rows))
     if len(missing):
         raise ValueError(
             f"groups has a missing value in {len(missing)} rows; the first is row {missing[0]}. "
@@ -261,7 +272,7 @@ def _read_groups(groups: Any, weights: np.ndarray | None, n_rows: int) -> np.nda
 
 
 def weights_by_class(
-    class_weight: Any, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
+    class_weight: ClassWeight, classes: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
 ) -> np.ndarray:
     """The weight of each class. `labels` are positions in `classes`."""
     # Any string means "balanced", since random forests also accept "balanced_subsample".
@@ -272,7 +283,7 @@ def weights_by_class(
     return np.array([given.get(label, 1) for label in classes.tolist()], dtype=np.float64)
 
 
-def check_class_weight(class_weight: Any, classes: np.ndarray) -> None:
+def check_class_weight(class_weight: ClassWeight, classes: np.ndarray) -> None:
     if isinstance(class_weight, str) and class_weight == "balanced":
         return
     if not isinstance(class_weight, dict):

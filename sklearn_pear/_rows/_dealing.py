@@ -27,7 +27,7 @@ def deal(
         fold[np.bincount(strata)[strata] == 1] = NO_FOLD
         return fold
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    rarest = _rarest_stratum(strata, groups)
+    rarest = rarest_stratum(strata, groups)
     dealt = np.flatnonzero(~_too_large(sizes))
     order = np.lexsort((rng.random(len(dealt)), sizes[dealt], rarest[dealt]))
     by_group = np.full(len(sizes), NO_FOLD)
@@ -74,8 +74,8 @@ def _too_large(sizes: np.ndarray) -> np.ndarray:
     return fractions > HUGE_GROUP
 
 
-def _rarest_stratum(strata: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """For each group, as a rank from the rarest. That stratum most needs spreading."""
+def rarest_stratum(strata: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each group's rarest stratum, which most needs spreading, as a rank from the rarest of all."""
     ranks = np.bincount(strata).argsort().argsort()
     rarest = np.full(groups.max() + 1, len(ranks))
     np.minimum.at(rarest, groups, ranks[strata])

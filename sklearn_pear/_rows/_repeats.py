@@ -41,7 +41,7 @@ def repeated_rows(X: TableLike, y: ArrayLike, groups: ArrayLike | None = None) -
     codes = _codes(X, y, groups, until_distinct=True)
     if codes is None:
         return None
-    records = pd.factorize(sum(_hashes(codes)))[0]
+    records = pd.factorize(_row_hashes(codes))[0]
     _, first, sizes = np.unique(records, return_index=True, return_counts=True)
     is_copied = _are_copied([column[first] for column in codes], sizes)
     if not is_copied.any():
@@ -121,7 +121,7 @@ def _codes(
         table = as_table(X)
         target = outputs.groupby(list(outputs), sort=False, dropna=False).ngroup().to_numpy()
         codes = [target] if groups is None else [target, pd.factorize(np.asarray(groups))[0]]
-        keys = sum(_hashes(codes))
+        keys = _row_hashes(codes)
         for j in range(table.shape[1]):
             codes.append(pd.factorize(column_of(table, j), use_na_sentinel=False)[0])
             keys += _hash(codes[-1], len(codes) - 1)
@@ -138,8 +138,13 @@ def _hash(codes: np.ndarray, position: int) -> np.ndarray:
 
 
 def _hashes(codes: list[np.ndarray]) -> Iterator[np.ndarray]:
-    """A hash of each cell, column by column. Their sum is a hash of the row."""
+    """A hash of each cell, column by column."""
     return (_hash(column, position) for position, column in enumerate(codes))
+
+
+def _row_hashes(codes: list[np.ndarray]) -> np.ndarray:
+    """The sum of a row's `_hashes`, so that a cell can be taken out of it again."""
+    return np.asarray(sum(_hashes(codes)))
 
 
 def _are_copied(codes: list[np.ndarray], sizes: np.ndarray) -> np.ndarray:
@@ -156,7 +161,7 @@ def _are_copied(codes: list[np.ndarray], sizes: np.ndarray) -> np.ndarray:
     p_values = false_discovery_control(poisson.sf(sizes - 2, by_chance))
     is_kind = (np.median(sizes) > KIND_ROWS) | (sizes > KIND_FRACTION * len(sizes))
     is_suspect = (p_values < FALSE_DISCOVERIES) & ~is_kind
-    keys = sum(_hashes(codes))
+    keys = _row_hashes(codes)
     for position, (hashes, share) in enumerate(zip(_hashes(codes), shares, strict=True)):
         neighbours = _sum_by_key(keys - hashes, sizes) - sizes
         # Different people would have this many neighbours for each equal row.

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from copy import copy
 from inspect import Parameter, signature
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 from sklearn import config_context, ensemble, get_config
@@ -39,6 +39,7 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.validation import has_fit_parameter
 
+from sklearn_pear._typing import Estimator
 from sklearn_pear._wrappers._unwrap import (
     candidates,
     held_models,
@@ -50,6 +51,7 @@ from sklearn_pear._wrappers._unwrap import (
 )
 
 Metadata = dict[str, Any]
+EstimatorT = TypeVar("EstimatorT", bound=Estimator)
 
 DEFAULT_FOLDS = 5  # what scikit-learn takes cv=None for
 # With routing off, these hand the argument on to their models, though `fit` does not name it.
@@ -217,9 +219,8 @@ def make_splitter(n_folds: int, stratify: bool, has_groups: bool, seed: int) -> 
     """The scikit-learn splitter that a user's number of folds stands for, everywhere."""
     if has_groups:
         kind = StratifiedGroupKFold if stratify else GroupKFold
-    else:
-        kind = StratifiedKFold if stratify else KFold
-    return kind(n_folds, shuffle=True, random_state=seed)
+        return kind(n_folds, shuffle=True, random_state=seed)
+    return (StratifiedKFold if stratify else KFold)(n_folds, shuffle=True, random_state=seed)
 
 
 def is_number_of_folds(cv: Any) -> bool:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import stats
-from sklearn.base import BaseEstimator
 
 from sklearn_pear._refitting._residuals import SMALLEST_MEAN, unit_variance
+from sklearn_pear._typing import Model
 from sklearn_pear.inspection._effects import Effects, Grid
 from sklearn_pear.inspection._refits import Refits, refit_margin
 
@@ -18,9 +18,9 @@ class Band:
 
     def __init__(
         self,
-        model: BaseEstimator,
+        model: Model,
         effects: Effects,
-        refits: Sequence[BaseEstimator],
+        refits: Sequence[Model],
         by_refit: list[Effects],
         on_reference: bool = False,
     ) -> None:

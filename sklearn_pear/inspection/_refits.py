@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from joblib import effective_n_jobs
 from scipy import stats
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
@@ -30,10 +30,9 @@ from sklearn_pear._refitting._clones import adapt_to_subset, unfitted_copy, warn
 from sklearn_pear._refitting._halves import draw_halves
 from sklearn_pear._refitting._residuals import Residuals
 from sklearn_pear._rows import Rows
-from sklearn_pear._rows._repeats import are_counts
 from sklearn_pear._tables._containers import take_rows
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._typing import Seed
+from sklearn_pear._typing import Model, Seed
 from sklearn_pear._wrappers._unwrap import fitted_models
 from sklearn_pear.explainers._registry import resolve_explainer
 from sklearn_pear.inspection._limits import check_limits
@@ -49,10 +48,10 @@ _ORDER_WARNING = (
     "such as the month or the customer, here and to the model's own fit."
 )
 
-Fit = tuple[BaseEstimator, dict[str, type[Warning]]]
+Fit = tuple[Model, dict[str, type[Warning]]]
 
 
-class Refits(list[BaseEstimator]):
+class Refits(list[Model]):
     """A list of refits that knows how precise a fit on all of their rows can be."""
 
     noise: np.ndarray | None = None  # as `Residuals.noise` gives it
@@ -130,9 +129,9 @@ def refit_on_halves(
     check_limits(estimator, X, [])
     rows = Rows.of(X, y, sample_weight, groups).without_zero_weights()
     warn_if_unlike(estimator, rows, "Pass those that it was fitted with.")
-    if rows.weights is not None and are_counts(rows.X, rows.y, rows.groups, rows.weights):
+    if expanded := rows.expand_counts():
         # A frequency table's people are halved, and not its cells. They have no order.
-        rows, _ = rows.observations()
+        rows, _ = expanded
         rows = rows.take(np.random.default_rng(derive_seed(seed, 3)).permutation(len(rows)))
     halve = partial(draw_halves, rows, stratify=is_classifier(estimator), n_halves=n_fits)
 

@@ -108,7 +108,7 @@ def read_folds(estimator: Any, rows: Rows, cv: Any, seed: int) -> SearchFolds:
     rows = _with_aliased_groups(estimator, rows)
     # A row of weight zero is dropped, unless the weights are meant for the scorers alone.
     has_declined = routing_is_on() and declines(pear, "fit", "sample_weight", rows.params)
-    counts = np.ones(len(rows), dtype=bool) if has_declined else rows.counts
+    counts = np.ones(len(rows), dtype=bool) if has_declined else rows.has_weight
     kept = rows if has_declined else rows.without_zero_weights()
     y = np.asarray(kept.y)
     if not is_classifier(pear) and y.dtype.kind in "OU" and _has_our_fit(pear):

@@ -229,10 +229,8 @@ def _lambda_labels(points: pd.DataFrame) -> list[tuple[str, tuple[float, float]]
         # Keep the Pareto front: the points that no other beats on both scores.
         points = points.sort_values("task", ascending=False)
         points = points[points["agreement"] >= points["agreement"].cummax()]
-    return [
-        (f"λ={point.consensus_lambda:.3g}", (point.task, point.agreement))
-        for point in points.itertuples()
-    ]
+    places = zip(points["task"], points["agreement"], strict=True)
+    return list(zip(points["consensus_lambda"].map("λ={:.3g}".format), places, strict=True))
 
 
 def _annotate_apart(ax: Any, labels: list[tuple[str, tuple[float, float]]]) -> None:

@@ -88,9 +88,8 @@ class Comparison:
         if why_not_repeatable(estimator):
             # Its refits would put the difference in training down to lambda, or to the rows.
             return cls(own, given, rivals, None)
-        lambda_zero = at_lambda_zero(estimator)
-        if lambda_zero is not None:
-            lambda_zero = candidate(train.fit(seeded(lambda_zero, study.seed)))
+        plain = at_lambda_zero(estimator)
+        lambda_zero = None if plain is None else candidate(train.fit(seeded(plain, study.seed)))
         advance()
         chosen = without_searches(estimator)
         refits = refit_on_halves(

@@ -172,7 +172,7 @@ def make_report(
     n_steps = N_MEASURING_STEPS + (0 if train is None else N_FITTING_STEPS)
     with ignoring_unseen_values(), tqdm(total=n_steps, unit="step", disable=not verbose) as bar:
         comparison = Comparison.fit(study, compare, bar.update)
-        row_numbers = np.flatnonzero(all_rows.counts) if include_rows else None
+        row_numbers = np.flatnonzero(all_rows.has_weight) if include_rows else None
         summary = summarise(comparison, members, row_numbers, bar.update)
         bar.update(n_steps - bar.n)  # for the fits that were left out
     summary["about"]["title"] = str(title)

@@ -42,7 +42,7 @@ def read_segments(segments: Any, rows: Rows, least: int) -> dict[str, np.ndarray
         raise ValueError(
             f"segments must have one label for each of the {len(rows)} rows; got {len(labels)}."
         )
-    codes, values = pd.factorize(labels[rows.counts], sort=True)
+    codes, values = pd.factorize(labels[rows.has_weight], sort=True)
     # The last text is for the code -1. Values with one text, such as 1 and "1", are one segment.
     texts = [_as_text(value) for value in values] + [MISSING]
     merged, names = pd.factorize(np.array([*texts, SMALL_SEGMENTS], dtype=object))
