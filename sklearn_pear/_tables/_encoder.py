@@ -11,6 +11,7 @@ from sklearn_pear._tables._categories import UNSEEN
 from sklearn_pear._tables._containers import dense
 from sklearn_pear._tables._layout import Layout, Role
 from sklearn_pear._tables._rarity import MIN_PEOPLE, Amounts, count_people, singles_out
+from sklearn_pear._tables._resolution import check_resolution, finest_centre
 from sklearn_pear._tables._schema import ColumnFaults, Schema
 from sklearn_pear._tables._statistics import (
     Statistics,
@@ -21,11 +22,9 @@ from sklearn_pear._tables._statistics import (
     quartile_edges,
     stack,
 )
-from sklearn_pear._typing import Label, Matrix
+from sklearn_pear._typing import Matrix
 
 _CHUNK_ELEMENTS = 2**18  # encoded at a time, which keeps the work in the processor's cache
-# Over a smaller share of a column's range, the slope of a curve would overflow float32.
-_FINEST_SHARE = 1e-32
 # The numbers that one imputer's flag may mark. More match only by chance, where the flag is rare.
 _MOST_FILLED = 5
 
@@ -153,7 +152,7 @@ def fit_encoder(
             else:
                 amounts = Amounts(column, groups)
                 with faults.of(j):
-                    _check_resolution(schema.labels[j], amounts.values)
+                    check_resolution(schema.labels[j], amounts.values)
                 edges = amounts.edges(weights)
                 if scaling == "minmax":  # which is defined by the true ends
                     edges = edges.clip(amounts.values[0], amounts.values[-1])
@@ -230,18 +229,6 @@ def _differ_by_rounding(values: np.ndarray) -> bool:
     return bool(was_float32 or high - low <= 1e-14 * size)
 
 
-def _check_resolution(label: Label, distinct: np.ndarray) -> None:
-    """Refuse a value that dwarfs the others, as the no-data value of float32 does."""
-    largest = float(distinct[np.abs(distinct).argmax()])
-    typical_step = 2 * float(np.quantile(np.diff(distinct / 2), 0.5, method="lower"))
-    if typical_step * len(distinct) < _FINEST_SHARE * abs(largest):
-        raise ValueError(
-            f"Column {label!r} has the value {largest!r}, beside which training cannot tell its "
-            "other values apart. If that marks a missing value, replace it with NaN. Otherwise "
-            "take the column's logarithm."
-        )
-
-
 def _affine(
     scaling: str | None, column: np.ndarray, edges: np.ndarray, weights: np.ndarray | None
 ) -> tuple[float, float]:
@@ -250,6 +237,7 @@ def _affine(
         return 0.0, 1.0
     if scaling == "minmax":
         return edges[0], np.ptp(edges) or 1.0
-    mean, std = moments(*observed(column, weights))
-    # The median centres the bulk, which float32 then resolves however far out an outlier lies.
-    return (edges[2] if scaling == "median" else mean), std or 1.0
+    values, weights = observed(column, weights)
+    mean, std = moments(values, weights)
+    scale = std or 1.0
+    return (finest_centre(values, edges[2], scale) if scaling == "median" else mean), scale

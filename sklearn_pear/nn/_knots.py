@@ -7,6 +7,7 @@ import numpy as np
 from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._encoder import Encoder
 from sklearn_pear._tables._rarity import safe_positions
+from sklearn_pear._tables._resolution import are_resolved
 from sklearn_pear._tables._statistics import nearest
 
 ROWS_PER_SEGMENT = 100  # of a curve, so that each segment's slope rests on enough rows
@@ -20,7 +21,7 @@ RANK_WEIGHT = 0.25  # of the ranks in a curve's first shape; the rest is a robus
 EXTRA_CURVES = 4  # of an input; interactions are learned far less well from one shape
 EXTRA_HEIGHT = 0.4  # of an extra curve's first shape, so that the first curve leads
 NORMAL_SPAN = 3.29  # standard deviations between a normal's 5% and 95% quantiles
-LEAST_RUN = 1e-15  # between two knots; a slope's square then still fits in float32
+FARTHEST_KNOT = 1e15  # its square still fits in float32
 N_BINS = 10  # by which an input's relevance is measured
 
 
@@ -70,9 +71,8 @@ def extra_shapes(n_knots: int, must_rise: bool) -> np.ndarray:
 
 def _within_float32(rising: np.ndarray) -> np.ndarray:
     """Without positions that are too large, or so close that the slope between them would be."""
-    rising = rising[np.abs(rising) < 1 / LEAST_RUN]
-    is_apart = np.diff(rising, prepend=-np.inf) > LEAST_RUN + 1e-5 * np.abs(rising)
-    return rising[is_apart]
+    rising = rising[np.abs(rising) < FARTHEST_KNOT]
+    return rising[are_resolved(rising)] if len(rising) else rising
 
 
 def _explained_variance(values: np.ndarray, centred_targets: np.ndarray) -> float:

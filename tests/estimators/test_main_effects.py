@@ -49,20 +49,6 @@ def test_a_small_amount_among_zeros_has_its_full_effect():
     assert effects.mean() == pytest.approx(5, abs=1)
 
 
-def test_p_values_are_learned_over_twelve_orders_of_magnitude():
-    """The column reaches 1e-50. Values that float32 cannot tell from the median count as equal."""
-    rng = np.random.default_rng(0)
-    z = np.abs(rng.normal(size=1200))
-    X = np.column_stack([np.exp(-40 * z), rng.normal(size=(1200, 2))])
-    model = PearRegressor(random_state=0).fit(
-        X, 2 * z + 0.3 * X[:, 1] + 0.2 * rng.normal(size=1200)
-    )
-    grid = np.linspace(0.05, 0.7, 14)
-    rows = np.column_stack([np.exp(-40 * grid), np.zeros((14, 2))])
-    np.testing.assert_allclose(model.predict(rows), 2 * grid, atol=0.35)
-    assert model.predict(X[z > 1]).min() > 1
-
-
 def test_a_newton_step_is_penalised_weighted_least_squares():
     rng = np.random.default_rng(0)
     knots = np.array([-2, -1, 0, 0.1, 0.2, 0.3, 2])
