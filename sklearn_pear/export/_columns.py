@@ -3,7 +3,7 @@
 import json
 import math
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,12 @@ from sklearn_pear._tables._inference import CATEGORY, EMPTY
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._schema import Schema
 from sklearn_pear._tables._times import DATE, DURATION
+from sklearn_pear._typing import Table, TableLike
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Level: TypeAlias = str | float
 
 TEXT = "text"
 CODE = "code"  # a category whose levels are all numbers
@@ -34,7 +40,7 @@ class Column:
     name: str
     label: str | None  # None where the fit had no names
     kind: str  # the schema's, except that a category is TEXT or CODE
-    levels: list[Any]
+    levels: list[Level]
     # How the schema reads a table.
     zone: str | None = None
     is_required: bool = False
@@ -51,7 +57,7 @@ class Column:
         return self.kind in (TEXT, CODE)
 
     @property
-    def keys(self) -> list[Any]:
+    def keys(self) -> list[Level]:
         """The levels as the graph takes them."""
         return [float(level) if self.kind == CODE else str(level) for level in self.levels]
 
@@ -101,7 +107,7 @@ def to_metadata(columns: list[Column]) -> dict[str, str]:
     return {"columns": json.dumps(described, allow_nan=False)}
 
 
-def from_metadata(graph: Any) -> list[Column]:
+def from_metadata(graph: "ModelProto") -> list[Column]:
     metadata = {each.key: each.value for each in getattr(graph, "metadata_props", ())}
     if "columns" not in metadata:
         raise ValueError(f"graph must be the result of to_onnx; got {type(graph).__name__}.")
@@ -111,7 +117,7 @@ def from_metadata(graph: Any) -> list[Column]:
     )
 
 
-def encode_codes(inputs: Inputs, j: int, levels: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+def encode_codes(inputs: Inputs, j: int, levels: list[Level]) -> tuple[np.ndarray, np.ndarray]:
     """The network's inputs for column j, with one row for all levels that share a code.
 
     The last two rows are for a missing value and an unseen level. Also gives the row of each level.
@@ -146,7 +152,7 @@ def _shared_kind(schemas: list[Schema], j: int) -> str:
     return kinds.pop() if kinds else EMPTY
 
 
-def _levels_to_keep(models: list[Inputs], j: int) -> list[Any]:
+def _levels_to_keep(models: list[Inputs], j: int) -> list[Level]:
     """Without the rare levels that every model reads as unseen, whose names need not be shared."""
     kept = []
     spare = []
@@ -176,7 +182,7 @@ def _levels_to_keep(models: list[Inputs], j: int) -> list[Any]:
     return list(dict.fromkeys(kept))
 
 
-def onnx_inputs(graph: Any, table: Any) -> dict[str, np.ndarray]:
+def onnx_inputs(graph: "ModelProto", table: TableLike) -> dict[str, np.ndarray]:
     """Make the inputs of an exported graph from a table.
 
     Parameters
@@ -222,11 +228,12 @@ def _schema_of(columns: list[Column]) -> Schema:
 
 
 def _to_input(column: Column, read: np.ndarray) -> np.ndarray:
+    """From a column as the schema has read it to the values that the graph takes."""
     if column.kind == EMPTY:
         return np.full(read.shape, "", dtype=object)
     if not column.has_levels:
         return read.astype(np.float64) * column.unit
-    missing_and_unseen: list[Any] = ["", _UNSEEN_TEXT]
+    missing_and_unseen: list[Level] = ["", _UNSEEN_TEXT]
     if column.kind == CODE:
         unseen = np.inf
         while unseen in column.keys:
@@ -238,7 +245,8 @@ def _to_input(column: Column, read: np.ndarray) -> np.ndarray:
     return keys[positions.astype(np.intp)]
 
 
-def _in_order(table: Any, columns: list[Column]) -> Any:
+def _in_order(table: Table, columns: list[Column]) -> Table:
+    """The graph's columns of the table, by name where both have names."""
     wanted = [each.label for each in columns]
     if isinstance(table, pd.DataFrame) and None not in wanted:
         names = [str(key(label) or label) for label in table.columns]

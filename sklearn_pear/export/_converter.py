@@ -1,7 +1,7 @@
 """Teaches skl2onnx the two estimators, so that it can convert a Pipeline that ends in one."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
@@ -10,12 +10,18 @@ from sklearn_pear._devices import cpu_by_default
 from sklearn_pear._estimators._classifier import PearClassifier
 from sklearn_pear._estimators._regressor import PearRegressor
 from sklearn_pear._tables._inference import EMPTY, NUMBER
+from sklearn_pear._tables._inputs import Inputs
+from sklearn_pear._typing import Model
 from sklearn_pear._wrappers._unwrap import THRESHOLD_WRAPPERS, fitted_models, members
 from sklearn_pear.export._columns import CODE, Column, describe_columns
 from sklearn_pear.export._graph import OPSETS, Graph
 from sklearn_pear.export._network import NetworkNodes
 from sklearn_pear.export._outputs import plain_labels, serve
-from sklearn_pear.export._parts import NetworkPart, networks_of, take_apart
+from sklearn_pear.export._supported import exportable_models
+
+if TYPE_CHECKING:
+    from skl2onnx.common._container import ModelComponentContainer
+    from skl2onnx.common._topology import Operator, Scope
 
 
 def register_converters() -> None:
@@ -36,11 +42,11 @@ def register_converters() -> None:
     )
 
 
-def _set_types(operator: Any) -> None:
+def _set_types(operator: "Operator") -> None:
     from skl2onnx.common import data_types
 
     is_double = isinstance(operator.inputs[0].type, data_types.DoubleTensorType)
-    task = _network(operator).model.task
+    task = exportable_models(operator.raw_operator)[0].task
     if task.is_classifier:
         options = operator.scope_inst.get_options(operator.raw_operator, {"zipmap": True})
         is_double = is_double and options["zipmap"] is not True  # ZipMap takes only float32
@@ -52,7 +58,7 @@ def _set_types(operator: Any) -> None:
         operator.outputs[0].type = label_type([None])
 
 
-def _convert(scope: Any, operator: Any, container: Any) -> None:
+def _convert(scope: "Scope", operator: "Operator", container: "ModelComponentContainer") -> None:
     if container.target_opset < OPSETS[""]:
         raise ValueError(
             f"A Pear estimator needs target_opset={OPSETS['']} or more; got "
@@ -61,15 +67,14 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
     estimator = operator.raw_operator
     for other in scope.operators.values():
         _check_wrapper(other.raw_operator, estimator)
-    network = _network(operator)
-    task = network.model.task
+    (model,) = exportable_models(estimator)
     graph = Graph(scope.get_unique_variable_name("pear") + "/", has_label_encoder=False)
-    columns = _split(graph, operator.input_full_names, network)
+    columns = _split(graph, operator.input_full_names, model.inputs)
     with cpu_by_default():
-        scores = NetworkNodes(graph, network, columns).scores()
-    values, choice = serve(graph, network, lambda _: scores)
+        scores = NetworkNodes(graph, model, columns).scores()
+    values, choice = serve(graph, estimator, [scores])
     if choice:
-        labels = plain_labels(task.labels)
+        labels = plain_labels(model.task.labels)
         if labels.dtype != object:
             labels = labels.astype(np.int64)  # skl2onnx knows only integers and text
         graph("Gather", labels, choice, output=operator.outputs[0].full_name)
@@ -95,7 +100,7 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
         )
 
 
-def _check_wrapper(wrapper: Any, estimator: Any) -> None:
+def _check_wrapper(wrapper: Model, estimator: Model) -> None:
     """Refuse what skl2onnx would silently get wrong around the estimator."""
     if not isinstance(wrapper, (CalibratedClassifierCV, *THRESHOLD_WRAPPERS)):
         return
@@ -115,18 +120,13 @@ def _check_wrapper(wrapper: Any, estimator: Any) -> None:
     )
 
 
-def _is_plain_member(member: Any, calibrator: CalibratedClassifierCV) -> bool:
+def _is_plain_member(member: Model, calibrator: CalibratedClassifierCV) -> bool:
     return type(member) is PearClassifier and len(member.classes_) == len(calibrator.classes_)
 
 
-def _network(operator: Any) -> NetworkPart:
-    with cpu_by_default():
-        return networks_of(take_apart(operator.raw_operator))[0]
-
-
-def _split(graph: Graph, inputs: list[str], network: NetworkPart) -> list[Column]:
-    """The model's columns, each named after its part of skl2onnx's numeric inputs."""
-    columns = describe_columns([network.model.inputs], [])
+def _split(graph: Graph, names: list[str], inputs: Inputs) -> list[Column]:
+    """The model's columns, each named after its part of skl2onnx's numeric inputs, `names`."""
+    columns = describe_columns([inputs], [])
     for column in columns:
         if column.kind not in (NUMBER, CODE, EMPTY):
             raise ValueError(
@@ -134,6 +134,5 @@ def _split(graph: Graph, inputs: list[str], network: NetworkPart) -> list[Column
                 f"kind {column.kind!r}. Encode it in an earlier step, or fit the Pear estimator on "
                 "the raw table and use sklearn_pear.export.to_onnx."
             )
-    doubles = [graph("Cast", name, to=graph.type_of(np.float64)) for name in inputs]
-    matrix = graph("Concat", *doubles, axis=1)
+    matrix = graph("Concat", *(graph.cast(name, np.float64) for name in names), axis=1)
     return [replace(each, name=graph.columns(matrix, [j])) for j, each in enumerate(columns)]

@@ -1,12 +1,16 @@
 """Collects the nodes of an ONNX graph, and builds what ONNX has no operator for."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+if TYPE_CHECKING:
+    from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 OPSETS = {"": 18, "ai.onnx.ml": 4}
 IR_VERSION = 9  # the first that has these opsets
@@ -27,34 +31,40 @@ class Graph:
         self.onnx = onnx
         self.prefix = prefix
         self.has_label_encoder = has_label_encoder
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
         self._numbers = count()
 
-    def __call__(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
-        """Add a node. An input is the name of a value, or else a constant."""
+    def __call__(self, operator: str, *inputs: ArrayLike, output: str = "", **options: Any) -> str:
+        """Add a node, and give the name of its output.
+
+        An input is the name of a value, or else a constant: 1 is an int64, and 1.0 a float64.
+        """
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         output = output or self._new_name(operator)
         # onnxruntime 1.20 names a fused node after its source, and refuses a name twice.
-        node = self.onnx.helper.make_node(operator, names, [output], name=output, **attributes)
+        node = self.onnx.helper.make_node(operator, names, [output], name=output, **options)
         self.nodes.append(node)
         return output
 
-    def tensor(self, values: Any, name: str = "") -> Any:
+    def tensor(self, values: ArrayLike, name: str = "") -> "TensorProto":
         return self.onnx.numpy_helper.from_array(np.asarray(values), name)
 
-    def type_of(self, dtype: Any) -> int:
-        return self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    def value(
+        self, name: str, dtype: DTypeLike, shape: Sequence[int | str | None] | None
+    ) -> "ValueInfoProto":
+        """Declare an input or an output."""
+        return self.onnx.helper.make_tensor_value_info(name, self._type_of(dtype), shape)
 
-    def value(self, name: str, dtype: Any, *shape: int) -> Any:
-        return self.onnx.helper.make_tensor_value_info(name, self.type_of(dtype), ["rows", *shape])
+    def cast(self, values: str, dtype: DTypeLike) -> str:
+        return self("Cast", values, to=self._type_of(dtype))
 
-    def columns(self, matrix: str, positions: Any) -> str:
-        return self("Gather", matrix, integers(positions), axis=1)
+    def columns(self, matrix: str, positions: ArrayLike) -> str:
+        return self("Gather", matrix, positions, axis=1)
 
     def span(self, values: str, start: int, end: int) -> str:
         """``values[:, start:end]``."""
-        return self("Slice", values, integers([start]), integers([end]), integers([1]))
+        return self("Slice", values, [start], [end], [1])
 
     def total(self, terms: list[str]) -> str:
         """Added from the left, which fixes the rounding."""
@@ -62,30 +72,22 @@ class Graph:
 
     def in_chunks(self, function: Callable[[str], str], matrix: str) -> str:
         """Apply a map between float64 matrices to a few rows at a time, which bounds its memory."""
-        zero = integers([0])
-        one = integers([1])
         n_rows = self("Shape", matrix, end=1)
-        n_chunks = self("Add", self("Div", n_rows, integers([CHUNK_ROWS])), one)
+        n_chunks = self("Add", self("Div", n_rows, [CHUNK_ROWS]), [1])
         # The chunks are of one size, so fewer than one row per chunk is padding.
-        size = self("Div", self("Add", n_rows, self("Sub", n_chunks, one)), n_chunks)
-        size = self("Max", size, one)
-        n_padded = self("Mul", n_chunks, size)
-        pads = self("Concat", integers([0, 0]), self("Sub", n_padded, n_rows), zero, axis=0)
-        shape = self("Concat", n_chunks, size, integers([-1]), axis=0)
-        chunks = self("Reshape", self("Pad", matrix, pads), shape)
+        size = self("Div", self("Add", n_rows, self("Sub", n_chunks, [1])), n_chunks)
+        size = self("Max", size, [1])
+        padded = self._pad_to(matrix, self("Mul", n_chunks, size))
+        chunks = self("Reshape", padded, self("Concat", n_chunks, size, [-1], axis=0))
         results = self.scan(function, chunks)
-        return self("Slice", self("Flatten", results, axis=2), zero, n_rows, zero)
+        return self("Slice", self("Flatten", results, axis=2), [0], n_rows, [0])
 
     def row_by_row(self, function: Callable[..., str], *matrices: str) -> str:
         """Stack the matrices that `function` makes of each row, which it gets as (1, width)."""
-        zero = integers([0])
-        one = integers([1])
         n_rows = self("Shape", matrices[0], end=1)
-        # A scan needs at least one step.
-        n_spare = self("Max", self("Sub", one, n_rows), zero)
-        pads = self("Concat", integers([0, 0]), n_spare, zero, axis=0)
-        rows = [self("Unsqueeze", self("Pad", matrix, pads), one) for matrix in matrices]
-        return self("Slice", self.scan(function, *rows), zero, n_rows, zero)
+        n_steps = self("Max", n_rows, [1])  # a scan needs at least one
+        rows = [self("Unsqueeze", self._pad_to(matrix, n_steps), [1]) for matrix in matrices]
+        return self("Slice", self.scan(function, *rows), [0], n_rows, [0])
 
     def scan(self, function: Callable[..., str], *sequences: str | np.ndarray) -> str:
         """Stack the float64 matrices that `function` makes of the sequences' entries, in turn.
@@ -93,10 +95,23 @@ class Graph:
         A sequence is a constant, or the name of a float64 value.
         """
         dtypes = [np.float64 if isinstance(each, str) else each.dtype for each in sequences]
-        body = self._subgraph(function, dtypes)
+        entries = [self.value(self._new_name("entry"), dtype, None) for dtype in dtypes]
+        # What `function` adds goes into the scan's own graph.
+        outer = (self.nodes, self.constants)
+        self.nodes = []
+        self.constants = []
+        result = self.value(function(*(each.name for each in entries)), np.float64, [None, None])
+        name = self._new_name("body")
+        body = self.onnx.helper.make_graph(self.nodes, name, entries, [result], self.constants)
+        self.nodes, self.constants = outer
         return self("Scan", *sequences, body=body, num_scan_inputs=len(sequences))
 
-    def finish(self, inputs: list[Any], outputs: list[Any], metadata: dict[str, str]) -> Any:
+    def finish(
+        self,
+        inputs: list["ValueInfoProto"],
+        outputs: list["ValueInfoProto"],
+        metadata: dict[str, str],
+    ) -> "ModelProto":
         helper = self.onnx.helper
         model = helper.make_model(
             helper.make_graph(self.nodes, "sklearn_pear", inputs, outputs, self.constants),
@@ -107,39 +122,20 @@ class Graph:
         helper.set_model_props(model, metadata)
         return model
 
-    def _subgraph(self, function: Callable[..., str], dtypes: list[Any]) -> Any:
-        describe = self.onnx.helper.make_tensor_value_info
-        outer = (self.nodes, self.constants)
-        self.nodes = []
-        self.constants = []
-        arguments = [describe(self._new_name("entry"), self.type_of(each), None) for each in dtypes]
-        result = function(*(each.name for each in arguments))
-        subgraph = self.onnx.helper.make_graph(
-            self.nodes,
-            self._new_name("body"),
-            arguments,
-            [describe(result, self.type_of(np.float64), [None, None])],
-            self.constants,
-        )
-        self.nodes, self.constants = outer
-        return subgraph
+    def _pad_to(self, matrix: str, n_rows: str) -> str:
+        n_spare = self("Sub", n_rows, self("Shape", matrix, end=1))
+        return self("Pad", matrix, self("Concat", [0, 0], n_spare, [0], axis=0))
 
-    def _constant(self, values: Any) -> str:
+    def _type_of(self, dtype: DTypeLike) -> int:
+        return self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+    def _constant(self, values: ArrayLike) -> str:
         name = self._new_name("constant")
         self.constants.append(self.tensor(values, name))
         return name
 
     def _new_name(self, word: str) -> str:
         return f"{self.prefix}{word}{next(self._numbers)}"
-
-
-def free_prefix(names: list[str]) -> str:
-    """A prefix that none of the user's names has."""
-    return "/" * (1 + max(name.count("/") for name in names))
-
-
-def integers(values: Any) -> np.ndarray:
-    return np.array(values, dtype=np.int64)
 
 
 def interpolate(
@@ -161,10 +157,10 @@ def interpolate(
 
     owners = np.repeat(np.arange(len(knots)), [each.shape[1] for each in heights])
     if len(owners) > len(knots):
-        past_knot = graph("Gather", past_knot, integers(owners), axis=1)
-        segment = graph("Gather", segment, integers(owners), axis=1)
+        past_knot = graph.columns(past_knot, owners)
+        segment = graph.columns(segment, owners)
         # From the segments of the column to those of each of its curves.
-        segment = graph("Add", segment, integers(size * (np.arange(len(owners)) - owners)))
+        segment = graph("Add", segment, size * (np.arange(len(owners)) - owners))
     all_heights = []
     all_slopes = []
     for own_knots, own_heights in zip(knots, heights, strict=True):
@@ -182,17 +178,15 @@ def _find_segments(graph: Graph, values: str, starts: np.ndarray) -> str:
     ONNX has no sorted search, so a segment is found in two rounds: its block, then itself.
     """
     n_columns, side, _ = starts.shape
-    last_axis = integers([2])
-    points = graph("Unsqueeze", values, last_axis)
+    points = graph("Unsqueeze", values, [2])
 
     def count_passed(borders: str | np.ndarray) -> str:
-        is_passed = graph("GreaterOrEqual", points, borders)
-        passed = graph("Cast", is_passed, to=graph.type_of(np.int64))
-        return graph("ReduceSum", passed, last_axis, keepdims=0)
+        passed = graph.cast(graph("GreaterOrEqual", points, borders), np.int64)
+        return graph("ReduceSum", passed, [2], keepdims=0)
 
-    block = graph("Add", count_passed(starts[:, 1:, 0]), integers(side * np.arange(n_columns)))
+    block = graph("Add", count_passed(starts[:, 1:, 0]), side * np.arange(n_columns))
     within = count_passed(graph("Gather", starts.reshape(-1, side)[:, 1:], block))
-    return graph("Add", graph("Mul", block, np.int64(side)), within)
+    return graph("Add", graph("Mul", block, side), within)
 
 
 def _padded(values: np.ndarray, size: int, filler: float) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Builds the ONNX graph of a fitted estimator, and checks it against that estimator's answers."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,19 @@ from sklearn_pear._devices import cpu_by_default
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._tables._inference import CATEGORY
 from sklearn_pear._tables._inputs import Inputs, synthetic_rows
+from sklearn_pear._training._fitted import FittedModel
+from sklearn_pear._typing import Label, Model
 from sklearn_pear._wrappers._unwrap import fitted_models
 from sklearn_pear.explainers._shap import Shap
 from sklearn_pear.export._columns import describe_columns, onnx_inputs, to_metadata
 from sklearn_pear.export._contributions import SEED, Target, add_contributions, backgrounds_of
-from sklearn_pear.export._graph import NEEDS_EXTRA, Graph, free_prefix, integers
+from sklearn_pear.export._graph import NEEDS_EXTRA, Graph
 from sklearn_pear.export._network import NetworkNodes
-from sklearn_pear.export._outputs import plain_labels, serve
-from sklearn_pear.export._parts import NetworkPart, Part, classes_of, networks_of, take_apart
+from sklearn_pear.export._outputs import labels_of, plain_labels, serve
+from sklearn_pear.export._supported import exportable_models
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 PROBE_ROWS = 200  # synthetic rows on which a graph is checked
 MISSING_SHARE = 0.2  # of the probe rows, in a column that had missing values
@@ -29,7 +34,7 @@ EXPLAINED_CELLS = 100  # a wide table's rows cost more each, so fewer of them ar
 TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-3}
 
 
-def to_onnx(estimator: Any, *, contributions: bool = False, target: Any = None) -> Any:
+def to_onnx(estimator: Model, *, contributions: bool = False, target: Label = None) -> "ModelProto":
     """Export a fitted model as a graph that takes the raw columns and needs only onnxruntime.
 
     The graph is run on the saved background and on rows made from each column's range and levels.
@@ -108,60 +113,66 @@ def to_onnx(estimator: Any, *, contributions: bool = False, target: Any = None) 
     if target is not None and not contributions:
         raise ValueError(f"target={target!r} needs contributions=True, which is what it is for.")
     with cpu_by_default():
-        part = take_apart(estimator)
-        explained = Target.of(estimator, part, target) if contributions else None
-        backgrounds = backgrounds_of(estimator, part) if contributions else {}
-        graph = _build(part, None, {})
-        _check_graph(graph, estimator, part, None)
+        models = exportable_models(estimator)
+        explained = Target(estimator, target) if contributions else None
+        backgrounds = backgrounds_of(estimator, models) if contributions else []
+        graph = _build(estimator, models, None, [])
+        _check_graph(graph, estimator, models, None)
         if explained:  # this graph is too slow to check on all of the rows
-            graph = _build(part, explained, backgrounds)
-            _check_graph(graph, estimator, part, explained)
+            graph = _build(estimator, models, explained, backgrounds)
+            _check_graph(graph, estimator, models, explained)
     return graph
 
 
-def _build(part: Part, target: Target | None, backgrounds: dict[NetworkPart, np.ndarray]) -> Any:
+def _build(
+    estimator: Model,
+    models: list[FittedModel],
+    target: Target | None,
+    backgrounds: list[np.ndarray],
+) -> "ModelProto":
     """Without a target, the graph has no contributions."""
-    networks = networks_of(part)
-    task = networks[0].model.task
+    task = models[0].task
     names = ["label", "probabilities"] if task.is_classifier else ["prediction"]
     if target:
         names.append("contributions")
-    columns = describe_columns([each.model.inputs for each in networks], names)
-    graph = Graph(free_prefix([each.name for each in columns]))
-    nodes = {network: NetworkNodes(graph, network, columns) for network in networks}
-    values, choice = serve(graph, part, lambda network: nodes[network].scores())
+    columns = describe_columns([model.inputs for model in models], names)
+    # The prefix has more slashes than any of the user's names.
+    graph = Graph("/" * (1 + max(each.name.count("/") for each in columns)))
+    networks = [NetworkNodes(graph, model, columns) for model in models]
+    values, choice = serve(graph, estimator, [network.scores() for network in networks])
     outputs = []
 
     def add_output(name: str, source: str, *shape: int) -> None:
-        graph("Reshape", source, integers([-1, *shape]), output=name)
-        outputs.append(graph.value(name, np.float64, *shape))
+        graph("Reshape", source, [-1, *shape], output=name)
+        outputs.append(graph.value(name, np.float64, ["rows", *shape]))
 
     by_output = [task.n_outputs] if task.n_outputs > 1 and not choice else []
     if choice:
-        labels = plain_labels(classes_of(part))
+        labels = plain_labels(labels_of(estimator))
         graph("Gather", labels, choice, output="label")
-        outputs.append(graph.value("label", labels.dtype))
+        outputs.append(graph.value("label", labels.dtype, ["rows"]))
         add_output("probabilities", values, len(labels))
     else:
         add_output("prediction", values, *by_output)
     if target:
-        found = add_contributions(graph, part, nodes, backgrounds, values, target)
+        found = add_contributions(estimator, networks, backgrounds, values, target)
         last_axis = by_output if target.label is None else []
         add_output("contributions", found, len(columns), *last_axis)
-    inputs = [graph.value(each.name, each.dtype, 1) for each in columns]
+    inputs = [graph.value(each.name, each.dtype, ["rows", 1]) for each in columns]
     return graph.finish(inputs, outputs, to_metadata(columns))
 
 
 @synthetic_rows()
-def _check_graph(graph: Any, estimator: Any, part: Part, target: Target | None) -> None:
+def _check_graph(
+    graph: "ModelProto", estimator: Model, models: list[FittedModel], target: Target | None
+) -> None:
     """Raise a ValueError if any output differs from the estimator's own."""
-    names = [each.name for each in graph.graph.output]
-    models = [network.model for network in networks_of(part)]
     tolerance = max(TOLERANCES[model.serving_format()[0]] for model in models)
     rows = _trial_rows(models[0].inputs)
     feed = onnx_inputs(graph, rows)
-    rows.columns = getattr(fitted_models(estimator)[0], "feature_names_in_", range(rows.shape[1]))
-    if "label" in names:
+    names = getattr(fitted_models(estimator)[0], "feature_names_in_", range(rows.shape[1]))
+    rows.columns = pd.Index(names)
+    if hasattr(estimator, "predict_proba"):
         labels = plain_labels(np.asarray(estimator.predict(rows)))
         expected = {"probabilities": estimator.predict_proba(rows), "label": labels}
     else:
@@ -176,8 +187,7 @@ def _check_graph(graph: Any, estimator: Any, part: Part, target: Target | None) 
         rows = rows[: np.clip(EXPLAINED_CELLS // rows.shape[1], 1, MAX_EXPLAINED_ROWS)]
         expected = {name: values[: len(rows)] for name, values in expected.items()}
         expected["contributions"] = _shap_values(estimator, rows, target)
-    feed = {name: values[: len(rows)] for name, values in feed.items()}
-    found = dict(zip(names, _run(graph, feed), strict=True))
+    found = _run(graph, {name: values[: len(rows)] for name, values in feed.items()})
     for name, values in expected.items():
         if name == "label":
             is_wrong = found[name] != values
@@ -209,7 +219,7 @@ def _trial_rows(inputs: Inputs) -> pd.DataFrame:
     return replace(inputs, background=np.vstack([probes, inputs.background])).background_table()
 
 
-def _shap_values(estimator: Any, rows: pd.DataFrame, target: Target) -> np.ndarray:
+def _shap_values(estimator: Model, rows: pd.DataFrame, target: Target) -> np.ndarray:
     """What `explain` gives, pointed at the target, with several outputs along a last axis."""
     subject = prepare(estimator, rows, "probability", None, "input")
     targets = subject.all_targets(target.label)
@@ -217,7 +227,7 @@ def _shap_values(estimator: Any, rows: pd.DataFrame, target: Target) -> np.ndarr
     return values[0] if len(values) == 1 else np.stack(values, axis=-1)
 
 
-def _run(graph: Any, feed: dict[str, np.ndarray]) -> list[np.ndarray]:
+def _run(graph: "ModelProto", feed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     try:
         import onnxruntime
     except ImportError as error:
@@ -227,4 +237,5 @@ def _run(graph: Any, feed: dict[str, np.ndarray]) -> list[np.ndarray]:
     session = onnxruntime.InferenceSession(
         graph.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
-    return list(session.run(None, feed))
+    names = [each.name for each in graph.graph.output]
+    return dict(zip(names, session.run(names, feed), strict=True))
