@@ -1,23 +1,41 @@
 """The agreement metrics, and a row's reasons: its few largest positive contributions."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import signature
 from numbers import Integral
-from typing import Any
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 
 from sklearn_pear._checks import check_count, check_option
+from sklearn_pear._typing import Label
 
 # A contribution this far below the row's largest is rounding, not a reason.
 _ROUNDING = 1e-12
 
 
-def feature_agreement(a: Any, b: Any, *, k: int | None = None, average: bool = True) -> Any:
+@runtime_checkable
+class Named(Protocol):
+    """An `Explanation`, which lies in a higher layer, or shap's."""
+
+    @property
+    def values(self) -> np.ndarray: ...
+
+    @property
+    def feature_names(self) -> Sequence[Label]: ...
+
+
+Values: TypeAlias = ArrayLike | Named
+Score: TypeAlias = float | np.ndarray  # the mean, or one value per row
+Metric: TypeAlias = Callable[..., Any]  # a user's own may return any kind of number
+
+
+def feature_agreement(a: Values, b: Values, *, k: int | None = None, average: bool = True) -> Score:
     """Share of the top k features that both explanations have.
 
     Parameters
@@ -43,17 +61,12 @@ def feature_agreement(a: Any, b: Any, *, k: int | None = None, average: bool = T
     return _top_k_agreement(a, b, k, average, same_rank=False, same_sign=False)
 
 
-def rank_agreement(a: Any, b: Any, *, k: int | None = None, average: bool = True) -> Any:
+def rank_agreement(a: Values, b: Values, *, k: int | None = None, average: bool = True) -> Score:
     """Share of the top k features that both explanations have at the same rank.
 
     Parameters
     ----------
-    a, b : array-like or Explanation
-        Attributions of shape (rows, features), or one row.
-    k : int, default=None
-        How many top features count. None is ``min(5, ceil(features / 2))``.
-    average : bool, default=True
-        False gives one value per row.
+    a, b, k, average : see :func:`feature_agreement`
 
     Returns
     -------
@@ -69,17 +82,12 @@ def rank_agreement(a: Any, b: Any, *, k: int | None = None, average: bool = True
     return _top_k_agreement(a, b, k, average, same_rank=True, same_sign=False)
 
 
-def sign_agreement(a: Any, b: Any, *, k: int | None = None, average: bool = True) -> Any:
+def sign_agreement(a: Values, b: Values, *, k: int | None = None, average: bool = True) -> Score:
     """Share of the top k features that both explanations have with the same sign.
 
     Parameters
     ----------
-    a, b : array-like or Explanation
-        Attributions of shape (rows, features), or one row.
-    k : int, default=None
-        How many top features count. None is ``min(5, ceil(features / 2))``.
-    average : bool, default=True
-        False gives one value per row.
+    a, b, k, average : see :func:`feature_agreement`
 
     Returns
     -------
@@ -95,17 +103,14 @@ def sign_agreement(a: Any, b: Any, *, k: int | None = None, average: bool = True
     return _top_k_agreement(a, b, k, average, same_rank=False, same_sign=True)
 
 
-def signed_rank_agreement(a: Any, b: Any, *, k: int | None = None, average: bool = True) -> Any:
+def signed_rank_agreement(
+    a: Values, b: Values, *, k: int | None = None, average: bool = True
+) -> Score:
     """Share of the top k features with the same rank and sign in both explanations.
 
     Parameters
     ----------
-    a, b : array-like or Explanation
-        Attributions of shape (rows, features), or one row.
-    k : int, default=None
-        How many top features count. None is ``min(5, ceil(features / 2))``.
-    average : bool, default=True
-        False gives one value per row.
+    a, b, k, average : see :func:`feature_agreement`
 
     Returns
     -------
@@ -121,7 +126,7 @@ def signed_rank_agreement(a: Any, b: Any, *, k: int | None = None, average: bool
     return _top_k_agreement(a, b, k, average, same_rank=True, same_sign=True)
 
 
-def first_reason_agreement(a: Any, b: Any, *, average: bool = True) -> Any:
+def first_reason_agreement(a: Values, b: Values, *, average: bool = True) -> Score:
     """Share of rows in which both explanations have the same first reason.
 
     A row's first reason is the feature with the largest positive value, so explain the outcome
@@ -132,10 +137,7 @@ def first_reason_agreement(a: Any, b: Any, *, average: bool = True) -> Any:
 
     Parameters
     ----------
-    a, b : array-like or Explanation
-        Attributions of shape (rows, features), or one row.
-    average : bool, default=True
-        False gives one value per row.
+    a, b, average : see :func:`feature_agreement`
 
     Returns
     -------
@@ -150,25 +152,22 @@ def first_reason_agreement(a: Any, b: Any, *, average: bool = True) -> Any:
     """
     _warn_if_kinds_differ(a, b, stacklevel=3)
     factor = _nan_for_slopes(a, b)
-    a, b = read_pair(a, b)
+    a, b = _read_pair(a, b)
     reasons_a = np.where(is_reason(a), a, 0)
     reasons_b = np.where(is_reason(b), b, 0)
-    scores = feature_agreement(reasons_a, reasons_b, k=1, average=False)
+    scores = np.asarray(feature_agreement(reasons_a, reasons_b, k=1, average=False))
     scores[~reasons_a.any(axis=1) & ~reasons_b.any(axis=1)] = 1
-    return factor * _finish(scores, a, b, average)
+    return factor * _summarise(scores, a, b, average)
 
 
-def rank_correlation(a: Any, b: Any, *, average: bool = True) -> Any:
+def rank_correlation(a: Values, b: Values, *, average: bool = True) -> Score:
     """Spearman correlation of the magnitudes, with average ranks for ties.
 
     Two constant rows score 1; one constant row scores 0.
 
     Parameters
     ----------
-    a, b : array-like or Explanation
-        Attributions of shape (rows, features), or one row.
-    average : bool, default=True
-        False gives one value per row.
+    a, b, average : see :func:`feature_agreement`
 
     Returns
     -------
@@ -181,7 +180,7 @@ def rank_correlation(a: Any, b: Any, *, average: bool = True) -> Any:
     >>> rank_correlation([3, 2, 1], [3, 1, 2])
     0.5
     """
-    a, b = read_pair(a, b)
+    a, b = _read_pair(a, b)
     middle = (a.shape[1] + 1) / 2
     ranks_a, ranks_b = (rankdata(np.abs(side), axis=1) - middle for side in (a, b))
     spread_a = (ranks_a**2).sum(axis=1)
@@ -189,18 +188,15 @@ def rank_correlation(a: Any, b: Any, *, average: bool = True) -> Any:
     scale = np.sqrt(spread_a * spread_b)
     scores = (ranks_a * ranks_b).sum(axis=1) / np.where(scale > 0, scale, 1)
     scores[(spread_a == 0) & (spread_b == 0)] = 1
-    return _finish(scores, a, b, average)
+    return _summarise(scores, a, b, average)
 
 
-def pairwise_rank_agreement(a: Any, b: Any, *, average: bool = True) -> Any:
+def pairwise_rank_agreement(a: Values, b: Values, *, average: bool = True) -> Score:
     """Share of feature pairs that both explanations put in the same order (<, = or >).
 
     Parameters
     ----------
-    a, b : array-like or Explanation
-        Attributions of shape (rows, features), or one row.
-    average : bool, default=True
-        False gives one value per row.
+    a, b, average : see :func:`feature_agreement`
 
     Returns
     -------
@@ -213,7 +209,7 @@ def pairwise_rank_agreement(a: Any, b: Any, *, average: bool = True) -> Any:
     >>> pairwise_rank_agreement([4, 3, 2, 1], [4, 1, 2, 3])
     0.5
     """
-    a, b = read_pair(a, b)
+    a, b = _read_pair(a, b)
     size_a = np.abs(a)
     size_b = np.abs(b)
     n_features = a.shape[1]
@@ -224,10 +220,10 @@ def pairwise_rank_agreement(a: Any, b: Any, *, average: bool = True) -> Any:
         order_b = np.sign(size_b[:, offset:] - size_b[:, :-offset])
         disputed += (order_a != order_b).sum(axis=1)
     n_pairs = max(1, n_features * (n_features - 1) // 2)
-    return _finish((n_pairs - disputed) / n_pairs, a, b, average)
+    return _summarise((n_pairs - disputed) / n_pairs, a, b, average)
 
 
-def resolve_k(k: Any, n_features: int) -> int:
+def resolve_k(k: int | None, n_features: int) -> int:
     if k is None:
         return min(5, (n_features + 1) // 2)
     if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= int(k) <= n_features:
@@ -257,11 +253,11 @@ def _positions(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _top_k_agreement(
-    a: Any, b: Any, k: int | None, average: bool, *, same_rank: bool, same_sign: bool
-) -> Any:
+    a: Values, b: Values, k: int | None, average: bool, *, same_rank: bool, same_sign: bool
+) -> Score:
     if same_sign:
         _warn_if_kinds_differ(a, b, stacklevel=4)
-    a, b = read_pair(a, b)
+    a, b = _read_pair(a, b)
     k = resolve_k(k, a.shape[1])
     if same_rank:
         start_a, stop_a = _positions(a)
@@ -273,16 +269,16 @@ def _top_k_agreement(
     if same_sign:
         shares = shares * (np.sign(a) == np.sign(b))
     # Rounding makes shares such as thirds sum to the same value in any column order.
-    return _finish((shares.sum(axis=1) / k).round(13), a, b, average)
+    return _summarise((shares.sum(axis=1) / k).round(13), a, b, average)
 
 
-def _finish(scores: np.ndarray, a: np.ndarray, b: np.ndarray, average: bool) -> Any:
-    # A dead network explains nothing, and must not win a search.
+def _summarise(scores: np.ndarray, a: np.ndarray, b: np.ndarray, average: bool) -> Score:
+    """A row of zeros scores 0, since a dead network must not win a search."""
     scores = np.where(a.any(axis=1) & b.any(axis=1), scores, 0.0)
     return float(scores.mean()) if average else scores
 
 
-def read_pair(a: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:
+def _read_pair(a: Values, b: Values) -> tuple[np.ndarray, np.ndarray]:
     """Both arguments of a metric as matrices, with their columns in the same order."""
     first = _read("a", a)
     second = _read("b", b)
@@ -297,12 +293,12 @@ def read_pair(a: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:
     return first, second
 
 
-def _nan_for_slopes(a: Any, b: Any) -> float:
+def _nan_for_slopes(a: Values, b: Values) -> float:
     """A factor for a metric of reasons. A slope does not say what moved a row, so it names none."""
     return np.nan if "slope" in {str(getattr(side, "kind", "")) for side in (a, b)} else 1.0
 
 
-def _warn_if_kinds_differ(a: Any, b: Any, stacklevel: int) -> None:
+def _warn_if_kinds_differ(a: Values, b: Values, stacklevel: int) -> None:
     if {str(getattr(side, "kind", "")) for side in (a, b)} == {"slope", "contribution"}:
         warnings.warn(
             "A sign metric is comparing a slope with a contribution. Their signs differ even for "
@@ -312,15 +308,15 @@ def _warn_if_kinds_differ(a: Any, b: Any, stacklevel: int) -> None:
         )
 
 
-def _names(side: Any) -> list[Any] | None:
+def _names(side: Values) -> list[Label] | None:
     if isinstance(side, pd.Series):
         return list(side.index)
     names = getattr(side, "feature_names", getattr(side, "columns", None))
     return None if names is None else list(names)
 
 
-def _read(name: str, side: Any) -> np.ndarray:
-    values = np.asarray(side.values if hasattr(side, "feature_names") else side, dtype=np.float64)
+def _read(name: str, side: Values) -> np.ndarray:
+    values = np.asarray(side.values if isinstance(side, Named) else side, dtype=np.float64)
     if values.ndim not in (1, 2) or values.size == 0:
         raise ValueError(
             f"{name} must be one row or (rows, features), and not empty; got shape {values.shape}."
@@ -345,15 +341,13 @@ def same_reasons(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (np.sort(first) == np.sort(second)).all(axis=1)
 
 
-def reason_agreement(a: Any, b: Any, *, k: int | None = None, average: bool = True) -> Any:
-    first, second = read_pair(a, b)
+def reason_agreement(a: Values, b: Values, *, k: int | None = None, average: bool = True) -> Score:
+    first, second = _read_pair(a, b)
     is_same = same_reasons(top_reasons(first, k), top_reasons(second, k))
-    return _nan_for_slopes(a, b) * _finish(is_same.astype(np.float64), first, second, average)
+    return _nan_for_slopes(a, b) * _summarise(is_same.astype(np.float64), first, second, average)
 
 
 # Metrics by name
-
-Metric = Callable[..., Any]
 
 METRICS: dict[str, Metric] = {
     "feature_agreement": feature_agreement,
@@ -368,7 +362,7 @@ METRICS: dict[str, Metric] = {
 REASON_METRICS = ("first_reason_agreement", "reason_agreement")
 
 
-def builtin_name(metric: Any) -> str:
+def builtin_name(metric: str | Metric | None) -> str:
     """The name of one of our metrics, given as a function or by name, and empty for any other."""
     if isinstance(metric, str):
         return metric

@@ -12,6 +12,7 @@ from sklearn_pear._explaining._balancing import sample_background
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._containers import dense, take_rows
 from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._typing import Label
 from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.explainers._number_bins import number_bins
 from sklearn_pear.explainers._registry import resolve_explainers
@@ -52,14 +53,14 @@ def first_reasons(contributions: np.ndarray) -> np.ndarray:
 
 
 def same_first_reason(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return first_reason_agreement(a, b, average=False)
+    return np.asarray(first_reason_agreement(a, b, average=False))
 
 
 def reason_names(reasons: np.ndarray, names: list[str]) -> np.ndarray:
     return np.array([*names, NO_REASON], dtype=object)[reasons]
 
 
-def reason_shares(reasons: np.ndarray, names: list[str], n_rows: int) -> dict[str, float]:
+def reason_shares(reasons: np.ndarray, names: list[str], n_rows: int) -> dict[Label, float]:
     """Which share of the rows names each reason, the commonest first."""
     return (pd.Series(reason_names(reasons, names)).value_counts() / n_rows).to_dict()
 
@@ -99,7 +100,7 @@ class ReasonAgreement:
             units=model.study.counted(rows),
             first=same_first_reason(lime, shap),
             leading=1.0 * reasons_agree(Contributions(shap), model.with_noise(lime, rows)),
-            another_row=first_reason_agreement(lime, _of_next_row(shap)),
+            another_row=same_first_reason(lime, _of_next_row(shap)).mean(),
         )
 
     def figures(self) -> dict[str, object]:

@@ -132,7 +132,7 @@ def _agreements(study: Study, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {}
     lime = study.model.lime(rows)
     shap = study.model.shap(rows)
-    pairs = pairwise_rank_agreement(lime, shap, average=False)
+    pairs = np.asarray(pairwise_rank_agreement(lime, shap, average=False))
     return {"pairs": pairs, "first_reason": same_first_reason(lime, shap)}
 
 
