@@ -1,14 +1,19 @@
 """The outcome that must be explained, and the rows that come nearest to it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
+from pandas.api.types import is_list_like
 
 from sklearn_pear._checks import is_auto
+from sklearn_pear._typing import Label
 
 RISKIEST_SHARE = 1 / 3  # the definition of the riskiest rows, in training and in every figure
 SIDES = {"high": 1, "low": -1}
+# A class, an output, a side, "all", None for the default, or a class or an output for each row.
+Target: TypeAlias = Label | ArrayLike
 
 
 @dataclass(frozen=True)
@@ -28,20 +33,20 @@ class Outcome:
         return outputs[:, self.position]
 
 
-def is_side(value: Any) -> bool:
+def is_side(value: Target) -> TypeGuard[str]:
     return isinstance(value, str) and value in SIDES
 
 
-def check_reasons_for(reasons_for: Any, classifies: bool) -> None:
+def check_reasons_for(reasons_for: Label, classifies: bool) -> None:
     """The checks that do not need the classes."""
     if not classifies and not (is_side(reasons_for) or is_auto(reasons_for)):
         raise ValueError(f"reasons_for must be 'auto', 'high' or 'low'; got {reasons_for!r}.")
-    if reasons_for is None or np.ndim(reasons_for) or isinstance(reasons_for, set | dict):
+    if reasons_for is None or is_list_like(reasons_for):
         raise ValueError(f"reasons_for must be 'auto' or one class; got {reasons_for!r}.")
 
 
 def resolve_outcome(
-    reasons_for: Any,
+    reasons_for: Label,
     classes: np.ndarray | None = None,
     labels: np.ndarray | None = None,
     weights: np.ndarray | None = None,
@@ -52,7 +57,7 @@ def resolve_outcome(
     """
     check_reasons_for(reasons_for, classes is not None)
     if classes is None:
-        return Outcome(sign=SIDES.get(reasons_for, 1))
+        return Outcome(sign=SIDES[reasons_for] if is_side(reasons_for) else 1)
     if not is_auto(reasons_for):
         known = np.asarray(classes).tolist()
         if reasons_for not in known:

@@ -7,7 +7,6 @@ is balanced (Deville and Tille, 2004): its means of what matters are those of al
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator
 from torch import Tensor
 
 from sklearn_pear._checks import derive_seed
@@ -19,6 +18,7 @@ from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import take_rows
 from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear._threads import one_thread
+from sklearn_pear._typing import Model
 
 LIME_ROWS = 2000  # a quartile is then good to 1% of the rows
 SHAP_ROWS = 100  # as many as the shap package keeps
@@ -31,17 +31,13 @@ N_CANDIDATES = 32
 
 
 def sample_background(
-    estimator: BaseEstimator,
-    rows: Rows,
-    seed: int,
-    output: str = "probability",
-    space: str = "input",
+    estimator: Model, rows: Rows, seed: int, output: str = "probability", space: str = "input"
 ) -> Background:
     """A sample of the weighted rows for LIME, and a smaller one for SHAP that suits this model."""
     positions = sample_rows(len(rows), LIME_ROWS, derive_seed(seed, 10), rows.relative_weights)
     sample = take_rows(rows.X, positions)
     if len(positions) <= SHAP_ROWS:
-        return Background(sample)
+        return Background(sample, np.arange(len(positions)))
     subject = prepare(estimator, take_rows(sample, slice(1)), output, sample, space)
     return Background(sample, balanced_positions(subject, seed))
 

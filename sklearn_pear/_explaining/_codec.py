@@ -11,17 +11,20 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from sklearn_pear._explaining._reading import ColumnUses, records_as_frame
 from sklearn_pear._tables._containers import as_table, column_labels, column_of, dense, is_polars
 from sklearn_pear._tables._inference import CATEGORY, NUMBER, holds_numbers
 from sklearn_pear._tables._inputs import ColumnReader
 from sklearn_pear._tables._times import from_days, time_kind, to_days
+from sklearn_pear._typing import Matrix, Table, TableLike
+from sklearn_pear._wrappers._unwrap import Chain
 
 
 class Codec:
     """A category's codes follow the background first, so that they do not depend on X.
 
     A column that reaches a Pear model unchanged has a reader, which says what kind it is. Any other
-    column is judged by its dtype, unless a step of the Pipeline takes it as `categorical`.
+    column is judged by its dtype, unless a step of the Pipeline takes it as a category.
     """
 
     # Older pickles of a view lack these three.
@@ -31,17 +34,13 @@ class Codec:
     ignored: frozenset[int] = frozenset()  # by the model, so that they may hold anything
 
     def __init__(
-        self,
-        X: Any,
-        background: Any,
-        categorical: set[int],
-        readers: Mapping[int, ColumnReader] | None = None,
-        all_levels: bool = False,
+        self, X: TableLike, background: TableLike, uses: ColumnUses, all_levels: bool = False
     ) -> None:
         """`all_levels` gives a code also to the levels that only the readers know."""
         self.original = X
         self.table = as_table(X)
-        self.readers = dict(readers or {})
+        self.readers = uses.readers
+        self.ignored = uses.ignored
         other = self._aligned(as_table(background))
         self.n_background = other.shape[0]
         in_background = _columns(other)
@@ -54,7 +53,8 @@ class Codec:
         self.snapped: dict[int, np.ndarray] = {}
         self.without_zero: set[int] = set()  # those of them in which the model refuses a 0
         for j, parts in enumerate(zip(in_background, in_rows, strict=True)):
-            kind = self.readers[j].kind if j in self.readers else _kind(parts, j in categorical)
+            reader = self.readers.get(j)
+            kind = reader.kind if reader else _kind(parts, j in uses.categorical)
             if kind == CATEGORY:
                 self._list_codes(j, *parts, all_levels)
             elif kind != NUMBER:
@@ -65,6 +65,17 @@ class Codec:
         if np.isinf(self.matrix).any():
             label = column_labels(self.table)[np.isinf(self.matrix).any(axis=0).argmax()]
             raise ValueError(f"Column {label!r} of X or background contains infinity.")
+
+    @classmethod
+    def of(cls, chain: Chain, X: TableLike, all_levels: bool = False) -> "Codec":
+        """With X as its own background."""
+        X = records_as_frame(chain, X)
+        return cls(X, X, ColumnUses(chain, as_table(X)), all_levels)
+
+    @property
+    def background(self) -> np.ndarray:
+        """The first rows of `matrix`. Those of X follow."""
+        return self.matrix[: self.n_background]
 
     def _list_codes(self, j: int, background: pd.Series, rows: pd.Series, all_levels: bool) -> None:
         reader = self.readers.get(j)
@@ -78,10 +89,10 @@ class Codec:
             values = in_order
         self.values[j] = values
 
-    def _aligned(self, other: Any) -> Any:
+    def _aligned(self, other: Table) -> Table:
         labels = column_labels(self.table)
-        both_named = isinstance(other, pd.DataFrame) and isinstance(self.table, pd.DataFrame)
-        if both_named and column_labels(other) != labels:
+        is_named = isinstance(self.table, pd.DataFrame)
+        if is_named and isinstance(other, pd.DataFrame) and column_labels(other) != labels:
             if set(labels) <= set(other.columns):
                 return other[labels]
         elif other.shape[1] == len(labels):
@@ -90,7 +101,7 @@ class Codec:
             f"background must have the columns of X, {labels}; got {column_labels(other)}."
         )
 
-    def columns_of(self, table: Any) -> list[pd.Series]:
+    def columns_of(self, table: TableLike) -> list[pd.Series]:
         """The columns of another table, in the order of the first."""
         return _columns(self._aligned(as_table(table, column_labels(self.table))))
 
@@ -138,12 +149,12 @@ class Codec:
     def snap(self, columns: list[int]) -> None:
         """From now on, a fraction in these columns becomes the nearest value of the background."""
         for j in columns:
-            seen = np.unique(self.matrix[: self.n_background, j])
+            seen = np.unique(self.background[:, j])
             seen = seen[~np.isnan(seen)]
             if len(seen):
                 self.snapped[j] = seen
 
-    def decode(self, points: np.ndarray) -> Any:
+    def decode(self, points: np.ndarray) -> TableLike:
         points = np.array(points, dtype=np.float64)  # the model may work in place
         for j, seen in self.snapped.items():
             column = points[:, j]
@@ -153,11 +164,11 @@ class Codec:
                 is_no_code |= column == 0
             points[:, j] = np.where(is_no_code, seen[borders.searchsorted(column)], column)
         if not isinstance(self.table, pd.DataFrame):
-            return self._to_array(points)
+            return self._to_array(points, self.table)
         frame = pd.DataFrame({j: self.cells(j, column) for j, column in enumerate(points.T)})
         frame.columns = self.table.columns
         if is_polars(self.original):
-            return self._to_polars(frame)
+            return self._to_polars(frame, self.original)
         return frame if isinstance(self.original, pd.DataFrame) else frame.to_numpy(dtype=object)
 
     def cells(self, j: int, numbers: np.ndarray) -> pd.Series:
@@ -169,7 +180,7 @@ class Codec:
         if j in self.times:
             zone = self.readers[j].zone if j in self.readers else None
             return from_days(numbers, self.times[j], like, zone)
-        column = pd.Series(numbers).astype(_fitting(self._dtypes[j], numbers))
+        column = pd.Series(numbers).astype(_dtype_for(self._dtypes[j], numbers))
         return column.astype(object) if like.dtype == object and like.notna().any() else column
 
     def _codes(self, j: int, numbers: np.ndarray) -> np.ndarray:
@@ -186,18 +197,18 @@ class Codec:
     def _dtypes(self) -> list[Any]:
         return [like.infer_objects().dtype for like in self.like]
 
-    def _to_array(self, points: np.ndarray) -> Any:
+    def _to_array(self, points: np.ndarray, like: Matrix) -> Matrix:
         categories = {j: self.cells(j, points[:, j]).to_numpy() for j in self.values}
         for j, cells in categories.items():
             points[:, j] = cells
-        array = points.astype(_fitting(self.table.dtype, points))
+        array = points.astype(_dtype_for(like.dtype, points))
         for j, cells in categories.items():  # again, since a float rounds a long code
             array[:, j] = cells
-        return sparse.csr_matrix(array) if sparse.issparse(self.table) else array
+        return sparse.csr_matrix(array) if sparse.issparse(like) else array
 
-    def _to_polars(self, frame: pd.DataFrame) -> Any:
+    def _to_polars(self, frame: pd.DataFrame, like: Any) -> TableLike:
         columns = []
-        for j, original in enumerate(self.original.get_columns()):
+        for j, original in enumerate(like.get_columns()):
             make_series = type(original)
             column = frame.iloc[:, j]
             if j in self.values or j in self.times:
@@ -213,10 +224,10 @@ class Codec:
                 if original.dtype.is_integer() and not (numbers % 1 > 0).any():
                     series = series.cast(original.dtype)
             columns.append(series)
-        return type(self.original)(columns)
+        return type(like)(columns)
 
 
-def _columns(table: Any) -> list[pd.Series]:
+def _columns(table: Table) -> list[pd.Series]:
     frame = pd.DataFrame(dense(table))
     return [column_of(frame, j) for j in range(frame.shape[1])]
 
@@ -232,7 +243,7 @@ def _kind(parts: tuple[pd.Series, ...], is_categorical: bool) -> str:
     return NUMBER if all(map(holds_numbers, filled)) else CATEGORY
 
 
-def _fitting(dtype: Any, values: np.ndarray) -> Any:
+def _dtype_for(dtype: Any, values: np.ndarray) -> Any:
     """The user's dtype of integers where it can hold the values."""
     if dtype.kind not in "iu":
         return np.float64
@@ -249,7 +260,9 @@ def list_values(background: pd.Series, rows: pd.Series, reader: ColumnReader | N
         return _distinct(pd.concat([background, rows], ignore_index=True), reader)
     both = pd.concat([background.astype(object), rows.astype(object)], ignore_index=True)
     values = _distinct(both, reader)
-    dtypes = [each.dtype for each in (rows, background) if each.dtype.name == "category"]
+    dtypes = [
+        each.dtype for each in (rows, background) if isinstance(each.dtype, pd.CategoricalDtype)
+    ]
     for dtype in dtypes:
         if values.dropna().isin(dtype.categories).all():
             return values.astype(dtype)
@@ -268,7 +281,7 @@ def add_known_values(values: pd.Series, reader: ColumnReader, only_numbers: bool
     if not len(lacking):
         return values
     extended = pd.concat([values.astype(object), lacking], ignore_index=True)
-    if values.dtype.name == "category" and lacking.dropna().isin(values.dtype.categories).all():
+    if values.dtype.name == "category" and lacking.dropna().isin(values.cat.categories).all():
         return extended.astype(values.dtype)
     return extended
 
@@ -277,7 +290,7 @@ def put_in_order(values: pd.Series, reader: ColumnReader | None) -> pd.Series | 
     """From the lowest level to the highest, then the missing value. None without an order."""
     if reader:
         ranks = reader.ordinals(values)
-    elif values.dtype.name == "category" and values.dtype.ordered:
+    elif values.dtype.name == "category" and values.cat.ordered:
         ranks = np.where(values.isna(), np.nan, values.cat.codes)
     else:
         ranks = None

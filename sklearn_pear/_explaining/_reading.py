@@ -1,29 +1,31 @@
 """How an estimator reads the user's columns, through any steps of a Pipeline."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn import preprocessing
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import FeatureUnion
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_pear._estimators._base import BasePear, fitted_model
-from sklearn_pear._explaining._codec import Codec, find_codes
-from sklearn_pear._tables._containers import as_table, dense, from_records
+from sklearn_pear._tables._containers import from_records
+from sklearn_pear._tables._encoder import Encoder
 from sklearn_pear._tables._inference import EMPTY
-from sklearn_pear._tables._inputs import ColumnReader, Inputs, synthetic_rows
-from sklearn_pear._tables._layout import Role
+from sklearn_pear._tables._inputs import ColumnReader, Inputs
+from sklearn_pear._tables._layout import Layout, Role
+from sklearn_pear._typing import Model, Table, TableLike
 from sklearn_pear._wrappers._unwrap import (
     Chain,
-    fitted_models,
+    Scaler,
+    Step,
     is_affine_scaler,
     is_identity,
     is_plain_pipeline,
@@ -32,16 +34,9 @@ from sklearn_pear._wrappers._unwrap import (
     unwrap,
 )
 
-CHECKED_LEVELS = 200  # on which merging must leave the predictions as they are
-_CATEGORY_ENCODERS = (
-    preprocessing.OneHotEncoder,
-    preprocessing.OrdinalEncoder,
-    preprocessing.TargetEncoder,
-)
-
 
 @dataclass(frozen=True)
-class Source:
+class _Source:
     """Where an output comes from, and what the user's zero and a missing value have become."""
 
     column: int
@@ -51,12 +46,12 @@ class Source:
     encoding: int = 0  # tells one one-hot encoding of a column from another
 
 
-# An entry is None if it is not a rescaled or one-hot copy of one of the user's columns. The whole
-# list is None after a step that cannot be followed.
-Columns = list[Source | None] | None
+# An entry is None if it is not a rescaled or one-hot copy of one of the user's columns.
+Sources = list[_Source | None]
+Columns = Sources | None  # None after a step that cannot be followed
 
 
-def inputs_of(model: Any) -> Inputs | None:
+def inputs_of(model: Step) -> Inputs | None:
     """What a Pear estimator, or a baseline that reads tables as it does, knows of its columns."""
     if network := fitted_model(model):
         return network.inputs
@@ -67,18 +62,42 @@ def inputs_of(model: Any) -> Inputs | None:
 class ColumnUses:
     """What an estimator does with each of the user's columns, found by following its steps."""
 
-    def __init__(self, chain: Chain, table: Any) -> None:
+    def __init__(self, chain: Chain, table: Table) -> None:
         self.obstacle: str | None = None  # the first step that a gradient cannot pass
         self.categorical: set[int] = set()  # the columns that a step treats as categories
         self._transformed: set[int] = set()  # those whose values a step reads
         self._empty: set[int] = set()
         self._readers: dict[int, ColumnReader] = {}
         final = self._follow(chain, _first_sources(chain, table))
-        self.final_sources = [each for each in final or () if each]  # of the final model's inputs
+        self._final = [each for each in final or () if each]  # of the final model's columns
         # The columns that reach Pear models as they are, and nothing else.
         self.readers = {j: each for j, each in self._readers.items() if j not in self._transformed}
         # Those that reach only Pear models, all of which found them empty in training.
         self.ignored = frozenset(self._empty - self._readers.keys() - self._transformed)
+
+    def layout_of(self, encoder: Encoder) -> Layout:
+        """That of the final network's inputs, in the user's columns. There must be no obstacle."""
+        own = encoder.layout
+        behind = [self._final[j] for j in own.column]
+        role = np.where(own.role == Role.VALUE, [each.role for each in behind], own.role)
+        centre = encoder.centre[own.column]
+        scale = encoder.scale[own.column]
+        origin = (np.array([each.origin for each in behind]) - centre) / scale
+        fill = (np.array([each.fill for each in behind]) - centre) / scale
+        fill = np.where(np.isnan(fill), own.fill, fill)
+        return Layout(np.array([each.column for each in behind]), role, origin, fill)
+
+    def has_unlike_encodings(self, encoder: Encoder) -> bool:
+        """Whether a column reaches the final network as levels, and in another form too."""
+        own = encoder.layout
+        layout = self.layout_of(encoder)
+        by_steps = [self._final[j].encoding for j in own.column]
+        encodings = np.where(own.role == Role.LEVEL, own.column, by_steps)
+        for column in np.unique(layout.column[layout.role == Role.LEVEL]):
+            inputs = layout.column == column
+            if (layout.role[inputs] != Role.LEVEL).any() or len(set(encodings[inputs])) > 1:
+                return True
+        return False
 
     def _follow(self, chain: Chain, columns: Columns) -> Columns:
         """Follow them into the final model and any inside it. Return those that it gets."""
@@ -98,7 +117,7 @@ class ColumnUses:
                 self._mark_transformed(own)
         return columns
 
-    def _add_readers(self, model: Any, columns: list[Source | None]) -> None:
+    def _add_readers(self, model: Model, columns: Sources) -> None:
         inputs = inputs_of(model)
         # A subclass with a fit of its own may change the table before the schema sees it.
         has_own_fit = isinstance(model, BasePear) and type(model).fit is not BasePear.fit
@@ -111,7 +130,7 @@ class ColumnUses:
             elif source:
                 self._readers.setdefault(source.column, ColumnReader(inputs, position))
 
-    def _through_all(self, steps: list[Any], columns: Columns) -> Columns:
+    def _through_all(self, steps: Sequence[Step], columns: Columns) -> Columns:
         for step in steps:
             columns = self._through(step, columns)
         return columns
@@ -122,7 +141,7 @@ class ColumnUses:
     def _mark_transformed(self, columns: Columns) -> None:
         self._transformed |= {each.column for each in columns or () if each}
 
-    def _mark_categorical_of(self, model: Any, columns: Columns) -> None:
+    def _mark_categorical_of(self, model: Step, columns: Columns) -> None:
         """LIME must not draw values between the numeric codes of a category."""
         mask = getattr(model, "is_categorical_", None)
         if inputs := inputs_of(model):
@@ -130,7 +149,7 @@ class ColumnUses:
         if columns is not None and mask is not None:
             self._mark_categorical([columns[j] for j in np.flatnonzero(mask)])
 
-    def _through(self, step: Any, columns: Columns) -> Columns:
+    def _through(self, step: Step, columns: Columns) -> Columns:
         if columns is None or is_identity(step):
             return columns
         if isinstance(step, str) and step == "drop":
@@ -139,7 +158,7 @@ class ColumnUses:
             return self._through(step.estimator, columns)
         if is_plain_pipeline(step):
             return self._through_all([each for _, each in step.steps], columns)
-        if type(step) in (ColumnTransformer, FeatureUnion):
+        if type(step) is ColumnTransformer or type(step) is FeatureUnion:
             return self._side_by_side(step, columns)
         if isinstance(step, SelectorMixin) and is_unchanged(
             step, SelectorMixin, "transform", "_transform"
@@ -152,26 +171,26 @@ class ColumnUses:
             return _imputed(step, columns)
         if type(step) is MissingIndicator and pd.isna(step.missing_values):
             return _flags(step, columns)
-        if type(step) is preprocessing.OneHotEncoder:
+        if type(step) is OneHotEncoder:
             self._mark_categorical(columns)
             return _one_hot(step, columns)
         self.obstacle = self.obstacle or f"the step {type(step).__name__}"
-        if isinstance(step, _CATEGORY_ENCODERS):
+        if isinstance(step, OneHotEncoder | OrdinalEncoder | TargetEncoder):
             self._mark_categorical(columns)
         if isinstance(step, ColumnTransformer | FeatureUnion):
             self._side_by_side(step, columns)  # a subclass: only for the categories inside
         self._mark_categorical_of(step, columns)
         return None
 
-    def _side_by_side(self, step: Any, columns: list[Source | None]) -> Columns:
+    def _side_by_side(self, step: ColumnTransformer | FeatureUnion, columns: Sources) -> Columns:
         if isinstance(step, FeatureUnion):
             parts = [(name, each, columns) for name, each in step.transformer_list]
         else:
             parts = [
-                (name, each, [columns[j] for j in selected_columns(step, selection)])
-                for name, each, selection in step.transformers_
+                (name, each, [columns[j] for j in selected_columns(step, chosen, len(columns))])
+                for name, each, chosen in step.transformers_
             ]
-        joined: list[Source | None] = []
+        joined: Sources = []
         for name, transformer, inputs in parts:
             outputs = self._through(transformer, inputs) if inputs else []
             weight = (step.transformer_weights or {}).get(name, 1)
@@ -188,8 +207,9 @@ class ColumnUses:
         return joined
 
 
-def selected_columns(step: Any, selection: Any) -> list[int]:
-    positions = pd.Series(range(step.n_features_in_), getattr(step, "feature_names_in_", None))
+def selected_columns(step: ColumnTransformer, selection: Any, n_columns: int) -> list[int]:
+    """The positions that one of the fitted step's selections picks among its columns."""
+    positions = pd.Series(range(n_columns), getattr(step, "feature_names_in_", None))
     if isinstance(selection, slice):
         by_name = isinstance(selection.start, str) or isinstance(selection.stop, str)
     else:
@@ -198,13 +218,13 @@ def selected_columns(step: Any, selection: Any) -> list[int]:
     return list(positions.loc[selection] if by_name else positions.iloc[selection])
 
 
-def _weighted(source: Source | None, weight: float) -> Source | None:
+def _weighted(source: _Source | None, weight: float) -> _Source | None:
     if source is None:
         return None
     return replace(source, origin=source.origin * weight, fill=source.fill * weight)
 
 
-def _scaled(step: Any, columns: list[Source | None]) -> Columns:
+def _scaled(step: Scaler, columns: Sources) -> Columns:
     marks = [(each.origin, each.fill) if each else (0, 0) for each in columns]
     rows = np.array(marks, dtype=float).T
     names = getattr(step, "feature_names_in_", None)
@@ -216,8 +236,8 @@ def _scaled(step: Any, columns: list[Source | None]) -> Columns:
     ]
 
 
-def _imputed(step: Any, columns: list[Source | None]) -> Columns:
-    filled: list[Source | None] = []
+def _imputed(step: SimpleImputer, columns: Sources) -> Columns:
+    filled: Sources = []
     for each, statistic in zip(columns, step.statistics_, strict=True):
         if pd.isna(statistic) and not step.keep_empty_features:
             continue
@@ -230,26 +250,26 @@ def _imputed(step: Any, columns: list[Source | None]) -> Columns:
     return filled
 
 
-def _flags(indicator: Any, columns: list[Source | None]) -> list[Source | None]:
+def _flags(indicator: MissingIndicator, columns: Sources) -> Sources:
     chosen = (columns[j] for j in indicator.features_)
-    return [Source(each.column, Role.MISSING) if each else None for each in chosen]
+    return [_Source(each.column, Role.MISSING) if each else None for each in chosen]
 
 
-def _one_hot(step: Any, columns: list[Source | None]) -> Columns:
+def _one_hot(step: OneHotEncoder, columns: Sources) -> Columns:
     infrequent = getattr(step, "infrequent_categories_", [None] * len(columns))
-    levels: list[Source | None] = []
+    levels: Sources = []
     for j, each in enumerate(columns):
         width = len(step.categories_[j])
         if infrequent[j] is not None:
             width -= len(infrequent[j]) - 1
         if step.drop_idx_ is not None and step.drop_idx_[j] is not None:
             width -= 1
-        level = Source(each.column, Role.LEVEL, encoding=id(step) + j) if each else None
+        level = _Source(each.column, Role.LEVEL, encoding=id(step) + j) if each else None
         levels += [level] * width
     return levels
 
 
-def check_can_predict(estimator: Any) -> None:
+def check_can_predict(estimator: Model) -> None:
     """A fixed cut-off around a fitted model predicts without a fit of its own."""
     if isinstance(estimator, FixedThresholdClassifier) and not hasattr(estimator, "estimator_"):
         check_can_predict(estimator.estimator)
@@ -257,85 +277,14 @@ def check_can_predict(estimator: Any) -> None:
         check_is_fitted(estimator)
 
 
-def codec_for(estimator: Any, X: Any, background: Any = None, all_levels: bool = False) -> Codec:
-    """X as one number per cell, read as the estimator reads it. X is the default background."""
-    chain = unwrap(estimator)
-    X = records_as_frame(chain, X)
-    uses = ColumnUses(chain, as_table(X))
-    if background is None:
-        background = X
-    codec = Codec(X, background, uses.categorical, uses.readers, all_levels)
-    codec.ignored = uses.ignored
-    return codec
-
-
-@synthetic_rows()
-def merge_alike_levels(
-    codec: Codec, estimator: Any, predict: Callable[[np.ndarray], np.ndarray]
-) -> None:
-    """Give one code to the levels that the Pear models cannot tell apart, such as the rare ones.
-
-    LIME then contrasts them together with the rest, as it does on the network's own inputs. Each by
-    itself is in few of LIME's samples or in none, and so gets a large random weight.
-    """
-    chain = unwrap(estimator)
-    if not codec.values or not all(map(fitted_model, fitted_models(estimator))):
-        return
-    if ColumnUses(chain, codec.table).obstacle:
-        return  # such a step may let a level's meaning depend on the other columns
-    # The first row once for each code of each column.
-    column = np.concatenate([np.full(len(values), j) for j, values in codec.values.items()])
-    code = np.concatenate([np.arange(len(values)) for values in codec.values.values()])
-    probes = np.tile(codec.matrix[0], (len(code), 1))
-    probes[np.arange(len(code)), column] = code
-    try:
-        readings = np.column_stack(list(_readings(chain, codec.decode(probes))))
-    except ValueError:
-        return  # a step refuses one of the levels, or no model gets the columns as they are
-    merged = {}
-    new_code = code.copy()
-    for j, values in codec.values.items():
-        is_missing = values.isna().to_numpy()
-        keys = np.column_stack([readings[column == j], is_missing.astype(np.uint64)])
-        _, first, group = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-        group = group.ravel()  # it has two dimensions on NumPy 2.0.0
-        reader = codec.readers.get(j)
-        if reader and reader.rare_value is not None:
-            (rare,) = find_codes(values, pd.Series([reader.rare_value]), reader)
-            if rare >= 0:
-                first[group[rare]] = rare
-        merged[j] = new_code[column == j] = first[group]
-    # A wrapper or a subclass may look at the levels by itself.
-    changed = np.flatnonzero(new_code != code)[:CHECKED_LEVELS]
-    if not len(changed):
-        return
-    expected = predict(probes[changed])
-    probes[np.arange(len(code)), column] = new_code
-    if np.array_equal(predict(probes[changed]), expected):
-        codec.merged = merged
-        for j, codes in merged.items():
-            codec.matrix[:, j] = codes[codec.matrix[:, j].astype(int)]
-
-
-def _readings(chain: Chain, table: Any) -> Iterator[np.ndarray]:
-    """For each Pear model, a hash of each row as that model reads it."""
-    table = chain.transform(table)
-    if model := fitted_model(chain.final):
-        matrix = pd.DataFrame(dense(model.inputs.read_quietly(as_table(table))))
-        yield pd.util.hash_pandas_object(matrix, index=False).to_numpy()
-    for member, chosen in members(chain.final):
-        own = table if chosen is None else np.asarray(table)[:, chosen]
-        yield from _readings(unwrap(member), own)
-
-
-def records_as_frame(chain: Chain, X: Any) -> Any:
+def records_as_frame(chain: Chain, X: TableLike) -> TableLike:
     """A list of dicts becomes a frame, and any other table is returned as it is."""
     inputs = inputs_of(chain.first)
     names = getattr(chain.first, "feature_names_in_", None)
     return from_records(X, names, inputs.required if inputs else ())
 
 
-def _first_sources(chain: Chain, table: Any) -> Columns:
+def _first_sources(chain: Chain, table: Table) -> Columns:
     """Where the first step finds each column of its fit. A ColumnTransformer goes by name."""
     first = chain.first
     width = table.shape[1]
@@ -346,7 +295,7 @@ def _first_sources(chain: Chain, table: Any) -> Columns:
             validate_data(first, table, reset=False, skip_check_array=True)
         positions = {name: j for j, name in enumerate(names)}
         if any(name in positions for name in expected):
-            return [Source(positions[name]) if name in positions else None for name in expected]
-    if width != getattr(first, "n_features_in_", width):
-        raise ValueError(f"X has {width} features, but the model expects {first.n_features_in_}.")
-    return [Source(j) for j in range(width)]
+            return [_Source(positions[name]) if name in positions else None for name in expected]
+    if width != (n_expected := getattr(first, "n_features_in_", width)):
+        raise ValueError(f"X has {width} features, but the model expects {n_expected}.")
+    return [_Source(j) for j in range(width)]

@@ -1,31 +1,95 @@
 """The rows that LIME and SHAP compare with: the user's, or those saved inside a wrapper."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from sklearn_pear._estimators._base import fitted_model
+from sklearn_pear._explaining._codec import Codec
 from sklearn_pear._tables._inputs import Inputs
-from sklearn_pear._wrappers._unwrap import Chain, fitted_models, is_affine_scaler, members, unwrap
+from sklearn_pear._tables._layout import Layout, Role
+from sklearn_pear._tables._statistics import Statistics, describe
+from sklearn_pear._training._fitted import FittedModel
+from sklearn_pear._typing import Table, TableLike
+from sklearn_pear._wrappers._unwrap import (
+    Chain,
+    Scaler,
+    fitted_models,
+    is_affine_scaler,
+    members,
+    unwrap,
+)
+from sklearn_pear.explainers._reference import Reference
 
 # One model's background stands for all, unless a column's mean percentile differs by this much.
 UNLIKE_SHARE = 0.03
+AFTER_A_SAMPLER = (
+    "A sampler in the Pipeline chose the training rows, so the saved background is not your "
+    "population. Pass background=, such as 100 rows from before the sampler."
+)
+_AFTER_AN_IMPUTER = (
+    "The saved quartiles count the imputer's fills as values, so LIME's bins are not those of your "
+    "data. Pass the training rows as background=."
+)
 
 
 @dataclass(frozen=True)
 class Background:
-    """LIME's quartiles come from all of the rows. SHAP takes those at `chosen`, or all."""
+    """LIME's quartiles come from all of the rows. SHAP takes those at `chosen`."""
 
-    rows: Any
-    chosen: np.ndarray | None = None
+    rows: TableLike
+    chosen: np.ndarray
 
 
-class NoBackground(ValueError):
-    """A model saved no background that can be used, and none was given."""
+def network_reference(
+    model: FittedModel, layout: Layout, background: Table | None
+) -> tuple[Reference, UserWarning | None]:
+    """In the network's inputs, and any warning for LIME. `background` has passed the steps."""
+    inputs = model.inputs
+    dtype, device = model.serving_format()
+    reference = replace(Reference.of(inputs), layout=layout, dtype=dtype, device=device)
+    if background is None:
+        population, has_fills = _without_fills(inputs, layout)
+        warning = UserWarning(_AFTER_AN_IMPUTER) if has_fills else None
+        return replace(reference, population=population), warning
+    encoded = inputs.encoder.transform(inputs.read(background))
+    is_missing = reference.is_missing(reference.tensor(encoded)).cpu().numpy()
+    population = describe(np.where(is_missing & (layout.role == Role.VALUE), np.nan, encoded).T)
+    return replace(reference, population=population, background_rows=encoded), None
+
+
+def _without_fills(inputs: Inputs, layout: Layout) -> tuple[Statistics, bool]:
+    """The saved quartiles without the values that an imputer filled, and whether some remain."""
+    population = {key: values.copy() for key, values in inputs.statistics.items()}
+    remain = False
+    # An imputer's flags are plain numbers to the network.
+    flags = np.flatnonzero(
+        (layout.role == Role.MISSING) & (inputs.encoder.layout.role == Role.VALUE)
+    )
+    for flag in flags[population["std"][flags] > 0].tolist():
+        is_number = (layout.column == layout.column[flag]) & (layout.role == Role.VALUE)
+        for number in np.flatnonzero(is_number & (population["missing_share"] == 0)).tolist():
+            for key, values in inputs.unfilled.get((number, flag), {}).items():
+                population[key][number] = values[0]
+            remain |= (number, flag) not in inputs.unfilled
+    return population, remain
+
+
+def reference_of_codes(codec: Codec) -> Reference:
+    """In the codec's numbers, with one input for each column."""
+    rows = codec.background
+    layout = Layout.plain(rows.shape[1])
+    statistics = describe(rows.T)
+    width = max((int(rows[:, j].max()) + 1 for j in codec.values), default=0)
+    statistics["code_share"] = np.zeros((rows.shape[1], width))
+    for j in codec.values:
+        layout.role[j] = Role.CODE
+        counts = np.bincount(rows[:, j].astype(int), minlength=width)
+        statistics["code_share"][j] = counts / len(rows)
+    return Reference(layout, statistics, statistics, rows)
 
 
 def is_resampled(chain: Chain) -> bool:
@@ -34,7 +98,7 @@ def is_resampled(chain: Chain) -> bool:
     return any(hasattr(step, "fit_resample") for each in pipelines for _, step in each.steps)
 
 
-def saved_background(chain: Chain, table: Any) -> Background | None:
+def saved_background(chain: Chain, table: Table) -> Table | None:
     """The rows that Pear models inside a calibrator or ensemble saved, in the user's units."""
     found = list(_saved_inputs(chain, []))
     if not found or not members(chain.final):
@@ -43,37 +107,37 @@ def saved_background(chain: Chain, table: Any) -> Background | None:
     are_all_ours = all(map(fitted_model, fitted_models(chain.final)))
     if first.schema.hidden and not are_all_ours:
         return None  # only a Pear model knows how to read the placeholder for a rare level
-    tables = [_before(inputs, steps) for inputs, steps in found]
+    tables = [_unscaled_background(inputs, scalers) for inputs, scalers in found]
     rows = pd.concat(tables, ignore_index=True)
-    if first.background_is_real or _begins_typically(rows, len(tables[0])):
+    if first.background_is_real or _first_fold_is_representative(rows, len(tables[0])):
         rows = tables[0]  # fewer rows explain faster
     if isinstance(table, pd.DataFrame):
-        return Background(rows.set_axis(table.columns, axis=1))
-    return Background(rows.to_numpy())
+        return rows.set_axis(table.columns, axis=1)
+    return rows.to_numpy()
 
 
-def _saved_inputs(chain: Chain, earlier_steps: list[Any]) -> Iterator[tuple[Inputs, list[Any]]]:
+def _saved_inputs(chain: Chain, earlier: list[Scaler]) -> Iterator[tuple[Inputs, list[Scaler]]]:
     """Those of each Pear model that gets the user's rows and columns, at most rescaled."""
-    steps = [*earlier_steps, *chain.steps]
-    if is_resampled(chain) or not all(map(is_affine_scaler, steps)):
+    if is_resampled(chain) or not all(map(is_affine_scaler, chain.steps)):
         return
+    scalers = [*earlier, *filter(is_affine_scaler, chain.steps)]
     model = fitted_model(chain.final)
     if model and len(model.inputs.background):
-        yield model.inputs, steps
+        yield model.inputs, scalers
     for member, chosen_columns in members(chain.final):
         if chosen_columns is None:
-            yield from _saved_inputs(unwrap(member), steps)
+            yield from _saved_inputs(unwrap(member), scalers)
 
 
-def _before(inputs: Inputs, steps: list[Any]) -> pd.DataFrame:
-    """The saved rows as they would have entered the steps."""
+def _unscaled_background(inputs: Inputs, scalers: list[Scaler]) -> pd.DataFrame:
+    """The saved rows as they would have entered the scalers."""
     rows = inputs.background_table()
-    for step in reversed(steps):
-        rows = pd.DataFrame(step.inverse_transform(np.asarray(rows, dtype=np.float64)))
+    for scaler in reversed(scalers):
+        rows = pd.DataFrame(scaler.inverse_transform(np.asarray(rows, dtype=np.float64)))
     return rows.set_axis(range(rows.shape[1]), axis=1)
 
 
-def _begins_typically(rows: pd.DataFrame, n_first: int) -> bool:
+def _first_fold_is_representative(rows: pd.DataFrame, n_first: int) -> bool:
     """Whether the first model's rows are like all of them, as folds of a sorted table are not."""
     for _, column in rows.items():
         if column.dtype.kind in "fmM" and column.notna().any():

@@ -1,4 +1,4 @@
-"""The two routes to a model: straight into a Pear network, or through its own `predict`.
+"""The two routes to a model: through a Pear network, or through the estimator's own `predict`.
 
 The first is exact, has gradients, and groups the network's inputs by the user's columns. The second
 works for any model, on one number for each of the user's columns.
@@ -7,103 +7,192 @@ works for any model, on one number for each of the user's columns.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 import torch
-from sklearn.base import is_classifier
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._explaining._codec import Codec
-from sklearn_pear._explaining._reading import Source, merge_alike_levels
-from sklearn_pear._explaining._reference_rows import Background
-from sklearn_pear._explaining._subject import ExplanationSubject, NoGradient, labels_of
-from sklearn_pear._tables._containers import as_table
-from sklearn_pear._tables._inputs import Inputs, synthetic_rows
-from sklearn_pear._tables._layout import Layout, Role
-from sklearn_pear._tables._statistics import Statistics, describe
+from sklearn_pear._explaining._probing import PROBED_ROWS, merge_alike_levels, snap_codes
+from sklearn_pear._explaining._reading import ColumnUses
+from sklearn_pear._explaining._reference_rows import (
+    network_reference,
+    reference_of_codes,
+    saved_background,
+)
+from sklearn_pear._explaining._subject import ExplanationSubject, NoBackground, NoGradient
+from sklearn_pear._tables._containers import as_table, copy_of, count_rows, take_rows
+from sklearn_pear._tables._inputs import synthetic_rows
 from sklearn_pear._training._fitted import FittedModel
-from sklearn_pear._wrappers._unwrap import Chain
+from sklearn_pear._typing import Model, TableLike
+from sklearn_pear._wrappers._unwrap import Chain, Classifier, classifies, is_affine_scaler
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS
 from sklearn_pear.explainers._model import Link, Perceptron, PlainModel, as_staged
-from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._network import ACTIVATIONS, Network
-from sklearn_pear.nn._tasks import Classification, Regression
+from sklearn_pear.nn._tasks import Classification, Regression, Task
 
 # Trees return probabilities of exactly 0, whose log-odds would be infinite.
 SMALLEST_FOR_LOG_ODDS = 1e-15
-PROBED_ROWS = 64  # on which a model shows whether it takes fractions
-_REFUSALS = (ValueError, TypeError, LookupError, Warning)
+CHECKED_ROWS = 2000  # enough to meet a rare level, and cheap beside any explanation
+BATCH_ROWS = 256  # other than the estimator's own batch, on purpose
+TOLERANCE = 1e-4  # a model in float32 rounds differently from batch to batch
 
 
-def regroup(model: FittedModel, sources: list[Source]) -> tuple[Layout, np.ndarray] | None:
-    """The network's inputs by the user's column, or None if one is encoded in two unlike ways."""
-    encoder = model.inputs.encoder
-    own = encoder.layout
-    behind = [sources[j] for j in own.column]
-    columns, column = np.unique([each.column for each in behind], return_inverse=True)
-    role = np.where(own.role == Role.VALUE, [each.role for each in behind], own.role)
-    encodings = np.where(own.role == Role.LEVEL, own.column, [each.encoding for each in behind])
-    for index in np.unique(column[role == Role.LEVEL]):
-        is_level = (column == index) & (role == Role.LEVEL)
-        if len(set(encodings[is_level])) > 1 or (~is_level & (column == index)).any():
-            return None
-    centre = encoder.centre[own.column]
-    scale = encoder.scale[own.column]
-    origin = (np.array([each.origin for each in behind]) - centre) / scale
-    fill = (np.array([each.fill for each in behind]) - centre) / scale
-    fill = np.where(np.isnan(fill), own.fill, fill)
-    return Layout(column, role, origin, fill), columns
+def find_obstacle(chain: Chain, uses: ColumnUses, output: str) -> str | None:
+    """What closes the route through the network, in words for an error. None if it is open."""
+    if _is_calibrator(chain.final):
+        return "the calibrator of a CalibratedClassifierCV"
+    model = fitted_model(chain.final)
+    if model is None:
+        return f"{type(chain.final).__name__}, which is not a Pear network"
+    if uses.obstacle:
+        return uses.obstacle
+    if not all(map(is_affine_scaler, chain.target_steps)):
+        return "the non-linear target transform of a TransformedTargetRegressor"
+    if uses.has_unlike_encodings(model.inputs.encoder):
+        return "steps that encode one column in two unlike ways"
+    task = _served_task(model, chain)
+    # With a constant added after the link, the scores are no logarithms.
+    if output == "log" and isinstance(task, Regression) and np.any(task.link.shift):
+        return "the logarithm of a target that a TransformedTargetRegressor shifts"
+    return None
 
 
-def network_subject(
+def through_network(
     model: FittedModel,
     chain: Chain,
-    X: Any,
-    grouping: tuple[Layout, np.ndarray],
+    uses: ColumnUses,
+    X: TableLike,
     output: str,
-    background: Background | None,
+    background: TableLike | None,
 ) -> ExplanationSubject:
-    layout, columns = grouping
-    dtype, device = model.serving_format()
+    """The steps run once, and the explainers work on the inputs of `model`, the last step's."""
     encoder = model.inputs.encoder
+    dtype, device = model.serving_format()
     matrix = model.inputs.read(chain.final_table(X))
-    reference = replace(Reference.of(model.inputs), layout=layout, dtype=dtype, device=device)
-    flags = np.flatnonzero((layout.role == Role.MISSING) & (encoder.layout.role == Role.VALUE))
-    population, counts_fills = _without_fills(model.inputs, layout, flags)
-    reference = replace(reference, population=population)
-    if background is not None:
-        encoded = encoder.transform(model.inputs.read(chain.final_table(background.rows)))
-        missing = reference.is_missing(reference.tensor(encoded)).cpu().numpy()
-        is_missing = missing & (layout.role == Role.VALUE)
-        population = describe(np.where(is_missing, np.nan, encoded).T)
-        reference = replace(reference, population=population, background_rows=encoded)
+    layout = uses.layout_of(encoder)
+    # The explainers get only the columns that reach the network.
+    columns, column = np.unique(layout.column, return_inverse=True)
+    rows = None if background is None else chain.final_table(background)
+    reference, objection = network_reference(model, replace(layout, column=column), rows)
 
-    task = model.task
-    if chain.target_steps and isinstance(task, Regression):
-        link = task.link
-        shift, moved = chain.to_served_units(np.array([link.shift, link.shift + link.scale]))
-        task = Regression(replace(link, shift=shift, scale=moved - shift))
-    table = as_table(X)
+    task = _served_task(model, chain)
+    is_on_cpu = device.type == "cpu"
+    function_for = partial(
+        task.function,
+        as_staged(model.module),
+        points_per_call=1024 if is_on_cpu else 2**16,
+        perceptron=_perceptron(model.module, dtype) if is_on_cpu else None,
+        may_sample_background=background is not None,
+    )
     return ExplanationSubject(
-        data=table,
-        labels=labels_of(X, table),
+        X=X,
         encode=lambda rows: torch.from_numpy(encoder.transform(matrix[rows])).to(device, dtype),
-        model=as_staged(model.module),
+        task=task,
+        output=output,
+        function_for=function_for,
         reference=reference,
         columns=columns,
-        output=output,
-        task=task,
-        points_per_call=1024 if device.type == "cpu" else 2**16,
-        perceptron=_perceptron(model.module, dtype) if device.type == "cpu" else None,
-        is_imputed=counts_fills and background is None,
+        readers=uses.readers,
+        objection=objection,
     )
 
 
+def through_predict(
+    obstacle: str,
+    chain: Chain,
+    uses: ColumnUses,
+    X: TableLike,
+    output: str,
+    background: TableLike | None,
+) -> ExplanationSubject:
+    """The explainers work on a `Codec`'s numbers, which become a table again for each call."""
+    no_gradient = _no_gradient_message(obstacle, chain.final)
+    rows = saved_background(chain, as_table(X)) if background is None else background
+    if rows is None:
+        raise NoBackground(no_gradient)
+    codec = Codec(X, rows, uses)
+    scores_of = _score_function(chain, codec, output)
+
+    def predict(points: np.ndarray) -> np.ndarray:
+        return scores_of(codec.decode(points))
+
+    def scores(points: Tensor) -> Tensor:
+        if points.requires_grad:
+            raise NoGradient(no_gradient)
+        with synthetic_rows():
+            return torch.tensor(predict(points.numpy()), device="cpu")
+
+    # These rows are real, so the model may warn of them.
+    n_outputs = predict(codec.background[:PROBED_ROWS]).shape[1]
+    snap_codes(codec, predict)
+    merge_alike_levels(codec, chain, predict)
+    encoded = torch.from_numpy(codec.matrix[codec.n_background :])
+
+    task: Task
+    if classifies(chain.estimator):
+        task = Classification(np.asarray(chain.estimator.classes_))
+    else:
+        link = Link(np.zeros(n_outputs), np.ones(n_outputs), growth=float(output == "log"))
+        task = Regression(link)
+    function_for = partial(
+        task.function,
+        PlainModel(scores),
+        points_per_call=min(2**15, max(1, BLOCK_ELEMENTS // encoded.shape[1])),
+        may_sample_background=background is not None,
+    )
+    return ExplanationSubject(
+        X=X,
+        encode=lambda rows: encoded[rows],
+        task=task,
+        output=output,
+        function_for=function_for,
+        reference=reference_of_codes(codec),
+        columns=np.arange(encoded.shape[1]),
+        readers=uses.readers,
+        objection=NoGradient(no_gradient),
+    )
+
+
+def predicts_the_same(subject: ExplanationSubject, estimator: Model) -> bool:
+    """Whether the function that will be explained gives the estimator's own output on the rows."""
+    n_rows = min(subject.n_rows, CHECKED_ROWS)
+    predict = estimator.predict_proba if classifies(estimator) else estimator.predict
+    served = np.asarray(predict(copy_of(take_rows(subject.X, slice(n_rows)))), dtype=np.float64)
+    # The first row goes alone, which shows up a model that looks at the rest of its batch.
+    borders = [0, *range(1, n_rows, BATCH_ROWS), n_rows]
+    parts = [slice(start, stop) for start, stop in pairwise(borders)]
+    with torch.no_grad():
+        scores = torch.cat([subject.model(subject.encode(rows)) for rows in parts])
+    return _is_served(subject.task, scores.cpu().double().numpy(), served)
+
+
+def _is_served(task: Task, scores: np.ndarray, served: np.ndarray) -> bool:
+    """Whether these scores stand for these probabilities or predictions, up to rounding."""
+    ours = task.serve(scores)
+    if served.size != ours.size:
+        return False
+    served = served.reshape(ours.shape)
+    size = 1.0 if task.is_classifier else served.std(axis=0) + np.abs(served).max(axis=0) / 10
+    return bool(np.isclose(ours, served, rtol=0, atol=TOLERANCE * size, equal_nan=True).all())
+
+
+def _served_task(model: FittedModel, chain: Chain) -> Task:
+    """The model's task, with a link that also undoes the scalers of the target."""
+    if not (chain.target_steps and isinstance(model.task, Regression)):
+        return model.task
+    link = model.task.link
+    ends = np.array([link.shift, link.shift + link.scale])
+    for step in filter(is_affine_scaler, reversed(chain.target_steps)):
+        ends = np.asarray(step.inverse_transform(ends))
+    return Regression(replace(link, shift=ends[0], scale=ends[1] - ends[0]))
+
+
 @torch.no_grad()
-def _perceptron(module: Any, dtype: torch.dtype) -> Perceptron | None:
+def _perceptron(module: nn.Module, dtype: torch.dtype) -> Perceptron | None:
     """None for a user's own module."""
     if not isinstance(module, Network):
         return None
@@ -128,122 +217,37 @@ def _perceptron(module: Any, dtype: torch.dtype) -> Perceptron | None:
     return Perceptron(torch.cat([first, path]), pad(biases[0], (0, 0, 0, len(path))), layers)
 
 
-def _without_fills(inputs: Inputs, layout: Layout, flags: np.ndarray) -> tuple[Statistics, bool]:
-    """The saved quartiles without the values that an imputer filled, and whether some remain."""
-    population = {key: values.copy() for key, values in inputs.statistics.items()}
-    remain = False
-    for flag in flags[population["std"][flags] > 0].tolist():
-        is_number = (layout.column == layout.column[flag]) & (layout.role == Role.VALUE)
-        for number in np.flatnonzero(is_number & (population["missing_share"] == 0)).tolist():
-            for key, values in inputs.unfilled.get((number, flag), {}).items():
-                population[key][number] = values[0]
-            remain |= (number, flag) not in inputs.unfilled
-    return population, remain
+def _score_function(chain: Chain, codec: Codec, output: str) -> Callable[[TableLike], np.ndarray]:
+    """From a table like the user's to scores, (rows, outputs). A classifier's are logits."""
+    estimator = chain.estimator
+    if not classifies(estimator):
+        return partial(_predictions, estimator, output)
+    _check_one_label(estimator, codec)
+    # A Pear network's own logits lose no digits, but a subclass may serve something else.
+    if model := fitted_model(chain.final):
+        rows = take_rows(codec.original, slice(CHECKED_ROWS))
+        served = np.asarray(estimator.predict_proba(copy_of(rows)), dtype=np.float64)
+        if _is_served(model.task, model.scores(chain.final_table(rows)), served):
+            return lambda rows: model.scores(chain.final_table(rows))
+    _check_probabilities(estimator, output)
+    floor = SMALLEST_FOR_LOG_ODDS if output == "log_odds" else np.finfo(np.float64).tiny
+    return lambda rows: np.log(np.maximum(estimator.predict_proba(rows), floor, dtype=np.float64))
 
 
-def served_subject(
-    estimator: Any,
-    inside: Chain | None,
-    codec: Codec,
-    output: str,
-    no_gradient: str,
-) -> ExplanationSubject:
-    """A Pear classifier at the end of `inside` is asked for its logits, which lose nothing."""
-    classes = None
-    if is_classifier(estimator):
-        _check_one_label(estimator, codec)
-        classes = np.asarray(estimator.classes_)
-    network = fitted_model(inside.final) if inside and classes is not None else None
-    if classes is not None and not network:
-        _check_probabilities(estimator, output)
-
-    def predict(points: np.ndarray) -> np.ndarray:
-        rows = codec.decode(points)
-        if network and inside:
-            return network.scores(inside.final_table(rows))
-        if classes is None:
-            found = np.asarray(estimator.predict(rows), dtype=np.float64).reshape(len(points), -1)
-            return _logarithm(found, estimator) if output == "log" else found
-        floor = SMALLEST_FOR_LOG_ODDS if output == "log_odds" else np.finfo(np.float64).tiny
-        return np.log(np.maximum(estimator.predict_proba(rows), floor, dtype=np.float64))
-
-    def scores(points: Tensor) -> Tensor:
-        if points.requires_grad:
-            raise NoGradient(no_gradient)
-        with synthetic_rows():
-            return torch.tensor(predict(points.numpy()), device="cpu")
-
-    # These rows are real, so the model may warn of them.
-    n_outputs = predict(_some_background(codec)).shape[1]
-    snap_codes(codec, predict)
-    merge_alike_levels(codec, estimator, predict)
-    encoded = torch.from_numpy(codec.matrix[codec.n_background :])
-    link = Link(np.zeros(n_outputs), np.ones(n_outputs), growth=float(output == "log"))
-    return ExplanationSubject(
-        data=codec.table,
-        labels=labels_of(codec.original, codec.table),
-        encode=lambda rows: encoded[rows],
-        model=PlainModel(scores),
-        reference=_reference(codec),
-        columns=np.arange(encoded.shape[1]),
-        output=output,
-        task=Regression(link) if classes is None else Classification(classes),
-        points_per_call=min(2**15, max(1, BLOCK_ELEMENTS // encoded.shape[1])),
-        no_gradient=no_gradient,
-        readers=codec.readers,
-    )
-
-
-@synthetic_rows()
-def snap_codes(codec: Codec, predict: Callable[[np.ndarray], np.ndarray]) -> None:
-    """LIME draws fractions, which a model that looks whole numbers up cannot take."""
-    if not (columns := codec.whole_columns()):
-        return
-    rows = _some_background(codec)
-    moved = rows + 1e-7 * np.isin(np.arange(rows.shape[1]), columns)
-    expected = predict(rows)
-    try:
-        takes_fractions = np.allclose(predict(moved), expected, atol=1e-4 * expected.std())
-    except _REFUSALS:
-        takes_fractions = False
-    if takes_fractions:
-        return
-    codec.snap(columns)
-    for j in columns:  # LIME also draws 0 in place of a common minimum
-        try:
-            predict(np.where(np.arange(rows.shape[1]) == j, 0, rows[:1]))
-        except _REFUSALS:
-            codec.without_zero.add(j)
-
-
-def _some_background(codec: Codec) -> np.ndarray:
-    return codec.matrix[: min(codec.n_background, PROBED_ROWS)]
-
-
-def _reference(codec: Codec) -> Reference:
-    rows = codec.matrix[: codec.n_background]
-    layout = Layout.plain(rows.shape[1])
-    statistics = describe(rows.T)
-    width = max((int(rows[:, j].max()) + 1 for j in codec.values), default=0)
-    statistics["code_share"] = np.zeros((rows.shape[1], width))
-    for j in codec.values:
-        layout.role[j] = Role.CODE
-        counts = np.bincount(rows[:, j].astype(int), minlength=width)
-        statistics["code_share"][j] = counts / len(rows)
-    return Reference(layout, statistics, statistics, rows)
-
-
-def _logarithm(predictions: np.ndarray, estimator: Any) -> np.ndarray:
-    if (predictions <= 0).any():
+def _predictions(regressor: Model, output: str, rows: TableLike) -> np.ndarray:
+    found = np.asarray(regressor.predict(rows), dtype=np.float64).reshape(count_rows(rows), -1)
+    if output != "log":
+        return found
+    if (found <= 0).any():
         raise ValueError(
-            f"output='log' needs predictions above zero, but {type(estimator).__name__} gave "
-            f"{predictions.min():g}. Use output='prediction', or a model with a log link."
+            f"output='log' needs predictions above zero, but {type(regressor).__name__} gave "
+            f"{found.min():g}. Use output='prediction', or a model with a log link."
         )
-    return np.log(predictions)
+    return np.log(found)
 
 
 @synthetic_rows()
-def _check_one_label(estimator: Any, codec: Codec) -> None:
+def _check_one_label(estimator: Classifier, codec: Codec) -> None:
     """The classes of a multilabel model may look like any others, but its prediction does not."""
     if np.size(estimator.predict(codec.decode(codec.matrix[:1]))) > 1:
         raise ValueError(
@@ -252,7 +256,7 @@ def _check_one_label(estimator: Any, codec: Codec) -> None:
         )
 
 
-def _check_probabilities(estimator: Any, output: str) -> None:
+def _check_probabilities(estimator: Classifier, output: str) -> None:
     name = type(estimator).__name__
     if not hasattr(estimator, "predict_proba"):
         raise ValueError(
@@ -263,3 +267,17 @@ def _check_probabilities(estimator: Any, output: str) -> None:
             f"output='logit' is a Pear network's raw score, which {name} does not serve. "
             "Use output='log_odds' or 'probability'."
         )
+
+
+def _no_gradient_message(obstacle: str, final: Model) -> str:
+    """What stands between the user's columns and a network, and what to do about it."""
+    remedy = "Use 'lime' or 'shap' with background=, such as 100 training rows"
+    if fitted_model(final):
+        remedy += ", or space='network' to explain the last step on its own inputs"
+    elif _is_calibrator(final):
+        remedy += ", or explain the model before calibration"
+    return f"Neither gradients nor the saved reference can pass through {obstacle}. {remedy}."
+
+
+def _is_calibrator(model: Model) -> bool:
+    return hasattr(model, "calibrated_classifiers_")

@@ -2,9 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,13 +14,15 @@ from tqdm import tqdm
 from sklearn_pear._checks import derive_seed
 from sklearn_pear._devices import cpu_by_default
 from sklearn_pear._explanation import Explanation
-from sklearn_pear._tables._containers import column_of, take_rows
+from sklearn_pear._outcome import Target
+from sklearn_pear._tables._containers import as_table, column_of, dense, take_rows
 from sklearn_pear._tables._inputs import ColumnReader
+from sklearn_pear._typing import Label, Table, TableLike
 from sklearn_pear.explainers._base import Explainer, is_built_in, run_explainer
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS, ExplainedFunction
 from sklearn_pear.explainers._gradients import GradientExplainer
 from sklearn_pear.explainers._lime import Lime
-from sklearn_pear.explainers._model import Link, Perceptron, StagedModel
+from sklearn_pear.explainers._model import Link, StagedModel
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._tasks import Task
 
@@ -32,23 +33,40 @@ class NoGradient(ValueError):
     """A gradient explainer met a model that can only be asked for predictions."""
 
 
+class NoBackground(ValueError):
+    """A model saved no background that can be used, and none was given."""
+
+
 @dataclass(frozen=True)
 class ExplanationSubject:
-    data: Any  # the user's rows
-    labels: list[Any]  # of its columns, as the user gave them
+    """What either route gives. Any number of explainers can then run on it."""
+
+    X: TableLike  # the user's rows
     encode: Callable[[slice | np.ndarray], Tensor]  # some of those rows, as the model reads them
-    model: StagedModel
-    reference: Reference
-    columns: np.ndarray  # the position in `data` of each of the reference's columns
-    output: str
     task: Task  # in the units that are served
-    points_per_call: int
-    perceptron: Perceptron | None = None  # of the built-in network, on the CPU
-    has_users_background: bool = False  # as opposed to the one that a model saved
-    no_gradient: str | None = None  # the error for a gradient explainer
-    is_imputed: bool = False  # whether the saved quartiles count imputed cells as values
-    lacks_background: bool = False  # whether the saved background describes resampled rows
-    readers: Mapping[int, ColumnReader] = field(default_factory=dict)  # by position in `data`
+    output: str
+    function_for: Callable[[Tensor, str], ExplainedFunction]  # from each row's target, and `output`
+    reference: Reference
+    columns: np.ndarray  # the position in X of each of the reference's columns
+    readers: Mapping[int, ColumnReader]  # by position in X
+    # Raised for a gradient explainer, raised for any other, or shown for LIME.
+    objection: NoGradient | NoBackground | UserWarning | None
+
+    @cached_property
+    def data(self) -> Table:
+        return as_table(self.X)
+
+    @cached_property
+    def labels(self) -> list[Label]:
+        return labels_of(self.X, self.data)
+
+    @property
+    def model(self) -> StagedModel:
+        return self._by_output[0].model
+
+    @property
+    def has_gradients(self) -> bool:
+        return not isinstance(self.objection, NoGradient)
 
     @property
     def n_rows(self) -> int:
@@ -60,8 +78,8 @@ class ExplanationSubject:
 
     def take(self, positions: np.ndarray) -> "ExplanationSubject":
         """The same model, with some of the rows."""
-        data = take_rows(self.data, positions)
-        return replace(self, data=data, encode=lambda rows: self.encode(positions[rows]))
+        X = take_rows(self.X, positions)
+        return replace(self, X=X, encode=lambda rows: self.encode(positions[rows]))
 
     def against(self, positions: np.ndarray) -> "ExplanationSubject":
         """The same model and rows, with some of the background's rows for SHAP."""
@@ -73,11 +91,11 @@ class ExplanationSubject:
         for explainer in explainers:
             explainer._check_width(self.reference.n_columns)
 
-    def means_all(self, target: Any) -> bool:
+    def means_all(self, target: Target) -> bool:
         """A class that is itself called "all" is only that class."""
         return isinstance(target, str) and target == "all" and "all" not in list(self.task.labels)
 
-    def targets(self, target: Any) -> np.ndarray:
+    def targets(self, target: Target) -> np.ndarray:
         """The index of the class or output to explain in each row."""
         options = self.task.labels.tolist()
         if target is None:
@@ -99,7 +117,7 @@ class ExplanationSubject:
                 raise ValueError(f"target must be one of {options}; got {label!r}.")
         return np.broadcast_to([known[label] for label in labels.flat], self.n_rows).copy()
 
-    def all_targets(self, target: Any) -> list[np.ndarray]:
+    def all_targets(self, target: Target) -> list[np.ndarray]:
         """Like `targets`, but each class or output for "all", and for a regressor also for None."""
         if self.means_all(target) or (not self.task.is_classifier and target is None):
             return [np.full(self.n_rows, index) for index in range(self.task.n_outputs)]
@@ -107,15 +125,7 @@ class ExplanationSubject:
 
     def function(self, targets: np.ndarray) -> ExplainedFunction:
         """A regressor's `targets` must all be the same output."""
-        target = self.reference.tensor(targets)
-        function = self.task.function(
-            self.model,
-            target,
-            self.output,
-            points_per_call=self.points_per_call,
-            perceptron=self.perceptron,
-            may_sample_background=self.has_users_background,
-        )
+        function = self.function_for(self.reference.tensor(targets), self.output)
         if self.output != "log":
             return function
         # The logarithm of scale * exp(growth * score) is a straight line in the score.
@@ -124,15 +134,14 @@ class ExplanationSubject:
 
     def all_outputs(self, embedded: Tensor) -> Tensor:
         """Every class or output, (points, outputs), at points that the model has embedded."""
-        pieces = embedded.split(self.points_per_call)
+        pieces = embedded.split(self._by_output[0].points_per_call)
         scores = torch.cat([self.model.head(piece) for piece in pieces])
-        functions = [self.function(np.array([index])) for index in range(self.task.n_outputs)]
-        return torch.cat([function.select(scores[None]) for function in functions]).T
+        return torch.cat([function.select(scores[None]) for function in self._by_output]).T
 
     def mean_on_background(self) -> np.ndarray:
         """The mean of each class's probability, or of each output."""
         with torch.no_grad(), cpu_by_default():
-            pieces = self.reference.background.split(self.points_per_call)
+            pieces = self.reference.background.split(self._by_output[0].points_per_call)
             scores = torch.cat([self.model(piece) for piece in pieces])
         return self.task.serve(scores.cpu().double().numpy()).mean(axis=0)
 
@@ -150,23 +159,21 @@ class ExplanationSubject:
                 index = start + part
                 yield index, X[self.reference.tensor(part)], self.function(targets[index])
 
+    def check(self, explainer: Explainer) -> None:
+        """Raise or warn, if the objection concerns this explainer."""
+        needs_gradient = isinstance(explainer, GradientExplainer)
+        if isinstance(self.objection, NoGradient) and needs_gradient:
+            raise self.objection
+        if isinstance(self.objection, NoBackground) and not needs_gradient:
+            raise self.objection
+        if isinstance(self.objection, UserWarning) and isinstance(explainer, Lime):
+            warnings.warn(self.objection, stacklevel=4)
+
     def explain(
         self, explainer: Explainer, targets: np.ndarray, seed: int, verbose: bool = False
     ) -> Explanation:
-        if self.no_gradient and isinstance(explainer, GradientExplainer):
-            raise NoGradient(self.no_gradient)
-        if self.lacks_background and not isinstance(explainer, GradientExplainer):
-            raise ValueError(
-                "A sampler in the Pipeline chose the training rows, so the saved background is not "
-                "your population. Pass background=, such as 100 rows from before the sampler."
-            )
-        if self.is_imputed and isinstance(explainer, Lime):
-            warnings.warn(
-                "The saved quartiles count the imputer's fills as values, so LIME's bins are not "
-                "those of your data. Pass the training rows as background=.",
-                UserWarning,
-                stacklevel=3,
-            )
+        """Run the explainer on each chunk of rows, and put its values in the user's columns."""
+        self.check(explainer)
         values = np.zeros((self.n_rows, len(self.feature_names)))
         base_values = np.zeros(self.n_rows) if explainer.kind == "contribution" else None
         with (
@@ -175,9 +182,7 @@ class ExplanationSubject:
             cpu_by_default(),
         ):
             for index, X, function in self.batches(targets):
-                # Each chunk starts from the same seed, so a row's batch does not matter.
-                generator = torch.Generator().manual_seed(derive_seed(seed, 0))
-                found = self._run(explainer, function, X, generator) * self._can_matter(X)
+                found = self._run(explainer, function, X, seed) * self._can_matter(X)
                 values[np.ix_(index, self.columns)] = found.cpu().numpy()
                 if base_values is not None:
                     base = explainer._base_values(function, X, self.reference, found)
@@ -187,7 +192,7 @@ class ExplanationSubject:
             row = int(np.isfinite(values).all(axis=1).argmin())
             raise ValueError(f"{explainer!r} gave NaN or infinity for row {row}.")
         labels = self.task.labels[targets]
-        data = self.data.copy() if isinstance(self.data, pd.DataFrame) else _dense_copy(self.data)
+        data = dense(self.data).copy()
         # Adding zero turns -0.0 into 0.0.
         explanation = Explanation(
             values + 0.0, list(self.labels), explainer.kind, data, labels, self.output, base_values
@@ -224,20 +229,21 @@ class ExplanationSubject:
                 found[j] = ordinals
         return found
 
+    @cached_property
+    def _by_output(self) -> list[ExplainedFunction]:
+        return [self.function(np.array([index])) for index in range(self.task.n_outputs)]
+
     def _run(
-        self,
-        explainer: Explainer,
-        function: ExplainedFunction,
-        X: Tensor,
-        generator: torch.Generator,
+        self, explainer: Explainer, function: ExplainedFunction, X: Tensor, seed: int
     ) -> Tensor:
+        # Each call starts from the same seed, so a row's batch does not matter.
+        generator = torch.Generator().manual_seed(derive_seed(seed, 0))
         if is_built_in(explainer):
             return run_explainer(explainer, function, X, self.reference, generator)
         # One row at a time would be slow, and a whole chunk might not fit in memory.
-        state = generator.get_state()
         values = []
         for rows, part in function.blocks(BLOCK_ELEMENTS // 64):
-            generator.set_state(state)
+            generator.manual_seed(derive_seed(seed, 0))
             values.append(run_explainer(explainer, part, X[rows], self.reference, generator))
         return torch.cat(values)
 
@@ -254,16 +260,12 @@ class ExplanationSubject:
         return torch.cat(best).cpu().numpy()
 
 
-def _dense_copy(data: Any) -> np.ndarray:
-    return data.toarray() if hasattr(data, "toarray") else np.array(data)
-
-
-def labels_of(X: Any, table: Any) -> list[Any]:
+def labels_of(X: TableLike, table: Table) -> list[Label]:
     """`table` is X as a table, which for an array of objects is a frame too."""
-    return list(X.columns) if isinstance(X, pd.DataFrame) else feature_names(table)
+    return list(X.columns if isinstance(X, pd.DataFrame) else feature_names(table))
 
 
-def feature_names(table: Any) -> list[str]:
+def feature_names(table: Table) -> list[str]:
     """The columns' labels as text."""
     if isinstance(table, pd.DataFrame) and not isinstance(table.columns, pd.RangeIndex):
         return [str(label) for label in table.columns]

@@ -1,39 +1,63 @@
 """Looks inside scikit-learn's wrappers.
 
-There are two views. `children` and `walk` give the models that a wrapper has fitted and predicts
-with. `parts` gives the estimators among its parameters, which its next fit would train.
+There are two views. `children` gives the models that a wrapper has fitted and predicts with.
+`parts` gives the estimators among its parameters, which its next fit would train.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from inspect import getattr_static
-from typing import Any
+from typing import Any, Protocol, TypeAlias, TypeGuard, TypeVar, get_args
 
 import numpy as np
-from sklearn import preprocessing
 from sklearn.base import is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    MaxAbsScaler,
+    MinMaxScaler,
+    RobustScaler,
+    StandardScaler,
+)
 from sklearn.utils.validation import validate_data
 
 from sklearn_pear._tables._containers import as_table, copy_of
+from sklearn_pear._typing import Estimator, Label, Model, Table, TableLike
 
 THRESHOLD_WRAPPERS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
-_SCALERS = (
-    preprocessing.StandardScaler,
-    preprocessing.MinMaxScaler,
-    preprocessing.MaxAbsScaler,
-    preprocessing.RobustScaler,
-)
+
+
+class Classifier(Model, Protocol):
+    """A fitted one. Without probabilities, it raises AttributeError for `predict_proba`."""
+
+    classes_: np.ndarray
+
+    def predict_proba(self, X: TableLike) -> np.ndarray: ...
+
+
+class Transformer(Estimator, Protocol):
+    def transform(self, X: TableLike) -> TableLike: ...
+
+
+Step: TypeAlias = Estimator | str | None  # of a Pipeline, which also takes "passthrough"
+Scaler: TypeAlias = StandardScaler | MinMaxScaler | MaxAbsScaler | RobustScaler
+ThresholdWrapper: TypeAlias = FixedThresholdClassifier | TunedThresholdClassifierCV
+SomeEstimator = TypeVar("SomeEstimator", bound=Estimator)
+
+
+def classifies(model: Estimator) -> TypeGuard[Classifier]:
+    return is_classifier(model)
 
 
 # Fitted wrappers
 
 
-def children(estimator: Any) -> list[Any]:
+def children(estimator: Estimator) -> list[Model]:
     """The models directly inside a wrapper: the fitted ones, or else those that it was given."""
     if isinstance(estimator, FrozenEstimator):
         return [estimator.estimator]
@@ -55,19 +79,12 @@ def children(estimator: Any) -> list[Any]:
     return [child for child in found if child is not None]
 
 
-def walk(estimator: Any) -> Iterator[Any]:
-    """The estimator and every model inside it, outermost first."""
-    yield estimator
-    for child in children(estimator):
-        yield from walk(child)
-
-
-def fitted_models(estimator: Any) -> list[Any]:
+def fitted_models(estimator: Model) -> list[Model]:
     """The innermost models, which hold no other."""
-    return [model for model in walk(estimator) if not children(model)]
+    return [model for child in children(estimator) for model in fitted_models(child)] or [estimator]
 
 
-def members(model: Any) -> list[tuple[Any, Any]]:
+def members(model: Estimator) -> list[tuple[Model, np.ndarray | None]]:
     """The fitted models inside a calibrator or an ensemble, each with the columns that it gets."""
     if calibrated := getattr(model, "calibrated_classifiers_", None):
         return [(each.estimator, None) for each in calibrated]
@@ -77,15 +94,16 @@ def members(model: Any) -> list[tuple[Any, Any]]:
     return list(zip(inner, columns, strict=True))
 
 
-def fitted_part(wrapper: Any, name: str) -> Any:
+def fitted_part(wrapper: Estimator, name: str) -> Model:
     """The fitted counterpart of one of a wrapper's parameters, or else that parameter."""
     holds_one = (CalibratedClassifierCV, TransformedTargetRegressor, *THRESHOLD_WRAPPERS)
     if isinstance(wrapper, holds_one) and name in ("estimator", "regressor"):
         return children(wrapper)[0]
-    return getattr(wrapper, "named_estimators_", {}).get(name, wrapper.get_params()[name])
+    fitted: Mapping[str, Model] = getattr(wrapper, "named_estimators_", {})
+    return fitted.get(name, wrapper.get_params()[name])
 
 
-def is_search(estimator: Any) -> bool:
+def is_search(estimator: Estimator) -> bool:
     if isinstance(estimator, FrozenEstimator):  # it shows the attributes of what it holds
         return is_search(estimator.estimator)
     if isinstance(estimator, THRESHOLD_WRAPPERS):
@@ -94,7 +112,7 @@ def is_search(estimator: Any) -> bool:
     return has_candidates or hasattr(estimator, "best_estimator_")
 
 
-def is_fitted_search(estimator: Any) -> bool:
+def is_fitted_search(estimator: Estimator) -> bool:
     can_refit = hasattr(estimator, "refit") or hasattr(estimator, "best_estimator_")
     return can_refit and hasattr(estimator, "cv_results_")
 
@@ -110,21 +128,23 @@ class Threshold:
     is_on_scores: bool
 
     @classmethod
-    def of(cls, wrapper: Any) -> "Threshold":
+    def of(cls, wrapper: ThresholdWrapper) -> "Threshold":
         """The cut-off of one of the fitted `THRESHOLD_WRAPPERS`."""
         (model,) = children(wrapper)
         method = wrapper.response_method
         is_on_scores = method == "decision_function" or not hasattr(model, "predict_proba")
-        is_fixed = isinstance(wrapper, FixedThresholdClassifier)
-        value = wrapper.threshold if is_fixed else wrapper.best_threshold_
+        if isinstance(wrapper, FixedThresholdClassifier):
+            value = wrapper.threshold
+        else:
+            value = wrapper.best_threshold_
         if value == "auto":
             value = 0.0 if is_on_scores else 0.5
         label = positive_label(wrapper)
-        position = 1 if label is None else np.asarray(model.classes_).tolist().index(label)
+        position = 1 if label is None else np.asarray(wrapper.classes_).tolist().index(label)
         return cls(position, float(value), is_on_scores)
 
 
-def positive_label(wrapper: Any) -> Any:
+def positive_label(wrapper: ThresholdWrapper) -> Label:
     """The class that a threshold wrapper's cut-off is for. None stands for the second."""
     if isinstance(wrapper, FixedThresholdClassifier):
         return wrapper.pos_label
@@ -134,59 +154,56 @@ def positive_label(wrapper: Any) -> Any:
 # The path from the user's columns to the model
 
 
-@dataclass
+@dataclass(frozen=True)
 class Chain:
     """A served model as: transformers, a final estimator, then a map of its output."""
 
-    final: Any = None
-    steps: list[Any] = field(default_factory=list)
-    # Affine transformers of a regression target, outermost first.
-    target_steps: list[Any] = field(default_factory=list)
-    # Why a gradient cannot come back from the served output, if it cannot.
-    obstacle: str | None = None
-    # All that was looked through to reach `final`, outermost first.
-    wrappers: list[Any] = field(default_factory=list)
+    wrappers: list[Model]  # all that was looked through to reach `final`, outermost first
+    final: Model
 
-    def transform(self, X: Any) -> Any:
+    @property
+    def estimator(self) -> Model:
+        """The whole, as the user gave it."""
+        return self.wrappers[0] if self.wrappers else self.final
+
+    @cached_property
+    def steps(self) -> list[Transformer]:
+        pipelines = [each for each in self.wrappers if isinstance(each, Pipeline)]
+        return _flatten([step for each in pipelines for _, step in each.steps[:-1]])
+
+    @property
+    def target_steps(self) -> list[Transformer]:
+        """Those that change a regression's target, outermost first."""
+        found = [each for each in self.wrappers if isinstance(each, TransformedTargetRegressor)]
+        return [each.transformer_ for each in found if not is_identity(each.transformer_)]
+
+    @property
+    def first(self) -> Estimator:
+        """The step that reads the user's columns."""
+        return next((step for step in self.steps if not is_identity(step)), self.final)
+
+    def transform(self, X: TableLike) -> TableLike:
         X = copy_of(X) if self.steps else X
         for step in self.steps:
             X = step.transform(X)
         return X
 
-    @property
-    def first(self) -> Any:
-        """The step that reads the user's columns."""
-        return next((step for step in self.steps if not is_identity(step)), self.final)
-
-    def final_table(self, X: Any) -> Any:
+    def final_table(self, X: TableLike) -> Table:
         """What the last step gets, checked against the columns that it was fitted on."""
         table = as_table(self.transform(X))
         validate_data(self.final, table, reset=False, skip_check_array=True)
         return table
 
-    def to_served_units(self, predictions: np.ndarray) -> np.ndarray:
-        for step in reversed(self.target_steps):
-            predictions = np.asarray(step.inverse_transform(predictions))
-        return predictions
 
-
-def unwrap(estimator: Any) -> Chain:
-    chain = Chain()
+def unwrap(estimator: Model) -> Chain:
+    wrappers = []
     while (inner := wrapped_by(estimator)) is not None:
-        chain.wrappers.append(estimator)
-        if isinstance(estimator, Pipeline):
-            chain.steps += _flatten([step for _, step in estimator.steps[:-1]])
-        elif isinstance(estimator, TransformedTargetRegressor):
-            if is_affine_scaler(estimator.transformer_):
-                chain.target_steps.append(estimator.transformer_)
-            elif not is_identity(estimator.transformer_):
-                chain.obstacle = "the non-linear target transform of a TransformedTargetRegressor"
+        wrappers.append(estimator)
         estimator = inner
-    chain.final = estimator
-    return chain
+    return Chain(wrappers, estimator)
 
 
-def wrapped_by(estimator: Any) -> Any:
+def wrapped_by(estimator: Estimator) -> Model | None:
     """The one model whose output a fitted wrapper passes on, or None for anything else."""
     passes_on = (FrozenEstimator, Pipeline, TransformedTargetRegressor, *THRESHOLD_WRAPPERS)
     if not isinstance(estimator, passes_on) and not is_fitted_search(estimator):
@@ -196,33 +213,37 @@ def wrapped_by(estimator: Any) -> Any:
     return inside[0]
 
 
-def _flatten(steps: list[Any]) -> list[Any]:
+def _flatten(steps: list[Step]) -> list[Transformer]:
     flat = []
     for step in steps:
         if type(step) is FrozenEstimator:
             flat += _flatten([step.estimator])
         elif is_plain_pipeline(step):
             flat += _flatten([each for _, each in step.steps])
-        elif hasattr(step, "transform"):  # imbalanced-learn's samplers act in fit only
+        elif _transforms(step):  # imbalanced-learn's samplers act in fit only
             flat.append(step)
     return flat
 
 
-def is_affine_scaler(step: Any) -> bool:
-    return type(step) in _SCALERS and not getattr(step, "clip", False)
+def _transforms(step: Step) -> TypeGuard[Transformer]:
+    return hasattr(step, "transform")
 
 
-def is_plain_pipeline(step: Any) -> bool:
+def is_affine_scaler(step: Step) -> TypeGuard[Scaler]:
+    return type(step) in get_args(Scaler) and not getattr(step, "clip", False)
+
+
+def is_plain_pipeline(step: Step) -> TypeGuard[Pipeline]:
     return isinstance(step, Pipeline) and is_unchanged(step, Pipeline, "transform")
 
 
-def is_unchanged(step: Any, parent: type, *methods: str) -> bool:
+def is_unchanged(step: Step, parent: type, *methods: str) -> bool:
     """A subclass may compute anything, so it is traced as its parent only if it inherits these."""
     return all(getattr_static(step, name) is getattr_static(parent, name) for name in methods)
 
 
-def is_identity(step: Any) -> bool:
-    if type(step) is preprocessing.FunctionTransformer:
+def is_identity(step: Step) -> bool:
+    if type(step) is FunctionTransformer:
         return step.func is None
     return step is None or (isinstance(step, str) and step == "passthrough")
 
@@ -230,7 +251,7 @@ def is_identity(step: Any) -> bool:
 # The parameters of a wrapper
 
 
-def parts(estimator: Any) -> dict[str, Any]:
+def parts(estimator: Estimator) -> dict[str, Estimator]:
     """The estimator and each one among its parameters, by the prefix of their own parameters.
 
     Two kinds are not entered. A Pear estimator handles its teacher itself, and the model in a
@@ -252,7 +273,7 @@ def parts(estimator: Any) -> dict[str, Any]:
     }
 
 
-def candidates(estimator: Any) -> list[Any]:
+def candidates(estimator: Estimator) -> list[Estimator]:
     """The estimators that any search among the parts will swap in from its grid."""
     found = []
     for part in parts(estimator).values():
@@ -266,7 +287,7 @@ def candidates(estimator: Any) -> list[Any]:
     return found + [inner for each in found for inner in candidates(each)]
 
 
-def held_models(wrapper: Any) -> list[Any]:
+def held_models(wrapper: Estimator) -> list[Model]:
     """The models that a wrapper fits itself, without those inside them."""
     models = _models(wrapper)
     return [
@@ -276,7 +297,7 @@ def held_models(wrapper: Any) -> list[Any]:
     ]
 
 
-def innermost_models(estimator: Any) -> list[Any]:
+def innermost_models(estimator: Estimator) -> list[Model]:
     """The parts that predict, and hold no other that does."""
     models = _models(estimator)
     return [
@@ -286,7 +307,7 @@ def innermost_models(estimator: Any) -> list[Any]:
     ]
 
 
-def find_pear(estimator: Any) -> tuple[str, Any]:
+def find_pear(estimator: Estimator) -> tuple[str, Any]:
     """The one Pear estimator inside that a fit would train, and the prefix of its parameters."""
     inside = parts(estimator) if hasattr(estimator, "get_params") else {}
     found = [(prefix, part) for prefix, part in inside.items() if is_pear(part)]
@@ -298,7 +319,7 @@ def find_pear(estimator: Any) -> tuple[str, Any]:
     return found[0]
 
 
-def innermost(estimator: Any) -> tuple[str, Any]:
+def innermost(estimator: Model) -> tuple[str, Model]:
     """The model that learns from the columns in an unfitted clone, and its parameters' prefix."""
     if isinstance(estimator, Pipeline):
         name = estimator.steps[-1][0]
@@ -315,13 +336,14 @@ def innermost(estimator: Any) -> tuple[str, Any]:
     return f"{name}__{prefix}", model
 
 
-def last_step(estimator: Any) -> Any:
+def last_step(estimator: Model) -> Model:
     return last_step(estimator.steps[-1][1]) if isinstance(estimator, Pipeline) else estimator
 
 
-def seeded(estimator: Any, seed: int) -> Any:
+def seeded(estimator: SomeEstimator, seed: int) -> SomeEstimator:
     """Give each unseeded part the seed. It would otherwise draw from NumPy's global generator."""
-    for each in [estimator, *candidates(estimator)]:
+    inside: list[Estimator] = [estimator, *candidates(estimator)]
+    for each in inside:
         names = [
             name
             for name, value in each.get_params().items()
@@ -331,12 +353,12 @@ def seeded(estimator: Any, seed: int) -> Any:
     return estimator
 
 
-def is_pear(estimator: Any) -> bool:
+def is_pear(estimator: Step) -> bool:
     """Told by a method, because the Pear classes lie in a higher layer and cannot be imported."""
     return hasattr(type(estimator), "_fit_path")
 
 
-def is_model(part: Any) -> bool:
+def is_model(part: Any) -> TypeGuard[Model]:
     """A stack shows `predict` only once it is fitted, and a model of a user's may lack tags."""
     if isinstance(part, type):
         return False
@@ -348,7 +370,7 @@ def _is_estimator(value: Any) -> bool:
     return hasattr(value, "fit") and hasattr(value, "get_params") and not isinstance(value, type)
 
 
-def _models(estimator: Any) -> dict[str, Any]:
+def _models(estimator: Estimator) -> dict[str, Model]:
     return {prefix: part for prefix, part in parts(estimator).items() if is_model(part)}
 
 

@@ -14,7 +14,7 @@ from sklearn.base import is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 
 from sklearn_pear._checks import derive_seed
-from sklearn_pear._explaining._prepare import resolve_direction
+from sklearn_pear._explaining._direction import resolve_direction
 from sklearn_pear._explaining._reference_rows import is_resampled, saved_background
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._typing import Label, Model
@@ -74,7 +74,7 @@ def backgrounds_of(estimator: Model, models: list[FittedModel]) -> list[np.ndarr
             cause = _AFTER_A_SAMPLER if len(first.background) else _NO_BACKGROUND
             raise ValueError(f"Cannot export contributions: {cause}")
         inputs = [model.inputs for model in models]
-        encoded = [each.encoder.transform(each.read_quietly(saved.rows)) for each in inputs]
+        encoded = [each.encoder.transform(each.read_quietly(saved)) for each in inputs]
     else:
         encoded = [Reference.of(first).background.numpy()]
     for model in models:

@@ -13,7 +13,8 @@ from tqdm import tqdm
 
 from sklearn_pear._checks import derive_seed, make_seed
 from sklearn_pear._estimators._base import fitted_model
-from sklearn_pear._explaining._prepare import prepare, resolve_direction
+from sklearn_pear._explaining._direction import resolve_direction
+from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._text import literal
 from sklearn_pear._typing import Seed
@@ -114,7 +115,7 @@ def agreement_matrix(
     subject = prepare(estimator, X, output, background, space)
     seed = make_seed(random_state)
     if explainers is None:
-        explainers = PAPER_SIX[-2:] if subject.no_gradient else PAPER_SIX
+        explainers = PAPER_SIX if subject.has_gradients else PAPER_SIX[-2:]
     methods = resolve_explainers(explainers, minimum=1)
     subject.check_width(methods.values())
     sign = 1

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import is_classifier
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
@@ -21,16 +21,16 @@ from sklearn_pear._devices import cpu_by_default
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._explaining._codec import Codec, find_codes
 from sklearn_pear._explaining._prepare import prepare
-from sklearn_pear._explaining._reading import check_can_predict, codec_for
-from sklearn_pear._explaining._reference_rows import Background
+from sklearn_pear._explaining._reading import check_can_predict
 from sklearn_pear._explaining._routes import SMALLEST_FOR_LOG_ODDS
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._refitting._losses import loss_of
-from sklearn_pear._tables._containers import is_polars, take_rows
+from sklearn_pear._tables._containers import column_labels, is_polars, take_rows
 from sklearn_pear._tables._rarity import MIN_PEOPLE, count_people
 from sklearn_pear._tables._statistics import nearest, sample_rows
 from sklearn_pear._tables._times import from_days
 from sklearn_pear._threads import one_thread
+from sklearn_pear._typing import Model
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS
 
@@ -118,8 +118,8 @@ class Probe:
     ) -> "Probe":
         """`groups` are numbered from 0. With them, a value must be shared by enough groups."""
         check_can_predict(estimator)
-        codec = codec_for(estimator, X)
-        matrix = codec.matrix[: codec.n_background]
+        codec = Codec.of(unwrap(estimator), X)
+        matrix = codec.background
         rows = matrix[sample_rows(len(matrix), n_rows, seed)]
         grids = [
             _level_grid(codec, j, groups, n_levels)
@@ -139,11 +139,11 @@ class Probe:
         own = columns_for(estimator, table)
         positions = np.arange(len(self.grids))
         if own is not table:
-            positions = pd.Index(table.columns).get_indexer(own.columns)
-        background = Background(take_rows(own, slice(len(self.rows))))
-        return Effects(self, prepare(estimator, own, output, background, "input"), positions)
+            positions = pd.Index(column_labels(self.codec.table)).get_indexer(own.columns)
+        background = take_rows(own, slice(len(self.rows)))
+        return Effects(self, prepare(estimator, own, output, background), positions)
 
-    def effects_on_own_scale(self, estimator: BaseEstimator) -> "Effects":
+    def effects_on_own_scale(self, estimator: Model) -> "Effects":
         """On the scale on which the model adds effects. Any other bends them into interactions."""
         served = self.effects_of(estimator)
         chain = unwrap(estimator)
@@ -296,7 +296,7 @@ def _level_grid(codec: Codec, j: int, groups: np.ndarray | None, n_levels: int) 
     """The commonest levels, in their own order if they have one."""
     values = codec.values[j]
     reader = codec.readers.get(j)
-    codes = codec.matrix[: codec.n_background, j].astype(int)
+    codes = codec.background[:, j].astype(int)
     shares = np.bincount(codes, minlength=len(values)) / len(codes)
     missing = find_codes(values, pd.Series([None], dtype=object), reader)[0]
     can_be_named = count_people(codes, len(values), groups) >= MIN_PEOPLE
@@ -320,7 +320,7 @@ def _level_grid(codec: Codec, j: int, groups: np.ndarray | None, n_levels: int) 
 def _number_grid(
     codec: Codec, j: int, groups: np.ndarray | None, n_points: int, with_median: bool
 ) -> Grid:
-    column = codec.matrix[: codec.n_background, j]
+    column = codec.background[:, j]
     is_missing = np.isnan(column)
     numbers = column[~is_missing]
     people = None if groups is None else groups[~is_missing]

@@ -117,8 +117,8 @@ def draw_effects(
 
 def _curves(frame: pd.DataFrame) -> list[_Curve]:
     """Colours tell targets apart where there are several, and otherwise models."""
-    models = {"effect": "this model"}
-    models |= {name: name.removeprefix(COMPARED) for name in frame if name.startswith(COMPARED)}
+    compared = [name for name in frame.columns if name.startswith(COMPARED)]
+    models = {"effect": "this model"} | {name: name.removeprefix(COMPARED) for name in compared}
     targets = frame["target"].unique().tolist() if "target" in frame else [None]
     curves = []
     for number, (field, name) in enumerate(models.items()):

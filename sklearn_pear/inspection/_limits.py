@@ -10,6 +10,7 @@ from sklearn.frozen import FrozenEstimator
 
 from sklearn_pear._estimators._base import BasePear, fitted_model
 from sklearn_pear._explaining._reading import ColumnUses
+from sklearn_pear._explaining._routes import find_obstacle
 from sklearn_pear._tables._containers import as_table, check_dense_size
 from sklearn_pear._wrappers._unwrap import parts, unwrap
 from sklearn_pear.explainers._base import Explainer
@@ -54,6 +55,7 @@ def _count_columns_in_use(estimator: Any, table: Any) -> int:
         return 0
     chain = unwrap(estimator)
     uses = ColumnUses(chain, table)
-    if not fitted_model(chain.final) or uses.obstacle or chain.obstacle:
+    model = fitted_model(chain.final)
+    if not model or find_obstacle(chain, uses, "prediction"):
         return table.shape[1]
-    return len({each.column for each in uses.final_sources})
+    return len(set(uses.layout_of(model.inputs.encoder).column))

@@ -8,11 +8,12 @@ import pandas as pd
 from sklearn.utils.metaestimators import available_if
 
 from sklearn_pear._explaining._codec import Codec
-from sklearn_pear._explaining._reading import check_can_predict, codec_for, merge_alike_levels
-from sklearn_pear._explaining._routes import snap_codes
+from sklearn_pear._explaining._probing import merge_alike_levels, snap_codes
+from sklearn_pear._explaining._reading import check_can_predict
 from sklearn_pear._explaining._subject import feature_names
 from sklearn_pear._tables._inputs import synthetic_rows
 from sklearn_pear._tables._statistics import moments
+from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.inspection._view_module import ViewModule
 
 
@@ -83,15 +84,14 @@ class NumericView:
     def __init__(self, estimator: Any, X: Any) -> None:
         check_can_predict(estimator)
         self._estimator = estimator
-        self._codec = codec_for(estimator, X, all_levels=True)
-        table = self._codec.table
+        self._codec = Codec.of(unwrap(estimator), X, all_levels=True)
         if self._outputs(self._codec, self._codec.matrix[:1]).dtype.kind == "f":
             snap_codes(self._codec, partial(self._outputs, self._codec))
-        merge_alike_levels(self._codec, estimator, partial(self._outputs, self._codec))
-        matrix = self._codec.matrix[: table.shape[0]]
+        merge_alike_levels(self._codec, unwrap(estimator), partial(self._outputs, self._codec))
+        matrix = self._codec.background
         self.gap_values = np.array([_missing_placeholder(column) for column in matrix.T])
         self.data = np.where(np.isnan(matrix), self.gap_values, matrix)
-        self.feature_names = feature_names(table)
+        self.feature_names = feature_names(self._codec.table)
         self.categorical_features = list(self._codec.values)
         self.categorical_names = _names_of_codes(self._codec)
 
@@ -183,7 +183,7 @@ class NumericView:
 
     def _adopt(self, codec: Codec) -> None:
         """In place, since lime or captum may hold the names or the module already."""
-        merge_alike_levels(codec, self._estimator, partial(self._outputs, codec))
+        merge_alike_levels(codec, unwrap(self._estimator), partial(self._outputs, codec))
         self._codec = codec
         for j, names in _names_of_codes(codec).items():
             self.categorical_names[j][:] = names

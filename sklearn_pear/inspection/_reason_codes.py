@@ -10,7 +10,8 @@ import pandas as pd
 from tqdm import tqdm
 
 from sklearn_pear._checks import check_number, make_seed
-from sklearn_pear._explaining._prepare import prepare, resolve_direction
+from sklearn_pear._explaining._direction import resolve_direction
+from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._explanation import Explanation
 from sklearn_pear._typing import Seed

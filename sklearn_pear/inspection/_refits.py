@@ -25,7 +25,8 @@ from tqdm import tqdm
 from sklearn_pear._checks import check_count, derive_seed, make_seed
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._explaining._balancing import sample_background
-from sklearn_pear._explaining._prepare import prepare, resolve_direction
+from sklearn_pear._explaining._direction import resolve_direction
+from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._refitting._clones import adapt_to_subset, unfitted_copy, warn_if_unlike
 from sklearn_pear._refitting._halves import draw_halves
 from sklearn_pear._refitting._residuals import Residuals
@@ -337,7 +338,7 @@ def stability(
     has_outcome = any(fitted_model(each) for each in fitted_models(estimator))
     with ignoring_unseen_values():
         background = sample_background(refits[0], rows, seed, output)
-        subjects = [prepare(refit, explained, output, background, "input") for refit in refits]
+        subjects = [prepare(refit, explained, output, background) for refit in refits]
         target, sign = resolve_direction(
             estimator if has_outcome else refits[0], target, subjects[0]
         )
@@ -346,8 +347,9 @@ def stability(
             found = [subject.explain(method, targets, seed) for subject in subjects]
             signed = [replace(each, values=sign * each.values) for each in found]
             by_output.append(compare_refits(signed, score))
-    means = pd.DataFrame(by_output).mean().to_dict()
-    return Bunch(**means | {"first_reason": np.nan} if method.kind == "slope" else means)
+    means = pd.DataFrame(by_output).mean()
+    first_reason = np.nan if method.kind == "slope" else float(means["first_reason"])
+    return Bunch(score=float(means["score"]), first_reason=first_reason)
 
 
 def compare_refits(values: Sequence[Any], score: Metric) -> dict[str, float]:

@@ -14,7 +14,6 @@ from sklearn_pear._checks import check_count, check_option, derive_seed, make_se
 from sklearn_pear._explaining._balancing import sample_background
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._reading import selected_columns
-from sklearn_pear._explaining._reference_rows import Background
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._refitting._clones import unfitted_copy, warn_if_unlike
 from sklearn_pear._rows import Rows
@@ -214,7 +213,7 @@ def junk_feature_rate(
     model = train.fit(_with_free_columns(unfitted_copy(estimator), n_real, n_junk))
     _refuse_if_dropped(model, n_real, n_junk)
     background = sample_background(model, train, seed, output)
-    subject = prepare(model, take_rows(test.X, slice(max_samples)), output, background, "input")
+    subject = prepare(model, take_rows(test.X, slice(max_samples)), output, background)
     rates = {}
     for label, method in methods.items():
         found = [
@@ -245,7 +244,7 @@ def _refuse_if_dropped(model: Any, n_real: int, n_junk: int) -> None:
         column
         for _, transformer, selection in first.transformers_
         if transformer != "drop"
-        for column in selected_columns(first, selection)
+        for column in selected_columns(first, selection, n_real + n_junk)
     ]
     if max(used, default=0) < n_real:
         raise ValueError(
@@ -331,7 +330,7 @@ def linearity_error(
     rows = take_rows(X, corners)
     if output is None:
         output = "log_odds" if is_classifier(estimator) else "prediction"
-    subject = prepare(estimator, rows, output, Background(rows), space)
+    subject = prepare(estimator, rows, output, rows, space)
     reference = subject.reference
     n = GRID_STEPS
     grid = np.array([(i, j, n - i - j) for i in range(n + 1) for j in range(n + 1 - i)]) / n

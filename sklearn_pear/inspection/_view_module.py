@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._explaining._codec import Codec
 from sklearn_pear._explaining._prepare import prepare
-from sklearn_pear._explaining._reference_rows import Background
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._inputs import synthetic_rows
 from sklearn_pear._wrappers._unwrap import unwrap
@@ -58,7 +57,7 @@ class ViewModule(nn.Module):
         except ValueError:  # a step refuses missing values, and so does `predict`
             takes_missing = np.isnan(codec.matrix).any(axis=0)
             subject = _probe(estimator, codec, probes, takes_missing)
-        if subject.no_gradient:
+        if not subject.has_gradients:
             return None
         column = subject.columns[subject.reference.layout.column]
         encoded = subject.encode(slice(None)).cpu().double().numpy()
@@ -104,7 +103,7 @@ def _probe(
     missing = np.where(takes_missing, np.nan, probes[0])
     rows = codec.decode(np.vstack([probes, missing]))
     with synthetic_rows():
-        return prepare(estimator, rows, "probability", Background(rows), "input")
+        return prepare(estimator, rows, background=rows)
 
 
 def _encode(X: Tensor, tables: dict[str, Tensor]) -> Tensor:

@@ -8,7 +8,8 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from sklearn_pear._explaining._balancing import sample_background
-from sklearn_pear._explaining._prepare import prepare, resolve_direction
+from sklearn_pear._explaining._direction import resolve_direction
+from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._explanation import Explanation
 from sklearn_pear._outcome import Outcome, riskiest_rows

@@ -248,7 +248,7 @@ def agreement_section(study: Study, disputes: Disputes) -> dict[str, Any]:
     """Of a sample of all rows, but the sources of disagreement are those of the `disputes`."""
     model = study.model
     rows = study.sample
-    methods = resolve_explainers(PAPER_SIX[-2:] if study.subject.no_gradient else PAPER_SIX)
+    methods = resolve_explainers(PAPER_SIX if study.subject.has_gradients else PAPER_SIX[-2:])
     seeds = [study.seed, derive_seed(study.seed, 1)]
     values = {name: model.contributions(method, rows) for name, method in methods.items()}
     again = {

@@ -9,9 +9,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 
 from sklearn_pear._explaining._balancing import balanced_positions, sample_background
-from sklearn_pear._explaining._prepare import prepare, resolve_direction
-from sklearn_pear._explaining._reference_rows import Background, NoBackground
-from sklearn_pear._explaining._subject import ExplanationSubject, feature_names
+from sklearn_pear._explaining._direction import resolve_direction
+from sklearn_pear._explaining._prepare import prepare
+from sklearn_pear._explaining._reference_rows import Background
+from sklearn_pear._explaining._subject import ExplanationSubject, NoBackground, feature_names
 from sklearn_pear._outcome import riskiest_rows
 from sklearn_pear._refitting._losses import Loss, loss_of
 from sklearn_pear._rows import Rows
@@ -168,11 +169,10 @@ class Study:
         """
         population = replace(self.population, X=columns_for(model, self.population.X))
         if self.given_background is not None:
-            return Background(population.X)
+            return population.X
         with suppress(NoBackground):
-            row = take_rows(population.X, slice(1))
-            if not prepare(model, row, "probability", None, "input").lacks_background:
-                return None
+            prepare(model, take_rows(population.X, slice(1))).check(Shap())
+            return None
         return sample_background(model, population, self.seed)
 
     @cached_property

@@ -254,7 +254,7 @@ def _constraints(chain: Chain, subject: ExplanationSubject) -> np.ndarray:
     given = getattr(chain.final, "monotonic_cst", None)
     if given is None:
         return signs
-    if model and not subject.no_gradient and model.module.signs is not None:
+    if model and subject.has_gradients and model.module.signs is not None:
         layout = subject.reference.layout
         is_value = layout.role == Role.VALUE
         for column in np.unique(layout.column[is_value]):
