@@ -1,23 +1,26 @@
 """Checks of arguments. Each error gives the value received."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sklearn_pear._typing import Seed
 
 
-def check_option(name: str, value: Any, options: Collection[Any]) -> None:
+def check_option(name: str, value: Any, options: Collection[Hashable]) -> None:
     if isinstance(value, np.bool_):
         value = bool(value)
     if not any(isinstance(value, type(option)) and value == option for option in options):
         raise ValueError(f"{name} must be one of {list(options)}; got {value!r}.")
 
 
-def check_count(name: str, value: Any, minimum: int = 1, *, also: Collection[Any] = ()) -> None:
+def check_count(
+    name: str, value: Any, minimum: int = 1, *, also: Collection[Hashable] = ()
+) -> None:
     if _is_among(value, also):
         return
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
@@ -32,7 +35,7 @@ def check_number(
     *,
     high: float = math.inf,
     positive: bool = False,
-    also: Collection[Any] = (),
+    also: Collection[Hashable] = (),
 ) -> None:
     """Require a finite number from zero (excluded if `positive`) to `high`."""
     if _is_among(value, also):
@@ -43,7 +46,7 @@ def check_number(
         raise ValueError(f"{name} must be a number in {interval}{_or(also)}; got {value!r}.")
 
 
-def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:
     """Return one float per row, or None where the weights make no difference."""
     if sample_weight is None:
         return None
@@ -85,9 +88,9 @@ def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def _is_among(value: Any, options: Collection[Any]) -> bool:
+def _is_among(value: Any, options: Collection[Hashable]) -> bool:
     return (value is None or isinstance(value, str | Integral | np.bool_)) and value in options
 
 
-def _or(options: Collection[Any]) -> str:
+def _or(options: Collection[Hashable]) -> str:
     return "".join(f" or {option!r}" for option in options)

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import TypeAlias
 
 import torch
 from numpy.typing import ArrayLike
 
 from sklearn_pear._borrowing import SharedContext
 
+Device: TypeAlias = str | torch.device
+Values: TypeAlias = ArrayLike | torch.Tensor
 
-def resolve_device(device: Any) -> torch.device:
+
+def resolve_device(device: Device) -> torch.device:
     if isinstance(device, str) and device == "auto":
         return torch.device(next((kind for kind in ("cuda", "mps") if _count(kind)), "cpu"))
     try:
@@ -40,12 +43,12 @@ def check_trainable(module: torch.nn.Module, device: torch.device, is_explained:
             )
 
 
-def cpu_by_default() -> AbstractContextManager[Any]:
+def cpu_by_default() -> nullcontext[None] | torch.device:
     """Keeps the user's default device away from our own tensors, in this thread alone."""
     return nullcontext() if torch.empty(0).device.type == "cpu" else torch.device("cpu")
 
 
-def as_tensor(values: ArrayLike | torch.Tensor) -> torch.Tensor:
+def as_tensor(values: Values) -> torch.Tensor:
     """A tensor stays where it is. `torch.as_tensor` would move it to the default device."""
     return values if isinstance(values, torch.Tensor) else torch.as_tensor(values, device="cpu")
 

@@ -4,7 +4,11 @@ from dataclasses import dataclass
 from importlib import import_module
 from inspect import Parameter, signature
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, TypeAlias
+
+from sklearn_pear._typing import Params
+
+Reduced: TypeAlias = tuple[Any, ...]  # what pickle rebuilds an object from
 
 
 @dataclass(frozen=True)
@@ -17,7 +21,7 @@ class PublicName:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return getattr(import_module(self.package), self.name)(*args, **kwargs)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Reduced:
         return resolve_name, (f"{self.package}:{self.name}",)
 
 
@@ -28,12 +32,12 @@ def public_name(member: Any, package: str) -> PublicName | None:
     return PublicName(package, name) if is_public else None
 
 
-def reduce_by_name(instance: Any, package: str, *args: Any) -> tuple[Any, ...] | None:
+def reduce_by_name(instance: Any, package: str, *args: Any) -> Reduced | None:
     name = public_name(type(instance), package)
     return (name, args, instance.__getstate__()) if name else None
 
 
-def default_params(cls: type) -> dict[str, Any]:
+def default_params(cls: type) -> Params:
     """The default of each parameter, for those that an older pickle lacks."""
     ours = [each for each in cls.__mro__[::-1] if each is cls or "_pear." in each.__module__]
     parameters = [each for kind in ours for each in signature(kind).parameters.values()]

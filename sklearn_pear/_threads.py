@@ -10,11 +10,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import Any
 
 import sklearn.ensemble  # noqa: F401 (loads scikit-learn's OpenMP and SciPy's BLAS)
 import torch
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 from sklearn_pear._borrowing import SharedContext
 
@@ -80,7 +79,7 @@ _SHARED_LIMIT = SharedContext(_one_shared_thread)
 
 
 @cache
-def _pools() -> tuple[ThreadpoolController, list[Any]]:
+def _pools() -> tuple[ThreadpoolController, list[LibController]]:
     """OpenMP, whose limit belongs to the calling thread, and the pools that all threads share."""
     pools = ThreadpoolController()  # this takes milliseconds
     openmp = pools.select(prefix=["libgomp", "libomp", "libiomp"])

@@ -7,21 +7,23 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from inspect import signature
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, SupportsIndex
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 from skorch.history import History
 
-from sklearn_pear._devices import cpu_by_default, repeatable, resolve_device
+from sklearn_pear._devices import Device, cpu_by_default, repeatable, resolve_device
 from sklearn_pear._estimators import _state
 from sklearn_pear._estimators._migrations import FORMAT_VERSION, migrate_model
-from sklearn_pear._pickling import default_params, reduce_by_name
+from sklearn_pear._pickling import Reduced, default_params, reduce_by_name
 from sklearn_pear._rows import Rows
+from sklearn_pear._rows._containers import PerRow
 from sklearn_pear._tables._containers import (
     as_table,
     check_dense_size,
@@ -36,7 +38,8 @@ from sklearn_pear._training._fit import Trained, fit_model, fit_models
 from sklearn_pear._training._fitted import FittedModel, copy_module
 from sklearn_pear._training._net import ConsensusNet, make_net
 from sklearn_pear._training._settings import Settings
-from sklearn_pear._training._user_callbacks import with_params
+from sklearn_pear._training._user_callbacks import Entries, with_params
+from sklearn_pear._typing import Estimator, Params, State, Table, TableLike
 from sklearn_pear.nn._tasks import Task
 
 _COLUMN_ATTRIBUTES = ("n_features_in_", "feature_names_in_")
@@ -46,28 +49,32 @@ class BasePear(BaseEstimator, ABC):
     """A subclass reads the target and makes the task; everything else is here."""
 
     _model: FittedModel
-    callbacks: Any
+    callbacks: Entries
+    device: Device
+    teacher: Estimator | str | None
     consensus_lambda: float
     # With metadata routing, `groups` is requested by default, as it is by a group splitter.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
     @abstractmethod
-    def _read_target(self, y: Any) -> np.ndarray:
+    def _read_target(self, y: np.ndarray) -> np.ndarray:
         """Validate y by itself."""
 
     @abstractmethod
-    def _new_task(self, y: np.ndarray, weights: np.ndarray | None, classes: Any) -> Task: ...
+    def _new_task(
+        self, y: np.ndarray, weights: np.ndarray | None, classes: ArrayLike | None
+    ) -> Task: ...
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: PerRow = None,
         *,
-        groups: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
+        groups: PerRow = None,
+        X_val: TableLike | None = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: PerRow = None,
     ) -> Self:
         """Train the network. If this fails or is interrupted, an earlier fit stays as it was.
 
@@ -99,7 +106,7 @@ class BasePear(BaseEstimator, ABC):
         validation = {"X_val": X_val, "y_val": y_val, "sample_weight_val": sample_weight_val}
         return self._fit(X, y, sample_weight=sample_weight, groups=groups, **validation)
 
-    def _fit(self, X: Any, y: Any, **arguments: Any) -> Self:
+    def _fit(self, X: TableLike, y: ArrayLike, **arguments: Any) -> Self:
         data, columns = self._read_data(X, y, **arguments)
         if self.consensus_lambda == 1:
             warnings.warn(
@@ -112,7 +119,7 @@ class BasePear(BaseEstimator, ABC):
         return self._adopt(trained, columns)
 
     def _fit_path(
-        self, lambdas: Sequence[float], X: Any, y: Any, **fit_params: Any
+        self, lambdas: Sequence[float], X: TableLike, y: ArrayLike, **fit_params: Any
     ) -> Iterator[Self]:
         """Yield a fitted clone for each lambda, and do the work that they share only once."""
         signature(self.fit).bind(X, y, **fit_params)  # refuses what fit would refuse
@@ -136,17 +143,17 @@ class BasePear(BaseEstimator, ABC):
 
     def _read_data(
         self,
-        X: Any,
-        y: Any,
+        X: TableLike,
+        y: ArrayLike,
         *,
-        sample_weight: Any = None,
-        groups: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
+        sample_weight: PerRow = None,
+        groups: PerRow = None,
+        X_val: TableLike | None = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: PerRow = None,
         is_stream: bool = False,
-        classes: Any = None,
-    ) -> tuple[TrainingData, dict[str, Any]]:
+        classes: ArrayLike | None = None,
+    ) -> tuple[TrainingData, Params]:
         """The training data, and the attributes that scikit-learn's validation sets."""
         settings = Settings.of(self)
         settings.check()
@@ -181,7 +188,9 @@ class BasePear(BaseEstimator, ABC):
                 setattr(blank, name, value)
         return blank
 
-    def _read_validation(self, task: Task, X: Any, y: Any, sample_weight: Any) -> Rows:
+    def _read_validation(
+        self, task: Task, X: TableLike | None, y: ArrayLike | None, sample_weight: PerRow
+    ) -> Rows:
         if X is None or y is None:
             name = "X_val" if X is None else "y_val"
             raise ValueError(f"Validation rows need both X_val and y_val; got {name}=None.")
@@ -194,7 +203,7 @@ class BasePear(BaseEstimator, ABC):
             raise ValueError(f"In X_val, y_val and sample_weight_val: {error}") from error
         return rows
 
-    def _adopt(self, trained: Trained, columns: dict[str, Any]) -> Self:
+    def _adopt(self, trained: Trained, columns: Params) -> Self:
         """Take on a finished fit in one assignment, so that Ctrl-C cannot leave half of it."""
         model, net = trained
         kept = {key: value for key, value in vars(self).items() if key not in _COLUMN_ATTRIBUTES}
@@ -250,7 +259,7 @@ class BasePear(BaseEstimator, ABC):
             name for name in names if name in vars(self) or (name != "net_" and hasattr(self, name))
         ]
 
-    def _scores(self, X: Any) -> np.ndarray:
+    def _scores(self, X: TableLike) -> np.ndarray:
         check_is_fitted(self)
         table = _table_for(self, X)
         names = getattr(self, "feature_names_in_", None)
@@ -272,10 +281,10 @@ class BasePear(BaseEstimator, ABC):
         tags.input_tags.sparse = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | Reduced:
         return reduce_by_name(self, "sklearn_pear") or super().__reduce_ex__(protocol)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         derived = ("_model", "net_", "history_", "n_iter_", "classes_")
         attributes = {key: value for key, value in vars(self).items() if key not in derived}
         if isinstance(attributes.get("module"), torch.nn.Module):
@@ -287,7 +296,7 @@ class BasePear(BaseEstimator, ABC):
             "fit": _state.dump_model(self._model) if self.__sklearn_is_fitted__() else None,
         }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
         state = migrate_model(state)
         # The defaults serve a subclass that has gained a parameter of its own.
         self.__dict__.update(default_params(type(self)), **state["attributes"])
@@ -312,7 +321,8 @@ def _training_mode(settings: Settings) -> Iterator[None]:
         yield
 
 
-def _table_for(estimator: Any, X: Any) -> Any:
+def _table_for(estimator: BasePear, X: TableLike) -> Table:
+    """X as a table. Records get the columns of the fit, if there was one."""
     model = fitted_model(estimator)
     names = getattr(estimator, "feature_names_in_", None)
     if model is None:
@@ -322,19 +332,19 @@ def _table_for(estimator: Any, X: Any) -> Any:
     return as_table(X, names, model.inputs.required)
 
 
-def _attributes_of(model: FittedModel) -> dict[str, Any]:
+def _attributes_of(model: FittedModel) -> Params:
     history = History(model.progress.history)
     classes = {"classes_": model.task.labels} if model.task.is_classifier else {}
     return {"_model": model, "history_": history, "n_iter_": len(history), **classes}
 
 
 def read_rows(
-    X: Any,
-    table: Any,
-    y: Any,
-    sample_weight: Any,
+    X: TableLike,
+    table: Table,
+    y: ArrayLike,
+    sample_weight: PerRow,
     read_target: Callable[[np.ndarray], np.ndarray],
-    groups: Any = None,
+    groups: PerRow = None,
 ) -> Rows:
     """The rows whose weight is above zero. A polars frame stays one, for the user's teacher."""
     if is_sparse(table):
@@ -354,7 +364,7 @@ def read_rows(
     return replace(rows, y=read_target(rows.y))
 
 
-def _refuse_missing_targets(rows: Rows, table: Any) -> None:
+def _refuse_missing_targets(rows: Rows, table: Table) -> None:
     is_missing = pd.isna(rows.y).reshape(len(rows), -1).any(axis=1)
     missing = np.flatnonzero(is_missing & rows.has_weight)
     if not len(missing):

@@ -1,17 +1,24 @@
 """The classifier."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from sklearn_pear._devices import Device
 from sklearn_pear._estimators._base import BasePear
+from sklearn_pear._rows._containers import ClassWeight, PerRow
+from sklearn_pear._tables._column_arguments import Columns, Signs
 from sklearn_pear._tables._text import NUMBER_CURE, are_amounts, stripped, warn_of_near_duplicates
-from sklearn_pear._typing import Seed
+from sklearn_pear._training._settings import OwnModule, Sizes
+from sklearn_pear._training._user_callbacks import Entries
+from sklearn_pear._typing import Estimator, Label, Seed, TableLike
+from sklearn_pear.explainers._registry import Explainers
 from sklearn_pear.nn._tasks import Classification, Task
 
 # More text labels than this that all read as numbers are a measurement, not classes.
@@ -102,7 +109,8 @@ class PearClassifier(ClassifierMixin, BasePear):
     device : str, default="cpu"
         "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU where there is one.
     warm_start : bool, default=False
-        Let `fit` go on from the earlier fit, with its scaling, categories and background.
+        Let `fit` go on from the earlier fit, with its scaling and categories. The background is
+        renewed if the rows resemble those of the first fit, and is otherwise kept.
     random_state : int, RandomState or None, default=None
         Fixes everything. No global generator is ever used, so None is new each time.
     verbose : bool or int, default=0
@@ -153,18 +161,18 @@ class PearClassifier(ClassifierMixin, BasePear):
         consensus_lambda: float = 0.5,
         *,
         consensus_mu: float = 0.5,
-        explainers: Any = "auto",
-        keep_effects: Any = "auto",
+        explainers: Explainers = "auto",
+        keep_effects: bool | Columns = "auto",
         consensus_focus: str = "auto",
-        reasons_for: Any = "auto",
+        reasons_for: Label = "auto",
         explained_output: str = "auto",
-        teacher: Any = "auto",
-        monotonic_cst: Any = None,
-        hidden_layer_sizes: Any = "auto",
+        teacher: Estimator | str | None = "auto",
+        monotonic_cst: Signs | None = None,
+        hidden_layer_sizes: Sizes = "auto",
         activation: str = "relu",
-        module: Any = None,
+        module: OwnModule | None = None,
         scaling: str | None = "auto",
-        categorical_features: Any = "auto",
+        categorical_features: Columns = "auto",
         background_size: int = 100,
         max_epochs: int | str = "auto",
         batch_size: int | str = "auto",
@@ -172,9 +180,9 @@ class PearClassifier(ClassifierMixin, BasePear):
         weight_decay: float | str = "auto",
         early_stopping: bool | str = "auto",
         recipe: str = "default",
-        class_weight: Any = None,
-        callbacks: Any = None,
-        device: Any = "cpu",
+        class_weight: ClassWeight = None,
+        callbacks: Entries = None,
+        device: Device = "cpu",
         warm_start: bool = False,
         random_state: Seed = None,
         verbose: bool | int = 0,
@@ -207,7 +215,13 @@ class PearClassifier(ClassifierMixin, BasePear):
         self.random_state = random_state
         self.verbose = verbose
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: PerRow = None,
+    ) -> Self:
         """Make one pass over a chunk of rows, at a constant rate.
 
         The first chunk fixes the scaling, the categories and the background.
@@ -242,7 +256,7 @@ class PearClassifier(ClassifierMixin, BasePear):
                 raise ValueError(f"classes must stay {known}; got {given}.")
         return self._fit(X, y, sample_weight=sample_weight, is_stream=True, classes=classes)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         """Predict the most probable label.
 
         Parameters
@@ -258,7 +272,7 @@ class PearClassifier(ClassifierMixin, BasePear):
         best = self._scores(X).argmax(axis=1)
         return self.classes_[best]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: TableLike) -> np.ndarray:
         """Predict the probability of each class.
 
         Parameters
@@ -273,7 +287,7 @@ class PearClassifier(ClassifierMixin, BasePear):
         """
         return np.exp(self.predict_log_proba(X))
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: TableLike) -> np.ndarray:
         """Predict the log-probability of each class, finite even for a confident row.
 
         Parameters
@@ -288,7 +302,7 @@ class PearClassifier(ClassifierMixin, BasePear):
         """
         return log_softmax(self._scores(X), axis=1)
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: TableLike) -> np.ndarray:
         """Compute the network's raw scores.
 
         Parameters
@@ -317,7 +331,9 @@ class PearClassifier(ClassifierMixin, BasePear):
             check_classification_targets(y)
         return y
 
-    def _new_task(self, y: np.ndarray, weights: np.ndarray | None, classes: Any) -> Task:
+    def _new_task(
+        self, y: np.ndarray, weights: np.ndarray | None, classes: ArrayLike | None
+    ) -> Task:
         classes = np.unique(y if classes is None else np.asarray(classes))
         _check_classes(classes)
         return Classification(classes)

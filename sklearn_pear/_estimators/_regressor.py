@@ -1,14 +1,21 @@
 """The regressor."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
+from sklearn_pear._devices import Device
 from sklearn_pear._estimators._base import BasePear
+from sklearn_pear._rows._containers import PerRow
+from sklearn_pear._tables._column_arguments import Columns, Signs
 from sklearn_pear._tables._text import why_not_numbers
-from sklearn_pear._typing import Seed
+from sklearn_pear._training._settings import OwnModule, Sizes
+from sklearn_pear._training._user_callbacks import Entries
+from sklearn_pear._typing import Estimator, Label, Seed, TableLike
+from sklearn_pear.explainers._registry import Explainers
 from sklearn_pear.nn._regression_losses import LOSSES, make_regression_loss
 from sklearn_pear.nn._tasks import Regression, Task
 
@@ -99,7 +106,8 @@ default="squared_error"
     device : str, default="cpu"
         "cpu", "cuda", "cuda:N", "mps", or "auto" for a GPU where there is one.
     warm_start : bool, default=False
-        Let `fit` go on from the earlier fit, with its scaling, categories and background.
+        Let `fit` go on from the earlier fit, with its scaling and categories. The background is
+        renewed if the rows resemble those of the first fit, and is otherwise kept.
     random_state : int, RandomState or None, default=None
         Fixes everything. No global generator is ever used, so None is new each time.
     verbose : bool or int, default=0
@@ -146,20 +154,20 @@ default="squared_error"
         consensus_lambda: float = 0.5,
         *,
         consensus_mu: float = 0.5,
-        explainers: Any = "auto",
-        keep_effects: Any = "auto",
+        explainers: Explainers = "auto",
+        keep_effects: bool | Columns = "auto",
         consensus_focus: str = "auto",
-        reasons_for: Any = "auto",
+        reasons_for: Label = "auto",
         loss: str = "squared_error",
         quantile: float | None = None,
         power: float = 1.5,
-        teacher: Any = "auto",
-        monotonic_cst: Any = None,
-        hidden_layer_sizes: Any = "auto",
+        teacher: Estimator | str | None = "auto",
+        monotonic_cst: Signs | None = None,
+        hidden_layer_sizes: Sizes = "auto",
         activation: str = "relu",
-        module: Any = None,
+        module: OwnModule | None = None,
         scaling: str | None = "auto",
-        categorical_features: Any = "auto",
+        categorical_features: Columns = "auto",
         background_size: int = 100,
         max_epochs: int | str = "auto",
         batch_size: int | str = "auto",
@@ -167,8 +175,8 @@ default="squared_error"
         weight_decay: float | str = "auto",
         early_stopping: bool | str = "auto",
         recipe: str = "default",
-        callbacks: Any = None,
-        device: Any = "cpu",
+        callbacks: Entries = None,
+        device: Device = "cpu",
         warm_start: bool = False,
         random_state: Seed = None,
         verbose: bool | int = 0,
@@ -202,7 +210,7 @@ default="squared_error"
         self.random_state = random_state
         self.verbose = verbose
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: TableLike, y: ArrayLike, sample_weight: PerRow = None) -> Self:
         """Make one pass over a chunk of rows, at a constant rate.
 
         The first chunk fixes the scaling, the categories and the background.
@@ -223,7 +231,7 @@ default="squared_error"
         """
         return self._fit(X, y, sample_weight=sample_weight, is_stream=True)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         """Predict the target.
 
         Parameters
@@ -257,7 +265,9 @@ default="squared_error"
             raise ValueError(f"y contains infinity or NaN: {y[row]} in row {row}.")
         return values
 
-    def _new_task(self, y: np.ndarray, weights: np.ndarray | None, classes: Any) -> Task:
+    def _new_task(
+        self, y: np.ndarray, weights: np.ndarray | None, classes: ArrayLike | None
+    ) -> Task:
         loss = make_regression_loss(self.loss, self.quantile, self.power)
         return Regression.fit(y, weights, loss)
 

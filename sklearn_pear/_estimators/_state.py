@@ -7,7 +7,7 @@ class's default, which must therefore mean "as before".
 
 from copy import deepcopy
 from dataclasses import asdict, fields
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -18,14 +18,20 @@ from sklearn_pear._tables._schema import Schema
 from sklearn_pear._training._fitted import FittedModel, Progress, copy_module
 from sklearn_pear._training._schedule import Recipe, Schedule
 from sklearn_pear._training._settings import Settings
+from sklearn_pear._typing import State
 from sklearn_pear.explainers._model import Link
 from sklearn_pear.nn._consensus import ExplainerGroup, LossOptions
 from sklearn_pear.nn._network import Network
 from sklearn_pear.nn._regression_losses import make_regression_loss
 from sklearn_pear.nn._tasks import Classification, Regression, Task
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
-def dump_model(model: FittedModel) -> dict[str, Any]:
+Data = TypeVar("Data", bound="DataclassInstance")
+
+
+def dump_model(model: FittedModel) -> State:
     module = model.module
     return {
         "inputs": _dump_inputs(model.inputs),
@@ -39,7 +45,7 @@ def dump_model(model: FittedModel) -> dict[str, Any]:
     }
 
 
-def load_model(state: dict[str, Any]) -> FittedModel:
+def load_model(state: State) -> FittedModel:
     saved = state["module"]
     module = saved["own"] if "own" in saved else Network.load(saved)
     return FittedModel(
@@ -54,15 +60,15 @@ def load_model(state: dict[str, Any]) -> FittedModel:
     )
 
 
-def _dump_fields(value: Any) -> dict[str, Any]:
+def _dump_fields(value: "DataclassInstance") -> State:
     return {each.name: getattr(value, each.name) for each in fields(value)}
 
 
-def _load_fields(kind: Any, saved: dict[str, Any]) -> Any:
+def _load_fields(kind: type[Data], saved: State) -> Data:
     return kind(**{each.name: saved[each.name] for each in fields(kind) if each.name in saved})
 
 
-def _load_recipe(saved: dict[str, Any]) -> Recipe:
+def _load_recipe(saved: State) -> Recipe:
     groups = tuple(_load_fields(ExplainerGroup, each) for each in saved["loss"]["groups"])
     second_phase = saved["second_phase"]
     return Recipe(
@@ -72,7 +78,7 @@ def _load_recipe(saved: dict[str, Any]) -> Recipe:
     )
 
 
-def _dump_inputs(inputs: Inputs) -> dict[str, Any]:
+def _dump_inputs(inputs: Inputs) -> State:
     return {
         **_dump_fields(inputs.schema),
         "encoder": _dump_fields(inputs.encoder),
@@ -83,10 +89,10 @@ def _dump_inputs(inputs: Inputs) -> dict[str, Any]:
     }
 
 
-def _load_inputs(saved: dict[str, Any]) -> Inputs:
+def _load_inputs(saved: State) -> Inputs:
     # np.array copies, so that a model opened as a memory map does not depend on its file.
     return Inputs(
-        Schema(**{each.name: saved[each.name] for each in fields(Schema)}),
+        _load_fields(Schema, saved),
         Encoder(**{key: np.array(values) for key, values in saved["encoder"].items()}),
         {key: np.array(values) for key, values in saved["statistics"].items()},
         np.array(saved["background"]),
@@ -95,7 +101,7 @@ def _load_inputs(saved: dict[str, Any]) -> Inputs:
     )
 
 
-def _dump_task(task: Task) -> dict[str, Any]:
+def _dump_task(task: Task) -> State:
     if isinstance(task, Regression):
         link = task.link
         scaling = {
@@ -111,7 +117,7 @@ def _dump_task(task: Task) -> dict[str, Any]:
     return {"classes": task.labels}
 
 
-def _load_task(state: dict[str, Any]) -> Task:
+def _load_task(state: State) -> Task:
     if "classes" in state:
         return Classification(np.array(state["classes"]))
     link = Link(

@@ -133,6 +133,13 @@ def nearest(rising: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.searchsorted(rising[1:] / 2 + rising[:-1] / 2, values)
 
 
+def between_knots(knots: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each value, the index of the knot on its left, and its share of the way to the next."""
+    place = np.interp(values, knots, np.arange(len(knots)))
+    left = np.minimum(place.astype(int), max(0, len(knots) - 2))
+    return left, place - left
+
+
 def z_score(terms: np.ndarray, units: np.ndarray) -> float:
     """The sum of the terms over its standard error, if only those of one unit err together."""
     sums = np.bincount(units, terms)

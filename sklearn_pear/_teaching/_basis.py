@@ -12,6 +12,7 @@ from scipy import sparse
 
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
+from sklearn_pear._tables._statistics import between_knots
 from sklearn_pear.nn._knots import Knots
 
 # The model learns from a sample of at most these many rows or cells, since it holds every term of
@@ -137,9 +138,8 @@ def _count_ramped(n_rows: int, n_scores: int) -> int:
 
 def interpolate(values: np.ndarray, knots: np.ndarray, heights: np.ndarray) -> np.ndarray:
     """Several curves (knots, curves) at once. They are flat beyond the ends."""
-    position = np.interp(values, knots, np.arange(len(knots)))
-    left = np.minimum(position.astype(int), len(knots) - 2)
-    return heights[left] + (position - left)[:, None] * np.diff(heights, axis=0)[left]
+    left, onwards = between_knots(knots, values)
+    return heights[left] + onwards[:, None] * np.diff(heights, axis=0)[left]
 
 
 def _lines(inputs: Inputs, position: int, knots: np.ndarray, values: np.ndarray) -> np.ndarray:

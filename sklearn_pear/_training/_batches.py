@@ -40,7 +40,7 @@ class TensorRows(Dataset):
         self.mixed: TensorRows | None = None  # its mixed rows, with their soft targets
 
 
-def split_rows(rows: Any, y: Any = None) -> tuple[Any, Any]:
+def split_rows(rows: Dataset, y: Tensor | None = None) -> tuple[Dataset, TensorRows | None]:
     """skorch's `train_split`."""
     return rows, getattr(rows, "validation", None)
 
@@ -54,7 +54,7 @@ class Batches:
 
     def __init__(
         self,
-        rows: Any,
+        rows: Dataset,
         batch_size: int,
         seed: int | None = None,
         n_mixed: int = 0,
@@ -104,6 +104,7 @@ class Batches:
         return np.random.default_rng(seed + 1).permutation(order), None
 
     def _with_mixed_rows(self, X: Tensor, index: Tensor, step: int) -> tuple[Tensor, Tensor]:
+        """The real rows X, at `index`, and this step's mixed rows; and the soft targets of both."""
         mixed, mixed_targets = self.rows.mixed.X, self.rows.mixed.y
         n_starts = max(1, len(mixed) - self.n_mixed + 1)
         start = step * self.n_mixed % n_starts

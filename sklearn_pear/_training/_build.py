@@ -1,8 +1,6 @@
 """The network that a fit starts from: a new built-in one, the user's module, or an earlier one."""
 
 from copy import deepcopy
-from numbers import Integral
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +13,7 @@ from sklearn_pear._training._data import Stream, TrainingData
 from sklearn_pear._training._fitted import copy_module, training_dtype
 from sklearn_pear._training._main_effects import choose_knots, fit_main_effects
 from sklearn_pear._training._random import PrivateRandomness
+from sklearn_pear._training._settings import OwnModule
 from sklearn_pear._training._teacher import Teacher
 from sklearn_pear.nn._curves import Curves
 from sklearn_pear.nn._knots import extra_shapes
@@ -71,7 +70,7 @@ def build_network(data: TrainingData, teacher: Teacher) -> nn.Module:
 def _hidden_sizes(data: TrainingData, teacher: Teacher) -> tuple[int, ...]:
     sizes = data.settings.hidden_layer_sizes
     if not is_auto(sizes):
-        return (int(sizes),) if isinstance(sizes, Integral) else tuple(map(int, sizes))
+        return tuple(map(int, np.atleast_1d(sizes)))
     if data.settings.is_paper:
         return PAPER_LAYERS
     if data.teacher is None:
@@ -96,6 +95,7 @@ def _loadings(data: TrainingData, additive: Additive | None) -> np.ndarray:
 
 
 def _curves(data: TrainingData, teacher: Teacher, loadings: np.ndarray, has_extras: bool) -> Curves:
+    """The first shapes of the learned curves, and the additive model's main effects."""
     knots = teacher.knots
     assert knots is not None
     additive = teacher.additive if data.settings.starts_additive else None
@@ -191,7 +191,7 @@ def _own_module(data: TrainingData) -> nn.Module:
     return own
 
 
-def _make(module: Any, n_inputs: int, n_outputs: int) -> nn.Module:
+def _make(module: OwnModule, n_inputs: int, n_outputs: int) -> nn.Module:
     if not isinstance(module, nn.Module):
         module = module(n_inputs, n_outputs)
     if not isinstance(module, nn.Module):
@@ -202,7 +202,7 @@ def _make(module: Any, n_inputs: int, n_outputs: int) -> nn.Module:
     return deepcopy(module).cpu().eval()
 
 
-def _check_shape(output: Any, n_rows: int, task: Task) -> None:
+def _check_shape(output: Tensor, n_rows: int, task: Task) -> None:
     shapes: list[tuple[int, ...]] = [(n_rows, task.n_outputs)]
     if task.n_outputs == 1:
         shapes.append((n_rows,))

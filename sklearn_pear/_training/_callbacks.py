@@ -1,7 +1,7 @@
-"""The skorch callbacks that every fit may run."""
+"""The skorch callbacks that every fit may run. Each is made anew for one run of epochs."""
 
 import math
-from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ import torch
 from skorch.callbacks import Callback
 from tqdm import tqdm
 
+from sklearn_pear._training._batches import Batch
 from sklearn_pear._training._schedule import Schedule
-from sklearn_pear._training._user_callbacks import Resume
+from sklearn_pear._training._user_callbacks import Net, Resume
 from sklearn_pear.nn._network import Network
 
 # An epoch whose task loss is this many times the first batch's has diverged.
@@ -24,22 +25,26 @@ LOSS_NAMES = {
 }
 
 
-def built_in_callbacks(net: Any, schedule: Schedule, n_batches: int) -> tuple[list[Any], list[Any]]:
+def built_in_callbacks(
+    net: Net, schedule: Schedule, n_batches: int, verbose: bool
+) -> tuple[list[Callback], list[Callback]]:
     """Those that run before the user's callbacks, and those that run after them."""
     before = [FollowSchedule(schedule, n_batches), RecordLosses(schedule), DivergenceCheck()]
-    after: list[Any] = []
-    if isinstance(net.module_, Network) and net.module_.signs is not None:
-        before.append(KeepMonotone())
+    after: list[Callback] = []
+    network = net.module_
+    task = net.criterion_._task
+    if task and isinstance(network, Network) and network.signs is not None:
+        before.append(KeepMonotone(network, task.directions))
     if net.callbacks:
         before.append(Resume())
-    if net.shows_progress_:
+    if verbose:
         after.append(ProgressBar(schedule.max_epochs))
     if schedule.averaged_epochs:
         after.append(WeightAverage(schedule.averaged_epochs * n_batches))
     if schedule.early_stopping:
         before.append(KeepBest())
         patience = max(PATIENCE_EPOCHS, math.ceil(PATIENCE_STEPS / n_batches))
-        after.append(StopWhenStale(patience, schedule.n_unkept))
+        after.append(StopWhenStale(patience, -schedule.n_unkept))
     return before, after
 
 
@@ -47,25 +52,19 @@ class StopTraining(Exception):
     """Ends the epochs early."""
 
 
+@dataclass(eq=False)
 class FollowSchedule(Callback):
     """Sets the rate and the share of lambda before each step."""
 
-    def __init__(self, schedule: Schedule, n_batches: int) -> None:
-        self.schedule = schedule
-        self.n_batches = n_batches
+    schedule: Schedule
+    n_batches: int
+    step_: int = 0
 
-    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.step_ = 0
-        self.validating_: ExitStack | None = None
-
-    def on_batch_begin(self, net: Any, training: bool = False, **kwargs: Any) -> None:
+    def on_batch_begin(self, net: Net, training: bool = False, **kwargs: Any) -> None:
         schedule = self.schedule
         if not training:
             # Validation rows measure the term only where they decide on a network that trains it.
             net.criterion_._lambda_share = float(schedule.has_consensus and not schedule.is_second)
-            if self.validating_ is None:
-                self.validating_ = ExitStack()
-                self.validating_.enter_context(net.criterion_._validating())
             return
         self.step_ += 1
         n_steps = schedule.max_epochs * self.n_batches
@@ -75,15 +74,11 @@ class FollowSchedule(Callback):
             for group in net.optimizer_.param_groups:
                 group["lr"] = rate
 
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        if self.validating_ is not None:
-            self.validating_.close()
-            self.validating_ = None
-
-    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+    def on_train_end(self, net: Net, **kwargs: Any) -> None:
         net.criterion_._lambda_share = 1.0
 
 
+@dataclass(eq=False)
 class RecordLosses(Callback):
     """Records the two terms of each batch's loss, and the means over each epoch.
 
@@ -91,25 +86,22 @@ class RecordLosses(Callback):
     of another phase or of an earlier fit.
     """
 
-    def __init__(self, schedule: Schedule) -> None:
-        self.schedule = schedule
+    schedule: Schedule
 
-    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+    def on_train_begin(self, net: Net, **kwargs: Any) -> None:
         self.first_kept_ = len(net.history) + self.schedule.n_unkept
 
-    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
+    def on_epoch_begin(self, net: Net, **kwargs: Any) -> None:
         self.sizes_: dict[bool, list[float]] = {True: [], False: []}
 
-    def on_batch_end(
-        self, net: Any, batch: Any = None, training: bool = False, **kwargs: Any
-    ) -> None:
+    def on_batch_end(self, net: Net, batch: Batch, training: bool, **kwargs: Any) -> None:
         record = net.history[-1]["batches"][-1]
         for name, term in zip(LOSS_NAMES[training][1:], net.criterion_.terms_, strict=True):
             record[name] = term.item()
         size = len(batch[0]) if batch.weights is None else batch.weights.sum().item()
         self.sizes_[training].append(size)
 
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+    def on_epoch_end(self, net: Net, **kwargs: Any) -> None:
         history = net.history
         batches = history[-1]["batches"]
         for training, sizes in self.sizes_.items():
@@ -127,32 +119,32 @@ class RecordLosses(Callback):
 class KeepMonotone(Callback):
     """Projected gradient descent: after each step, each weight is clipped to its sign."""
 
-    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        network = net.module_
+    def __init__(self, network: Network, directions: np.ndarray) -> None:
+        device = network.device
         self.bounds_ = [
-            (network.get_parameter(name).detach(), low.to(net.device), high.to(net.device))
-            for name, (low, high) in network.bounds(net.criterion_._task.directions).items()
+            (network.get_parameter(name).detach(), low.to(device), high.to(device))
+            for name, (low, high) in network.bounds(directions).items()
         ]
 
-    def on_batch_end(self, net: Any, training: bool = False, **kwargs: Any) -> None:
+    def on_batch_end(self, net: Net, training: bool = False, **kwargs: Any) -> None:
         if training:
             for weight, low, high in self.bounds_:
                 weight.clamp_(low, high)
 
 
+@dataclass(eq=False)
 class WeightAverage(Callback):
     """Validates, and ends with, a running average of the weights; training uses the live ones."""
 
-    def __init__(self, n_steps: float) -> None:
-        self.n_steps = n_steps
+    n_steps: float  # the horizon of the average
 
-    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+    def on_train_begin(self, net: Net, **kwargs: Any) -> None:
         self.live_ = [weight.detach() for weight in net.module_.parameters()]
         self.other_ = [weight.clone() for weight in self.live_]
         self.step_ = 0
         self.averaged_ = False
 
-    def on_batch_begin(self, net: Any, training: bool = False, **kwargs: Any) -> None:
+    def on_batch_begin(self, net: Net, training: bool = False, **kwargs: Any) -> None:
         if training == self.averaged_:
             for live, other in zip(self.live_, self.other_, strict=True):
                 held = live.clone()
@@ -160,17 +152,13 @@ class WeightAverage(Callback):
                 other.copy_(held)
             self.averaged_ = not training
 
-    def on_batch_end(self, net: Any, training: bool = False, **kwargs: Any) -> None:
+    def on_batch_end(self, net: Net, training: bool = False, **kwargs: Any) -> None:
         if training:
             self.step_ += 1
             # Early on the average forgets faster, so that it leaves the first weights behind.
             share = min(1, max(1 / self.n_steps, 3 / (self.step_ + 2)))
             for live, average in zip(self.live_, self.other_, strict=True):
                 average.lerp_(live, share)
-
-    def on_train_end(self, net: Any, **kwargs: Any) -> None:
-        self.live_ = []
-        self.other_ = []
 
 
 class KeepBest(Callback):
@@ -180,30 +168,25 @@ class KeepBest(Callback):
     epoch from the user's callbacks; run last, it would show them the last weights as the final.
     """
 
-    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.weights_: dict[str, torch.Tensor] = {}
+    weights_: dict[str, torch.Tensor] | None = None
 
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+    def on_epoch_end(self, net: Net, **kwargs: Any) -> None:
         if net.history[-1]["valid_loss_best"]:
             self.weights_ = {key: value.clone() for key, value in net.module_.state_dict().items()}
 
-    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+    def on_train_end(self, net: Net, **kwargs: Any) -> None:
         if self.weights_:
             net.module_.load_state_dict(self.weights_)
-        self.weights_ = {}
 
 
+@dataclass(eq=False)
 class StopWhenStale(Callback):
     """Stops when the validation loss has not fallen for a while. It runs after all the others."""
 
-    def __init__(self, patience: int, n_unkept: int) -> None:
-        self.patience = patience
-        self.n_unkept = n_unkept
+    patience: int
+    misses_: int  # epochs without a gain; it starts below zero by those that cannot be kept
 
-    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.misses_ = -self.n_unkept
-
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+    def on_epoch_end(self, net: Net, **kwargs: Any) -> None:
         self.misses_ = 0 if net.history[-1]["valid_loss_best"] else self.misses_ + 1
         if self.misses_ >= self.patience:
             raise StopTraining
@@ -212,10 +195,9 @@ class StopWhenStale(Callback):
 class DivergenceCheck(Callback):
     """Raises rather than hand back a network of NaN or of huge weights."""
 
-    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.first_: float | None = None
+    first_: float | None = None  # the first batch's task loss
 
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+    def on_epoch_end(self, net: Net, **kwargs: Any) -> None:
         epoch = net.history[-1]
         if self.first_ is None:
             self.first_ = max(epoch["batches"][0]["task_loss"], 1.0)
@@ -234,17 +216,14 @@ class ProgressBar(Callback):
     """One bar over the epochs, with the two terms of the loss."""
 
     def __init__(self, n_epochs: int) -> None:
-        self.n_epochs = n_epochs
+        self.bar_ = tqdm(total=n_epochs, unit="epoch")
 
-    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.bar_ = tqdm(total=self.n_epochs, unit="epoch")
-
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+    def on_epoch_end(self, net: Net, **kwargs: Any) -> None:
         epoch = net.history[-1]
         names = [name for name in ("task_loss", "consensus_loss", "valid_loss") if name in epoch]
         shown = {name: epoch[name] for name in names if not math.isnan(epoch[name])}
         self.bar_.set_postfix(shown, refresh=False)
         self.bar_.update()
 
-    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+    def on_train_end(self, net: Net, **kwargs: Any) -> None:
         self.bar_.close()

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ import pandas as pd
 from sklearn_pear._checks import derive_seed, is_auto, make_seed
 from sklearn_pear._outcome import Outcome, resolve_outcome
 from sklearn_pear._rows import EncodedRows, Rows
-from sklearn_pear._rows._containers import check_class_weight, weights_by_class
+from sklearn_pear._rows._containers import ClassWeight, check_class_weight, weights_by_class
 from sklearn_pear._tables._column_arguments import column_positions, read_signs
 from sklearn_pear._tables._containers import as_table, column_labels, dense
 from sklearn_pear._tables._inputs import Inputs
@@ -24,6 +23,7 @@ from sklearn_pear._training._fitted import FittedModel, Progress
 from sklearn_pear._training._settings import Settings
 from sklearn_pear._training._stages import show_stage
 from sklearn_pear._training._user_callbacks import need_validation
+from sklearn_pear._typing import Estimator, Label
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._loss import MIN_COLUMNS, warn_too_few_columns
 from sklearn_pear.nn._monotone import signs_by_input
@@ -76,7 +76,7 @@ class TrainingData:
         return derive_seed(self.progress.seed, stream)
 
     @property
-    def teacher(self) -> Any:
+    def teacher(self) -> Estimator | str | None:
         """None, the user's estimator, or "auto" for the built-in teacher."""
         return self.settings.teacher_for(self.is_stream)
 
@@ -89,10 +89,10 @@ class TrainingData:
         """The monotonic constraint of each of the network's inputs, or None if there is none."""
         return signs_by_input(self.signs, self.inputs.encoder.layout)
 
-    def draw_background(self, seed: int) -> np.ndarray:
+    def draw_background(self, seed: int, size: int = BACKGROUND_ROWS) -> np.ndarray:
         """Encoded real rows, for SHAP to compare with during training. They are never saved."""
         rows = self.all_rows
-        chosen = sample_rows(len(rows.matrix), BACKGROUND_ROWS, seed, rows.weights)
+        chosen = sample_rows(len(rows.matrix), size, seed, rows.weights)
         return self.inputs.encoder.transform(rows.matrix[chosen])
 
     @cached_property
@@ -180,9 +180,7 @@ def read_training_data(
     else:
         classes = task.labels if task.is_classifier else None
         outcome = resolve_outcome(settings.reasons_for, classes, targets, weights)
-    listed: set[int] = set()
-    if settings.lists_columns:
-        listed = column_positions("keep_effects", settings.keep_effects, labels)
+    listed = column_positions("keep_effects", settings.listed_columns, labels)
     return TrainingData(
         settings=settings,
         task=task,
@@ -202,8 +200,9 @@ def read_training_data(
 
 
 def _class_weights(
-    class_weight: Any, task: Task, targets: np.ndarray, weights: np.ndarray | None
+    class_weight: ClassWeight, task: Task, targets: np.ndarray, weights: np.ndarray | None
 ) -> np.ndarray | None:
+    """The weight of each class, from the user's `class_weight`."""
     if class_weight is None:
         return None
     check_class_weight(class_weight, task.labels)
@@ -213,7 +212,7 @@ def _class_weights(
     return by_class
 
 
-def _read_signs(settings: Settings, task: Task, labels: list[Any]) -> np.ndarray:
+def _read_signs(settings: Settings, task: Task, labels: list[Label]) -> np.ndarray:
     signs = read_signs(settings.monotonic_cst, labels)
     if signs.any() and task.is_classifier and task.n_outputs > 2:
         raise ValueError(

@@ -6,7 +6,7 @@ and an upper limit.
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from sklearn_pear._training._build import MOST_COMPONENTS
 from sklearn_pear._training._data import TrainingData
 from sklearn_pear._training._schedule import Schedule
 from sklearn_pear._training._teacher import Teacher
-from sklearn_pear._training._user_callbacks import set_the_rate
+from sklearn_pear._training._user_callbacks import have_scheduler
+
+Number = TypeVar("Number", int, float)
 
 BATCHES_PER_EPOCH = 16  # so that a small table still gets enough steps
 BATCH_SIZES = (32, 256)
@@ -70,28 +72,28 @@ def starts_as_teacher(data: TrainingData, teacher: Teacher) -> bool:
     is_exact = task.quantile is None and not data.signs.any()
     is_exact &= not task.is_classifier or task.n_outputs <= MOST_COMPONENTS + 1
     sets_steps = not (is_auto(settings.max_epochs) and is_auto(settings.lr))
-    return is_exact and not sets_steps and not set_the_rate(settings.callbacks)
+    return is_exact and not sets_steps and not have_scheduler(settings.callbacks)
 
 
 def first_phase(data: TrainingData, teacher: Teacher) -> Schedule:
     settings = data.settings
     auto = _on_labels(data) if data.teacher is None else _distilled(data, teacher)
-    lr = float(_or(settings.lr, auto.lr))
+    lr = float(_unless_auto(settings.lr, auto.lr))
     decay = (
         min(auto.weight_decay, MOST_SHRINKAGE / lr) if settings.is_built_in else OWN_MODULE_DECAY
     )
     is_averaged = data.stops_early and settings.is_built_in
     final_rate: float | None = STOPPING_FINAL_RATE if is_averaged else 0.0
-    if data.is_stream or set_the_rate(settings.callbacks):
+    if data.is_stream or have_scheduler(settings.callbacks):
         final_rate = None
     most_batches = BATCHES_PER_EPOCH if starts_as_teacher(data, teacher) else auto.most_batches
     sets_epochs = is_auto(settings.max_epochs) and not data.is_stream
     return replace(
         auto,
-        max_epochs=1 if data.is_stream else int(_or(settings.max_epochs, auto.max_epochs)),
+        max_epochs=1 if data.is_stream else int(_unless_auto(settings.max_epochs, auto.max_epochs)),
         most_batches=most_batches if sets_epochs else None,
         lr=lr,
-        weight_decay=float(_or(settings.weight_decay, decay)),
+        weight_decay=float(_unless_auto(settings.weight_decay, decay)),
         beta2=BETA2,
         final_rate=final_rate,
         steady_share=0.0 if data.stops_early else auto.steady_share,
@@ -144,14 +146,14 @@ def _distilled(data: TrainingData, teacher: Teacher) -> Schedule:
 def paper_schedule(data: TrainingData) -> Schedule:
     """The values of Schwarzschild et al."""
     settings = data.settings
-    max_epochs = _or(settings.max_epochs, 30 if settings.consensus_lambda <= 0.25 else 50)
+    max_epochs = _unless_auto(settings.max_epochs, 30 if settings.consensus_lambda <= 0.25 else 50)
     batch_size = _batch_size(data, 64)
     return Schedule(
         max_epochs=1 if data.is_stream else int(max_epochs),
         batch_size=batch_size,
         mixed_rows=0 if data.teacher is None else _mixed_rows(batch_size),
-        lr=float(_or(settings.lr, 5e-4)),
-        weight_decay=float(_or(settings.weight_decay, 2e-4)),
+        lr=float(_unless_auto(settings.lr, 5e-4)),
+        weight_decay=float(_unless_auto(settings.weight_decay, 2e-4)),
         early_stopping=data.stops_early,
         has_consensus=True,
     )
@@ -162,7 +164,7 @@ def _falling_steps(n_rows: int) -> float:
 
 
 def _batch_size(data: TrainingData, default: int) -> int:
-    size = int(_or(data.settings.batch_size, default))
+    size = int(_unless_auto(data.settings.batch_size, default))
     return len(data.all_rows.targets) if size == -1 else size
 
 
@@ -170,9 +172,9 @@ def _mixed_rows(batch_size: int) -> int:
     return max(MIXED_PER_BATCH, batch_size // 4)
 
 
-def _clip(value: Any, low: Any, high: Any) -> Any:
+def _clip(value: Number, low: Number, high: Number) -> Number:
     return min(high, max(low, value))
 
 
-def _or(value: Any, default: Any) -> Any:
-    return default if is_auto(value) else value
+def _unless_auto(value: Number | str, default: Number) -> Number:
+    return default if isinstance(value, str) else value

@@ -13,7 +13,7 @@ from sklearn_pear._training._main_effects import RefitMainEffects
 from sklearn_pear._training._net import ConsensusNet, make_net
 from sklearn_pear._training._recipe import resolve_recipe
 from sklearn_pear._training._schedule import Recipe
-from sklearn_pear._training._teacher import Teacher, fit_teacher, training_rows
+from sklearn_pear._training._teacher import Teacher, fit_teacher
 
 Trained = tuple[FittedModel, ConsensusNet]
 
@@ -51,7 +51,11 @@ def fit_task(data: TrainingData, teacher: Teacher, recipe: Recipe) -> ConsensusN
     with threads_for(data.all_rows.matrix.size, LARGE_TABLE):
         network = build_network(data, teacher)
     net = make_net(network, data, recipe)
+    rows = net.tensor_rows(data.training, data.validation)
+    if teacher.mixed is not None and teacher.soft_targets is not None:
+        rows.soft_targets = net.target_tensor(teacher.soft_targets)
+        rows.mixed = net.tensor_rows(teacher.mixed)
     schedule = recipe.first_phase
     refit = RefitMainEffects(data, teacher, schedule.max_epochs)
-    net.run(training_rows(data, teacher, net), schedule, refit)
+    net.run(rows, schedule, refit)
     return net

@@ -17,7 +17,9 @@ from sklearn_pear._threads import one_thread, one_torch_thread
 from sklearn_pear._training._importances import column_importances, saved_rows
 from sklearn_pear._training._schedule import Recipe
 from sklearn_pear._training._settings import Settings
+from sklearn_pear._typing import Matrix, State, Table
 from sklearn_pear.explainers._reference import Reference
+from sklearn_pear.explainers._registry import Explainers
 from sklearn_pear.nn._network import Network
 from sklearn_pear.nn._tasks import Task
 
@@ -31,7 +33,7 @@ class Progress:
     seed: int
     n_rows: int = 0
     mean_weight: float = 1.0  # of those rows
-    history: list[dict[str, Any]] = field(default_factory=list)
+    history: list[State] = field(default_factory=list)
     moments: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # Adam's, by weight
     had_weights: bool = False  # whether any fit so far got sample weights that differ
     had_groups: bool = False
@@ -53,7 +55,7 @@ class FittedModel:
     importances: np.ndarray | None = None  # formats 1 to 4 saved none
 
     @property
-    def trained_groups(self) -> list[Any]:
+    def trained_groups(self) -> list[Explainers]:
         """The explainers in each group were trained to agree with each other."""
         groups = self.recipe.loss.groups
         if len(groups) > 1:  # only "auto" has several, whose labels are the explainers' names
@@ -79,7 +81,7 @@ class FittedModel:
     def serving_format(self) -> tuple[torch.dtype, torch.device]:
         return serving_format(self.module)
 
-    def scores(self, table: Any) -> np.ndarray:
+    def scores(self, table: Table) -> np.ndarray:
         """The network's outputs, (rows, n_outputs)."""
         return network_scores(self.module, self.inputs.encoder, self.inputs.read(table))
 
@@ -109,7 +111,7 @@ def importances_on(
     return column_importances(module, task, reference, weights)
 
 
-def network_scores(module: nn.Module, encoder: Encoder, matrix: Any) -> np.ndarray:
+def network_scores(module: nn.Module, encoder: Encoder, matrix: Matrix) -> np.ndarray:
     """The outputs for rows that the schema has read, a chunk at a time."""
     dtype, device = serving_format(module)
     pieces = []

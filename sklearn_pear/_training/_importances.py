@@ -7,7 +7,6 @@ prediction or a rare value is more likely to be drawn, and counts for that much 
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -65,7 +64,7 @@ def saved_rows(inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
 
 @torch.no_grad()
 def column_importances(
-    module: Any, task: Task, reference: Reference, weights: np.ndarray
+    module: torch.nn.Module, task: Task, reference: Reference, weights: np.ndarray
 ) -> np.ndarray:
     """The reference's background rows are explained against each other. All 0 for a constant."""
     model = as_staged(module)
@@ -84,6 +83,7 @@ def column_importances(
 
 
 def _targets(model: StagedModel, task: Task, X: Tensor) -> list[Tensor]:
+    """For each pass over the rows of X, the class or output that it explains in each."""
     if task.is_classifier and task.n_outputs > MOST_CLASSES:
         return [model(X).argmax(dim=1)]
     is_binary = task.is_classifier and task.n_outputs == 2

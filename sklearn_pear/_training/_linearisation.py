@@ -70,51 +70,46 @@ class Linearisation:
         n_bands = bands.variances.numel() * bands.projections.shape[-1]
         size = int(np.clip(BATCH_CELLS / n_bands, LEAST_BATCH_ROWS, recipe.second_phase.batch_size))
         checked, drawn = _split_rows(data, size, rng)
-        batches = [lineariser.training_batch(rows, rng) for rows in drawn]
+        batches = [lineariser.training_batch(_inputs(data, rows), rng) for rows in drawn]
         validation = None
         if held_out := data.validation:
             rows = _sample(held_out, VALIDATION_BATCHES * size, held_out.loss_weights, rng)
-            validation = [Batch((lineariser.scores(rows), torch.from_numpy(rows.targets)))]
+            linearised = lineariser.scores(_inputs(data, rows))
+            validation = [Batch((linearised, torch.from_numpy(rows.targets)))]
         best_losses = _best_losses(network, data, teacher)
         divergence = partial(data.task.excess_losses, best_losses=best_losses)
-        background = lineariser.draw_background(rng)
         X = _inputs(data, checked)
-        check = LastCheck(criterion, data.task, divergence, network, X, background)
+        check = LastCheck(criterion, data.task, divergence, network, X, _background(data, rng))
         return cls(bands, divergence, batches, validation, check)
 
 
 @dataclass(frozen=True)
 class _Lineariser:
+    """Turns encoded rows into the input of a `Correction`."""
+
     data: TrainingData
     criterion: ConsensusLoss
     bands: Bands
     additive: Network  # the main effects alone
 
-    def scores(self, rows: EncodedRows) -> LinearisedRows:
-        X = _inputs(self.data, rows)
+    def scores(self, X: Tensor) -> LinearisedRows:
         scores = self.bands.network(X)
         by_band = self.bands.by_column(self.bands.embed(X))
         return LinearisedRows(scores, scores - self.additive(X), by_band)
 
-    def training_batch(self, rows: EncodedRows, rng: np.random.Generator) -> Batch:
-        linearised = self.scores(rows)
-        X = _inputs(self.data, rows)
-        reference = self.criterion._reference_like(X).with_background(self.draw_background(rng))
+    def training_batch(self, X: Tensor, rng: np.random.Generator) -> Batch:
+        linearised = self.scores(X)
+        reference = self.criterion._reference_like(X).with_background(_background(self.data, rng))
         groups = [
             self._explanations(group, X, linearised.scores, reference)
             for group in self.criterion._groups
         ]
         return Batch((replace(linearised, groups=groups), linearised.scores))
 
-    def draw_background(self, rng: np.random.Generator) -> np.ndarray:
-        """Encoded real rows in a random order. They are never saved."""
-        rows = self.data.all_rows
-        matrix = _sample(rows, BACKGROUND_ROWS, rows.weights, rng).matrix
-        return self.data.inputs.encoder.transform(rng.permutation(matrix))
-
     def _explanations(
         self, group: ExplainerGroup, X: Tensor, scores: Tensor, reference: Reference
     ) -> LinearisedExplanations:
+        """What the group's explainers give some rows of X, and how the factors change that."""
         bands = self.bands
         task = self.data.task
         picks, explained = self.criterion._choose(group, task, scores, scores)
@@ -143,6 +138,7 @@ class _Lineariser:
 
 
 def _cut_main_effects(network: Network, data: TrainingData, rng: np.random.Generator) -> Bands:
+    """Measure each column's partial dependence on a sample of the rows, and cut it into bands."""
     reference = replace(Reference.of(data.inputs), dtype=torch.float32)
     grids = make_grids(network, reference, data.encoded_sample)
     n_points = sum(len(grid.points) for grid in grids)
@@ -179,6 +175,11 @@ def _best_losses(network: Network, data: TrainingData, teacher: Teacher) -> Tens
     if teacher.loss is not None:
         losses *= teacher.loss / losses.mean()
     return torch.tensor(losses.clip(min=LEAST_LOSS), dtype=torch.float32)
+
+
+def _background(data: TrainingData, rng: np.random.Generator) -> np.ndarray:
+    """Encoded real rows in a random order, so that the first few are a sample too."""
+    return rng.permutation(data.draw_background(_seed(rng), BACKGROUND_ROWS))
 
 
 def _sample(

@@ -7,6 +7,7 @@ the curvatures h of the rows' losses, the best step for a set of rows is -sum(g)
 """
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,12 @@ from sklearn.tree import DecisionTreeRegressor
 from skorch.callbacks import Callback
 from torch import nn
 
-from sklearn_pear._tables._statistics import nearest
+from sklearn_pear._tables._statistics import between_knots, nearest
 from sklearn_pear._teaching._objective import Objective
 from sklearn_pear._training._data import TrainingData
 from sklearn_pear._training._fitted import network_scores
 from sklearn_pear._training._teacher import Teacher
+from sklearn_pear._training._user_callbacks import Net
 from sklearn_pear.nn._curves import Curves
 from sklearn_pear.nn._network import Network, to_array
 
@@ -130,21 +132,19 @@ def _has_jump(curves: Curves, row: int, teacher: Teacher) -> bool:
     return len(curves.knots[row].unique()) > len(usual)
 
 
+@dataclass(eq=False)
 class RefitMainEffects(Callback):
     """At first the main effects take up some of the interactions, until the layers learn those."""
 
-    def __init__(self, data: TrainingData, teacher: Teacher, n_epochs: int) -> None:
-        self.data = data
-        self.teacher = teacher
-        self.n_epochs = n_epochs
+    data: TrainingData
+    teacher: Teacher
+    n_epochs: int
+    epoch: int = 0
 
-    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.epoch_ = 0
-
-    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
-        if self.epoch_ == math.ceil(REFIT_AFTER * self.n_epochs):
+    def on_epoch_begin(self, net: Net, **kwargs: Any) -> None:
+        if self.epoch == math.ceil(REFIT_AFTER * self.n_epochs):
             fit_main_effects(net.module_, self.data, self.teacher)
-        self.epoch_ += 1
+        self.epoch += 1
 
 
 class _HatBasis:
@@ -152,9 +152,7 @@ class _HatBasis:
 
     def __init__(self, knots: np.ndarray, values: np.ndarray) -> None:
         self.n_knots = len(knots)
-        place = np.interp(values, knots, np.arange(len(knots)))
-        self.left = np.minimum(place.astype(int), len(knots) - 2)
-        self.on_right = place - self.left
+        self.left, self.on_right = between_knots(knots, values)
         self.on_left = 1 - self.on_right
 
     def at_rows(self, heights: np.ndarray) -> np.ndarray:

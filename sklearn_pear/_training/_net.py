@@ -5,18 +5,20 @@ from contextlib import nullcontext
 from copy import copy
 from dataclasses import replace
 from inspect import unwrap
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from skorch import NeuralNet, NeuralNetClassifier, NeuralNetRegressor
-from skorch.callbacks import EarlyStopping, EpochTimer, PrintLog
+from skorch.callbacks import Callback, EarlyStopping, EpochTimer, PrintLog
+from skorch.dataset import Dataset
 from skorch.history import History
 from skorch.utils import to_tensor
 from torch import Tensor, nn
 
 from sklearn_pear._checks import derive_seed
-from sklearn_pear._devices import as_tensor, check_trainable, resolve_device
+from sklearn_pear._devices import Values, as_tensor, check_trainable, resolve_device
 from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._threads import LARGE_STEP, threads_for
@@ -27,12 +29,11 @@ from sklearn_pear._training._fitted import FittedModel, Progress, copy_module, t
 from sklearn_pear._training._random import PrivateRandomness, load_torch_compiler
 from sklearn_pear._training._replay import Replay, Step, can_replay
 from sklearn_pear._training._schedule import Recipe, Schedule
-from sklearn_pear._training._user_callbacks import copy_callbacks, unnamed, without_rows
+from sklearn_pear._training._user_callbacks import copy_callbacks, named, unnamed, without_rows
+from sklearn_pear._typing import Params, State
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._loss import ConsensusLoss
 from sklearn_pear.nn._network import Network, to_array
-
-BUILT_IN = "pear_"  # begins the name of each callback that a fit adds for its run
 
 
 class AdamW(torch.optim.AdamW):
@@ -52,7 +53,10 @@ class AdamW(torch.optim.AdamW):
 class ConsensusNet(NeuralNet):
     """Unlike skorch's net, it gives its criterion the module and X, and Ctrl-C stops it."""
 
-    callbacks_: list[tuple[str, Any]]
+    callbacks_: list[tuple[str, Callback]]
+    added_: Sequence[Callback] = ()  # those of them that a fit adds for its run
+    randomness_: PrivateRandomness | None = None
+    replay_: Replay | None = None
 
     def __init__(
         self, *args: Any, inputs: Inputs, seed: int, loss_scale: float = 1.0, **kwargs: Any
@@ -62,19 +66,18 @@ class ConsensusNet(NeuralNet):
         self.inputs = inputs
         self.seed = seed
         self.loss_scale = loss_scale
-        self.randomness_: PrivateRandomness | None = None
-        self.replay_: Replay | None = None
 
-    def get_default_callbacks(self) -> list[Any]:
+    def get_default_callbacks(self) -> list[tuple[str, Callback]]:
         return [("epoch_timer", EpochTimer())]
 
-    def run(self, rows: TensorRows, schedule: Schedule, *first: Any) -> None:
+    def run(self, rows: TensorRows, schedule: Schedule, *first: Callback) -> None:
         """Train for the first phase. The callbacks `first` run before all others."""
         own = self.callbacks_
         self.iterator_train__most = schedule.most_batches
         n_batches = len(self.get_iterator(rows, training=True))
-        before, after = built_in_callbacks(self, schedule, n_batches)
-        self.callbacks_ = [*_named([*first, *before]), *own, *_named(after)]
+        before, after = built_in_callbacks(self, schedule, n_batches, self.shows_progress_)
+        self.added_ = [*first, *before, *after]
+        self.callbacks_ = [*map(named, [*first, *before]), *own, *map(named, after)]
         if not isinstance(self.module_, Network):
             self.randomness_ = PrivateRandomness(derive_seed(self.seed, 2))
         n_rows = min(schedule.batch_size, len(rows)) + schedule.mixed_rows
@@ -87,16 +90,17 @@ class ConsensusNet(NeuralNet):
                 self.partial_fit(rows, epochs=schedule.max_epochs)
         finally:
             self.callbacks_ = own
+            self.added_ = ()
             self.replay_ = None  # its graphs hold memory on the device
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         """A checkpoint pickles the net during a fit, when its parts hold training rows."""
         criterion = copy(self.criterion_)
         criterion._reference = Reference.of(self.inputs)
         callbacks = [
             (name, without_rows(callback))
             for name, callback in self.callbacks_
-            if not name.startswith(BUILT_IN)
+            if callback not in self.added_
         ]
         stripped = object.__new__(type(self))
         stripped.__dict__.update(
@@ -105,12 +109,19 @@ class ConsensusNet(NeuralNet):
             callbacks_=callbacks,
             criterion=criterion,
             criterion_=criterion,
+            added_=(),
             randomness_=None,
             replay_=None,
         )
         return NeuralNet.__getstate__(stripped)
 
-    def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **fit_params: Any) -> Any:
+    def partial_fit(
+        self,
+        X: Values | Dataset,
+        y: Values | None = None,
+        classes: ArrayLike | None = None,
+        **fit_params: Any,
+    ) -> Self:
         """As in skorch, but without swallowing KeyboardInterrupt."""
         self.notify("on_train_begin", X=X, y=y)
         try:
@@ -126,6 +137,10 @@ class ConsensusNet(NeuralNet):
         self.optimizer_.zero_grad()
         self.module_.eval()
         return self
+
+    def run_single_epoch(self, iterator: Batches | None, training: bool, **kwargs: Any) -> None:
+        with nullcontext() if training else self.criterion_._validating():
+            super().run_single_epoch(iterator, training, **kwargs)
 
     def train_step_single(self, batch: Batch, **fit_params: Any) -> Step:
         if not self.module_.training:
@@ -156,24 +171,22 @@ class ConsensusNet(NeuralNet):
             loss = self.get_loss(y_pred, y, X=X, training=training, sample_weight=batch.weights)
         return {"loss": loss, "y_pred": y_pred.detach()[: len(batch[0])]}
 
-    def infer(self, x: Any, **fit_params: Any) -> Tensor:
+    def infer(self, x: Values, **fit_params: Any) -> Tensor:
         return self.module_(self._as_inputs(x))
 
     def get_loss(
         self,
-        y_pred: Any,
-        y_true: Any,
-        X: Any = None,
+        y_pred: Tensor,
+        y_true: Values,
+        X: Values,
         training: bool = False,
         sample_weight: Tensor | None = None,
     ) -> Tensor:
         X = self._as_inputs(X)
-        y_true = to_tensor(y_true, device=self.device)
-        return self.criterion_(
-            y_pred, y_true, module=self.module_, X=X, sample_weight=sample_weight
-        )
+        y = to_tensor(y_true, device=self.device)
+        return self.criterion_(y_pred, y, module=self.module_, X=X, sample_weight=sample_weight)
 
-    def _as_inputs(self, X: Any) -> Tensor:
+    def _as_inputs(self, X: Values) -> Tensor:
         # The cast comes first, since MPS has no float64.
         return as_tensor(X).to(training_dtype(self.module_)).to(self.device)
 
@@ -257,7 +270,7 @@ def make_net(module: nn.Module, source: TrainingData | FittedModel, recipe: Reci
     schedule = recipe.first_phase
     # Each warm start draws new batches.
     seed = derive_seed(derive_seed(progress.seed, Stream.STEPS), len(progress.history))
-    options: dict[str, Any] = {}
+    options: Params = {}
     if isinstance(source, TrainingData):
         device = resolve_device(settings.device)
         check_trainable(module, device, is_explained=settings.consensus_lambda > 0)
@@ -303,13 +316,15 @@ def make_criterion(
     seed: int,
     kind: Callable[..., ConsensusLoss] = ConsensusLoss,
 ) -> ConsensusLoss:
+    """The recipe's consensus loss, as an instance of `kind`."""
     settings = source.settings
     options = recipe.loss
     explainers = settings.own_explainers
     if len(options.groups) > 1:  # only "auto" has several, whose labels are the explainers' names
         explainers = [label for group in options.groups for label in group.labels]
     reference = Reference.of(source.inputs)
-    if isinstance(source, TrainingData) and not source.has_earlier_chunks:
+    is_explained = recipe.first_phase.has_consensus
+    if is_explained and isinstance(source, TrainingData) and not source.has_earlier_chunks:
         # The synthetic background is made last, so training compares with real rows.
         reference = replace(reference, background_rows=source.draw_background(seed))
     criterion = settings.make_loss(
@@ -331,7 +346,3 @@ def _parameter_groups(module: nn.Module, schedule: Schedule) -> list[tuple[str, 
         ("*.rises", {"weight_decay": schedule.curve_decay}),
         ("*", {"weight_decay": 0.0}),  # the biases and the linear path
     ]
-
-
-def _named(callbacks: Sequence[Any]) -> list[tuple[str, Any]]:
-    return [(BUILT_IN + type(each).__name__, each) for each in callbacks]

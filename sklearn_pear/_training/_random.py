@@ -3,14 +3,17 @@
 import os
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
 import torch
+from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from sklearn_pear._typing import Params
 
 _GLOBAL_LOCK = threading.Lock()
 _IMPORT_LOCK = threading.Lock()
@@ -33,7 +36,13 @@ class PrivateRandomness(TorchDispatchMode):
     def was_needed(self) -> bool:
         return bool(self.generators)
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self,
+        func: OpOverload,
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: Params | None = None,
+    ) -> Any:
         kwargs = dict(kwargs or {})
         if torch.Tag.nondeterministic_seeded not in func.tags:
             return func(*args, **kwargs)
@@ -63,8 +72,8 @@ class PrivateRandomness(TorchDispatchMode):
 def _as_global(generator: torch.Generator) -> Iterator[None]:
     """For one operation that takes no generator, such as CUDA's fused attention with dropout."""
     device = generator.device
-    get_state: Any = torch.get_rng_state
-    set_state: Any = torch.set_rng_state
+    get_state: Callable[[], torch.Tensor] = torch.get_rng_state
+    set_state: Callable[[torch.Tensor], None] = torch.set_rng_state
     if device.type != "cpu":
         backend = getattr(torch, device.type)
         get_state = partial(backend.get_rng_state, device=device)
@@ -79,7 +88,7 @@ def _as_global(generator: torch.Generator) -> Iterator[None]:
             set_state(users)
 
 
-def _argument(func: Any, args: Any, kwargs: dict[str, Any], name: str) -> Any:
+def _argument(func: OpOverload, args: Sequence[Any], kwargs: Params, name: str) -> Any:
     """None where the operation has no such argument."""
     for position, argument in enumerate(func._schema.arguments):
         if argument.name == name:
@@ -89,8 +98,10 @@ def _argument(func: Any, args: Any, kwargs: dict[str, Any], name: str) -> Any:
     return None
 
 
-def _overload_with_generator(func: Any) -> Any:
-    def names(overload: Any) -> set[str]:
+def _overload_with_generator(func: OpOverload) -> OpOverload | None:
+    """The form of this operation that also takes a generator, if torch has one."""
+
+    def names(overload: OpOverload) -> set[str]:
         return {argument.name for argument in overload._schema.arguments}
 
     wanted = names(func) | {"generator"}

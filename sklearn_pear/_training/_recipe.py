@@ -7,7 +7,6 @@ The numbers were chosen on validation rows, split from the training rows of ever
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from sklearn_pear._training._first_phase import (
 from sklearn_pear._training._schedule import Recipe, Schedule
 from sklearn_pear._training._settings import FIRST_PAIR, SECOND_PAIR
 from sklearn_pear._training._teacher import Teacher
-from sklearn_pear.explainers._registry import resolve_explainers
+from sklearn_pear.explainers._registry import Explainers, resolve_explainers
 from sklearn_pear.explainers._responses import has_response
 from sklearn_pear.nn._consensus import RANK_FLOOR, ExplainerGroup, LossOptions
 
@@ -126,7 +125,8 @@ def _groups(data: TrainingData, weights: Weights) -> list[ExplainerGroup]:
     return [_group(data, settings.own_explainers, gradients + order, reasons)]
 
 
-def _group(data: TrainingData, explainers: Any, *weights: float) -> ExplainerGroup:
+def _group(data: TrainingData, explainers: Explainers, *weights: float) -> ExplainerGroup:
+    """`weights` are those of the columns' order and, if there is one, of the leading reasons."""
     found = resolve_explainers(explainers)
     n_rows = min(each._training_rows for each in found.values())
     return ExplainerGroup(tuple(found), data.settings.output_for(explainers), n_rows, *weights)

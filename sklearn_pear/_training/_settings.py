@@ -4,18 +4,29 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from skorch.callbacks import Callback
+from torch import nn
 
 from sklearn_pear._checks import check_count, check_number, check_option, is_auto
+from sklearn_pear._devices import Device
+from sklearn_pear._rows._containers import ClassWeight
+from sklearn_pear._tables._column_arguments import Columns, Signs
+from sklearn_pear._training._user_callbacks import Entries, Entry
+from sklearn_pear._typing import Estimator, Label, Seed
 from sklearn_pear.explainers import Lime, Shap
 from sklearn_pear.explainers._function import CLASS_OUTPUTS
-from sklearn_pear.explainers._registry import resolve_explainers
+from sklearn_pear.explainers._registry import Explainers, resolve_explainers
 from sklearn_pear.nn._loss import ConsensusLoss
 from sklearn_pear.nn._network import ACTIVATIONS
 from sklearn_pear.nn._regression_losses import DEFAULT_POWER, check_loss_options
+
+Sizes: TypeAlias = int | Sequence[int] | np.ndarray | str  # of the hidden layers, or "auto"
+OwnModule: TypeAlias = nn.Module | Callable[[int, int], nn.Module]
+Check: TypeAlias = Callable[[str, Any], None]  # raises for a bad value of the named parameter
 
 AUTO = ["auto"]
 FIRST_PAIR = ("grad", "intgrad")
@@ -41,37 +52,37 @@ class Settings:
 
     consensus_lambda: float
     consensus_mu: float
-    explainers: Any
-    hidden_layer_sizes: Any
+    explainers: Explainers
+    hidden_layer_sizes: Sizes
     activation: str
-    module: Any
+    module: Any  # an `OwnModule`, of which a fitted model keeps only the text "your own"
     scaling: str | None
-    categorical_features: Any
+    categorical_features: Columns
     background_size: int
-    max_epochs: Any
-    batch_size: Any
-    lr: Any
-    weight_decay: Any
-    early_stopping: Any
+    max_epochs: int | str
+    batch_size: int | str
+    lr: float | str
+    weight_decay: float | str
+    early_stopping: bool | str
     recipe: str
-    callbacks: Any
-    device: Any
+    callbacks: Entries
+    device: Device
     warm_start: bool
-    random_state: Any
+    random_state: Seed
     verbose: bool | int
-    teacher: Any
-    monotonic_cst: Any
+    teacher: Estimator | str | None
+    monotonic_cst: Signs | None
     explained_output: str = "logit"
-    class_weight: Any = None
+    class_weight: ClassWeight = None
     loss: str = "squared_error"
     quantile: float | None = None
     power: float = DEFAULT_POWER
-    keep_effects: Any = "auto"
+    keep_effects: bool | Columns = "auto"
     consensus_focus: str = "all"
-    reasons_for: Any = "auto"
+    reasons_for: Label = "auto"
 
     @classmethod
-    def of(cls, estimator: Any) -> "Settings":
+    def of(cls, estimator: BaseEstimator) -> "Settings":
         names = [each.name for each in fields(cls) if hasattr(estimator, each.name)]
         return cls(**{name: getattr(estimator, name) for name in names})
 
@@ -105,7 +116,7 @@ class Settings:
             return "minmax"
         return "median" if self.is_built_in else "standard"
 
-    def teacher_for(self, is_stream: bool) -> Any:
+    def teacher_for(self, is_stream: bool) -> Estimator | str | None:
         """None, the user's estimator, or "auto" for the built-in teacher."""
         if not is_auto(self.teacher):
             return self.teacher
@@ -123,19 +134,20 @@ class Settings:
     def keeps_effects(self) -> bool:
         if is_auto(self.keep_effects):
             return not self.is_paper
-        return self.lists_columns or bool(self.keep_effects)
+        return np.ndim(self.keep_effects) == 1 or bool(self.keep_effects)
 
     @property
-    def lists_columns(self) -> bool:
-        """Whether `keep_effects` is a list."""
-        return np.ndim(self.keep_effects) == 1
+    def listed_columns(self) -> list[Label]:
+        """The entries of `keep_effects`, if it is a list."""
+        kept = self.keep_effects
+        return [] if isinstance(kept, bool | np.bool_ | str) else list(kept)
 
     @property
-    def own_explainers(self) -> Any:
+    def own_explainers(self) -> Explainers:
         """Those that are trained where the second pair of "auto" is not."""
         return FIRST_PAIR if is_auto(self.explainers) else self.explainers
 
-    def output_for(self, explainers: Any) -> str:
+    def output_for(self, explainers: Explainers) -> str:
         """People run LIME and SHAP on the probability."""
         if not is_auto(self.explained_output):
             return self.explained_output
@@ -157,7 +169,10 @@ class Settings:
             explainer._check_width(n_columns)
 
     def make_loss(
-        self, explainers: Any, kind: Callable[..., ConsensusLoss] = ConsensusLoss, **options: Any
+        self,
+        explainers: Explainers,
+        kind: Callable[..., ConsensusLoss] = ConsensusLoss,
+        **options: Any,
     ) -> ConsensusLoss:
         return kind(
             self.consensus_lambda,
@@ -186,10 +201,11 @@ class Settings:
 
 
 def _plain(value: Any) -> Any:
+    """The same for a list, a tuple and an array of the same entries."""
     return np.asarray(value, dtype=object).tolist()
 
 
-def _check_sizes(name: str, sizes: Any) -> None:
+def _check_sizes(name: str, sizes: Sizes) -> None:
     if isinstance(sizes, Sequence | np.ndarray) and not isinstance(sizes, str):
         for size in sizes:
             check_count(f"Each of {name}={sizes!r}", size)
@@ -205,7 +221,9 @@ def _check_keep_effects(name: str, value: Any) -> None:
         )
 
 
-def _requires(holds: Callable[[Any], Any], wanted: str) -> Callable[[str, Any], None]:
+def _requires(holds: Callable[[Any], bool], wanted: str) -> Check:
+    """A check that lets None pass, and any value for which `holds` is true."""
+
     def check(name: str, value: Any) -> None:
         if value is not None and not holds(value):
             raise ValueError(f"{name} must be {wanted}; got {value!r}.")
@@ -213,15 +231,15 @@ def _requires(holds: Callable[[Any], Any], wanted: str) -> Callable[[str, Any], 
     return check
 
 
-def _are_callbacks(entries: Any) -> bool:
-    def is_callback(entry: Any) -> bool:
+def _are_callbacks(entries: Entries) -> bool:
+    def is_callback(entry: Entry) -> bool:
         callback = entry[-1] if isinstance(entry, tuple | list) and len(entry) == 2 else entry
         return issubclass(callback if isinstance(callback, type) else type(callback), Callback)
 
     return isinstance(entries, list | tuple) and all(map(is_callback, entries))
 
 
-_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+_CHECKS: dict[str, Check] = {
     "hidden_layer_sizes": _check_sizes,
     "keep_effects": _check_keep_effects,
     "consensus_focus": partial(check_option, options=("auto", "all", "top")),

@@ -6,7 +6,6 @@ Labels say nothing about the points between the rows, which are the ones that ex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
@@ -22,7 +21,6 @@ from sklearn_pear._teaching._mixing import draw_sources, mix
 from sklearn_pear._teaching._objective import Objective
 from sklearn_pear._teaching._own import OwnTeacher, correct_to_quantile, warn_if_no_mean
 from sklearn_pear._threads import LARGE_TABLE, threads_for
-from sklearn_pear._training._batches import TensorRows
 from sklearn_pear._training._data import Stream, TrainingData
 from sklearn_pear._training._stages import show_stage
 from sklearn_pear.nn._knots import Knots, place_knots
@@ -90,15 +88,6 @@ def fit_teacher(data: TrainingData) -> Teacher:
         if is_auto(data.teacher):
             return _fit_built_in(data, knots, np.random.default_rng(seed), stage.set_postfix_str)
         return _fit_own(data, knots, seed)
-
-
-def training_rows(data: TrainingData, teacher: Teacher, net: Any) -> TensorRows:
-    """The rows that the whole network trains on, as tensors in the net's dtype and device."""
-    rows = net.tensor_rows(data.training, data.validation)
-    if teacher.mixed is not None:
-        rows.soft_targets = net.target_tensor(teacher.soft_targets)
-        rows.mixed = net.tensor_rows(teacher.mixed)
-    return rows
 
 
 def _place_knots(data: TrainingData) -> Knots | None:

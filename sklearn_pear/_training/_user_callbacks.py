@@ -1,9 +1,9 @@
 """The user's skorch callbacks: their parameters, and the copies that a fit runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -19,25 +19,48 @@ from skorch.callbacks import (
 )
 from skorch.callbacks.scoring import ScoringBase
 from skorch.history import History
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
+from sklearn_pear._devices import Values
+from sklearn_pear._typing import Params
+from sklearn_pear.nn._loss import ConsensusLoss
 from sklearn_pear.nn._tasks import Task
 
+Entry: TypeAlias = Callback | type[Callback] | tuple[str, Callback]  # as skorch takes a callback
+Entries: TypeAlias = Sequence[Entry] | None
 
-def unnamed(entries: Sequence[Any]) -> list[Any]:
-    return [entry[1] if isinstance(entry, tuple | list) else entry for entry in entries]
+
+class Net(Protocol):
+    """What a callback uses of the net that it runs in."""
+
+    module_: nn.Module
+    criterion_: ConsensusLoss
+    optimizer_: Optimizer
+    history: History
+    callbacks: Entries
+    callbacks_: list[tuple[str, Callback]]
+    lr: float
+
+    def forward(self, X: Values) -> Tensor: ...
 
 
-def name_of(entry: Any) -> str:
+def unnamed(entries: Entries) -> list[Callback]:
+    return [named(entry)[1] for entry in entries or ()]
+
+
+def named(entry: Entry) -> tuple[str, Callback]:
+    """A callback without a name of its own goes by that of its class."""
     if isinstance(entry, tuple | list):
-        return entry[0]
-    return (entry if isinstance(entry, type) else type(entry)).__name__
+        return entry[0], entry[1]
+    return (entry if isinstance(entry, type) else type(entry)).__name__, entry
 
 
-def with_params(entries: Any, params: dict[str, Any]) -> list[Any]:
+def with_params(entries: Entries, params: Params) -> list[Entry]:
     """A new list, after skorch's ``name__param=value`` and ``name=callback``."""
     entries = list(entries or ())
-    names = [name_of(entry) for entry in entries]
-    changes: dict[int, dict[str, Any]] = {}
+    names = [named(entry)[0] for entry in entries]
+    changes: dict[int, Params] = {}
     for key, value in params.items():
         name, _, param = key.partition("__")
         if names.count(name) != 1:
@@ -51,7 +74,7 @@ def with_params(entries: Any, params: dict[str, Any]) -> list[Any]:
     return [entry for entry, callback in zip(entries, unnamed(entries), strict=True) if callback]
 
 
-def _fresh(callback: Any, params: dict[str, Any]) -> Any:
+def _fresh(callback: Callback | type[Callback], params: Params) -> Callback:
     """A shallow copy, so a list that the user passed in to collect results is still theirs."""
     if isinstance(callback, type):
         return callback(**params)
@@ -64,9 +87,10 @@ def _fresh(callback: Any, params: dict[str, Any]) -> Any:
     return callback
 
 
-def copy_callbacks(entries: Any, task: Task) -> list[Any]:
+def copy_callbacks(entries: Entries, task: Task) -> list[Entry]:
+    """Copies for one fit, whose scorers see the user's labels and units."""
     copies = []
-    for entry, original in zip(entries or (), unnamed(entries or ()), strict=True):
+    for entry, original in zip(entries or (), unnamed(entries), strict=True):
         callback = _fresh(original, {})
         if isinstance(callback, ScoringBase):
             callback.initialize()
@@ -88,7 +112,7 @@ def without_rows(callback: Callback) -> Callback:
     return callback
 
 
-def need_validation(entries: Any) -> bool:
+def need_validation(entries: Entries) -> bool:
     return any(
         str(getattr(callback, "monitor", "")).startswith("valid")
         or getattr(callback, "on_train", True) is False
@@ -96,18 +120,18 @@ def need_validation(entries: Any) -> bool:
     )
 
 
-def set_the_rate(entries: Any) -> bool:
+def have_scheduler(entries: Entries) -> bool:
     return any(isinstance(callback, LRScheduler) for callback in _instances(entries))
 
 
-def _instances(entries: Any) -> list[Any]:
-    return [_fresh(callback, {}) for callback in unnamed(entries or ())]
+def _instances(entries: Entries) -> list[Callback]:
+    return [_fresh(callback, {}) for callback in unnamed(entries)]
 
 
 class Resume(Callback):
     """After a warm start, brings freezers, schedulers and checkpoints to where they were."""
 
-    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+    def on_train_begin(self, net: Net, **kwargs: Any) -> None:
         history = net.history
         callbacks = unnamed(net.callbacks_)
         freezers = [each for each in callbacks if isinstance(each, Freezer | Unfreezer)]
@@ -126,7 +150,7 @@ class Resume(Callback):
                     epoch.setdefault(each.event_name, False)
         net.history = history
 
-    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
+    def on_epoch_begin(self, net: Net, **kwargs: Any) -> None:
         for each in unnamed(net.callbacks_):
             if resumed := vars(each).pop("resumed_", None):
                 each.lr_scheduler_, rates = resumed
@@ -134,7 +158,7 @@ class Resume(Callback):
                     group["lr"] = rate
 
 
-def _fast_forward(callback: Any, net: Any, history: History) -> None:
+def _fast_forward(callback: LRScheduler, net: Net, history: History) -> None:
     """skorch would resume from a rate that the new optimiser does not have."""
     callback.on_train_begin(net)
     scheduler = callback.lr_scheduler_
@@ -156,10 +180,10 @@ def _fast_forward(callback: Any, net: Any, history: History) -> None:
 class InUserUnits:
     """Lets a scoring callback see the user's labels and units, and not the encoded ones."""
 
-    scoring: Any
+    scoring: str | Callable[..., float] | None
     task: Task
 
-    def __call__(self, net: Any, X: Any, y: Any) -> float:
+    def __call__(self, net: Net, X: Values, y: Values) -> float:
         served = (_Classifier if self.task.is_classifier else _Regressor)(net, self.task)
         return check_scoring(served, self.scoring)(served, X, self.task.decode(np.asarray(y)))
 
@@ -167,7 +191,7 @@ class InUserUnits:
 class _NetAsEstimator(BaseEstimator):
     """A net in training. What it does not define, such as `module_`, is the net's own."""
 
-    def __init__(self, net: Any, task: Task) -> None:
+    def __init__(self, net: Net, task: Task) -> None:
         self.net = net
         self.task = task
 
@@ -176,7 +200,7 @@ class _NetAsEstimator(BaseEstimator):
             raise AttributeError(name)
         return getattr(self.net, name)
 
-    def _serve(self, X: Any) -> np.ndarray:
+    def _serve(self, X: Values) -> np.ndarray:
         scores = self.net.forward(X).detach().double().numpy()
         return self.task.serve(scores.reshape(len(scores), -1))
 
@@ -186,14 +210,14 @@ class _Classifier(ClassifierMixin, _NetAsEstimator):
     def classes_(self) -> np.ndarray:
         return self.task.labels
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Values) -> np.ndarray:
         return self._serve(X)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Values) -> np.ndarray:
         return self.classes_[self._serve(X).argmax(axis=1)]
 
 
 class _Regressor(RegressorMixin, _NetAsEstimator):
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Values) -> np.ndarray:
         values = self._serve(X)
         return values[:, 0] if values.shape[1] == 1 else values

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 from sklearn.base import clone
 
@@ -12,6 +12,9 @@ from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._gradients import Grad, GradXInput, IntGrad, SmoothGrad
 from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.explainers._shap import Shap
+
+ExplainerLike: TypeAlias = str | Explainer
+Explainers: TypeAlias = ExplainerLike | Iterable[ExplainerLike] | Mapping[str, ExplainerLike]
 
 EXPLAINERS: dict[str, Callable[[], Explainer]] = {
     "grad": Grad,
@@ -27,7 +30,7 @@ EXPLAINERS: dict[str, Callable[[], Explainer]] = {
 }
 
 
-def resolve_explainer(explainer: Any) -> Explainer:
+def resolve_explainer(explainer: ExplainerLike) -> Explainer:
     if isinstance(explainer, str) and explainer in EXPLAINERS:
         return EXPLAINERS[explainer]()
     if not isinstance(explainer, Explainer):
@@ -40,15 +43,18 @@ def resolve_explainer(explainer: Any) -> Explainer:
     return explainer
 
 
-def resolve_explainers(explainers: Any, minimum: int = 2) -> dict[str, Explainer]:
+def resolve_explainers(explainers: Explainers, minimum: int = 2) -> dict[str, Explainer]:
     """Names, objects or a dict of them, as objects under distinct labels."""
     if isinstance(explainers, Mapping):
         resolved = {label: resolve_explainer(each) for label, each in explainers.items()}
     else:
-        is_many = isinstance(explainers, Iterable) and not isinstance(explainers, str)
+        if isinstance(explainers, str) or not isinstance(explainers, Iterable):
+            entries: list[ExplainerLike] = [explainers]
+        else:
+            entries = list(explainers)
         resolved = {}
         seen = Counter[str]()
-        for each in map(resolve_explainer, explainers if is_many else [explainers]):
+        for each in map(resolve_explainer, entries):
             name = name_of(each)
             seen[name] += 1
             resolved[name if seen[name] == 1 else f"{name}_{seen[name]}"] = each

@@ -1,7 +1,7 @@
 """The consensus term for one pair of attributions: its definition, and a faster equal."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from sklearn_pear.nn._soft_rank import soft_rank
+
+Array = TypeVar("Array", Tensor, np.ndarray)
 
 # Below this a row counts as all zero: dividing by it would overflow the gradient.
 DEAD_ROW = 1e-20
@@ -44,7 +46,7 @@ def disagreement(
     return compute(pair, mu, strength, floor, knee)
 
 
-def _root(term: Any, knee: float | None) -> tuple[Any, Any]:
+def _root(term: Array, knee: float | None) -> tuple[Array, Array | float]:
     """A root that keeps 0 and 1 in place and is straight below `knee`; and its derivative.
 
     The share of pairs out of order grows as the root of 1 - correlation, so without this the loss
@@ -88,6 +90,7 @@ class _Disagreement(torch.autograd.Function):
 def _value_and_gradient(
     pair: np.ndarray, mu: float, strength: float, floor: float | None, knee: float | None
 ) -> tuple[np.ndarray, np.ndarray]:
+    """`plain_disagreement` of each row, and its gradient in `pair`, (2, rows, columns)."""
     d = pair.shape[2]
     raw = np.abs(pair)
     sign = np.sign(pair)

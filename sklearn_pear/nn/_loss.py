@@ -1,7 +1,7 @@
 """The PEAR training loss."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import combinations
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from sklearn_pear._checks import check_count, check_number, check_option, make_seed
-from sklearn_pear._devices import as_tensor
+from sklearn_pear._devices import Values, as_tensor
 from sklearn_pear._outcome import Outcome
 from sklearn_pear._typing import Seed
 from sklearn_pear.explainers._base import is_built_in, run_explainer
@@ -21,7 +21,7 @@ from sklearn_pear.explainers._gradients import GradientExplainer, attribute_toge
 from sklearn_pear.explainers._model import as_staged
 from sklearn_pear.explainers._numerics import draw_order
 from sklearn_pear.explainers._reference import Reference
-from sklearn_pear.explainers._registry import resolve_explainers
+from sklearn_pear.explainers._registry import Explainers, resolve_explainers
 from sklearn_pear.nn._consensus import (
     TOP_WEIGHT,
     ExplainerGroup,
@@ -97,11 +97,11 @@ class ConsensusLoss(nn.Module):
         consensus_lambda: float = 0.5,
         *,
         consensus_mu: float = 0.5,
-        explainers: Any = ("grad", "intgrad"),
-        keep_effects: Any = False,
+        explainers: Explainers = ("grad", "intgrad"),
+        keep_effects: bool | Sequence[int] | np.ndarray = False,
         consensus_focus: str = "all",
         explained_output: str = "log_odds",
-        reference: Any = None,
+        reference: Values | Reference | None = None,
         max_rows: int | None = None,
         random_state: Seed = None,
     ) -> None:
@@ -280,6 +280,7 @@ class ConsensusLoss(nn.Module):
         return self._generators[device]
 
     def _reference_like(self, X: Tensor) -> Reference:
+        """The reference in the dtype and on the device of X. Without one, X itself serves."""
         reference = self._reference or _reference_from(X)
         if (reference.dtype, reference.device) != (X.dtype, X.device):
             reference = replace(reference, dtype=X.dtype, device=X.device)
@@ -351,7 +352,8 @@ class ConsensusLoss(nn.Module):
         return term + group.reason_weight * _mean(by_row, riskiest_weights)
 
     def _is_listed(self, reference: Reference) -> Any:
-        listed = list(self.keep_effects)
+        """For each column, whether `keep_effects` lists it."""
+        listed = np.asarray(self.keep_effects).tolist()
         if max(listed, default=0) >= reference.n_columns:
             raise ValueError(
                 f"keep_effects has the positions {listed}, but X has {reference.n_columns} columns."
@@ -399,7 +401,7 @@ def _untrainable(label: str) -> ValueError:
     )
 
 
-def _reference_from(rows: Any) -> Reference:
+def _reference_from(rows: Values) -> Reference:
     array = np.asarray(rows.detach().cpu() if isinstance(rows, Tensor) else rows, dtype=np.float64)
     if array.ndim != 2 or not array.size or not np.isfinite(array).all():
         raise ValueError(

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import linear, pad
 
+from sklearn_pear._typing import State
 from sklearn_pear.explainers._lime import N_POOLS
 from sklearn_pear.explainers._model import OutputGradient, StagedModel
 from sklearn_pear.nn._curves import Curves
@@ -67,11 +68,11 @@ class Network(nn.Module, StagedModel):
         if curves is not None:
             self.register_buffer("loadings", torch.tensor(loadings, dtype=torch.float32))
 
-    def dump(self) -> dict[str, Any]:
+    def dump(self) -> State:
         """The network as plain data, which is part of the saved format."""
-        state: dict[str, Any] = {
+        state: State = {
             "activation": self.activation,
-            "layers": [[to_array(each.weight), to_array(each.bias)] for each in self.layers],
+            "layers": [list(map(to_array, layer.parameters())) for layer in self.layers],
             "signs": self.signs,
             "linear_path": None if self.linear_path is None else to_array(self.linear_path),
             "curves": None,
@@ -86,7 +87,7 @@ class Network(nn.Module, StagedModel):
         return state
 
     @classmethod
-    def load(cls, state: dict[str, Any]) -> "Network":
+    def load(cls, state: State) -> "Network":
         """The inverse of `dump`, on the CPU."""
         arrays = {}
         sizes = [state["layers"][0][0].shape[1]]
@@ -236,6 +237,7 @@ class Network(nn.Module, StagedModel):
         return [layer(dtype) for layer in self.layers]
 
     def _activations(self, embedded: Tensor, inner: list[tuple[Tensor, Tensor]]) -> list[Tensor]:
+        """The units that the layers read, and then the output of each hidden layer."""
         hidden = [embedded if self.curves is None else embedded[:, : self.n_read]]
         for (weight, bias), ceiling in zip(inner, self._ceilings(embedded.dtype), strict=True):
             hidden.append(self._activate(linear(hidden[-1], weight, bias), ceiling))
@@ -256,7 +258,7 @@ class Network(nn.Module, StagedModel):
         return scores if path is None else torch.addmm(scores, embedded, path.T)
 
 
-def to_array(tensor: Any) -> np.ndarray:
+def to_array(tensor: Tensor) -> np.ndarray:
     tensor = tensor.detach().cpu()
     if tensor.dtype == torch.bfloat16:  # NumPy has none
         tensor = tensor.float()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sklearn_pear._tables._layout import Role
+from sklearn_pear._tables._statistics import between_knots
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.nn._network import Network, to_array
 
@@ -59,10 +60,9 @@ def make_grids(network: Network, reference: Reference, sample: np.ndarray) -> li
 def _grid_of_number(inputs: np.ndarray, knots: np.ndarray, cells: np.ndarray, fill: float) -> Grid:
     """A second input flags a missing value, for which the first holds `fill`."""
     is_missing = cells[:, 1:].any(axis=1)
-    place = np.interp(cells[~is_missing, 0], knots, np.arange(len(knots)))
-    below = place.astype(int)
-    counts = np.bincount(below, 1 - (place - below), len(knots))
-    counts[1:] += np.bincount(below, place - below, len(knots))[:-1]
+    left, onwards = between_knots(knots, cells[~is_missing, 0])
+    counts = np.bincount(left, 1 - onwards, len(knots))
+    counts[1:] += np.bincount(left, onwards, len(knots))[:-1]
     points = knots[:, None]
     if len(inputs) > 1:
         points = np.vstack([np.pad(points, [(0, 0), (0, 1)]), [fill, 1]])

@@ -7,10 +7,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from numbers import Real
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from scipy.special import xlogy
 from sklearn.linear_model import QuantileRegressor, Ridge, TweedieRegressor
 from sklearn.metrics import d2_pinball_score, d2_tweedie_score, r2_score
@@ -19,12 +19,14 @@ from torch import Tensor
 from sklearn_pear._checks import check_option
 from sklearn_pear._tables._rarity import safe_positions
 from sklearn_pear._tables._statistics import moments, nearest
+from sklearn_pear._typing import Model
 from sklearn_pear.explainers._model import LARGEST_EXPONENT, Link
 
 DEFAULT_POWER = 1.5
 SMALLEST_MEAN = 1e-12
 
 Derivatives = tuple[np.ndarray, np.ndarray]
+Weights = np.ndarray | None  # of the rows
 
 # For a quantile, in spreads of the target. With some rows that are FAR, all past KNEE are drawn in.
 KNEE = 5.0
@@ -67,15 +69,15 @@ class RegressionLoss(ABC):
         """In the units of y."""
 
     @abstractmethod
-    def score(self, y: Any, predicted: Any, weights: Any) -> float:
+    def score(self, y: ArrayLike, predicted: ArrayLike, weights: Weights) -> float:
         """The share of the loss that is explained: 1 at best, whatever the units of y."""
 
     @abstractmethod
-    def linear_model(self, penalty: float, n_rows: int) -> Any:
+    def linear_model(self, penalty: float, n_rows: int) -> Model:
         """scikit-learn's, with a penalty that stands against the loss summed over rows."""
 
     @abstractmethod
-    def scale(self, y: np.ndarray, weights: Any) -> tuple[Link, float]:
+    def scale(self, y: np.ndarray, weights: Weights) -> tuple[Link, float]:
         """The link for this target, and what the loss is divided by."""
 
     def smoothed(self) -> "RegressionLoss":
@@ -100,13 +102,13 @@ class SquaredError(RegressionLoss):
     def by_row(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return (y - predicted) ** 2
 
-    def score(self, y: Any, predicted: Any, weights: Any) -> float:
+    def score(self, y: ArrayLike, predicted: ArrayLike, weights: Weights) -> float:
         return float(r2_score(y, predicted, sample_weight=weights))
 
-    def linear_model(self, penalty: float, n_rows: int) -> Any:
+    def linear_model(self, penalty: float, n_rows: int) -> Model:
         return Ridge(penalty)
 
-    def scale(self, y: np.ndarray, weights: Any) -> tuple[Link, float]:
+    def scale(self, y: np.ndarray, weights: Weights) -> tuple[Link, float]:
         return Link(*_moments(y, weights)), 1.0
 
 
@@ -136,10 +138,10 @@ class Pinball(RegressionLoss):
         errors = y - predicted
         return np.maximum(self.quantile * errors, (self.quantile - 1) * errors)
 
-    def score(self, y: Any, predicted: Any, weights: Any) -> float:
+    def score(self, y: ArrayLike, predicted: ArrayLike, weights: Weights) -> float:
         return float(d2_pinball_score(y, predicted, sample_weight=weights, alpha=self.quantile))
 
-    def linear_model(self, penalty: float, n_rows: int) -> Any:
+    def linear_model(self, penalty: float, n_rows: int) -> Model:
         # The penalty is on the slopes' sizes, and must not outweigh a tail's few rows.
         smaller_side = min(self.quantile, 1 - self.quantile)
         return QuantileRegressor(quantile=self.quantile, alpha=penalty / n_rows * smaller_side)
@@ -147,7 +149,7 @@ class Pinball(RegressionLoss):
     def smoothed(self) -> RegressionLoss:
         return replace(self, rounding=KINK_ROUNDING)
 
-    def scale(self, y: np.ndarray, weights: Any) -> tuple[Link, float]:
+    def scale(self, y: np.ndarray, weights: Weights) -> tuple[Link, float]:
         shift, spread = np.array([self._centre_and_spread(each, weights) for each in y.T]).T
         n_far = (np.abs(y - shift) > FAR * spread).sum(axis=0).max()
         # A quantile of a rising function of y is that function of the quantile. So far values
@@ -156,7 +158,7 @@ class Pinball(RegressionLoss):
         normal = NormalDist()
         return Link(shift, spread, knee=knee), normal.pdf(normal.inv_cdf(self.quantile))
 
-    def _centre_and_spread(self, y: np.ndarray, weights: Any) -> tuple[float, float]:
+    def _centre_and_spread(self, y: np.ndarray, weights: Weights) -> tuple[float, float]:
         """Outliers are the reason to choose this loss, so they set neither."""
         # Both are stored, and a plain quantile would be one person's amount.
         allowed = safe_positions(y, None)
@@ -199,7 +201,7 @@ class _Deviance(RegressionLoss):
     @abstractmethod
     def _half_deviances(self, y: np.ndarray, mean: np.ndarray) -> np.ndarray: ...
 
-    def score(self, y: Any, predicted: Any, weights: Any) -> float:
+    def score(self, y: ArrayLike, predicted: ArrayLike, weights: Weights) -> float:
         scores = []
         for actual, mean in zip(_by_output(y), _by_output(predicted), strict=True):
             if np.ptp(actual) == 0:
@@ -207,13 +209,13 @@ class _Deviance(RegressionLoss):
             scores.append(d2_tweedie_score(actual, mean, sample_weight=weights, power=self.power))
         return float(np.mean(scores))
 
-    def linear_model(self, penalty: float, n_rows: int) -> Any:
+    def linear_model(self, penalty: float, n_rows: int) -> Model:
         return TweedieRegressor(power=self.power, alpha=penalty / n_rows, max_iter=1000)
 
     def check(self, y: np.ndarray) -> None:
         self._refuse(y, y < 0, "to be zero or positive, never negative")
 
-    def scale(self, y: np.ndarray, weights: Any) -> tuple[Link, float]:
+    def scale(self, y: np.ndarray, weights: Weights) -> tuple[Link, float]:
         mean, std = _moments(y, weights)
         if not mean.all():
             raise ValueError(f"loss={self.name!r} needs a y above zero in some row; got only 0.")
@@ -299,7 +301,7 @@ def make_regression_loss(
     return LOSSES[name]()
 
 
-def check_loss_options(name: Any, quantile: Any, power: Any) -> None:
+def check_loss_options(name: str, quantile: float | None, power: float) -> None:
     """The regressor's three parameters."""
     check_option("loss", name, LOSSES)
     if name == "quantile" and not _is_between(quantile, 0, 1):
@@ -315,12 +317,13 @@ def check_loss_options(name: Any, quantile: Any, power: Any) -> None:
         raise ValueError(f"power={power!r} needs loss='tweedie'; got loss={name!r}.")
 
 
-def _is_between(value: Any, low: float, high: float) -> bool:
+def _is_between(value: float | None, low: float, high: float) -> bool:
     return isinstance(value, Real) and low < float(value) < high
 
 
-def _by_output(values: Any) -> np.ndarray:
-    return np.asarray(values, dtype=np.float64).reshape(len(values), -1).T
+def _by_output(values: ArrayLike) -> np.ndarray:
+    """(outputs, rows)."""
+    return np.atleast_2d(np.asarray(values, dtype=np.float64).T)
 
 
 def _box_cox(log_value: Tensor, exponent: float) -> Tensor:
@@ -328,9 +331,9 @@ def _box_cox(log_value: Tensor, exponent: float) -> Tensor:
     return (exponent * log_value).expm1() / exponent
 
 
-def _quantiles(values: np.ndarray, levels: list[float], weights: Any) -> np.ndarray:
+def _quantiles(values: np.ndarray, levels: list[float], weights: Weights) -> np.ndarray:
     return np.quantile(values, levels, weights=weights, method="inverted_cdf")
 
 
-def _moments(y: np.ndarray, weights: Any) -> np.ndarray:
+def _moments(y: np.ndarray, weights: Weights) -> np.ndarray:
     return np.array([moments(values, weights) for values in y.T]).T

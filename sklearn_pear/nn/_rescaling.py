@@ -26,8 +26,6 @@ class Bands(StagedModel):
     Their units are those of `Curves`: one for each input, and then each curve's bands.
     """
 
-    is_curved = True
-
     def __init__(
         self, network: Network, reference: Reference, grids: list[Grid], X: Tensor, is_tied: bool
     ) -> None:

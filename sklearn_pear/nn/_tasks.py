@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy
 
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._model import Link, StagedModel
+from sklearn_pear.nn._disagreement import Array
 from sklearn_pear.nn._regression_losses import RegressionLoss, SquaredError
 
 # The share that a starting point gives to a class without rows.
@@ -83,7 +84,9 @@ class Task(ABC):
         """With a loss that has no kink."""
         return self
 
-    def mean_loss(self, scores: np.ndarray, targets: np.ndarray, weights: Any) -> float:
+    def mean_loss(
+        self, scores: np.ndarray, targets: np.ndarray, weights: np.ndarray | None
+    ) -> float:
         losses = self.losses(torch.from_numpy(scores), torch.from_numpy(targets))
         return float(np.average(losses.numpy(), weights=weights))
 
@@ -249,7 +252,7 @@ class Regression(Task):
     def soften(self, targets: np.ndarray) -> np.ndarray:
         return targets
 
-    def expected(self, scores: Any) -> Any:
+    def expected(self, scores: Array) -> Array:
         return self.link.bend(scores) if self.link.growth else scores
 
     def start(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
