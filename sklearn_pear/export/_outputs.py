@@ -13,9 +13,10 @@ from sklearn.model_selection import TunedThresholdClassifierCV
 
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._typing import Model
-from sklearn_pear._wrappers._unwrap import THRESHOLD_WRAPPERS, Threshold, members, unwrap
+from sklearn_pear._wrappers._unwrap import Threshold, ThresholdWrapper, members, unwrap
 from sklearn_pear.explainers._model import DEEPEST, LARGEST_EXPONENT, Link
 from sklearn_pear.export._graph import Graph, interpolate
+from sklearn_pear.export._supported import exportable_models
 from sklearn_pear.nn._tasks import Regression
 
 if TYPE_CHECKING:
@@ -58,8 +59,9 @@ def serve(graph: Graph, estimator: Model, scores: list[str]) -> tuple[str, str |
 def labels_of(estimator: Model) -> np.ndarray:
     """The classes, or the numbers of a regressor's outputs. A calibrator's model may know fewer."""
     final = unwrap(estimator).final
-    model = fitted_model(final)
-    return final.classes_ if model is None else model.task.labels
+    if isinstance(final, CalibratedClassifierCV):
+        return final.classes_
+    return exportable_models(final)[0].task.labels
 
 
 def plain_labels(classes: np.ndarray) -> np.ndarray:
@@ -100,7 +102,7 @@ def _respond(graph: Graph, estimator: Model, scores: Iterator[str]) -> _Response
     else:
         response = _classify(graph, labels_of(estimator), next(scores))
     # A cut-off reads probabilities or scores, so one further inside changes nothing.
-    cut_offs = [each for each in chain.wrappers if isinstance(each, THRESHOLD_WRAPPERS)]
+    cut_offs = [each for each in chain.wrappers if isinstance(each, ThresholdWrapper)]
     return _cut_off(graph, cut_offs[0], response) if cut_offs else response
 
 
@@ -225,7 +227,7 @@ def _isotonic(
     return interpolate(graph, scores, knots, heights)
 
 
-def _cut_off(graph: Graph, wrapper: Model, inner: _Response) -> _Response:
+def _cut_off(graph: Graph, wrapper: ThresholdWrapper, inner: _Response) -> _Response:
     if len(inner.classes) != 2:
         raise ValueError(
             f"Cannot export {type(wrapper).__name__} around {len(inner.classes)} classes: a "

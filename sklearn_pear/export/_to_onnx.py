@@ -14,7 +14,7 @@ from sklearn_pear._tables._inference import CATEGORY
 from sklearn_pear._tables._inputs import Inputs, synthetic_rows
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._typing import Label, Model
-from sklearn_pear._wrappers._unwrap import fitted_models
+from sklearn_pear._wrappers._unwrap import classifies, fitted_models
 from sklearn_pear.explainers._shap import Shap
 from sklearn_pear.export._columns import describe_columns, onnx_inputs, to_metadata
 from sklearn_pear.export._contributions import SEED, Target, add_contributions, backgrounds_of
@@ -172,7 +172,7 @@ def _check_graph(
     feed = onnx_inputs(graph, rows)
     names = getattr(fitted_models(estimator)[0], "feature_names_in_", range(rows.shape[1]))
     rows.columns = pd.Index(names)
-    if hasattr(estimator, "predict_proba"):
+    if classifies(estimator):
         labels = plain_labels(np.asarray(estimator.predict(rows)))
         expected = {"probabilities": estimator.predict_proba(rows), "label": labels}
     else:
@@ -221,7 +221,7 @@ def _trial_rows(inputs: Inputs) -> pd.DataFrame:
 
 def _shap_values(estimator: Model, rows: pd.DataFrame, target: Target) -> np.ndarray:
     """What `explain` gives, pointed at the target, with several outputs along a last axis."""
-    subject = prepare(estimator, rows, "probability", None, "input")
+    subject = prepare(estimator, rows)
     targets = subject.all_targets(target.label)
     values = [target.sign * subject.explain(Shap(), each, SEED).values for each in targets]
     return values[0] if len(values) == 1 else np.stack(values, axis=-1)

@@ -1,8 +1,6 @@
 """The sections on one model's explanations: its reasons, their agreement and their disputes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,7 +10,7 @@ from sklearn_pear._explaining._balancing import sample_background
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._containers import dense, take_rows
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._typing import Label
+from sklearn_pear._typing import Label, State
 from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.explainers._number_bins import number_bins
 from sklearn_pear.explainers._registry import resolve_explainers
@@ -27,8 +25,7 @@ from sklearn_pear.inspection._disputes import (
 from sklearn_pear.inspection._effects import MISSING
 from sklearn_pear.inspection._split_reasons import find_split_reasons
 from sklearn_pear.metrics import first_reason_agreement, pairwise_rank_agreement
-from sklearn_pear.metrics._agreement import METRICS, top_reasons
-from sklearn_pear.report._statistics import Units
+from sklearn_pear.metrics._agreement import METRICS, Metric, top_reasons
 from sklearn_pear.report._study import Candidate, Study
 
 NO_REASON = "(no reason)"
@@ -56,13 +53,17 @@ def same_first_reason(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.asarray(first_reason_agreement(a, b, average=False))
 
 
-def reason_names(reasons: np.ndarray, names: list[str]) -> np.ndarray:
-    return np.array([*names, NO_REASON], dtype=object)[reasons]
+def reason_shares(
+    study: Study, rows: np.ndarray, reasons: np.ndarray, most: int | None = None
+) -> tuple[State, State]:
+    """By name, the share of the rows that have each of the commonest reasons, and its interval.
 
-
-def reason_shares(reasons: np.ndarray, names: list[str], n_rows: int) -> dict[Label, float]:
-    """Which share of the rows names each reason, the commonest first."""
-    return (pd.Series(reason_names(reasons, names)).value_counts() / n_rows).to_dict()
+    `reasons` has a column's position for each row, or -1.
+    """
+    wordings = pd.Series(np.array([*study.names, NO_REASON], dtype=object)[reasons])
+    shares = wordings.value_counts().iloc[:most] / len(rows)
+    units = study.counted(rows)
+    return dict(shares), {name: units.share_interval(wordings == name) for name in shares.index}
 
 
 def _of_next_row(values: np.ndarray) -> np.ndarray:
@@ -84,26 +85,18 @@ def by_packages(model: Candidate, rows: np.ndarray) -> tuple[np.ndarray, np.ndar
     return model.contributions(Lime(backend="lime"), rows), model.contributions(shap, rows)
 
 
-@dataclass(frozen=True)
 class ReasonAgreement:
     """Whether a LIME and a SHAP name the same reasons, in each of some rows of one model."""
 
-    units: Units
-    first: np.ndarray  # the scores of "first_reason_agreement"
-    leading: np.ndarray  # and of "reason_agreement", for the reasons that a letter lists
-    another_row: float
-
-    @classmethod
-    def of(cls, model: Candidate, rows: np.ndarray, packages: bool = False) -> "ReasonAgreement":
+    def __init__(self, model: Candidate, rows: np.ndarray, packages: bool = False) -> None:
         lime, shap = by_packages(model, rows) if packages else (model.lime(rows), model.shap(rows))
-        return cls(
-            units=model.study.counted(rows),
-            first=same_first_reason(lime, shap),
-            leading=1.0 * reasons_agree(Contributions(shap), model.with_noise(lime, rows)),
-            another_row=same_first_reason(lime, _of_next_row(shap)).mean(),
-        )
+        self.units = model.study.counted(rows)
+        self.first = same_first_reason(lime, shap)
+        # The scores of "reason_agreement", for the reasons that a letter lists.
+        self.leading = 1.0 * reasons_agree(Contributions(shap), model.with_noise(lime, rows))
+        self.another_row = same_first_reason(lime, _of_next_row(shap)).mean()
 
-    def figures(self) -> dict[str, object]:
+    def figures(self) -> State:
         return {
             "agree": self.first.mean(),
             "interval": self.units.share_interval(self.first),
@@ -114,25 +107,19 @@ class ReasonAgreement:
         }
 
 
-@dataclass(frozen=True)
 class Disputes:
     """The reasons that LIME disputes in some rows. A difference within its noise is no dispute."""
 
-    study: Study
-    rows: np.ndarray
-    shap: np.ndarray
-    lime: np.ndarray
-    main: ReasonComparison  # of the reasons that reason_codes gives by default
-    first: ReasonComparison
+    def __init__(self, study: Study, rows: np.ndarray) -> None:
+        self.study = study
+        self.rows = rows
+        self.shap = study.model.shap(rows)
+        self.lime = study.model.lime(rows)
+        both = Contributions(self.shap), study.model.with_noise(self.lime, rows)
+        self.main = compare_reasons(*both)  # the reasons that reason_codes gives by default
+        self.first = compare_reasons(*both, k=1)
 
-    @classmethod
-    def of(cls, study: Study, rows: np.ndarray) -> "Disputes":
-        shap = Contributions(study.model.shap(rows))
-        lime = study.model.with_noise(study.model.lime(rows), rows)
-        main = compare_reasons(shap, lime)
-        return cls(study, rows, shap.values, lime.values, main, compare_reasons(shap, lime, k=1))
-
-    def by_column(self) -> list[dict[str, Any]]:
+    def by_column(self) -> list[State]:
         """In which share of the rows only one explainer names a column, the most disputed first."""
         columns = []
         for j, name in enumerate(self.study.names):
@@ -142,7 +129,7 @@ class Disputes:
                 columns.append((total, {"name": name, "first": first, "main": main}))
         return [column for _, column in sorted(columns, key=lambda each: -each[0])]
 
-    def split_reasons(self) -> list[dict[str, object]]:
+    def split_reasons(self) -> list[State]:
         """The causes that are not named, because several columns share them."""
         study = self.study
         columns = [[j] for j in range(len(study.names))]
@@ -152,7 +139,7 @@ class Disputes:
             for each in find_split_reasons(study.subject.take(self.rows), self.shap, columns, None)
         ]
 
-    def worst_rows(self, row_numbers: np.ndarray) -> list[dict[str, Any]]:
+    def worst_rows(self, row_numbers: np.ndarray) -> list[State]:
         """Disputes over the first reason lead, then those over the others, then the rest."""
         both = self.shap, np.where(self.main.within_noise, self.shap, self.lime)
         shares = [each / np.abs(each).sum(axis=1, keepdims=True).clip(1e-300) for each in both]
@@ -164,7 +151,8 @@ class Disputes:
             for place in order[:N_SHOWN_ROWS].tolist()
         ]
 
-    def _describe(self, place: int, largest: np.ndarray) -> dict[str, Any]:
+    def _describe(self, place: int, largest: np.ndarray) -> State:
+        """One of the rows, with its reasons and its `largest` columns."""
         study = self.study
         row = self.rows[place]
         table = take_rows(study.subject.data, self.rows[[place]])
@@ -181,7 +169,7 @@ class Disputes:
             if j >= 0
         ]
         return {
-            "target": str(study.subject.task.labels[study.explained_outputs[row]]),
+            "target": str(study.labels[study.explained_outputs[row]]),
             "output": study.model.risk[row],
             "reasons": [[study.names[j] for j in each if j >= 0] for each in reasons],
             "columns": columns,
@@ -194,7 +182,7 @@ def _named_by_one(reasons: ReasonComparison, j: int) -> dict[str, float]:
     return {"only_shap": np.mean(by_shap & ~by_lime), "only_lime": np.mean(by_lime & ~by_shap)}
 
 
-def _as_text(cell: Any) -> str:
+def _as_text(cell: Label) -> str:
     if pd.api.types.is_scalar(cell) and pd.isna(cell):
         return MISSING
     if isinstance(cell, float | np.floating):
@@ -202,15 +190,14 @@ def _as_text(cell: Any) -> str:
     return str(cell).removesuffix(" 00:00:00")
 
 
-def cut_off_section(
-    study: Study, threshold: float, disputes: Disputes, refits: list[Candidate]
-) -> dict[str, Any]:
+def cut_off_section(disputes: Disputes, threshold: float, refits: list[Candidate]) -> State:
     """The rows that reach the cut-off. They are the rows of `disputes`, unless they are too few."""
+    study = disputes.study
     model = study.model
-    calibration = model.calibrations[study.targets.focus]
+    calibration = model.calibrations[study.focus]
     riskiest = calibration.served[np.argmax(study.direction * calibration.served)]
     n_rows = len(disputes.rows) if len(model.risky_sample()) else 0
-    section: dict[str, Any] = {
+    section: State = {
         "threshold": threshold,
         "n_rows": model.is_risky.sum(),
         "share": model.is_risky.mean(),
@@ -227,12 +214,12 @@ def cut_off_section(
     if not n_rows:
         return section
     main = top_reasons(disputes.shap, None)
-    section["first"] = reason_shares(main[:, 0], study.names, n_rows)
-    section["main"] = reason_shares(main[main >= 0], study.names, n_rows)
+    section["first"], section["intervals"]["first"] = reason_shares(
+        study, disputes.rows, main[:, 0]
+    )
+    wordings = pd.Series(np.array(study.names, dtype=object)[main[main >= 0]])
+    section["main"] = dict(wordings.value_counts() / n_rows)
     units = study.counted(disputes.rows)
-    wordings = reason_names(main[:, 0], study.names)
-    for name in section["first"]:
-        section["intervals"]["first"][name] = units.share_interval(wordings == name)
     for key, comparison in [("disputed", disputes.main), ("first_disputed", disputes.first)]:
         section[key] = np.mean(~comparison.agreed)
         section["intervals"][key] = units.share_interval(~comparison.agreed)
@@ -244,7 +231,7 @@ def cut_off_section(
     return section
 
 
-def agreement_section(study: Study, disputes: Disputes) -> dict[str, Any]:
+def agreement_section(study: Study, disputes: Disputes) -> State:
     """Of a sample of all rows, but the sources of disagreement are those of the `disputes`."""
     model = study.model
     rows = study.sample
@@ -256,11 +243,10 @@ def agreement_section(study: Study, disputes: Disputes) -> dict[str, Any]:
     }
     twice = {name: (each, again.get(name, each)) for name, each in values.items()}
     matrix = matrix_of(twice, pairwise_rank_agreement)
+    packages = by_packages(model, rows_for_packages(study, rows, FEW_PACKAGE_CELLS))
     pairs = {
         "LIME and SHAP": _metrics(study, values["lime"], values["shap"]),
-        "the lime and shap packages": _metrics(
-            study, *by_packages(model, rows_for_packages(study, rows, FEW_PACKAGE_CELLS))
-        ),
+        "the lime and shap packages": _metrics(study, *packages),
     }
     if "grad" in values:  # slopes give no reasons
         slopes = _metrics(study, values["grad"], values["intgrad"])
@@ -268,21 +254,22 @@ def agreement_section(study: Study, disputes: Disputes) -> dict[str, Any]:
 
     size = len(study.population)
     half = study.population.take(sample_rows(size, (size + 1) // 2, seeds[1]))
-    other = model.subject_of(rows, sample_background(model.model, half, seeds[1]))
+    other = sample_background(model.model, half, seeds[1])
     moved = {}
     for name in ("lime", "shap"):
-        against_other = model.explain(other, methods[name], rows, study.seed)
+        against_other = model.explain(methods[name], rows, study.seed, other)
         moved[name] = pairwise_rank_agreement(values[name], against_other)
     next_shap = _of_next_row(values["shap"])
-    faults = package_faults(study.subject)
-    sizes = model.effects.sizes[:, study.targets.focus]
+    sizes = model.effects.sizes[:, study.focus]
     matters = sizes > MATTERS * sizes.sum()
+    faults = package_faults(study.subject)
+    faulty = {fault: np.array(study.names)[flags & matters] for fault, flags in faults.items()}
     return {
         "pairs": pairs,
         "matrix": matrix.to_dict(),
         "between_rows": pairwise_rank_agreement(values["lime"], next_shap),
         "first_reason_between_rows": same_first_reason(values["lime"], next_shap).mean(),
-        "agreed_reasons": ReasonAgreement.of(model, rows).leading.mean(),
+        "agreed_reasons": ReasonAgreement(model, rows).leading.mean(),
         "meaning": {
             name: {
                 "itself": matrix.loc[name, name],
@@ -292,9 +279,7 @@ def agreement_section(study: Study, disputes: Disputes) -> dict[str, Any]:
             for name, each in values.items()
         },
         "sources": _sources(study, disputes, seeds),
-        "package_faults": {
-            fault: np.array(study.names)[flags & matters] for fault, flags in faults.items()
-        },
+        "package_faults": faulty,
     }
 
 
@@ -316,7 +301,7 @@ def package_faults(subject: ExplanationSubject) -> dict[str, np.ndarray]:
     return {"blind": blind, "misplaced": misplaced}
 
 
-def _metrics(study: Study, a: np.ndarray, b: np.ndarray) -> dict[str, Any]:
+def _metrics(study: Study, a: np.ndarray, b: np.ndarray) -> State:
     """Each metric's mean over the first rows of the study's sample, with a 95% interval."""
     units = study.counted(study.sample[: len(a)])
 
@@ -352,10 +337,7 @@ def _sources(study: Study, disputes: Disputes, seeds: list[int]) -> dict[str, di
 
 
 def split_disagreement(
-    metric: Callable[..., Any],
-    lime: list[np.ndarray],
-    centred: list[np.ndarray],
-    shap: list[np.ndarray],
+    metric: Metric, lime: list[np.ndarray], centred: list[np.ndarray], shap: list[np.ndarray]
 ) -> dict[str, float]:
     """Three parts that add up to the disagreement. Each list holds two independent runs.
 
@@ -364,7 +346,7 @@ def split_disagreement(
     the model's part, and the rest is what centring removes.
     """
 
-    def disagreement(*pairs: Any) -> float:
+    def disagreement(*pairs: Sequence[np.ndarray]) -> float:
         return float(1 - np.mean([metric(a, b) for a, b in pairs]))
 
     total = disagreement((lime[0], shap[0]))

@@ -6,11 +6,10 @@ what may be chance. Nothing here says that a problem is absent, since no test ca
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from sklearn_pear._typing import State
 from sklearn_pear.report._comparison import LAMBDA_ZERO
 from sklearn_pear.report._segments import SMALL_SEGMENTS
 
@@ -36,41 +35,23 @@ _CHANGES = {
 }
 
 
-@dataclass(frozen=True)
 class Formats:
-    """The formats that depend on the model's units."""
+    """The formats and words that depend on the model's units."""
 
-    classifies: bool
-    scores: dict[str, float]  # the model's own, which set each score's decimals
-    output_range: float
-    direction: int
-    has_cut_off: bool
-
-    @classmethod
-    def of(cls, summary: dict[str, Any]) -> "Formats":
-        task = summary["task"]
+    def __init__(self, summary: State) -> None:
+        self.classifies = summary["about"]["classifies"]
+        self.unit = " points" if self.classifies else ""  # of a `change`
+        self.above = "at or above" if summary["about"]["direction"] > 0 else "at or below"
+        self.risky_rows = f"the rows {self.above} the cut-off"
+        if summary["reasons"] is None:
+            self.risky_rows = "the riskiest third of the rows"
         heights = [height for column in summary["columns"] for height in column["effect"]]
-        output_range = max(heights, default=0) - min(heights, default=0)
-        # A loss near zero would otherwise give every other model's loss many decimals.
-        name = next(iter(task["scores"]))
-        scores = task["scores"] | {name: max(task["scores"][name], task["blind_loss"] / 100)}
-        about = summary["about"]
-        has_cut_off = summary["reasons"] is not None
-        return cls(about["classifies"], scores, output_range, about["direction"], has_cut_off)
-
-    @property
-    def above(self) -> str:
-        return "at or above" if self.direction > 0 else "at or below"
-
-    @property
-    def risky_rows(self) -> str:
-        if self.has_cut_off:
-            return f"the rows {self.above} the cut-off"
-        return "the riskiest third of the rows"
-
-    @property
-    def loss_name(self) -> str:
-        return next(iter(self.scores))
+        self.output_range = max(heights, default=0) - min(heights, default=0)
+        # The model's own scores set each score's decimals. A loss near zero would give every other
+        # model's loss many of them.
+        task = summary["task"]
+        self.loss_name, loss = next(iter(task["scores"].items()))
+        self.scores = task["scores"] | {self.loss_name: max(loss, task["blind_loss"] / 100)}
 
     def score(self, name: str, value: float) -> str:
         if name in _SHARE_SCORES:
@@ -87,19 +68,15 @@ class Formats:
         text = number_like(value, self.scores[self.loss_name] / 10)
         return f"+{text}" if value > 0 else text
 
-    def difference(self, found: dict[str, Any], write: Callable[..., str], unit: str = "") -> str:
+    def difference(self, found: State, write: Callable[..., str], unit: str = "") -> str:
         return f"{write(found['mean'])}{unit} ({write(found['low'])} to {write(found['high'])})"
 
     def output(self, value: float) -> str:
         return probability(value) if self.classifies else number_like(value, self.output_range)
 
     def change(self, value: float) -> str:
-        """Of the output. `unit` names what it is counted in."""
+        """Of the output."""
         return f"{100 * value:z.1f}" if self.classifies else self.output(value)
-
-    @property
-    def unit(self) -> str:
-        return " points" if self.classifies else ""
 
 
 def share(value: float) -> str:
@@ -138,7 +115,7 @@ def listed(texts: list[str]) -> str:
     return texts[0] if len(texts) == 1 else f"{', '.join(texts[:-1])} and {texts[-1]}"
 
 
-def quoted(name: Any) -> str:
+def quoted(name: str) -> str:
     return f"“{name}”"
 
 
@@ -149,8 +126,8 @@ def named(names: list[str]) -> str:
     return listed(texts)
 
 
-def with_words(summary: dict[str, Any]) -> dict[str, Any]:
-    formats = Formats.of(summary)
+def with_words(summary: State) -> State:
+    formats = Formats(summary)
     changes = list(_changed_effects(summary))
     problems = [text for is_problem, text in changes if is_problem]
     problems += [*_losses(summary, formats), *_calibration(summary, formats)]
@@ -164,7 +141,7 @@ def with_words(summary: dict[str, Any]) -> dict[str, Any]:
     return words | {key: value for key, value in summary.items() if key not in words}
 
 
-def _decision(summary: dict[str, Any], formats: Formats) -> Iterator[str]:
+def _decision(summary: State, formats: Formats) -> Iterator[str]:
     decision = summary["decision"]
     others = {f"the model {quoted(name)}": each for name, each in decision["compare"].items()}
     if decision["lambda_zero"]:
@@ -188,7 +165,7 @@ def _decision(summary: dict[str, Any], formats: Formats) -> Iterator[str]:
         )
 
 
-def _changed_effects(summary: dict[str, Any]) -> Iterator[tuple[bool, str]]:
+def _changed_effects(summary: State) -> Iterator[tuple[bool, str]]:
     """Whether each change is a problem, and its sentence. Each is told against one model only."""
     refits = summary["refits"]
     if not refits:
@@ -212,7 +189,7 @@ def _changed_effects(summary: dict[str, Any]) -> Iterator[tuple[bool, str]]:
         yield each["is_significant"] and not refits["lack"], text
 
 
-def _losses(summary: dict[str, Any], formats: Formats) -> Iterator[str]:
+def _losses(summary: State, formats: Formats) -> Iterator[str]:
     """The loss against lambda 0 is the price that was asked for, and belongs to the decision."""
     task = summary["task"]
     if task["has_one_outcome"]:
@@ -236,7 +213,7 @@ def _losses(summary: dict[str, Any], formats: Formats) -> Iterator[str]:
         )
 
 
-def _calibration(summary: dict[str, Any], formats: Formats) -> Iterator[str]:
+def _calibration(summary: State, formats: Formats) -> Iterator[str]:
     """A bias shows in most parts of the rows too, so those are named only where there is none."""
     task = summary["task"]
     by_class = task["classes"] or {summary["about"]["target"]: task}
@@ -259,7 +236,7 @@ def _calibration(summary: dict[str, Any], formats: Formats) -> Iterator[str]:
             yield f"The model is miscalibrated {where}: {_miss(summary, part, formats)}."
 
 
-def _segments(summary: dict[str, Any], formats: Formats) -> Iterator[str]:
+def _segments(summary: State, formats: Formats) -> Iterator[str]:
     segments = summary["segments"] or {}
     off = [name for name, each in segments.items() if each["miscalibrated"]]
     for name in off[:MOST_SEGMENTS_NAMED]:
@@ -269,7 +246,7 @@ def _segments(summary: dict[str, Any], formats: Formats) -> Iterator[str]:
         yield f"The model is miscalibrated in {named(rest)} as well."
 
 
-def _miss(summary: dict[str, Any], part: dict[str, Any], formats: Formats) -> str:
+def _miss(summary: State, part: State, formats: Formats) -> str:
     """`part` holds the figures of a `Calibration`. Its target is None for the predicted class."""
     is_quantile = summary["task"]["quantile"] is not None
     write = probability if is_quantile else formats.output
@@ -290,7 +267,7 @@ def _miss(summary: dict[str, Any], part: dict[str, Any], formats: Formats) -> st
     return f"it predicts {predicted} on average, where {observed} is observed"
 
 
-def _limits(summary: dict[str, Any], formats: Formats) -> Iterator[str]:
+def _limits(summary: State, formats: Formats) -> Iterator[str]:
     about = summary["about"]
     task = summary["task"]
     refits = summary["refits"]

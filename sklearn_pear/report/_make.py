@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from tqdm import tqdm
 
@@ -17,7 +18,7 @@ from sklearn_pear._refitting._clones import missing_fit_arguments, warn_if_unlik
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import as_table, from_records
 from sklearn_pear._tables._rarity import MIN_PEOPLE
-from sklearn_pear._typing import Seed
+from sklearn_pear._typing import Label, Model, Seed, TableLike
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.explainers._shap import Shap
@@ -28,23 +29,23 @@ from sklearn_pear.report._comparison import N_FITTING_STEPS, Comparison
 from sklearn_pear.report._findings import with_words
 from sklearn_pear.report._report import Report
 from sklearn_pear.report._segments import read_segments
-from sklearn_pear.report._study import Study, predict
+from sklearn_pear.report._study import Study, classes_of, predict
 from sklearn_pear.report._summary import N_MEASURING_STEPS, summarise
 
 
 def make_report(
-    estimator: Any,
-    X: Any,
-    y: Any,
+    estimator: Model,
+    X: TableLike,
+    y: ArrayLike,
     *,
-    sample_weight: Any = None,
-    groups: Any = None,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     train: tuple[Any, ...] | None = None,
-    compare: Mapping[str, Any] | None = None,
+    compare: Mapping[str, Model] | None = None,
     threshold: float | None = None,
-    segments: Any = None,
-    target: Any = None,
-    background: Any = None,
+    segments: Label | ArrayLike = None,
+    target: Label = None,
+    background: TableLike | None = None,
     max_samples: int = 300,
     include_rows: bool = False,
     title: str = "Model report",
@@ -144,34 +145,33 @@ def make_report(
     True
     """
     check_count("max_samples", max_samples, 2)
-    if np.ndim(target):
+    if np.asarray(target).ndim:
         raise ValueError(f"target must be one label for all rows; got {target!r}.")
     check_can_predict(estimator)
     all_rows = _read_rows(estimator, X, y, sample_weight, groups)
     check_limits(estimator, all_rows.X, [Lime(), Shap()], makes_dense=True)
-    study = Study(
-        estimator=estimator,
-        rows=all_rows.without_zero_weights(),
-        train=_read_train(estimator, train),
-        target=target,
-        threshold=_read_threshold(estimator, threshold),
-        given_background=background,
-        max_samples=max_samples,
-        least_shown=1 if include_rows else MIN_PEOPLE,
-        seed=make_seed(random_state),
-    )
-    _check_enough(study.rows, include_rows)
-    compare = _read_compare(estimator, compare, study.rows.X)
-    members = None if segments is None else read_segments(segments, all_rows, study.least_shown)
-    _warn_of_missing_arguments(study)
+    rows = all_rows.without_zero_weights()
+    training = _read_train(estimator, train)
+    threshold = _read_threshold(estimator, threshold)
+    seed = make_seed(random_state)
+    _check_enough(rows, include_rows)
+    compare = _read_compare(estimator, compare, rows.X)
+    least_shown = 1 if include_rows else MIN_PEOPLE
+    members = None if segments is None else read_segments(segments, all_rows, least_shown)
+    _warn_of_missing_arguments(estimator, rows, training)
     # What is odd in the user's rows is said here, once for each model, and not again below.
-    predict(estimator, study.rows.X)
+    predict(estimator, rows.X)
     for model in compare.values():
-        predict(model, columns_for(model, study.rows.X))
+        predict(model, columns_for(model, rows.X))
 
     n_steps = N_MEASURING_STEPS + (0 if train is None else N_FITTING_STEPS)
     with ignoring_unseen_values(), tqdm(total=n_steps, unit="step", disable=not verbose) as bar:
-        comparison = Comparison.fit(study, compare, bar.update)
+        study = Study(
+            estimator, rows, training, target, threshold, background, max_samples, least_shown, seed
+        )
+        comparison = Comparison(study, compare)
+        if training is not None:
+            comparison.fit(training, bar.update)
         row_numbers = np.flatnonzero(all_rows.has_weight) if include_rows else None
         summary = summarise(comparison, members, row_numbers, bar.update)
         bar.update(n_steps - bar.n)  # for the fits that were left out
@@ -179,12 +179,12 @@ def make_report(
     return Report(with_words(Report(summary).to_dict()))
 
 
-def _warn_of_missing_arguments(study: Study) -> None:
-    if study.train is not None:
-        if missing_fit_arguments(study.estimator, study.train):
+def _warn_of_missing_arguments(estimator: Model, rows: Rows, train: Rows | None) -> None:
+    if train is not None:
+        if missing_fit_arguments(estimator, train):
             remedy = "Pass train=(X_train, y_train, sample_weight, groups), with None for either."
-            warn_if_unlike(study.estimator, study.train, remedy, stacklevel=4)
-    elif "sample_weight" in missing_fit_arguments(study.estimator, study.rows):
+            warn_if_unlike(estimator, train, remedy, stacklevel=4)
+    elif "sample_weight" in missing_fit_arguments(estimator, rows):
         warnings.warn(
             "The model was fitted with sample_weight, but none is given here, so each row counts "
             "once in the scores. Pass sample_weight, which may be all ones.",
@@ -194,7 +194,11 @@ def _warn_of_missing_arguments(study: Study) -> None:
 
 
 def _read_rows(
-    estimator: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+    estimator: Model,
+    X: TableLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
 ) -> Rows:
     names = getattr(unwrap(estimator).first, "feature_names_in_", None)
     rows = Rows.of(from_records(X, names), y, sample_weight, groups)
@@ -212,7 +216,7 @@ def _check_enough(rows: Rows, include_rows: bool) -> None:
         )
 
 
-def _read_train(estimator: Any, train: Any) -> Rows | None:
+def _read_train(estimator: Model, train: tuple[Any, ...] | None) -> Rows | None:
     if train is None:
         return None
     is_sequence = isinstance(train, tuple | list)
@@ -232,19 +236,20 @@ def _read_train(estimator: Any, train: Any) -> Rows | None:
     return rows
 
 
-def _read_threshold(estimator: Any, threshold: Any) -> float | None:
+def _read_threshold(estimator: Model, threshold: float | None) -> float | None:
     if threshold is None:
         return None
-    if not is_classifier(estimator):
-        is_number = isinstance(threshold, Real) and not isinstance(threshold, bool)
-        if not (is_number and math.isfinite(threshold)):
-            raise ValueError(f"threshold must be a finite number; got {threshold!r}.")
-        return float(threshold)
-    check_number("threshold", threshold, high=1)
+    is_number = isinstance(threshold, Real) and not isinstance(threshold, bool)
+    if is_classifier(estimator):
+        check_number("threshold", threshold, high=1)
+    elif not (is_number and math.isfinite(threshold)):
+        raise ValueError(f"threshold must be a finite number; got {threshold!r}.")
     return float(threshold)
 
 
-def _read_compare(estimator: Any, compare: Any, X: Any) -> dict[str, Any]:
+def _read_compare(
+    estimator: Model, compare: Mapping[str, Model] | None, X: TableLike
+) -> dict[str, Model]:
     if not isinstance(compare, Mapping | None):
         raise ValueError(
             "compare must be a dict of fitted models by name, such as {'in use': model}; "
@@ -257,7 +262,7 @@ def _read_compare(estimator: Any, compare: Any, X: Any) -> dict[str, Any]:
     return models
 
 
-def _check_comparable(estimator: Any, model: Any, label: str) -> None:
+def _check_comparable(estimator: Model, model: Model, label: str) -> None:
     try:
         check_can_predict(model)
     except (TypeError, ValueError) as error:
@@ -265,11 +270,8 @@ def _check_comparable(estimator: Any, model: Any, label: str) -> None:
     kind = "classifier" if is_classifier(estimator) else "regressor"
     if is_classifier(model) != is_classifier(estimator):
         raise ValueError(f"{label} must be a {kind} too; got {type(model).__name__}.")
-    if not is_classifier(model):
-        return
-    if not hasattr(model, "predict_proba"):
+    if is_classifier(model) and not hasattr(model, "predict_proba"):
         raise ValueError(f"{label} has no predict_proba. Wrap it in CalibratedClassifierCV.")
-    ours = np.asarray(estimator.classes_).tolist()
-    theirs = np.asarray(model.classes_).tolist()
+    ours, theirs = (np.asarray(classes_of(each)).tolist() for each in (estimator, model))
     if ours != theirs:
         raise ValueError(f"{label} must have the classes {ours}; got {theirs}.")

@@ -4,12 +4,12 @@ import html
 import json
 import math
 from copy import deepcopy
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from sklearn_pear._pickling import PublicName
+from sklearn_pear._typing import State
 from sklearn_pear.report import _findings
 from sklearn_pear.report._findings import MOST_DECIMALS, Formats
 
@@ -38,10 +38,10 @@ class Report:
         The figures, as `to_dict` returns them.
     """
 
-    def __init__(self, summary: dict[str, Any]) -> None:
+    def __init__(self, summary: State) -> None:
         self._summary = json.loads(json.dumps(summary, default=lambda value: value.tolist()))
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> State:
         """Give every figure and sentence as plain data.
 
         Returns
@@ -97,11 +97,11 @@ class Report:
         lines += [f"{each['level']}: {each['text']}" for each in summary["findings"]]
         return "\n".join([*lines, *(f"note: {text}" for text in summary["notes"])])
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[PublicName, tuple[State]]:
         return PublicName("sklearn_pear.report", "Report"), (self._summary,)
 
 
-def _render(summary: dict[str, Any]) -> str:
+def _render(summary: State) -> str:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     summary = _migrated(summary)
@@ -112,16 +112,12 @@ def _render(summary: dict[str, Any]) -> str:
         lstrip_blocks=True,
         undefined=StrictUndefined,
     )
-    pages.filters |= {
-        "share": _findings.share,
-        "rows": _findings.count,
-        "sentence": _sentence,
-    }
+    pages.filters |= {"share": _findings.share, "rows": _findings.count, "sentence": _sentence}
     pages.globals |= {
-        "formats": Formats.of(summary),
+        "formats": Formats(summary),
         "share": _findings.share,
         "probability": _findings.probability,
-        "axis_of": Axis.of,
+        "axis_of": Axis,
         "explainer_names": _explainer_names,
         "whole_points": _findings.whole_points,
         "EXPLAINER_NAMES": EXPLAINER_NAMES,
@@ -137,15 +133,10 @@ def _explainer_names(labels: list[str]) -> str:
     return _findings.listed([EXPLAINER_NAMES.get(label, label) for label in labels])
 
 
-@dataclass(frozen=True)
 class Axis:
     """Round values that span a chart's figures, however small their range is."""
 
-    ticks: list[float]
-    is_probability: bool
-
-    @classmethod
-    def of(cls, values: list[float], is_probability: bool, n_steps: int = 3) -> "Axis":
+    def __init__(self, values: list[float], is_probability: bool, n_steps: int = 3) -> None:
         from matplotlib.ticker import MaxNLocator
 
         low = min(values)
@@ -155,7 +146,9 @@ class Axis:
             low -= margin
             high += margin
         ticks = MaxNLocator(n_steps, steps=[1, 2, 5, 10]).tick_values(low, high)
-        return cls([float(tick) for tick in ticks], is_probability)
+        self.is_probability = is_probability
+        self.ticks = [float(tick) for tick in ticks]
+        self.label_length = max(len(self.label(tick)) for tick in self.ticks)
 
     def place(self, value: float) -> float:
         """From 0 at the first tick to 1 at the last."""
@@ -168,18 +161,14 @@ class Axis:
         text = f"{scale * tick:z,.{decimals}f}" if decimals <= MOST_DECIMALS else f"{tick:z.3g}"
         return f"{text}%" if self.is_probability else text
 
-    @property
-    def label_length(self) -> int:
-        return max(len(self.label(tick)) for tick in self.ticks)
 
-
-def _migrated(summary: dict[str, Any]) -> dict[str, Any]:
+def _migrated(summary: State) -> State:
     """A copy of the figures, with any keys added that a report of an older format lacks."""
     summary = {"decision": None, "notes": [], **deepcopy(summary)}
     return summary if "format" in summary["about"] else _from_format_1(summary)
 
 
-def _from_format_1(summary: dict[str, Any]) -> dict[str, Any]:
+def _from_format_1(summary: State) -> State:
     _add(summary, trade=None, compare={}, reasons=None, segments=None, disputed_columns=None)
     _add(summary["about"], format=1, direction=1, is_weighted=False, n_groups=None, fits=[])
     _add(summary["task"], quantile=None, mean=None, classes={}, tenths=None)
@@ -206,7 +195,7 @@ def _from_format_1(summary: dict[str, Any]) -> dict[str, Any]:
     return summary
 
 
-def _add_to_refits(refits: dict[str, Any]) -> None:
+def _add_to_refits(refits: State) -> None:
     _add(refits, grown=[])
     _add(refits["stability"], predictions=None)
     _add(refits["changes"][0], faded=refits["faded"])
@@ -216,6 +205,6 @@ def _add_to_refits(refits: dict[str, Any]) -> None:
             _add(column, kept=None)
 
 
-def _add(part: dict[str, Any], **lacking: Any) -> None:
+def _add(part: State, **lacking: Any) -> None:
     for key, value in lacking.items():
         part.setdefault(key, value)

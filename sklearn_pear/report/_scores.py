@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from sklearn import metrics
 
 from sklearn_pear._refitting._losses import Loss
-from sklearn_pear.report._statistics import ALPHA, Estimate, Units
+from sklearn_pear._typing import State
+from sklearn_pear.report._statistics import ALPHA, Estimate, Index, Units
 
 N_BINS = 10
 LEAST_BIN_ROWS = 20  # a calibration curve of smaller bins shows only noise
@@ -53,17 +53,17 @@ class Targets:
     def losses(self, outputs: np.ndarray) -> np.ndarray:
         return self.loss.by_row(self.y, outputs[:, self.focus] if self.classes is None else outputs)
 
-    def mean_loss(self, outputs: np.ndarray, rows: Any = slice(None)) -> float:
+    def mean_loss(self, outputs: np.ndarray, rows: Index = slice(None)) -> float:
         return self._as_shown(self.units.take(rows).mean(self.losses(outputs)[rows]))
 
-    def loss_interval(self, outputs: np.ndarray, rows: Any) -> list[float] | None:
+    def loss_interval(self, outputs: np.ndarray, rows: Index) -> list[float] | None:
         interval = self.units.take(rows).estimate(self.losses(outputs)[rows]).interval()
         return None if interval is None else [self._as_shown(max(end, 0)) for end in interval]
 
     def _as_shown(self, mean: float) -> float:
         return float(np.sqrt(mean) if self.loss.name == "squared_error" else mean)
 
-    def loss_difference(self, first: np.ndarray, second: np.ndarray) -> dict[str, Any]:
+    def loss_difference(self, first: np.ndarray, second: np.ndarray) -> State:
         """The first outputs' loss less the second's, with a 95% interval over paired rows."""
         estimate = self._loss_estimate(first) - self._loss_estimate(second)
         # Two ways of computing the same predictions differ by this much.
@@ -97,7 +97,7 @@ class Targets:
         measures = {}
         predicted = outputs[:, self.focus if self.classes is None else 1]
         if self.classes is not None:
-            scores["accuracy"] = self.units.mean(labels == self.y)
+            scores["accuracy"] = self.units.mean(self.y == labels)
             if not self.has_many_classes and not self.has_one_outcome:
                 measures = {"ROC AUC": metrics.roc_auc_score}
         elif self.loss.name == "quantile":
@@ -122,7 +122,7 @@ class Calibration:
     served: np.ndarray  # the predictions that are shown
     predicted: np.ndarray  # those that are tested, without the shift from class weights
 
-    def figures(self, rows: Any = slice(None), alpha: float = ALPHA) -> dict[str, Any]:
+    def figures(self, rows: Index = slice(None), alpha: float = ALPHA) -> State:
         """The means of some rows, a 95% interval of the observed one, and whether they differ."""
         targets = self.targets
         units = targets.units.take(rows)
@@ -132,24 +132,24 @@ class Calibration:
             observed = observed <= self.predicted[rows]
             served = targets.loss.quantile
         if targets.classes is not None or targets.loss.quantile is not None:
-            interval: Any = units.share_interval(observed)
+            interval: list[float] | None = units.share_interval(observed)
         else:
             interval = units.estimate(observed).interval(least_error=self._error_if_right(rows))
             if interval and targets.is_amount:
                 interval[0] = max(interval[0], 0.0)
         has_class_weights = not np.array_equal(self.served, self.predicted)
+        unshifted = units.mean(self.predicted[rows]) if has_class_weights else None
         return {
             "n_rows": len(observed),
             "predicted": served,
-            "without_class_weights": units.mean(self.predicted[rows])
-            if has_class_weights
-            else None,
+            "without_class_weights": unshifted,
             "observed": units.mean(observed),
             "interval": interval,
             "is_off": self.is_off(rows, alpha),
         }
 
-    def is_off(self, rows: Any, alpha: float) -> bool:
+    def is_off(self, rows: Index, alpha: float) -> bool:
+        """Whether the rows' mean is missed by more than chance, and by enough to act on."""
         targets = self.targets
         if targets.has_one_outcome:  # rows that were picked for it say nothing about calibration
             return False
@@ -172,7 +172,7 @@ class Calibration:
         low, high = units.exact_interval(self.observed[rows], alpha / 2)
         return not low <= predicted <= high
 
-    def curve(self, alpha: float = ALPHA) -> dict[str, Any]:
+    def curve(self, alpha: float = ALPHA) -> State:
         """`error` is the expected calibration error, and `noise` what chance alone makes of it."""
         bins = self.bins()
         figures = [self.figures(rows, alpha / len(bins)) for rows in bins]
@@ -189,11 +189,11 @@ class Calibration:
             "worst_bin": figures[max(off, key=lambda j: misses[j])] if off else None,
         }
 
-    def actual_against_expected(self) -> list[dict[str, Any]]:
+    def actual_against_expected(self) -> list[State]:
         """By tenth of the prediction. A prediction at or below zero has no ratio."""
         tenths = []
         for rows in self.bins():
-            tenth: dict[str, Any] = self.figures(rows) | {"ratio": None, "ratio_interval": None}
+            tenth: State = self.figures(rows) | {"ratio": None, "ratio_interval": None}
             if (expected := tenth["predicted"]) > 0:
                 tenth["ratio"] = tenth["observed"] / expected
                 if ends := self._residual(rows).interval(least_error=self._error_if_right(rows)):
@@ -227,7 +227,8 @@ class Calibration:
         _, ranks = np.unique(self.served, return_inverse=True)
         return _merge_neighbours(ranks, self.targets.units.groups, self.targets.least_shown)
 
-    def _residual(self, rows: Any) -> Estimate:
+    def _residual(self, rows: Index) -> Estimate:
+        """The mean of the observed less the predicted."""
         units = self.targets.units.take(rows)
         residual = units.estimate(self.observed[rows] - self.predicted[rows])
         observed = units.mean(self.observed[rows])
@@ -237,13 +238,14 @@ class Calibration:
             return replace(residual, influences=scale * residual.influences)
         return residual
 
-    def _error_if_right(self, rows: Any) -> float:
+    def _error_if_right(self, rows: Index) -> float:
         """The mean residual's standard error if the model is right, as in a score test."""
         variances, correlation = self._spread_if_right
         return self.targets.units.take(rows).expected_error(variances[rows], correlation)
 
     @cached_property
     def _spread_if_right(self) -> tuple[np.ndarray, float]:
+        """Each row's variance, and the intraclass correlation of the residuals."""
         units = self.targets.units
         residuals = self.observed - self.predicted
         variances = (self.predicted * (1 - self.predicted)).clip(0)
@@ -268,7 +270,7 @@ class Calibration:
             predicted = max(predicted, targets.units.mean(self.observed))
         return float(min(least, LEAST_OF_AMOUNT * abs(predicted)))
 
-    def _quantile_is_off(self, rows: Any, level: float, alpha: float) -> bool:
+    def _quantile_is_off(self, rows: Index, level: float, alpha: float) -> bool:
         """A right quantile has at most its share of y below it, and at least that at or below."""
         units = self.targets.units.take(rows)
         residuals = (self.observed - self.predicted)[rows]

@@ -9,14 +9,10 @@ from sklearn_pear._explaining._subject import feature_names
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import as_table, column_labels, dense, is_polars
 from sklearn_pear._tables._rarity import count_people
+from sklearn_pear._typing import Label, State, Table
 from sklearn_pear.inspection._effects import MISSING
 from sklearn_pear.metrics._agreement import pairwise_rank_agreement
-from sklearn_pear.report._explanations import (
-    first_reasons,
-    reason_names,
-    reason_shares,
-    same_first_reason,
-)
+from sklearn_pear.report._explanations import first_reasons, reason_shares, same_first_reason
 from sklearn_pear.report._statistics import means_differ, shares_differ
 from sklearn_pear.report._study import Study
 
@@ -73,23 +69,23 @@ def _as_labels(segments: Any) -> pd.Series:
     return pd.DataFrame(dense(table)).iloc[:, 0]
 
 
-def _column(table: Any, name: Any) -> pd.Series:
+def _column(table: Table, name: Label) -> pd.Series:
     for labels in (column_labels(table), feature_names(table)):
-        if name in labels:
-            return pd.DataFrame(dense(table)).iloc[:, labels.index(name)]
+        if places := [j for j, label in enumerate(labels) if label == name]:
+            return pd.DataFrame(dense(table)).iloc[:, places[0]]
     raise ValueError(
         f"segments must be one of the columns {column_labels(table)[:20]}, or one label per row; "
         f"got {name!r}."
     )
 
 
-def _as_text(label: Any) -> str:
+def _as_text(label: Label) -> str:
     if isinstance(label, float | np.floating):
         return str(label).removesuffix(".0")  # all digits, so that two labels stay apart
     return str(label).removesuffix(" 00:00:00").strip() or MISSING
 
 
-def segments_section(study: Study, members: dict[str, np.ndarray]) -> dict[str, dict[str, Any]]:
+def segments_section(study: Study, members: dict[str, np.ndarray]) -> dict[str, State]:
     """`members` says by segment whether each row is in it."""
     size = max(LEAST_TO_TEST, N_SAMPLES * len(study.sample) // len(members))
     samples = {name: study.sample_of(is_inside)[:size] for name, is_inside in members.items()}
@@ -111,16 +107,15 @@ def segments_section(study: Study, members: dict[str, np.ndarray]) -> dict[str, 
     return section
 
 
-def _worst_miss(study: Study, is_inside: np.ndarray, alpha: float) -> dict[str, Any] | None:
+def _worst_miss(study: Study, is_inside: np.ndarray, alpha: float) -> State | None:
     """The calibration of the class that is most clearly off, if any is off by more than chance."""
     calibrations = study.model.calibrations
-    labels = study.subject.task.labels
     found = [
-        each.figures(is_inside, alpha / len(calibrations)) | {"target": str(labels[output])}
+        each.figures(is_inside, alpha / len(calibrations)) | {"target": str(study.labels[output])}
         for output, each in calibrations.items()
     ]
 
-    def in_interval_widths(part: dict[str, Any]) -> float:
+    def in_interval_widths(part: State) -> float:
         return abs(part["observed"] - part["predicted"]) / (np.ptp(part["interval"]) or 1)
 
     return max((each for each in found if each["is_off"]), key=in_interval_widths, default=None)
@@ -136,35 +131,32 @@ def _agreements(study: Study, rows: np.ndarray) -> dict[str, np.ndarray]:
     return {"pairs": pairs, "first_reason": same_first_reason(lime, shap)}
 
 
-def _figures(study: Study, is_inside: np.ndarray, rows: np.ndarray) -> dict[str, Any]:
+def _figures(study: Study, is_inside: np.ndarray, rows: np.ndarray) -> State:
     """`rows` are the segment's explained rows."""
     model = study.model
-    units = study.counted(rows)
-    mean = model.calibrations[study.targets.focus].figures(is_inside)
-    first = first_reasons(model.shap(rows))
-    wordings = reason_names(first, study.names)
-    commonest = dict(list(reason_shares(first, study.names, len(rows)).items())[:N_REASONS])
+    mean = model.calibrations[study.focus].figures(is_inside)
+    commonest, around = reason_shares(study, rows, first_reasons(model.shap(rows)), N_REASONS)
     optional = dict.fromkeys(["above_threshold", "pairs", "first_reason"])
-    figures: dict[str, Any] = {
+    figures: State = {
         **{key: mean[key] for key in ("n_rows", "predicted", "observed")},
         "loss": study.targets.mean_loss(model.corrected, is_inside),
         "n_explained_rows": len(rows),
         "reasons": commonest,
         **optional,
     }
-    intervals: dict[str, Any] = {
+    intervals: State = {
         "observed": mean["interval"],
         "loss": study.targets.loss_interval(model.corrected, is_inside),
-        "reasons": {each: units.share_interval(wordings == each) for each in commonest},
+        "reasons": around,
         **optional,
     }
-    if model.cut_off is not None:
+    if study.cut_off is not None:
         is_above = model.is_risky[is_inside]
         figures["above_threshold"] = is_above.mean()
         intervals["above_threshold"] = study.counted(is_inside).share_interval(is_above)
     for figure, by_row in _agreements(study, rows).items():
         figures[figure] = by_row.mean()
-        intervals[figure] = units.share_interval(by_row)
+        intervals[figure] = study.counted(rows).share_interval(by_row)
     return figures | {"intervals": intervals}
 
 
@@ -180,7 +172,7 @@ def _differences(study: Study, is_inside: np.ndarray, rows: np.ndarray, alpha: f
     if can_test(is_inside, ~is_inside):
         losses = study.targets.losses(model.corrected)
         differs["loss"] = means_differ(losses, units, is_inside, alpha)
-        if model.cut_off is not None:
+        if study.cut_off is not None:
             differs["above_threshold"] = shares_differ(model.is_risky, units, is_inside, alpha)
     others = study.sample[~is_inside[study.sample]]
     if can_test(rows, others):

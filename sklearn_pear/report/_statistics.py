@@ -6,7 +6,6 @@ effective number of rows, as survey statistics does, and leaves the rest to SciP
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -14,6 +13,8 @@ from scipy import stats
 # The significance level of a finding. It is strict, since a report makes about ten such tests.
 ALPHA = 0.001
 ROUNDING = 1e-9
+
+Index = np.ndarray | slice  # some of the rows: their positions, or a mask
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Units:
         groups = np.arange(n_rows) if groups is None else groups
         return cls(weights, groups, int(groups.max()) + 1)
 
-    def take(self, rows: Any) -> "Units":
+    def take(self, rows: Index) -> "Units":
         return replace(self, weights=self.weights[rows], groups=self.groups[rows])
 
     def unweighted(self) -> "Units":
@@ -81,7 +82,7 @@ class Units:
     def count(self) -> int:
         return len(np.unique(self.groups))
 
-    def mean(self, values: Any) -> float:
+    def mean(self, values: np.ndarray) -> float:
         return float(np.average(values, weights=self.weights))
 
     def estimate(self, values: np.ndarray) -> Estimate:
@@ -162,13 +163,13 @@ class Units:
         most = np.sum((np.bincount(self.groups) - 1) * squares)
         return float(np.clip(products.sum() / most, 0, 1)) if most else 1.0
 
-    def expected_error(self, variances: Any, correlation: float) -> float:
+    def expected_error(self, variances: np.ndarray | float, correlation: float) -> float:
         """The mean's standard error, given each row's variance and the intraclass correlation."""
         apart = np.sum(self.weights**2 * variances) / self.weights.sum() ** 2
         together = np.sum(self._by_group(np.sqrt(variances)) ** 2)
         return float(np.sqrt((1 - correlation) * apart + correlation * together))
 
-    def _by_group(self, values: Any) -> np.ndarray:
+    def _by_group(self, values: np.ndarray | float) -> np.ndarray:
         """What each group adds to the weighted mean."""
         return np.bincount(self.groups, self.weights * values, self.n_groups) / self.weights.sum()
 

@@ -1,12 +1,10 @@
 """The rows that every model in a report is measured on, and one model's results on them."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
 
 from sklearn_pear._explaining._balancing import balanced_positions, sample_background
 from sklearn_pear._explaining._direction import resolve_direction
@@ -18,7 +16,8 @@ from sklearn_pear._refitting._losses import Loss, loss_of
 from sklearn_pear._rows import Rows
 from sklearn_pear._rows._containers import weights_by_class
 from sklearn_pear._tables._containers import as_table, copy_of, count_rows, from_records, take_rows
-from sklearn_pear._wrappers._unwrap import THRESHOLD_WRAPPERS, Threshold, unwrap
+from sklearn_pear._typing import Label, Model, TableLike
+from sklearn_pear._wrappers._unwrap import THRESHOLD_WRAPPERS, Threshold, classifies, unwrap
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.explainers._shap import Shap
@@ -34,6 +33,8 @@ DECISION_CELLS = 30_000
 OTHER_CELLS = 2200
 LEAST_EXPLAINED_ROWS = 30
 
+_Background = TableLike | Background | None  # as `prepare` takes it
+
 
 @dataclass(frozen=True)
 class CutOff:
@@ -44,7 +45,7 @@ class CutOff:
     direction: int = 1
 
     @classmethod
-    def of(cls, model: Any, X: Any) -> "CutOff | None":
+    def of(cls, model: Model, X: TableLike) -> "CutOff | None":
         """That of a threshold wrapper, as a probability."""
         wrappers = [each for each in unwrap(model).wrappers if isinstance(each, THRESHOLD_WRAPPERS)]
         if not wrappers:
@@ -53,7 +54,7 @@ class CutOff:
         if not threshold.is_on_scores:
             return cls(threshold.position, threshold.value)
         # The rows whose scores reach the threshold lie at or above their lowest probability.
-        is_chosen = np.ravel(model.predict(copy_of(X))) == model.classes_[threshold.position]
+        is_chosen = predict_positions(model, X) == threshold.position
         probabilities = predict(model, X)[is_chosen, threshold.position]
         return cls(threshold.position, float(probabilities.min(initial=1)))
 
@@ -67,102 +68,83 @@ class CutOff:
         return self.value if output == self.output else float(np.nextafter(1 - self.value, 1))
 
 
-def predict(model: Any, X: Any) -> np.ndarray:
+def predict(model: Model, X: TableLike) -> np.ndarray:
     """Probabilities or predictions, as (rows, outputs)."""
-    method = model.predict_proba if is_classifier(model) else model.predict
+    method = model.predict_proba if classifies(model) else model.predict
     return np.asarray(method(copy_of(X)), dtype=np.float64).reshape(count_rows(X), -1)
 
 
-@dataclass(frozen=True)
-class Study:
-    """The checked arguments of `make_report`. All that follows from them is found on first use."""
+def classes_of(model: Model) -> np.ndarray | None:
+    """None for a regressor."""
+    return np.asarray(model.classes_) if classifies(model) else None
 
-    estimator: Any
+
+def predict_positions(model: Model, X: TableLike) -> np.ndarray:
+    """Of each row's predicted class, among the model's classes."""
+    return (np.ravel(model.predict(copy_of(X)))[:, None] == classes_of(model)).argmax(axis=1)
+
+
+@dataclass
+class Study:
+    """The checked arguments of `make_report`, and all that follows from them."""
+
+    estimator: Model
     rows: Rows
     train: Rows | None
-    target: Any  # as the user gave it
+    target: Label  # as the user gave it
     threshold: float | None
-    given_background: Any
+    given_background: TableLike | None
     max_samples: int
     least_shown: int  # the fewest rows, or groups, whose figures may be shown
     seed: int
 
-    @cached_property
-    def model(self) -> "Candidate":
-        return Candidate(self, self.estimator, self.cut_off)
+    def __post_init__(self) -> None:
+        rows = self.rows
+        # What a background stands for: the given rows, the training rows or the scored ones.
+        self.population = rows if self.train is None else self.train
+        if self.given_background is not None:
+            table = from_records(self.given_background, getattr(rows.X, "columns", None))
+            self.population = Rows(table, np.zeros(count_rows(table)))
+        self.background = self.background_of(self.estimator)
+        self.subject = prepare(self.estimator, rows.X, background=self.background)
+        self.names = self.subject.feature_names
+        self.labels = self.subject.task.labels  # of the classes or outputs
 
-    def candidate(self, model: Any, keeps_own_cut_off: bool) -> "Candidate":
-        own = None
-        if self.cut_off is not None and keeps_own_cut_off:
-            own = CutOff.of(model, columns_for(model, self.rows.X))
-        return Candidate(self, model, own or self.cut_off)
-
-    @cached_property
-    def subject(self) -> ExplanationSubject:
-        return prepare(self.estimator, self.rows.X, "probability", self.background, "input")
-
-    @cached_property
-    def _outcome(self) -> tuple[Any, int]:
-        return resolve_direction(self.estimator, self.target, self.subject)
-
-    @property
-    def direction(self) -> int:
-        """-1 where low predictions must be explained."""
-        return self._outcome[1]
-
-    @property
-    def names(self) -> list[str]:
-        return self.subject.feature_names
-
-    @cached_property
-    def explained_outputs(self) -> np.ndarray:
-        """Per row, the position of the class or output that is explained."""
         if self.subject.means_all(self.target):
             raise ValueError("A report is on one class or output; got target='all'.")
-        return self.subject.all_targets(self._outcome[0])[0]
+        # The direction is -1 where low predictions must be explained.
+        outcome, self.direction = resolve_direction(self.estimator, self.target, self.subject)
+        self.explained_outputs = self.subject.all_targets(outcome)[0]  # per row, among the labels
+        self.focus = int(np.bincount(self.explained_outputs).argmax())
 
-    @cached_property
-    def blocks(self) -> np.ndarray | None:
-        """Labels of the rows that are evidence only together: a group, or the copies of a row."""
-        return self.rows.blocks()
-
-    @cached_property
-    def targets(self) -> Targets:
-        rows = self.rows
-        focus = int(np.bincount(self.explained_outputs).argmax())
-        units = Units.of(len(rows), rows.weights, self.blocks)
+        blocks = rows.blocks()  # a group, or the copies of a row, are evidence only together
+        units = Units.of(len(rows), rows.weights, blocks)
         loss = loss_of(unwrap(self.estimator).final)
-        classes = np.asarray(self.estimator.classes_) if is_classifier(self.estimator) else None
+        classes = classes_of(self.estimator)
         if classes is None:
-            y = _read_amounts(rows.y, focus, loss)
+            y = _read_amounts(rows.y, self.focus, loss)
         else:
             y = Classification(classes).encode(rows.y)
-        return Targets(y, units, loss, focus, classes, self.least_shown)
+        self.targets = Targets(y, units, loss, self.focus, classes, self.least_shown)
 
-    @cached_property
-    def cut_off(self) -> CutOff | None:
         if self.threshold is None:
-            return CutOff.of(self.estimator, self.rows.X)
-        if self._outcome[0] is None and self.targets.has_many_classes:
+            self.cut_off = CutOff.of(self.estimator, rows.X)
+        elif outcome is None and self.targets.has_many_classes:
             raise ValueError(
                 "threshold is a cut-off on one class's probability, so target must be one of "
-                f"{self.subject.task.labels.tolist()}; got None."
+                f"{self.labels.tolist()}; got None."
             )
-        return CutOff(self.targets.focus, self.threshold, self.direction)
+        else:
+            self.cut_off = CutOff(self.focus, self.threshold, self.direction)
+        self.model = Candidate(self, self.estimator, keeps_own_cut_off=False)
+        self.probe = Probe.of(self.estimator, rows.X, self.seed, groups=blocks)
+        # A shuffle of the rows as sorted by risk, so that no seed or order of X moves it.
+        by_risk = np.argsort(self.model.risk, kind="stable")
+        self._order = np.random.default_rng(0).permutation(by_risk)
+        # The rows that are explained for figures about all rows.
+        self.sample = self.sample_of(np.ones(len(rows), dtype=bool))
 
-    @cached_property
-    def background(self) -> Background | None:
-        return self.background_of(self.estimator)
-
-    @cached_property
-    def population(self) -> Rows:
-        """What a background stands for: the given rows, the training rows or the scored ones."""
-        if self.given_background is None:
-            return self.rows if self.train is None else self.train
-        table = from_records(self.given_background, getattr(self.rows.X, "columns", None))
-        return Rows(table, np.zeros(count_rows(table)))
-
-    def background_of(self, model: BaseEstimator) -> Background | None:
+    def background_of(self, model: Model) -> _Background:
         """What `reason_codes` compares with: the given rows, or None for those that a model saved.
 
         A model that saved none gets a sample of the population.
@@ -175,60 +157,46 @@ class Study:
             return None
         return sample_background(model, population, self.seed)
 
-    @cached_property
-    def probe(self) -> Probe:
-        return Probe.of(self.estimator, self.rows.X, self.seed, groups=self.blocks)
-
-    @cached_property
-    def sample(self) -> np.ndarray:
-        """The positions of the rows that are explained for figures about all rows."""
-        return self.sample_of(np.ones(len(self.rows), dtype=bool))
-
     def sample_of(self, is_inside: np.ndarray, cells: int = OTHER_CELLS) -> np.ndarray:
         """Every sample takes its rows in the same order, so that samples share most rows."""
-        order = self._order
         size = min(self.max_samples, max(LEAST_EXPLAINED_ROWS, cells // len(self.names)))
-        return order[is_inside[order]][:size]
-
-    @cached_property
-    def _order(self) -> np.ndarray:
-        """A shuffle of the rows as sorted by risk, so that no seed or order of X moves it."""
-        return np.random.default_rng(0).permutation(np.argsort(self.model.risk, kind="stable"))
+        return self._order[is_inside[self._order]][:size]
 
     def counted(self, rows: np.ndarray) -> Units:
         """The units for a share of these rows, in which each row counts once."""
         return self.targets.units.take(rows).unweighted()
 
 
-@dataclass(frozen=True)
 class Candidate:
     """A fitted model with its predictions, explanations and effects, each computed once."""
 
-    study: Study
-    model: Any
-    cut_off: CutOff | None
-    _explained: dict[tuple[str, int], dict[int, np.ndarray]] = field(default_factory=dict)
+    def __init__(self, study: Study, model: Model, keeps_own_cut_off: bool) -> None:
+        self.study = study
+        self.model = model
+        self.X = columns_for(model, study.rows.X)
+        # Their positions among the study's columns.
+        self.columns = [study.names.index(name) for name in feature_names(as_table(self.X))]
+        is_main = model is study.estimator
+        self.background = study.background if is_main else study.background_of(model)
+        self.outputs = predict(model, self.X)
+        self.risk = self.outputs[np.arange(len(self.outputs)), study.explained_outputs]
+        self._explained: dict[tuple[str, int], dict[int, np.ndarray]] = {}
 
-    @cached_property
-    def X(self) -> Any:
-        return columns_for(self.model, self.study.rows.X)
-
-    @cached_property
-    def columns(self) -> list[int]:
-        """The positions, among the study's, of the columns that the model takes."""
-        return [self.study.names.index(name) for name in feature_names(as_table(self.X))]
-
-    @cached_property
-    def outputs(self) -> np.ndarray:
-        return predict(self.model, self.X)
+        # A row is risky if it reaches the cut-off, or without one if it is among the riskiest.
+        self.threshold: float | None = None
+        if (cut_off := study.cut_off) is None:
+            riskiest = riskiest_rows(study.direction * self.risk)
+            self.is_risky: np.ndarray = np.isin(np.arange(len(self.risk)), riskiest)
+        else:
+            if keeps_own_cut_off:
+                cut_off = CutOff.of(model, self.X) or cut_off
+            self.threshold = cut_off.on(study.focus)
+            self.is_risky = cut_off.selects(self.outputs, study.focus)
 
     @cached_property
     def labels(self) -> np.ndarray | None:
         """The positions of a classifier's predicted classes."""
-        classes = self.study.targets.classes
-        if classes is None:
-            return None
-        return (np.ravel(self.model.predict(copy_of(self.X)))[:, None] == classes).argmax(axis=1)
+        return predict_positions(self.model, self.X) if classifies(self.model) else None
 
     @cached_property
     def corrected(self) -> np.ndarray:
@@ -259,19 +227,15 @@ class Candidate:
     def effects(self) -> Effects:
         return self.study.probe.effects_of(self.model)
 
-    @cached_property
-    def background(self) -> Background | None:
-        study = self.study
-        return study.background if self is study.model else study.background_of(self.model)
-
-    def subject_of(self, rows: np.ndarray, background: Background | None) -> ExplanationSubject:
-        return prepare(self.model, take_rows(self.X, rows), "probability", background, "input")
-
     def explain(
-        self, subject: ExplanationSubject, explainer: Explainer, rows: np.ndarray, seed: int
+        self, explainer: Explainer, rows: np.ndarray, seed: int, background: _Background
     ) -> np.ndarray:
-        """Attributions towards the outcome, for a `subject` that holds these `rows`."""
-        found = subject.explain(explainer, self._targets(subject, rows), seed).values
+        """Attributions towards the outcome, (rows, the study's columns)."""
+        subject, targets = self._subject(rows, background)
+        if isinstance(explainer, Shap) and explainer.backend == "shap":
+            # The package would take very long over a long background.
+            subject = subject.against(balanced_positions(subject, seed))
+        found = subject.explain(explainer, targets, seed).values
         return self._in_all_columns(self.study.direction * found)
 
     def contributions(
@@ -283,11 +247,7 @@ class Candidate:
         found = self._explained.setdefault((repr(explainer), seed), {})
         new = np.setdiff1d(rows, list(found))
         if len(new):
-            subject = self.subject_of(new, self.background)
-            if isinstance(explainer, Shap) and explainer.backend == "shap":
-                # The package would take very long over a long background.
-                subject = subject.against(balanced_positions(subject, seed))
-            values = self.explain(subject, explainer, new, seed)
+            values = self.explain(explainer, new, seed, self.background)
             found.update(zip(new.tolist(), values, strict=True))
         return np.array([found[row] for row in rows.tolist()])
 
@@ -299,13 +259,16 @@ class Candidate:
 
     def with_noise(self, lime: np.ndarray, rows: np.ndarray) -> Contributions:
         """LIME's values of these rows, with how far those of rare levels may be off."""
-        subject = self.subject_of(rows, self.background)
-        margins = noise_margins(subject, Lime(), self._targets(subject, rows), self.study.seed)
+        subject, targets = self._subject(rows, self.background)
+        margins = noise_margins(subject, Lime(), targets, self.study.seed)
         return Contributions(lime, None if margins is None else self._in_all_columns(margins))
 
-    def _targets(self, subject: ExplanationSubject, rows: np.ndarray) -> np.ndarray:
-        study = self.study
-        return subject.targets(study.subject.task.labels[study.explained_outputs[rows]])
+    def _subject(
+        self, rows: np.ndarray, background: _Background
+    ) -> tuple[ExplanationSubject, np.ndarray]:
+        """The model with these rows, and the output to explain in each."""
+        subject = prepare(self.model, take_rows(self.X, rows), background=background)
+        return subject, subject.targets(self.study.labels[self.study.explained_outputs[rows]])
 
     def _in_all_columns(self, values: np.ndarray) -> np.ndarray:
         """With zeros in the columns that the model does not take."""
@@ -313,24 +276,8 @@ class Candidate:
         widened[:, self.columns] = values
         return widened
 
-    @property
-    def threshold(self) -> float | None:
-        return None if self.cut_off is None else self.cut_off.on(self.study.targets.focus)
-
-    @property
-    def risk(self) -> np.ndarray:
-        """Per row, the output that is explained."""
-        return self.outputs[np.arange(len(self.outputs)), self.study.explained_outputs]
-
-    @cached_property
-    def is_risky(self) -> np.ndarray:
-        """Per row, whether it reaches the cut-off, or without one is among the riskiest."""
-        if self.cut_off is not None:
-            return self.cut_off.selects(self.outputs, self.study.targets.focus)
-        return np.isin(np.arange(len(self.risk)), riskiest_rows(self.study.direction * self.risk))
-
     def risky_sample(self, cells: int = DECISION_CELLS) -> np.ndarray:
-        """A sample of those rows, which is empty where they are too few to be shown."""
+        """A sample of the risky rows, which is empty where they are too few to be shown."""
         may_show = self.study.counted(self.is_risky).count >= self.study.least_shown
         return self.study.sample_of(self.is_risky & may_show, cells)
 

@@ -15,6 +15,7 @@ from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._refitting._clones import missing_fit_arguments
 from sklearn_pear._tables._containers import take_rows
 from sklearn_pear._tables._layout import Role
+from sklearn_pear._typing import Estimator, Model, State
 from sklearn_pear._wrappers._unwrap import Chain, fitted_models, unwrap
 from sklearn_pear.inspection import faithfulness
 from sklearn_pear.metrics._agreement import resolve_k
@@ -35,12 +36,12 @@ def summarise(
     comparison: Comparison,
     segments: dict[str, np.ndarray] | None,
     row_numbers: np.ndarray | None,
-    advance: Callable[[], Any],
-) -> dict[str, Any]:
+    advance: Callable[[], bool | None],
+) -> State:
     """`row_numbers` are the rows' positions in the user's X, or None if no row may be shown."""
     model = comparison.model
     study = model.study
-    summary: dict[str, Any] = {
+    summary: State = {
         "decision": comparison.decision_section(),
         "task": _task_section(model) | {"scores": comparison.scores(model)},
     }
@@ -58,10 +59,10 @@ def summarise(
         lack = missing_fit_arguments(study.estimator, study.train)
         summary["refits"] = comparison.refits_section() | {"lack": lack}
     advance()
-    disputes = Disputes.of(study, model.examined)
+    disputes = Disputes(study, model.examined)
     summary["reasons"] = None
     if model.threshold is not None:
-        summary["reasons"] = cut_off_section(study, model.threshold, disputes, comparison.refits)
+        summary["reasons"] = cut_off_section(disputes, model.threshold, comparison.refits)
     summary |= {
         "segments": segments and segments_section(study, segments),
         "agreement": agreement_section(study, disputes) if len(study.names) > 1 else None,
@@ -76,7 +77,7 @@ def summarise(
     return summary
 
 
-def _task_section(model: Candidate) -> dict[str, Any]:
+def _task_section(model: Candidate) -> State:
     """`blind_loss` is that of the best constant prediction, and `gain` the model's lead over it."""
     targets = model.study.targets
     alpha = ALPHA / len(model.calibrations)
@@ -87,7 +88,7 @@ def _task_section(model: Candidate) -> dict[str, Any]:
         }
         for output, each in model.calibrations.items()
     }
-    section: dict[str, Any] = {
+    section: State = {
         "blind_loss": targets.mean_loss(targets.constant()),
         "gain": targets.loss_difference(targets.constant(), model.corrected),
         "quantile": targets.loss.quantile,
@@ -99,22 +100,20 @@ def _task_section(model: Candidate) -> dict[str, Any]:
     if targets.is_amount:
         section["tenths"] = model.calibrations[targets.focus].actual_against_expected()
     if targets.has_many_classes:
-        labels = model.study.subject.task.labels
+        labels = model.study.labels
         section["classes"] = {str(labels[output]): each for output, each in by_output.items()}
         # One curve for all classes: that of each row's likeliest.
         likeliest = np.arange(len(targets.y)), model.outputs.argmax(axis=1)
         is_right = 1.0 * (targets.y == likeliest[1])
-        overall = Calibration(
-            targets, is_right, model.outputs[likeliest], model.corrected[likeliest]
-        )
-        section["calibration"] = overall.curve()
+        served, predicted = model.outputs[likeliest], model.corrected[likeliest]
+        section["calibration"] = Calibration(targets, is_right, served, predicted).curve()
     return section
 
 
-def _columns_section(model: Candidate, lambda_zero: Candidate | None) -> list[dict[str, Any]]:
+def _columns_section(model: Candidate, lambda_zero: Candidate | None) -> list[State]:
     study = model.study
     task = study.subject.task
-    direction = task.directions[study.targets.focus] if task.n_outputs == 2 else 1
+    direction = task.directions[study.focus] if task.n_outputs == 2 else 1
     signs = direction * _constraints(unwrap(model.model), study.subject)
     importance = np.abs(model.shap(study.sample)).mean(axis=0)
     columns = []
@@ -143,7 +142,7 @@ def _columns_section(model: Candidate, lambda_zero: Candidate | None) -> list[di
 
 def _mean_outputs(model: Candidate, j: int) -> np.ndarray:
     """The mean output at a column's points, and then at its extras."""
-    focus = model.study.targets.focus
+    focus = model.study.focus
     at_points = model.effects.mean_curve(j, focus)
     if not len(at_points):
         return at_points
@@ -156,18 +155,18 @@ def _places(points: np.ndarray) -> list[float]:
     return ((points - points[0]) / np.ptp(points)).round(3).tolist() if len(points) > 1 else []
 
 
-def _faithfulness_section(study: Study) -> dict[str, Any]:
+def _faithfulness_section(study: Study) -> State:
     found = faithfulness(
         study.estimator,
         take_rows(study.rows.X, study.sample),
-        target=study.subject.task.labels[study.explained_outputs[study.sample]],
+        target=study.labels[study.explained_outputs[study.sample]],
         background=study.background,
         random_state=study.seed,
     )
     return {"k": resolve_k(None, len(study.names)), **found}
 
 
-def _about_section(study: Study) -> dict[str, Any]:
+def _about_section(study: Study) -> State:
     """What was reported on, so that it can be done again."""
     rows = study.rows
     subject = study.subject
@@ -178,7 +177,7 @@ def _about_section(study: Study) -> dict[str, Any]:
     about = _describe_model(study.estimator) | {
         "format": FORMAT,
         "classifies": study.targets.classes is not None,
-        "target": str(subject.task.labels[study.targets.focus]),
+        "target": str(study.labels[study.focus]),
         "n_outputs": subject.task.n_outputs,
         "has_one_target": not np.ptp(study.explained_outputs),
         "direction": study.direction,
@@ -197,12 +196,12 @@ def _about_section(study: Study) -> dict[str, Any]:
     return about
 
 
-def _describe_model(estimator: Any) -> dict[str, Any]:
+def _describe_model(estimator: Model) -> State:
     chain = unwrap(estimator)
     inside = fitted_models(estimator)
     networks = [(each, model) for each in inside if (model := fitted_model(each)) is not None]
     fits = [
-        {"consensus_lambda": each.consensus_lambda, "seed": model.progress.seed}
+        {"consensus_lambda": each.get_params()["consensus_lambda"], "seed": model.progress.seed}
         for each, model in networks
     ]
     # Inside a calibrator or an ensemble, the first Pear model stands for the others.
@@ -228,7 +227,7 @@ def _describe_model(estimator: Any) -> dict[str, Any]:
     }
 
 
-def _parameters(model: Any) -> dict[str, str]:
+def _parameters(model: Estimator) -> dict[str, str]:
     return {
         name: textwrap.shorten(_outline(value), LONGEST_PARAMETER)
         for name, value in model.get_params(deep=False).items()

@@ -89,7 +89,7 @@ def test_a_small_effect_fills_its_chart(claims):
     "values", [[0.2, 0.2], [0, 0], [0.31, 0.3101], [-4e6, 9e6], [1e-12, 3e-12]]
 )
 def test_an_axis_spans_its_values_with_distinct_labels(values):
-    axis = Axis.of(values, is_probability=False)
+    axis = Axis(values, is_probability=False)
     assert all(0 <= round(axis.place(value), 9) <= 1 for value in values)
     assert len({axis.label(tick) for tick in axis.ticks}) == len(axis.ticks) > 1
 
