@@ -4,11 +4,10 @@ import warnings
 
 import numpy as np
 
-from sklearn_pear._tables._rarity import MIN_PEOPLE
 from sklearn_pear._typing import Label
 
 # Steps are in standard deviations. Over a finer one, the slope of a curve would overflow float32.
-FINEST_STEP = 1e-30
+FINEST_STEP = 1e-35
 # A finer step than this is a rounding error, such as what 0.1 + 0.2 - 0.3 leaves of zero...
 ROUNDING_STEP = 1e-15
 # ...unless the column fills this many orders of magnitude, or an outlier has inflated its spread.
@@ -35,7 +34,7 @@ def finest_centre(values: np.ndarray, median: float, std: float) -> float:
 
     The median centres the bulk, which float32 then resolves however far out an outlier lies.
     """
-    probes = np.unique(np.quantile(values, np.linspace(0, 1, N_PROBES), method="lower"))
+    probes = _probes(values)
     gain = are_resolved(probes / std).mean() - are_resolved((probes - median) / std).mean()
     return 0.0 if gain > LOST_SHARE else median
 
@@ -44,17 +43,25 @@ def check_resolution(label: Label, distinct: np.ndarray) -> None:
     """Refuse a value that dwarfs the others, as the no-data value of float32 does."""
     largest = float(distinct[np.abs(distinct).argmax()])
     finest = FINEST_STEP * abs(largest)
-    is_lost = np.diff(distinct / 2) < finest / 2  # halved, so that no difference overflows
-    if is_lost.mean() > MOST_LOST_SHARE:
+    if _share_within(finest, distinct) > MOST_LOST_SHARE:
         raise ValueError(
             f"Column {label!r} has the value {largest!r}, beside which training cannot tell its "
             "other values apart. If that marks a missing value, replace it with NaN. Otherwise "
             "take the column's logarithm."
         )
-    if is_lost.mean() > LOST_SHARE and is_lost.sum() >= MIN_PEOPLE:
+    if _share_within(finest, _probes(distinct)) > LOST_SHARE:
         warnings.warn(
             f"Column {label!r} spans so many orders of magnitude that training cannot tell apart "
             f"values that differ by under {finest:.0e}. Take the column's logarithm.",
             UserWarning,
             stacklevel=2,
         )
+
+
+def _probes(values: np.ndarray) -> np.ndarray:
+    return np.unique(np.quantile(values, np.linspace(0, 1, N_PROBES), method="lower"))
+
+
+def _share_within(step: float, rising: np.ndarray) -> float:
+    """The share of the values that lie less than this step above the one before."""
+    return float(np.mean(rising[1:] - step < rising[:-1]))

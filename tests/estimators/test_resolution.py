@@ -49,14 +49,15 @@ def test_a_wider_column_is_learned_as_far_as_it_can_be_and_named():
     assert model.predict(X[z > 1]).min() > 1
 
 
-def test_a_marker_of_missing_values_does_not_hide_the_others():
+@pytest.mark.parametrize("marker", [1e20, -1e30])
+def test_a_marker_of_missing_values_does_not_hide_the_others(marker):
     values = np.random.default_rng(0).random(N_ROWS)
     is_marked = np.arange(N_ROWS) % 50 == 0
-    model, _ = fit_on(np.where(is_marked, 1e20, values), np.where(is_marked, 1, 2 * values))
+    model, _ = fit_on(np.where(is_marked, marker, values), np.where(is_marked, 1, 2 * values))
     grid = np.linspace(0.05, 0.95, 10)
     np.testing.assert_allclose(model.predict(rows_with(grid)), 2 * grid, atol=0.15)
-    with pytest.raises(ValueError, match="has the value 1e.30.*replace it with NaN"):
-        fit_on(np.where(is_marked, 1e30, values), values)
+    with pytest.raises(ValueError, match="has the value 1e.36.*replace it with NaN"):
+        fit_on(np.where(is_marked, 1e36, values), values)
 
 
 def test_what_rounding_leaves_of_zero_counts_as_zero():
