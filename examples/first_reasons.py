@@ -95,7 +95,8 @@ for value, ax in zip((0, 0.5), right.subplots(1, 2), strict=True):
     ax.set(xlim=(-1.3, 2.3), ylim=(4.5, -1.2), title=f"lambda {value}")
     ax.axis("off")
 right.suptitle(
-    f"One applicant's reasons\nOf {len(applicants)} applicants, the first is disputed for\n"
-    f"{is_disputed(0).sum()} at lambda 0, and for {is_disputed(0.5).sum()} at lambda 0.5"
+    f"LIME and SHAP name different first reasons for {is_disputed(0).sum()} of\n"
+    f"{len(applicants)} applicants at lambda 0, and for {is_disputed(0.5).sum()} at lambda 0.5.\n"
+    "This is one for whom they come to agree."
 )
 plt.show()

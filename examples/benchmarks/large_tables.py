@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from common import make_job_parser, print_frame, run_jobs
 from measures import loss
-from rivals import tuned_lightgbm
+from rivals import RIVALS, tuned_lightgbm
 from scipy.stats import gmean
 from sklearn.model_selection import train_test_split
 
@@ -62,6 +62,8 @@ def large(data: Path | None, table: str, seed: int, model: str) -> dict[str, flo
     start = time.process_time()
     if model == RIVAL:
         fitted = tuned_lightgbm(X, y, has_classes, seed)
+    elif model in RIVALS:
+        fitted = RIVALS[model]("classes" if has_classes else "amounts", seed).fit(X, y)
     else:
         estimator = PearClassifier if has_classes else PearRegressor
         fitted = estimator(LAMBDAS[model], random_state=seed).fit(X, y)
@@ -88,7 +90,9 @@ def print_results(results: pd.DataFrame) -> None:
 def main() -> None:
     parser = make_job_parser(__doc__, needs_data=False)
     parser.add_argument("--tables", nargs="*", choices=TABLES, default=list(TABLES))
-    parser.add_argument("--models", nargs="*", choices=LAMBDAS, default=["defaults"])
+    parser.add_argument(
+        "--models", nargs="*", choices=[*RIVALS, *LAMBDAS], default=["boosting", "defaults"]
+    )
     args = parser.parse_args()
     cases = product(range(args.seeds), args.tables, [RIVAL, *args.models])
     jobs = [{"table": table, "seed": seed, "model": model} for seed, table, model in cases]
