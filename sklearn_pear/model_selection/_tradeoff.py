@@ -26,6 +26,7 @@ from sklearn_pear.model_selection._cross_validation import (
     warn_once,
 )
 from sklearn_pear.model_selection._objectives import (
+    LossScore,
     RoutedScorer,
     agreement_scorer,
     is_metric,
@@ -135,8 +136,9 @@ def cross_validate_curve(
     estimator = seeded(quiet_clone(estimator), seed)
     _, pear = find_pear(estimator)
     scoring = task_scorer(estimator, scoring)
-    task = RoutedScorer(scoring, scoring)
+    task = RoutedScorer(scoring, pear if isinstance(scoring, LossScore) else scoring)
     folds = read_folds(estimator, as_rows(X, y, sample_weight, groups, {}), cv, seed)
+    requester = task.requester if is_metric(agreement) else agreement
     if is_metric(agreement):
         agreement = agreement_scorer(pear, agreement, count_columns(folds.rows.X), seed)
     check_sizes(estimator, folds.rows, agreement)
@@ -146,11 +148,11 @@ def cross_validate_curve(
     if PEAR in baselines:
         raise ValueError(f"A baseline cannot be named {PEAR!r}; that is the curve's own name.")
     fit = partial(fit_lambdas, estimator)
-    sweeps = {PEAR: Sweep(lambdas, fit, task, RoutedScorer(agreement, agreement))}
+    sweeps = {PEAR: Sweep(lambdas, fit, task, RoutedScorer(agreement, requester))}
     if baselines and isinstance(agreement, AgreementScorer):
         agreement = agreement.for_outcome(outcome_as_target(pear, folds.rows))
     for name, baseline in baselines.items():
-        sweeps[name] = Sweep([baseline], fit_models, task, RoutedScorer(agreement, agreement))
+        sweeps[name] = Sweep([baseline], fit_models, task, RoutedScorer(agreement, requester))
 
     trials = {}
     frames = []

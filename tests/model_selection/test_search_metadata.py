@@ -167,6 +167,15 @@ def test_the_default_score_has_the_estimators_requests(for_score, routing):
     assert_scores_as_grid_search(model, {"cv": KFold(2)}, {"sample_weight": WEIGHTS})
 
 
+def test_a_curve_declines_weights_as_the_search_does(routing):
+    model = PearRegressor(0, **TINY).set_score_request(sample_weight=False)
+    options = {"lambdas": [0], "cv": [(ROWS[:80], ROWS[80:])]}
+    results = ConsensusSearchCV(model, **options).fit(X, Y, WEIGHTS).cv_results_
+    curve = tradeoff_curve(model, X, Y, sample_weight=WEIGHTS, baselines=False, **options)
+    assert curve.task[0] == results["mean_test_task"][0]
+    assert curve.agreement[0] == results["mean_test_agreement"][0]
+
+
 def test_other_metadata_is_routed_through_an_outer_loop(routing):
     def profit(y, predicted, prices):
         return float(np.sum(prices * predicted))
