@@ -15,7 +15,7 @@ from sklearn_pear._rows._dealing import hold_out
 from sklearn_pear._rows._repeats import are_counts, repeated_rows
 from sklearn_pear._tables._containers import copy_of, count_rows, take_rows
 from sklearn_pear._typing import Label, Params, TableLike
-from sklearn_pear._wrappers._fitting import EstimatorT, fit_with, make_splitter
+from sklearn_pear._wrappers._fitting import SomeModel, fit_with, make_splitter
 
 Fold: TypeAlias = tuple[np.ndarray, np.ndarray]  # the positions of the training and the test rows
 PerRow: TypeAlias = ArrayLike | None  # weights or groups, as a user passes them
@@ -100,7 +100,7 @@ class Rows:
         sources = np.arange(len(self)).repeat(sizes)
         return replace(self, weights=weights / sizes).take(sources), sizes.cumsum() - 1
 
-    def fit(self, estimator: EstimatorT) -> EstimatorT:
+    def fit(self, estimator: SomeModel) -> SomeModel:
         """Fit an estimator of our own, such as a clone, whose metadata requests may be changed."""
         return fit_with(estimator, copy_of(self.X), self.y, self.metadata, self.params)
 

@@ -18,7 +18,7 @@ from sklearn_pear._rows import EncodedRows, Rows
 from sklearn_pear._tables._statistics import effective_rows, sample_rows
 from sklearn_pear._teaching._blend import Coverage
 from sklearn_pear._teaching._folds import hold_out_in_turn
-from sklearn_pear._wrappers._fitting import taken_by
+from sklearn_pear._wrappers._fitting import models_without_weights
 from sklearn_pear._wrappers._unwrap import parts, seeded
 from sklearn_pear.nn._tasks import ABSENT_SHARE, Regression, Task
 
@@ -65,7 +65,7 @@ class OwnTeacher:
 
 def _fit(model: Any, task: Task, data: EncodedRows, seed: int) -> Any:
     weights = data.loss_weights
-    if weights is not None and not taken_by(model, ["sample_weight"]):
+    if weights is not None and models_without_weights(model):
         data = data.take(_rows_by_weight(model, task, data, weights, seed))
         weights = None
     assert data.given is not None

@@ -6,14 +6,17 @@ serve wherever they arrive. Routing is the last resort, since it needs every req
 """
 
 import warnings
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from copy import copy
 from inspect import Parameter, signature
+from itertools import takewhile
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn import config_context, ensemble, get_config
 from sklearn.base import is_classifier
 from sklearn.calibration import CalibratedClassifierCV
@@ -39,7 +42,7 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.validation import has_fit_parameter
 
-from sklearn_pear._typing import Estimator
+from sklearn_pear._typing import Estimator, Model, Params, TableLike
 from sklearn_pear._wrappers._unwrap import (
     candidates,
     held_models,
@@ -50,10 +53,9 @@ from sklearn_pear._wrappers._unwrap import (
     parts,
 )
 
-Metadata = dict[str, Any]
-EstimatorT = TypeVar("EstimatorT", bound=Estimator)
+Scorer: TypeAlias = Callable[..., float]
+SomeModel = TypeVar("SomeModel", bound=Model)
 
-DEFAULT_FOLDS = 5  # what scikit-learn takes cv=None for
 # With routing off, these hand the argument on to their models, though `fit` does not name it.
 _HANDS_ON = {
     "sample_weight": (
@@ -69,21 +71,32 @@ _HANDS_ON = {
 }
 
 
-def fit_with(estimator: Any, X: Any, y: Any, metadata: Metadata, params: Metadata) -> Any:
+class Splitter(Protocol):
+    def split(self, *args: Any, **params: Any) -> Iterable[tuple[np.ndarray, np.ndarray]]: ...
+
+
+def fit_with(
+    estimator: SomeModel, X: TableLike, y: ArrayLike, metadata: Params, params: Params
+) -> SomeModel:
     """Fit the estimator in place. Pass a clone, since its metadata requests may be changed."""
     metadata = _without_lost_weights(estimator, metadata)
     with _folds_by_group(estimator, X, y, metadata.get("groups")):
         arguments = _plain_arguments(estimator, metadata, params)
         if arguments is None:
-            return _fit_routed(estimator, X, y, metadata, params)
+            # Where the user has routing off, no request stands for `params`.
+            unrouted = {} if routing_is_on() else params
+            with config_context(enable_metadata_routing=True):
+                _complete_requests(estimator, metadata, params)
+                arguments = requested(estimator, "fit", metadata | params)
+                return estimator.fit(X, y, **arguments | unrouted)
         # A model with folds of its own would otherwise ask what its scorer wants.
         keeps_routing = routing_is_on() and (bool(params) or not _routes_of(estimator))
         with config_context(enable_metadata_routing=keeps_routing):
             return estimator.fit(X, y, **arguments)
 
 
-def arguments_to_share(estimator: Any, metadata: Metadata, params: Metadata) -> Metadata | None:
-    """The arguments for `fit_steps_once`, or None where that would differ from `fit_with`."""
+def arguments_to_share(estimator: Model, metadata: Params, params: Params) -> Params | None:
+    """The arguments for `fit_earlier_steps`, or None where that would differ from `fit_with`."""
     if "groups" in metadata and _with_folds(estimator):
         return None
     step = estimator
@@ -95,40 +108,33 @@ def arguments_to_share(estimator: Any, metadata: Metadata, params: Metadata) -> 
     return _plain_arguments(estimator, metadata, params)
 
 
-def fit_steps_once(
-    estimator: Any, X: Any, y: Any, arguments: Metadata, fit_last: Callable[..., Iterator[Any]]
-) -> Iterator[Any]:
-    """Each model that ``fit_last(model, X, y, **arguments)`` yields, behind the same steps."""
+def fit_earlier_steps(
+    estimator: Estimator, X: TableLike, y: ArrayLike, arguments: Params
+) -> tuple[TableLike, Params]:
+    """Fit in place all but a Pipeline's last step, and give the X and the arguments for that."""
     if not isinstance(estimator, Pipeline):
-        yield from fit_last(estimator, X, y, **arguments)
-        return
+        return X, arguments
     name, last = estimator.steps[-1]
     prefix = f"{name}__"
     for_steps = {key: value for key, value in arguments.items() if not key.startswith(prefix)}
-    for_last = {
-        key.removeprefix(prefix): value for key, value in arguments.items() if key not in for_steps
-    }
+    for_last = {key.removeprefix(prefix): arguments[key] for key in arguments.keys() - for_steps}
     estimator.steps[-1] = (name, "passthrough")
     X = estimator.fit_transform(X, y, **for_steps)
-    for step in fit_steps_once(last, X, y, for_last, fit_last):
-        fitted = copy(estimator)
-        fitted.steps = [*estimator.steps[:-1], (name, step)]
-        yield fitted
+    estimator.steps[-1] = (name, last)
+    return fit_earlier_steps(last, X, y, for_last)
 
 
-def taken_by(estimator: Any, names: Collection[str]) -> list[str]:
-    """Those of "sample_weight" and "groups" that `fit_with` can deliver.
-
-    Weights must reach every model inside. Groups serve wherever there is a split.
-    """
-    is_taken = {
-        "sample_weight": not _models_without_weights(estimator),
-        "groups": _any_takes(estimator, "groups") or bool(_with_folds(estimator)),
-    }
-    return [name for name in names if is_taken[name]]
+def with_last_step(estimator: Model, model: Model) -> Model:
+    """`model` behind the very same earlier steps, if there are any."""
+    if not isinstance(estimator, Pipeline):
+        return model
+    name, last = estimator.steps[-1]
+    pipeline = copy(estimator)
+    pipeline.steps = [*estimator.steps[:-1], (name, with_last_step(last, model))]
+    return pipeline
 
 
-def _plain_arguments(estimator: Any, metadata: Metadata, params: Metadata) -> Metadata | None:
+def _plain_arguments(estimator: Model, metadata: Params, params: Params) -> Params | None:
     """The arguments of `fit`, or None where only routing gets them to their place."""
     if not metadata and not params:
         return {}
@@ -152,7 +158,7 @@ def _plain_arguments(estimator: Any, metadata: Metadata, params: Metadata) -> Me
     return {prefix + name: metadata[name] for name in names} | params
 
 
-def _hands_on(wrapper: Any, name: str) -> bool:
+def _hands_on(wrapper: Estimator, name: str) -> bool:
     """Whether a plain argument reaches every model inside."""
     if not (has_fit_parameter(wrapper, name) or isinstance(wrapper, _HANDS_ON[name])):
         return False
@@ -160,16 +166,7 @@ def _hands_on(wrapper: Any, name: str) -> bool:
     return all(has_fit_parameter(model, name) and _hands_on(model, name) for model in inside)
 
 
-def _fit_routed(estimator: Any, X: Any, y: Any, metadata: Metadata, params: Metadata) -> Any:
-    # Where the user has routing off, no request stands for `params`.
-    unrouted = {} if routing_is_on() else params
-    with config_context(enable_metadata_routing=True):
-        _complete_requests(estimator, metadata, params)
-        arguments = requested(estimator, "fit", {**metadata, **params})
-        return estimator.fit(X, y, **{**arguments, **unrouted})
-
-
-def _takes(model: Any, name: str) -> bool:
+def _takes(model: Estimator, name: str) -> bool:
     if has_fit_parameter(model, name):
         return True
     # A subclass that overrides fit usually passes its **params on.
@@ -177,18 +174,19 @@ def _takes(model: Any, name: str) -> bool:
     return is_pear(model) and Parameter.VAR_KEYWORD in kinds
 
 
-def _any_takes(estimator: Any, name: str) -> bool:
+def _any_takes(estimator: Estimator, name: str) -> bool:
     return any(_takes(part, name) for part in parts(estimator).values())
 
 
-def _prefix_of_last_step(estimator: Any) -> str:
+def _prefix_of_last_step(estimator: Estimator) -> str:
     if not isinstance(estimator, Pipeline):
         return ""
     name, step = estimator.steps[-1]
     return f"{name}__{_prefix_of_last_step(step)}"
 
 
-def _models_without_weights(estimator: Any) -> list[Any]:
+def models_without_weights(estimator: Model) -> list[Model]:
+    """The models inside that `fit_with` cannot give weights to."""
     found = []
     for each in [estimator, *filter(is_model, candidates(estimator))]:
         model = last_step(each)
@@ -196,9 +194,9 @@ def _models_without_weights(estimator: Any) -> list[Any]:
     return [model for model in found if not _takes(model, "sample_weight")]
 
 
-def _without_lost_weights(estimator: Any, metadata: Metadata) -> Metadata:
+def _without_lost_weights(estimator: Model, metadata: Params) -> Params:
     """Warn of a model that takes no weights, and withhold them where they would make it fail."""
-    if "sample_weight" not in metadata or not (models := _models_without_weights(estimator)):
+    if "sample_weight" not in metadata or not (models := models_without_weights(estimator)):
         return metadata
     # A search passes the same arguments to all of its candidates.
     is_search = any(map(is_model, candidates(estimator)))
@@ -215,7 +213,7 @@ def _without_lost_weights(estimator: Any, metadata: Metadata) -> Metadata:
 # Groups stay whole in the folds of a search, a calibrator or any other part with a `cv`.
 
 
-def make_splitter(n_folds: int, stratify: bool, has_groups: bool, seed: int) -> Any:
+def make_splitter(n_folds: int, stratify: bool, has_groups: bool, seed: int) -> Splitter:
     """The scikit-learn splitter that a user's number of folds stands for, everywhere."""
     if has_groups:
         kind = StratifiedGroupKFold if stratify else GroupKFold
@@ -223,78 +221,69 @@ def make_splitter(n_folds: int, stratify: bool, has_groups: bool, seed: int) -> 
     return (StratifiedKFold if stratify else KFold)(n_folds, shuffle=True, random_state=seed)
 
 
-def is_number_of_folds(cv: Any) -> bool:
-    return cv is None or isinstance(cv, Integral)
+def count_folds(cv: Any) -> int | None:
+    """None for a `cv` that is not a number of folds. scikit-learn takes ``cv=None`` for 5."""
+    if cv is None:
+        return 5
+    return int(cv) if isinstance(cv, Integral) else None
 
 
-def _with_folds(estimator: Any) -> dict[str, Any]:
-    """The parts that split their rows and are not told of groups by `fit`, by their prefix."""
-    return {
-        prefix: part
-        for prefix, part in parts(estimator).items()
+def _with_folds(estimator: Estimator) -> list[Any]:
+    """The parts that split their rows by a `cv`, and are not told of groups by `fit`."""
+    return [
+        part
+        for part in parts(estimator).values()
         if hasattr(part, "cv") and not has_fit_parameter(part, "groups")
         if "splitter" in _routes_of(part) and not isinstance(part, FrozenEstimator)
-    }
+    ]
 
 
-def _inner_parts_with_folds(estimator: Any) -> dict[str, Any]:
+def _inner_parts_with_folds(estimator: Estimator) -> list[Estimator]:
     """The parts with folds that may get only some of the rows, and so need the groups routed."""
-    outer = _sees_all_rows(estimator)
-    return {
-        prefix: part
-        for prefix, part in _with_folds(estimator).items()
-        if prefix not in outer and _passes_groups_to_splitter(part)
-    }
+    inner = [part for part in _with_folds(estimator) if not _sees_all_rows(part, estimator)]
+    return [part for part in inner if _passes_groups_to_splitter(part)]
 
 
 @contextmanager
-def _folds_by_group(estimator: Any, X: Any, y: Any, groups: Any) -> Iterator[None]:
+def _folds_by_group(
+    estimator: Estimator, X: TableLike, y: ArrayLike, groups: np.ndarray | None
+) -> Iterator[None]:
     """A part that sees all the rows is given its folds, and any other a splitter of groups."""
     if groups is None:
         yield
         return
-    outer = _sees_all_rows(estimator)
-    inner = _inner_parts_with_folds(estimator)
-    before = {}
-    during = {}
-    for prefix, part in _with_folds(estimator).items():
-        splitter = _group_splitter(part)
-        if splitter is None or not (prefix in outer or prefix in inner):
-            continue
-        before[f"{prefix}cv"] = part.cv
-        if prefix in outer:
-            # Only a splitter of the user's own can care for the labels themselves.
-            labels = groups if splitter is part.cv else pd.factorize(groups, sort=True)[0]
-            splitter = list(splitter.split(X, y, labels))
-        during[f"{prefix}cv"] = splitter
-    estimator.set_params(**during)
-    try:
+    with ExitStack() as undo:
+        for part in _with_folds(estimator):
+            if (splitter := _group_splitter(part.cv, is_classifier(part))) is None:
+                continue
+            # The folds are positions of these rows, and a clone may be fitted on others.
+            undo.callback(setattr, part, "cv", part.cv)
+            if _sees_all_rows(part, estimator):
+                # Only a splitter of the user's own can care for the labels themselves.
+                labels = groups if splitter is part.cv else pd.factorize(groups, sort=True)[0]
+                part.cv = list(splitter.split(X, y, labels))
+            elif _passes_groups_to_splitter(part):
+                part.cv = splitter
         yield
-    finally:
-        # The folds are positions of these rows, and a clone may be fitted on others.
-        estimator.set_params(**before)
 
 
-def _group_splitter(part: Any) -> Any:
+def _group_splitter(cv: Any, stratify: bool) -> Splitter | None:
     """None where the user has chosen folds that take no groups."""
-    if is_number_of_folds(part.cv):
-        return make_splitter(part.cv or DEFAULT_FOLDS, is_classifier(part), True, 0)
-    if isinstance(part.cv, float):  # the share of the rows on which a threshold is tuned
-        return GroupShuffleSplit(1, test_size=part.cv, random_state=0)
-    return part.cv if "groups" in requested_names(part.cv, "split") else None
+    if n_folds := count_folds(cv):
+        return make_splitter(n_folds, stratify, True, 0)
+    if isinstance(cv, float):  # the share of the rows on which a threshold is tuned
+        return GroupShuffleSplit(1, test_size=cv, random_state=0)
+    return cv if "groups" in requested_names(cv, "split") else None
 
 
-def _sees_all_rows(estimator: Any) -> list[str]:
-    """The prefixes of the estimator itself and of a Pipeline's steps up to any sampler."""
-    prefixes = [""]
-    for name, step in estimator.steps if isinstance(estimator, Pipeline) else ():
-        if hasattr(step, "fit_resample"):
-            break
-        prefixes += [f"{name}__{prefix}" for prefix in _sees_all_rows(step)]
-    return prefixes
+def _sees_all_rows(part: Estimator, estimator: Estimator) -> bool:
+    """Whether `part` is the estimator itself, or a Pipeline's step before any sampler."""
+    steps = [step for _, step in estimator.steps] if isinstance(estimator, Pipeline) else []
+    before_sampler = takewhile(lambda step: not hasattr(step, "fit_resample"), steps)
+    return part is estimator or any(_sees_all_rows(part, step) for step in before_sampler)
 
 
-def _passes_groups_to_splitter(part: Any) -> bool:
+def _passes_groups_to_splitter(part: Estimator) -> bool:
     """A calibrator of one model hands groups to its splitter only if the model asks for them."""
     if not isinstance(part, CalibratedClassifierCV):
         return True
@@ -312,7 +301,7 @@ def routing_is_on() -> bool:
     return get_config()["enable_metadata_routing"]
 
 
-def _routes_of(wrapper: Any) -> set[str]:
+def _routes_of(wrapper: Estimator) -> set[str]:
     """The names of what a wrapper passes metadata on to."""
     try:
         routing = get_routing_for_object(wrapper)
@@ -324,7 +313,7 @@ def _routes_of(wrapper: Any) -> set[str]:
     return {name for name, _ in routing}
 
 
-def own_requests(consumer: Any, method: str) -> dict[str, Any]:
+def own_requests(consumer: Any, method: str) -> dict[str, bool | str | None]:
     """By argument: True, False, an alias, or None where the user has left it open."""
     routing = get_routing_for_object(consumer)
     if not isinstance(routing, MetadataRouter):
@@ -341,7 +330,7 @@ def requested_names(consumer: Any, method: str) -> set[str]:
     return plain | aliases
 
 
-def requested(consumer: Any, method: str, metadata: Metadata) -> Metadata:
+def requested(consumer: Any, method: str, metadata: Params) -> Params:
     """The arguments that routing gives to the method. What is left open is left out."""
     mapping = MethodMapping().add(caller=method, callee=method)
     router = MetadataRouter(owner="sklearn_pear").add(consumer=consumer, method_mapping=mapping)
@@ -350,12 +339,14 @@ def requested(consumer: Any, method: str, metadata: Metadata) -> Metadata:
 
 
 def declines(consumer: Any, method: str, name: str, params: Collection[str]) -> bool:
-    """Whether the user has said no to `name`, or has passed something else in its place."""
-    request = own_requests(consumer, method).get(name)
+    """Whether routing is on and the user has said no to `name`, or passed another in its place."""
+    request = own_requests(consumer, method).get(name) if routing_is_on() else None
     return request is False or request in params
 
 
-def _complete_requests(estimator: Any, names: Collection[str], params: Collection[str]) -> None:
+def _complete_requests(
+    estimator: Estimator, names: Collection[str], params: Collection[str]
+) -> None:
     """Set each request that the user left unset: models take the metadata, other steps do not."""
     estimators = [estimator, *candidates(estimator)]
     for part in [part for each in estimators for part in parts(each).values()]:
@@ -370,14 +361,14 @@ def _complete_requests(estimator: Any, names: Collection[str], params: Collectio
             _weigh_scorers(part)
 
 
-def _scorer_takes_weights(scorer: Any) -> bool:
+def _scorer_takes_weights(scorer: Scorer) -> bool:
     # The signature of a scikit-learn scorer shows sample_weight whatever its metric takes.
     parameters = signature(getattr(scorer, "_score_func", scorer)).parameters
     takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in parameters.values())
     return takes_any or "sample_weight" in parameters
 
 
-def weights_for(scorer: Any, weights: Any) -> dict[str, Any]:
+def weights_for(scorer: Scorer, weights: ArrayLike | None) -> Params:
     """The keyword argument that gives a scorer the weights, if it takes them."""
     if weights is None:
         return {}
@@ -392,7 +383,7 @@ def weights_for(scorer: Any, weights: Any) -> dict[str, Any]:
     return {}
 
 
-def _weigh_scorers(part: Any) -> None:
+def _weigh_scorers(part: Estimator) -> None:
     """Each scorer needs a request of its own, and one that is given by name has none."""
     if not hasattr(part, "scoring") or "scorer" not in _routes_of(part):
         return
@@ -408,7 +399,7 @@ def _weigh_scorers(part: Any) -> None:
         part.set_params(scoring=_weighed(scoring))
 
 
-def _weighed(scoring: Any) -> Any:
+def _weighed(scoring: str | Scorer) -> str | Scorer:
     scorer = get_scorer(scoring)
     if not hasattr(scorer, "set_score_request") or not _scorer_takes_weights(scorer):
         return scoring

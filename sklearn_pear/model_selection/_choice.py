@@ -3,13 +3,15 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import stats
 
 from sklearn_pear._checks import check_number
 from sklearn_pear._pickling import PublicName
+
+Results: TypeAlias = Mapping[str, Any]  # the `cv_results_` of a search
 
 # The level of the test for a gain. It lies under the promised 5%, since the test is approximate.
 _FALSE_GAIN_RATE = 0.03
@@ -39,12 +41,12 @@ class Choice:
         if not self._scored("task"):
             fewest = np.flatnonzero(self.n_failed_fits == self.n_failed_fits.min())
             return self._smallest(self._scored("agreement") or fewest.tolist())
-        task = self._means["task"]
+        task = self.means["task"]
         if not self._candidates:
             return max(self._scored("task"), key=lambda index: task[index])
         smallest = self._smallest(self._affordable)
         gaining = self._gaining(smallest, self._affordable)
-        agreement = self._means["agreement"]
+        agreement = self.means["agreement"]
         return max(gaining or [smallest], key=lambda index: (agreement[index], task[index]))
 
     def doubt(self) -> str | None:
@@ -125,19 +127,19 @@ class Choice:
     def _affordable(self) -> list[int]:
         """The candidates whose task score lies within the tolerance of the best."""
         is_candidate = np.isin(np.arange(len(self.lambdas)), self._candidates)
-        return within_tolerance(self._means["task"], is_candidate, self.tolerance).tolist()
+        return within_tolerance(self.means["task"], is_candidate, self.tolerance).tolist()
 
     @cached_property
     def _more_agreeing(self) -> list[int]:
         return self._gaining(self.index, self._candidates)
 
     @cached_property
-    def _means(self) -> dict[str, np.ndarray]:
+    def means(self) -> dict[str, np.ndarray]:
         with np.errstate(invalid="ignore"):  # a scorer may give infinity
             return {name: scored_folds(each).mean(axis=1) for name, each in self.scores.items()}
 
     def _scored(self, name: str) -> list[int]:
-        return np.flatnonzero(np.isfinite(self._means[name])).tolist()
+        return np.flatnonzero(np.isfinite(self.means[name])).tolist()
 
     def _gaining(self, base: int, among: list[int]) -> list[int]:
         """Those candidates that agree significantly more than `base`."""
@@ -150,7 +152,7 @@ class Choice:
         return np.array(others)[p_values * len(others) < _FALSE_GAIN_RATE].tolist()
 
     def _cost(self, index: int) -> Difference:
-        best = max(self._candidates, key=lambda other: self._means["task"][other])
+        best = max(self._candidates, key=lambda other: self.means["task"][other])
         return self._difference("task", best, index)
 
     def _difference(self, name: str, first: int, second: int) -> Difference:
@@ -205,7 +207,7 @@ def scored_folds(scores: np.ndarray) -> np.ndarray:
 
 def best_agreement_within(
     tolerance: float, *, task: str, agreement: str
-) -> Callable[[Mapping[str, Any]], int]:
+) -> Callable[[Results], int]:
     """Make a `refit` rule: the most agreeing candidate that gives up little of the task score.
 
     A candidate with a NaN in either score is never picked, and the rule raises if all have one.
@@ -242,7 +244,7 @@ class _Rule:
     task: str
     agreement: str
 
-    def __call__(self, results: Mapping[str, Any]) -> int:
+    def __call__(self, results: Results) -> int:
         task = mean_scores(results, self.task)
         agreement = mean_scores(results, self.agreement)
         scored = np.isfinite(task) & np.isfinite(agreement)
@@ -271,7 +273,7 @@ def within_tolerance(task: np.ndarray, is_scored: np.ndarray, tolerance: float) 
     return np.flatnonzero(is_scored & (task >= best - tolerance - _ROUNDING * abs(best)))
 
 
-def mean_scores(results: Mapping[str, Any], name: str) -> np.ndarray:
+def mean_scores(results: Results, name: str) -> np.ndarray:
     if f"mean_test_{name}" not in results:
         names = [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]
         raise ValueError(f"The search's scores are named {names}; got {name!r}.")

@@ -1,52 +1,56 @@
 """The two scores of a search or a curve: their defaults, and how they get the rows' metadata."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
+from numpy.typing import ArrayLike
 from sklearn.metrics import accuracy_score, check_scoring
 
 from sklearn_pear._checks import is_auto
+from sklearn_pear._estimators._classifier import PearClassifier
+from sklearn_pear._estimators._regressor import PearRegressor
 from sklearn_pear._outcome import resolve_outcome
-from sklearn_pear._rows import Rows
-from sklearn_pear._rows._containers import weights_by_class
+from sklearn_pear._rows import PerRow, Rows
+from sklearn_pear._rows._containers import ClassWeight, weights_by_class
 from sklearn_pear._tables._containers import copy_of
-from sklearn_pear._wrappers._fitting import (
-    declines,
-    requested,
-    routing_is_on,
-    weights_for,
-)
+from sklearn_pear._typing import Label, Model, TableLike
+from sklearn_pear._wrappers._fitting import Scorer, declines, requested, routing_is_on, weights_for
 from sklearn_pear._wrappers._unwrap import find_pear
+from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._gradients import GradientExplainer
 from sklearn_pear.explainers._lime import MAX_COLUMNS
 from sklearn_pear.explainers._registry import as_contributions, resolve_explainers
 from sklearn_pear.metrics._agreement import REASON_METRICS, builtin_name
 from sklearn_pear.model_selection._explained import Score
-from sklearn_pear.model_selection._scorers import AgreementScorer, make_agreement_scorer
+from sklearn_pear.model_selection._scorers import AgreementScorer, Scoring, make_agreement_scorer
 from sklearn_pear.nn._regression_losses import RegressionLoss, make_regression_loss
+
+Pear: TypeAlias = PearClassifier | PearRegressor
 
 
 @dataclass(frozen=True)
 class RoutedScorer:
     """A scorer that is given the weights and other metadata of the rows that it scores."""
 
-    scorer: Any
+    scorer: Scorer
     # Whose requests count under routing. A scorer that the user never saw has none of its own.
-    requester: Any
+    requester: Scorer | Model
 
-    def __call__(self, model: Any, rows: Rows) -> Score:
+    @classmethod
+    def of_task(cls, scorer: Scorer, pear: Model) -> Self:
+        """As in ``GridSearchCV``, the estimator's `score` makes the default scorer's requests."""
+        return cls(scorer, pear if isinstance(scorer, LossScore) else scorer)
+
+    def __call__(self, model: Model, rows: Rows) -> Score:
         arguments = {}
-        wants_weights = rows.weights is not None
         if routing_is_on():
             arguments = requested(self.requester, "score", rows.metadata | rows.params)
-            if declines(self.requester, "score", "sample_weight", rows.params):
-                wants_weights = False
         if self.requester is not self.scorer:
             arguments = {name: arguments[name] for name in arguments.keys() & {"sample_weight"}}
-        if wants_weights and "sample_weight" not in arguments:
+        has_declined = declines(self.requester, "score", "sample_weight", rows.params)
+        if not has_declined and "sample_weight" not in arguments:
             arguments |= weights_for(self.scorer, rows.weights)
         if isinstance(self.scorer, AgreementScorer):
             return self.scorer.with_influence(model, copy_of(rows.X), rows.y, **arguments)
@@ -62,14 +66,7 @@ class LossScore:
 
     loss: str = "squared_error"
     level: float | None = None  # the quantile, or the Tweedie power
-    class_weight: Any = None
-
-    @classmethod
-    def of(cls, pear: Any) -> Self:
-        if is_classifier(pear):
-            return cls("cross_entropy", class_weight=pear.class_weight)
-        loss = make_regression_loss(pear.loss, pear.quantile, pear.power)
-        return cls(loss.name, loss.quantile or loss.power)
+    class_weight: ClassWeight = None
 
     @property
     def _regression_loss(self) -> RegressionLoss:
@@ -81,42 +78,38 @@ class LossScore:
             return self._regression_loss.score_name
         return "accuracy" if self.class_weight is None else "class-weighted accuracy"
 
-    def __call__(self, model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def __call__(
+        self, model: Model, X: TableLike, y: ArrayLike, sample_weight: PerRow = None
+    ) -> float:
         predicted = model.predict(X)
-        if self.loss == "cross_entropy":
-            weights = self._with_class_weights(np.ravel(y), sample_weight)
-            return float(accuracy_score(y, predicted, sample_weight=weights))
-        return self._regression_loss.score(y, predicted, sample_weight)
-
-    def _with_class_weights(self, y: np.ndarray, weights: Any) -> Any:
-        if self.class_weight is None:
-            return weights
-        weights = np.ones(len(y)) if weights is None else np.asarray(weights)
-        codes, labels = pd.factorize(y)
-        by_class = weights_by_class(self.class_weight, labels, codes, weights)
-        return weights * by_class[codes]
+        weights = None if sample_weight is None else np.asarray(sample_weight)
+        if self.loss != "cross_entropy":
+            return self._regression_loss.score(y, predicted, weights)
+        if self.class_weight is not None:
+            codes, labels = pd.factorize(np.ravel(y))
+            weights = np.ones(len(codes)) if weights is None else weights
+            weights = weights * weights_by_class(self.class_weight, labels, codes, weights)[codes]
+        return float(accuracy_score(y, predicted, sample_weight=weights))
 
 
-def task_scorer(estimator: Any, scoring: Any) -> Any:
+def task_scorer(estimator: Model, scoring: Scoring) -> Scorer:
     if isinstance(scoring, list | tuple | set | dict):
         raise ValueError(f"scoring must be one scorer or its name; got {scoring!r}.")
     if scoring is not None:
         return check_scoring(estimator, scoring)
     _, pear = find_pear(estimator)
-    return LossScore.of(pear)
+    if isinstance(pear, PearClassifier):
+        return LossScore("cross_entropy", class_weight=pear.class_weight)
+    loss = make_regression_loss(pear.loss, pear.quantile, pear.power)
+    return LossScore(loss.name, loss.quantile or loss.power)
 
 
-def is_metric(agreement: Any) -> bool:
-    """Whether it is None, a metric or a metric's name, and not a scorer."""
-    return not callable(agreement) or bool(builtin_name(agreement))
-
-
-def default_metric(pear: Any) -> str:
+def default_metric(pear: Pear) -> str:
     return "first_reason_agreement" if pear.consensus_focus == "top" else "pairwise_rank_agreement"
 
 
 def agreement_scorer(
-    pear: Any, metric: Any, n_columns: int, seed: int, k: int | None = None
+    pear: Pear, metric: Scoring, n_columns: int, seed: int, k: int | None = None
 ) -> AgreementScorer:
     """The metric between LIME and SHAP, unless the estimator was told to train other explainers.
 
@@ -129,7 +122,7 @@ def agreement_scorer(
         if any(each.kind == "slope" for each in explainers.values()):
             explainers = resolve_explainers(("lime", "shap"))
     has_gradients = any(isinstance(each, GradientExplainer) for each in explainers.values())
-    output = pear.explained_output if is_classifier(pear) else "prediction"
+    output = pear.explained_output if isinstance(pear, PearClassifier) else "prediction"
     if is_auto(output):
         output = "log_odds" if has_gradients else "probability"
     scorer = make_agreement_scorer(
@@ -140,16 +133,16 @@ def agreement_scorer(
     return scorer
 
 
-def outcome_as_target(pear: Any, rows: Rows) -> Any:
+def outcome_as_target(pear: Pear, rows: Rows) -> Label:
     """The outcome that a fit on these rows would store, as a scorer's `target`."""
-    if not is_classifier(pear):
+    if not isinstance(pear, PearClassifier):
         return "high" if resolve_outcome(pear.reasons_for).sign > 0 else "low"
     classes, labels = np.unique(np.ravel(rows.y), return_inverse=True)
     position = resolve_outcome(pear.reasons_for, classes, labels, rows.weights).position
     return None if position is None else classes.tolist()[position]
 
 
-def _trained_explainers(pear: Any, n_columns: int) -> dict[str, Any]:
+def _trained_explainers(pear: Pear, n_columns: int) -> dict[str, Explainer]:
     if not is_auto(pear.explainers):
         return resolve_explainers(pear.explainers)
     # With "auto", a table that is too wide for LIME is trained on gradients.

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from copy import copy
 from functools import cache, partial
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from sklearn import get_config
@@ -19,7 +19,7 @@ from sklearn_pear._outcome import RISKIEST_SHARE, is_side
 from sklearn_pear._pickling import PublicName, public_name
 from sklearn_pear._tables._containers import copy_of, count_rows
 from sklearn_pear._typing import Seed
-from sklearn_pear._wrappers._fitting import weights_for
+from sklearn_pear._wrappers._fitting import Scorer, weights_for
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._registry import as_contributions, resolve_explainers
 from sklearn_pear.inspection._reason_codes import check_contributions
@@ -39,6 +39,8 @@ from sklearn_pear.model_selection._explained import (
     score_rows,
 )
 from sklearn_pear.model_selection._migrations import RENAMED_METRICS, migrate_scorer
+
+Scoring: TypeAlias = str | Scorer | None
 
 
 class _Scorer:

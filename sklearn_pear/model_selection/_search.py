@@ -1,62 +1,46 @@
 """The search over lambda."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict
-from functools import partial
 from time import perf_counter
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self, SupportsIndex
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.stats import rankdata
-from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.base import BaseEstimator
+from sklearn.model_selection._search import BaseSearchCV
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRequest
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
 from sklearn_pear._checks import check_number, make_seed
-from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._estimators._migrations import FORMAT_VERSION
 from sklearn_pear._pickling import default_params, reduce_by_name
+from sklearn_pear._rows import PerRow
 from sklearn_pear._training._settings import Settings
-from sklearn_pear._typing import Seed
+from sklearn_pear._typing import Model, Params, Seed, State, TableLike
 from sklearn_pear._wrappers._fitting import requested_names, routing_is_on
-from sklearn_pear._wrappers._unwrap import find_pear, last_step, parts, seeded
+from sklearn_pear._wrappers._unwrap import find_pear, last_step, parts
 from sklearn_pear.metrics._agreement import REASON_METRICS, builtin_name
 from sklearn_pear.model_selection._choice import scored_folds
-from sklearn_pear.model_selection._cross_validation import (
-    SCORES,
-    Notice,
-    Sweep,
-    Trials,
-    as_rows,
-    check_lambdas,
-    check_sizes,
-    count_columns,
-    fit_lambdas,
-    holding_warnings,
-    quiet_clone,
-    read_folds,
-    warn_once,
-    with_lambda,
-)
+from sklearn_pear.model_selection._cross_validation import SCORES, ErrorScore, Sweep, Trials
+from sklearn_pear.model_selection._folds import CV, as_rows
 from sklearn_pear.model_selection._migrations import RENAMED_METRICS, migrate_search
+from sklearn_pear.model_selection._notices import Notice, holding_warnings, warn_once
 from sklearn_pear.model_selection._objectives import (
     LossScore,
+    Pear,
     RoutedScorer,
     agreement_scorer,
-    is_metric,
     task_scorer,
 )
+from sklearn_pear.model_selection._scorers import Scoring
 
 
-def _has(method: str) -> Callable[[Any], bool]:
-    return lambda search: hasattr(search.estimator, method)
-
-
-class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
+class ConsensusSearchCV(BaseSearchCV):
     """Choose the most agreeing lambda that gives up little of the task score, and refit with it.
 
     Each fold fits the earlier steps of a Pipeline, the teacher and the first phase of training only
@@ -133,23 +117,24 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
     0.5
     """
 
+    refit = True  # which BaseSearchCV checks before it predicts
     # Like a splitter, the search asks for these itself. The requests inside say who gets them.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sample_weight": True, "groups": True}
     __metadata_request__score: ClassVar[dict[str, bool]] = {"sample_weight": True}
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Model,
         *,
         lambdas: Sequence[float] = (0, 0.25, 0.5, 0.75),
         tolerance: float = 0.01,
-        scoring: Any = None,
-        agreement: Any = None,
-        cv: Any = 3,
+        scoring: Scoring = None,
+        agreement: Scoring = None,
+        cv: CV = 3,
         n_jobs: int | None = None,
         random_state: Seed = 0,
         verbose: bool | int = 0,
-        error_score: float | str = np.nan,
+        error_score: ErrorScore = np.nan,
     ) -> None:
         self.estimator = estimator
         self.lambdas = lambdas
@@ -163,7 +148,13 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         self.error_score = error_score
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **params: Any
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: PerRow = None,
+        *,
+        groups: PerRow = None,
+        **params: Any,
     ) -> Self:
         """Score each lambda on each fold, and refit with the best.
 
@@ -186,45 +177,37 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         self
             The fitted search.
         """
-        lambdas = check_lambdas(self.lambdas)
-        seed = make_seed(self.random_state)
-        self._check_settings()
+        check_number("tolerance", self.tolerance)
+        prefix, pear = find_pear(self.estimator)
+        if not isinstance(last_step(self.estimator), Pear):
+            raise ValueError(
+                "estimator must be a Pear estimator, bare or as the last step of a Pipeline; got "
+                f"{self.estimator!r}. Put the wrapper around the search, or use GridSearchCV."
+            )
+        Settings.of(pear).check()
         self._check_routed("fit", params)
-        if y is None:
-            raise ValueError("ConsensusSearchCV requires y to be passed, but the target y is None.")
-        estimator = seeded(quiet_clone(self.estimator), seed)
-        prefix, pear = find_pear(estimator)
-        task = self._routed(task_scorer(estimator, self.scoring))
+        seed = make_seed(self.random_state)
+        options = self.lambdas, self.scoring, self.agreement, self.cv, self.error_score
         with holding_warnings() as from_reading:
             rows = as_rows(X, y, sample_weight, groups, params)
-            folds = read_folds(estimator, rows, self.cv, seed)
-        agreement = RoutedScorer(self.agreement, self.agreement)
-        if is_metric(self.agreement):
-            scorer = agreement_scorer(pear, self.agreement, count_columns(rows.X), seed)
-            agreement = RoutedScorer(scorer, task.requester)
-        check_sizes(estimator, folds.rows, agreement.scorer)
+            sweep = Sweep.of(self.estimator, rows, seed, *options)
 
-        sweep = Sweep(lambdas, partial(fit_lambdas, estimator), task, agreement, self.error_score)
-        n_fits = len(folds) * len(lambdas) + 1
-        with tqdm(total=n_fits, unit="fit", disable=not self.verbose) as bar:
-            trials = sweep.run(folds, self.n_jobs, bar)
-            results = _as_cv_results(trials, lambdas, prefix)
-            choice = trials.choose(lambdas, self.tolerance)
+        with tqdm(total=sweep.n_fits + 1, unit="fit", disable=not self.verbose) as bar:
+            trials = sweep.run(self.n_jobs, bar)
+            choice = trials.choose(self.tolerance)
             start = perf_counter()
             with holding_warnings() as from_refit:
-                model = folds.rows.fit(with_lambda(estimator, lambdas[choice.index]))
-            refit_time = perf_counter() - start
+                self.best_estimator_ = sweep.fit(sweep.lambdas[choice.index], sweep.rows)
+            self.refit_time_ = perf_counter() - start
             bar.update()
 
-        self.best_estimator_ = model
+        self.cv_results_ = _as_cv_results(trials, f"{prefix}consensus_lambda", self.error_score)
         self.best_index_ = choice.index
-        self.best_lambda_ = lambdas[choice.index]
-        self.best_params_ = results["params"][choice.index]
-        self.best_score_ = float(results["mean_test_task"][choice.index])
-        self.scorer_ = task.scorer
-        self.refit_time_ = refit_time
-        self.cv_results_ = results
-        self.n_splits_ = len(folds)
+        self.best_lambda_ = sweep.lambdas[choice.index]
+        self.best_params_ = self.cv_results_["params"][choice.index]
+        self.best_score_ = float(self.cv_results_["mean_test_task"][choice.index])
+        self.scorer_ = sweep.task.scorer
+        self.n_splits_ = len(sweep.folds)
 
         own = trials.failure_notices(self.error_score)
         if doubt := choice.doubt():
@@ -233,17 +216,7 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         warn_once([from_refit, from_reading, *trials.notices, own])
         return self
 
-    def _check_settings(self) -> None:
-        check_number("tolerance", self.tolerance)
-        _, pear = find_pear(self.estimator)
-        if not isinstance(last_step(self.estimator), BasePear):
-            raise ValueError(
-                "estimator must be a Pear estimator, bare or as the last step of a Pipeline; got "
-                f"{self.estimator!r}. Put the wrapper around the search, or use GridSearchCV."
-            )
-        Settings.of(pear).check()
-
-    def _check_routed(self, method: str, params: dict[str, Any]) -> None:
+    def _check_routed(self, method: str, params: Params) -> None:
         if not params or not routing_is_on():
             return
         known = getattr(self.get_metadata_routing(), method).requests
@@ -252,11 +225,6 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
                 f"ConsensusSearchCV.{method} got unexpected arguments {unknown}, which are not "
                 "routed to any object. Ask for them with set_fit_request or set_score_request."
             )
-
-    def _routed(self, scorer: Any) -> RoutedScorer:
-        """As in ``GridSearchCV``, the estimator's `score` makes the default scorer's requests."""
-        is_default = isinstance(scorer, LossScore)
-        return RoutedScorer(scorer, last_step(self.estimator) if is_default else scorer)
 
     def get_metadata_routing(self) -> MetadataRequest:
         """Get the metadata that the search asks for under scikit-learn's routing.
@@ -272,80 +240,16 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         for_fit |= requested_names(self.cv, "split")
         for part in parts(self.estimator).values():
             for_fit |= requested_names(part, "fit") | requested_names(part, "transform")
-        routing = super().get_metadata_routing()
+        # A router, as BaseSearchCV is, would refuse weights wherever a request is left open.
+        routing = BaseEstimator.get_metadata_routing(self)
         for request, names in [(routing.fit, for_fit), (routing.score, for_score)]:
             for name in names - request.requests.keys():
                 request.add_request(param=name, alias=True)
         return routing
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Predict with `best_estimator_`.
-
-        Parameters
-        ----------
-        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
-            Rows with the columns seen in `fit`.
-
-        Returns
-        -------
-        ndarray
-            Labels, or values in the units of y.
-        """
-        check_is_fitted(self)
-        return self.best_estimator_.predict(X)
-
-    @available_if(_has("predict_proba"))
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Predict probabilities with `best_estimator_`.
-
-        Parameters
-        ----------
-        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
-            Rows with the columns seen in `fit`.
-
-        Returns
-        -------
-        ndarray
-            One column per class.
-        """
-        check_is_fitted(self)
-        return self.best_estimator_.predict_proba(X)
-
-    @available_if(_has("predict_log_proba"))
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """Predict log-probabilities with `best_estimator_`.
-
-        Parameters
-        ----------
-        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
-            Rows with the columns seen in `fit`.
-
-        Returns
-        -------
-        ndarray
-            One column per class.
-        """
-        check_is_fitted(self)
-        return self.best_estimator_.predict_log_proba(X)
-
-    @available_if(_has("decision_function"))
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Compute raw scores with `best_estimator_`.
-
-        Parameters
-        ----------
-        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
-            Rows with the columns seen in `fit`.
-
-        Returns
-        -------
-        ndarray
-            As the estimator gives them.
-        """
-        check_is_fitted(self)
-        return self.best_estimator_.decision_function(X)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
+    def score(
+        self, X: TableLike, y: PerRow = None, sample_weight: PerRow = None, **params: Any
+    ) -> float:
         """Score `best_estimator_` with the task's scorer.
 
         Parameters
@@ -369,37 +273,33 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
             raise TypeError(f"score takes {sorted(params)} only under metadata routing.")
         self._check_routed("score", params)
         rows = as_rows(X, y, sample_weight, None, params)
-        return self._routed(self.scorer_)(self.best_estimator_, rows.without_zero_weights()).value
+        scorer = RoutedScorer.of_task(self.scorer_, last_step(self.estimator))
+        return scorer(self.best_estimator_, rows.without_zero_weights()).value
 
     @property
-    def classes_(self) -> np.ndarray:
-        """The labels, for a classifier."""
-        return self.best_estimator_.classes_
-
-    @property
-    def n_features_in_(self) -> int:
-        """The number of columns of X."""
-        return self.best_estimator_.n_features_in_
+    def set_callbacks(self) -> NoReturn:
+        """Only the `fit` of BaseSearchCV would call them."""
+        raise AttributeError("ConsensusSearchCV takes no callbacks. Use verbose for progress.")
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        """Their names, if X was a frame."""
+        """The names of the columns, if X was a frame."""
         return self.best_estimator_.feature_names_in_
 
     def __sklearn_tags__(self) -> Tags:
         return deepcopy(get_tags(self.estimator))
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         package = "sklearn_pear.model_selection"
         return reduce_by_name(self, package, None) or super().__reduce_ex__(protocol)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         state = {**vars(self), "format_version": FORMAT_VERSION}
         if isinstance(state.get("scorer_"), LossScore):
             state["scorer_"] = asdict(self.scorer_)  # no private class is pickled
         return state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
         state = migrate_search(state)
         version = state.pop("format_version")
         self.__dict__.update(default_params(type(self)), **state)
@@ -415,7 +315,7 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
         """A metric whose name has changed its meaning becomes the scorer that it stood for."""
         name = builtin_name(self.agreement)
         pear = last_step(self.estimator)
-        if name in REASON_METRICS and isinstance(pear, BasePear):
+        if name in REASON_METRICS and isinstance(pear, Pear):
             name, k = RENAMED_METRICS.get(name, (name, None))
             n_columns = getattr(self, "n_features_in_", 0)
             self.agreement = agreement_scorer(
@@ -424,15 +324,15 @@ class ConsensusSearchCV(MetaEstimatorMixin, BaseEstimator):
             self.agreement._follows_outcome = False
 
 
-def _as_cv_results(trials: Trials, lambdas: list[float], prefix: str) -> dict[str, Any]:
-    key = f"{prefix}consensus_lambda"
-    results: dict[str, Any] = {"params": [{key: value} for value in lambdas]}
-    results[f"param_{key}"] = np.array(lambdas, dtype=np.float64)
-    for name in ("fit_time", "score_time"):
-        results[f"mean_{name}"] = trials.table(name).mean(axis=1)
-        results[f"std_{name}"] = trials.table(name).std(axis=1)
+def _as_cv_results(trials: Trials, key: str, error_score: ErrorScore) -> Params:
+    """As in ``GridSearchCV``, but a mean leaves out the folds on which every lambda has NaN."""
+    results: Params = {"params": [{key: value} for value in trials.lambdas]}
+    results[f"param_{key}"] = np.array(trials.lambdas, dtype=np.float64)
+    for name, seconds in {"fit": trials.seconds("fit"), "score": trials.seconds(*SCORES)}.items():
+        results[f"mean_{name}_time"] = seconds.mean(axis=1)
+        results[f"std_{name}_time"] = seconds.std(axis=1)
     for name in SCORES:
-        scores = trials.table(name).astype(np.float64)
+        scores = trials.scores(name, error_score)
         for fold, values in enumerate(scores.T):
             results[f"split{fold}_test_{name}"] = values
         scores = scored_folds(scores)

@@ -1,55 +1,40 @@
 """Cross-validates the trade-off between the task score and agreement."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.utils import Bunch
 from tqdm import tqdm
 
 from sklearn_pear._checks import make_seed
 from sklearn_pear._refitting._rivals import make_rivals
-from sklearn_pear._typing import Seed
-from sklearn_pear._wrappers._unwrap import find_pear, seeded
-from sklearn_pear.model_selection._cross_validation import (
-    Sweep,
-    Trials,
-    as_rows,
-    check_lambdas,
-    check_sizes,
-    count_columns,
-    fit_lambdas,
-    fit_models,
-    quiet_clone,
-    read_folds,
-    warn_once,
-)
-from sklearn_pear.model_selection._objectives import (
-    LossScore,
-    RoutedScorer,
-    agreement_scorer,
-    is_metric,
-    outcome_as_target,
-    task_scorer,
-)
-from sklearn_pear.model_selection._scorers import AgreementScorer
+from sklearn_pear._rows import PerRow
+from sklearn_pear._typing import Model, Seed, TableLike
+from sklearn_pear._wrappers._unwrap import find_pear
+from sklearn_pear.model_selection._cross_validation import BASELINE, SCORES, Sweep, Trials
+from sklearn_pear.model_selection._folds import CV, as_rows
+from sklearn_pear.model_selection._notices import warn_once
+from sklearn_pear.model_selection._objectives import outcome_as_target
+from sklearn_pear.model_selection._scorers import AgreementScorer, Scoring
 
 PEAR = "pear"
 
 
 def tradeoff_curve(
-    estimator: Any,
-    X: Any,
-    y: Any,
+    estimator: Model,
+    X: TableLike,
+    y: ArrayLike,
     *,
     lambdas: Sequence[float] = (0, 0.25, 0.5, 0.75),
-    scoring: Any = None,
-    agreement: Any = None,
-    baselines: bool | Mapping[str, Any] = True,
-    cv: Any = 3,
-    sample_weight: Any = None,
-    groups: Any = None,
+    scoring: Scoring = None,
+    agreement: Scoring = None,
+    baselines: bool | Mapping[str, Model] = True,
+    cv: CV = 3,
+    sample_weight: PerRow = None,
+    groups: PerRow = None,
     n_jobs: int | None = None,
     random_state: Seed = 0,
     verbose: bool = False,
@@ -60,35 +45,15 @@ def tradeoff_curve(
     ----------
     estimator : estimator
         A Pear estimator, bare or inside a Pipeline or another wrapper.
-    X : DataFrame, array-like or sparse matrix of shape (rows, columns)
-        The data.
-    y : array-like
-        The target.
-    lambdas : sequence of float, default=(0, 0.25, 0.5, 0.75)
-        The values of `consensus_lambda`.
-    scoring : str or callable, default=None
-        The task's scorer. None follows the estimator's loss, as in :class:`ConsensusSearchCV`.
-    agreement : str or callable, default=None
-        A metric's name, or a scorer from :func:`make_agreement_scorer`. The default and the
-        explainers follow the estimator, exactly as in :class:`ConsensusSearchCV`.
+    X, y, lambdas, scoring, agreement : see ConsensusSearchCV
+        The defaults and the explainers follow the estimator, exactly as they do there.
     baselines : bool or dict, default=True
         True puts a linear model, and then gradient boosting, in the Pear estimator's place. A
         dict gives whole models of your own by name. Their reasons are for the estimator's outcome.
         They have no gradients, so gradient explainers leave their agreement NaN, with a warning.
         To compare with them then, pass a scorer on LIME and SHAP as `agreement`.
-    cv : int, splitter or iterable, default=3
-        A number gives the folds of :class:`ConsensusSearchCV`: it shuffles the rows, stratifies
-        classes and keeps `groups` together.
-    sample_weight : array-like of shape (rows,), default=None
-        Goes to every fit and to both scorers. A row of weight zero is dropped.
-    groups : array-like of shape (rows,), default=None
-        Rows of one group stay together, in the folds and in each model's own splits.
-    n_jobs : int, default=None
-        Folds to run in parallel.
-    random_state : int, default=0
-        Seeds the folds, the default scorer, the baselines and any unseeded part of the estimator.
-    verbose : bool, default=False
-        Show a progress bar.
+    cv, sample_weight, groups, n_jobs, random_state, verbose : see ConsensusSearchCV
+        The baselines get the same folds, weights and groups. The built-in ones also get the seed.
 
     Returns
     -------
@@ -112,67 +77,47 @@ def tradeoff_curve(
     >>> curve["model"].unique().tolist()
     ['pear', 'linear', 'gradient boosting']
     """
-    return cross_validate_curve(**locals())[0]
+    return cross_validate_curve(Bunch(**locals()))[0]
 
 
-def cross_validate_curve(
-    estimator: Any,
-    X: Any,
-    y: Any,
-    lambdas: Sequence[float],
-    scoring: Any,
-    agreement: Any,
-    baselines: bool | Mapping[str, Any],
-    cv: Any,
-    sample_weight: Any,
-    groups: Any,
-    n_jobs: int | None,
-    random_state: Seed,
-    verbose: bool,
-) -> tuple[pd.DataFrame, Trials]:
-    """The results of `tradeoff_curve`, and the trials from which a lambda can be chosen."""
-    lambdas = check_lambdas(lambdas)
-    seed = make_seed(random_state)
-    estimator = seeded(quiet_clone(estimator), seed)
-    _, pear = find_pear(estimator)
-    scoring = task_scorer(estimator, scoring)
-    task = RoutedScorer(scoring, pear if isinstance(scoring, LossScore) else scoring)
-    folds = read_folds(estimator, as_rows(X, y, sample_weight, groups, {}), cv, seed)
-    requester = task.requester if is_metric(agreement) else agreement
-    if is_metric(agreement):
-        agreement = agreement_scorer(pear, agreement, count_columns(folds.rows.X), seed)
-    check_sizes(estimator, folds.rows, agreement)
+def cross_validate_curve(given: Bunch) -> tuple[pd.DataFrame, Trials]:
+    """From all the arguments of `tradeoff_curve`, its result and the Pear estimator's trials."""
+    seed = make_seed(given.random_state)
+    rows = as_rows(given.X, given.y, given.sample_weight, given.groups, {})
+    options = given.lambdas, given.scoring, given.agreement, given.cv
+    sweep = Sweep.of(given.estimator, rows, seed, *options)
 
+    baselines = given.baselines
     if not isinstance(baselines, Mapping):
-        baselines = make_rivals(estimator, seed) if baselines else {}
+        baselines = make_rivals(sweep.estimator, seed) if baselines else {}
     if PEAR in baselines:
         raise ValueError(f"A baseline cannot be named {PEAR!r}; that is the curve's own name.")
-    fit = partial(fit_lambdas, estimator)
-    sweeps = {PEAR: Sweep(lambdas, fit, task, RoutedScorer(agreement, requester))}
-    if baselines and isinstance(agreement, AgreementScorer):
-        agreement = agreement.for_outcome(outcome_as_target(pear, folds.rows))
+    agreement = sweep.agreement
+    if baselines and isinstance(agreement.scorer, AgreementScorer):
+        target = outcome_as_target(find_pear(sweep.estimator)[1], sweep.rows)
+        agreement = replace(agreement, scorer=agreement.scorer.for_outcome(target))
+    sweeps = {PEAR: sweep}
     for name, baseline in baselines.items():
-        sweeps[name] = Sweep([baseline], fit_models, task, RoutedScorer(agreement, requester))
+        sweeps[name] = replace(sweep, estimator=baseline, lambdas=[BASELINE], agreement=agreement)
 
-    trials = {}
-    frames = []
+    n_fits = sum(each.n_fits for each in sweeps.values())
+    with tqdm(total=n_fits, unit="fit", disable=not given.verbose) as bar:
+        trials = {name: each.run(given.n_jobs, bar) for name, each in sweeps.items()}
     notices = []
-    n_fits = len(folds) * (len(lambdas) + len(baselines))
-    with tqdm(total=n_fits, unit="fit", disable=not verbose) as bar:
-        for name, sweep in sweeps.items():
-            trials[name] = sweep.run(folds, n_jobs, bar)
-            frames.append(_as_frame(name, lambdas if name == PEAR else [np.nan], trials[name]))
-            notices += [*trials[name].notices, trials[name].failure_notices(np.nan)]
+    for each in trials.values():
+        notices += [*each.notices, each.failure_notices(np.nan)]
     warn_once(notices, stacklevel=4)
+    frames = [_as_frame(name, each) for name, each in trials.items()]
     return pd.concat(frames, ignore_index=True), trials[PEAR]
 
 
-def _as_frame(name: str, lambdas: list[float], trials: Trials) -> pd.DataFrame:
-    n_folds = len(trials.by_fold)
+def _as_frame(name: str, trials: Trials) -> pd.DataFrame:
+    n_folds = len(trials.units)
     columns = {
         "model": name,
-        "consensus_lambda": np.repeat(np.array(lambdas, dtype=np.float64), n_folds),
-        "fold": np.tile(np.arange(n_folds), len(lambdas)),
+        "consensus_lambda": np.repeat(np.array(trials.lambdas, dtype=np.float64), n_folds),
+        "fold": np.tile(np.arange(n_folds), len(trials.lambdas)),
+        **{score: trials.scores(score).ravel() for score in SCORES},
+        "fit_time": trials.seconds("fit").ravel(),
     }
-    measured = {key: trials.table(key).ravel() for key in ("task", "agreement", "fit_time")}
-    return pd.DataFrame(columns | measured)
+    return pd.DataFrame(columns)

@@ -3,21 +3,29 @@
 from collections.abc import Mapping
 from inspect import signature
 from itertools import cycle
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import clone, is_classifier
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.utils import Bunch
 
 from sklearn_pear._checks import check_number
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._tables._text import literal
-from sklearn_pear._wrappers._unwrap import find_pear, last_step
-from sklearn_pear.model_selection._choice import mean_scores, scored_folds
+from sklearn_pear._typing import Model, Params, TableLike
+from sklearn_pear._wrappers._unwrap import find_pear
+from sklearn_pear.model_selection._choice import mean_scores
 from sklearn_pear.model_selection._cross_validation import SCORES
 from sklearn_pear.model_selection._objectives import default_metric, task_scorer
+from sklearn_pear.model_selection._scorers import Scoring
 from sklearn_pear.model_selection._search import ConsensusSearchCV
 from sklearn_pear.model_selection._tradeoff import PEAR, cross_validate_curve, tradeoff_curve
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _COLUMNS = ["model", "consensus_lambda", "task", "agreement"]
 _MAX_CURVES = 6  # more cannot be told apart, so they are drawn as single points
@@ -79,24 +87,20 @@ class TradeoffDisplay:
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any,
-        y: Any,
+        estimator: Model,
+        X: TableLike,
+        y: ArrayLike,
         *,
         tolerance: float | None = 0.01,
-        ax: Any = None,
+        ax: "Axes | None" = None,
         **options: Any,
     ) -> Self:
         """Cross-validate a range of lambdas and draw the result.
 
         Parameters
         ----------
-        estimator : estimator
-            A Pear estimator, bare or in a Pipeline. It need not be fitted.
-        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
-            The data.
-        y : array-like
-            The target.
+        estimator, X, y : see tradeoff_curve
+            The estimator need not be fitted.
         tolerance : float or None, default=0.01
             Ring the lambda that :class:`ConsensusSearchCV` would choose with this tolerance.
         ax : matplotlib Axes, default=None
@@ -112,11 +116,11 @@ class TradeoffDisplay:
         check_number("tolerance", tolerance, also=[None])
         call = signature(tradeoff_curve).bind(estimator, X, y, **options)
         call.apply_defaults()
-        results, trials = cross_validate_curve(**call.arguments)
+        results, trials = cross_validate_curve(Bunch(**call.arguments))
         chosen = None
         if tolerance is not None:
-            index = trials.choose(list(call.arguments["lambdas"]), tolerance).index
-            chosen = tuple(scored_folds(trials.scores(name))[index].mean() for name in SCORES)
+            choice = trials.choose(tolerance)
+            chosen = choice.means["task"][choice.index], choice.means["agreement"][choice.index]
         task = options.get("scoring") or task_scorer(estimator, None)
         agreement = options.get("agreement") or default_metric(find_pear(estimator)[1])
         display = cls(
@@ -129,7 +133,12 @@ class TradeoffDisplay:
 
     @classmethod
     def from_search(
-        cls, search: Any, *, task: str = "task", agreement: str = "agreement", ax: Any = None
+        cls,
+        search: BaseSearchCV,
+        *,
+        task: str = "task",
+        agreement: str = "agreement",
+        ax: "Axes | None" = None,
     ) -> Self:
         """Draw the candidates of a fitted search, and ring the one that it chose.
 
@@ -166,7 +175,7 @@ class TradeoffDisplay:
         )
         return display.plot(ax=ax)
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: "Axes | None" = None) -> Self:
         """Draw the display.
 
         Parameters
@@ -190,7 +199,7 @@ class TradeoffDisplay:
         self.errorbars_ = {}
         self.chosen_ = None
         markers = cycle("s^Dv")
-        legend = []
+        legend: list[tuple[Any, str]] = []
         labels = []
         for model, points in _summarise(self.results).groupby("model", sort=False):
             points = points.sort_values("consensus_lambda")
@@ -213,7 +222,7 @@ class TradeoffDisplay:
             legend.append((self.errorbars_[model], label))
             labels += _lambda_labels(drawn)
         if self.chosen is not None:
-            ring = {"s": 260, "facecolors": "none", "edgecolors": "black", "zorder": 4}
+            ring: Params = {"s": 260, "facecolors": "none", "edgecolors": "black", "zorder": 4}
             self.chosen_ = ax.scatter(*self.chosen, **ring)
             legend.append((self.chosen_, "chosen"))
         ax.margins(0.15)
@@ -233,7 +242,7 @@ def _lambda_labels(points: pd.DataFrame) -> list[tuple[str, tuple[float, float]]
     return list(zip(points["consensus_lambda"].map("λ={:.3g}".format), places, strict=True))
 
 
-def _annotate_apart(ax: Any, labels: list[tuple[str, tuple[float, float]]]) -> None:
+def _annotate_apart(ax: "Axes", labels: list[tuple[str, tuple[float, float]]]) -> None:
     """Put each label at the first corner of its point where it covers no other label or point.
 
     A label that fits nowhere is left out.
@@ -256,7 +265,7 @@ def _annotate_apart(ax: Any, labels: list[tuple[str, tuple[float, float]]]) -> N
             label.remove()
 
 
-def _search_points(search: Any, task: str, agreement: str) -> pd.DataFrame:
+def _search_points(search: BaseSearchCV, task: str, agreement: str) -> pd.DataFrame:
     """One row per candidate and fold."""
     results = search.cv_results_
     rows = []
@@ -296,7 +305,7 @@ def _in_words(metric_name: str) -> str:
     return metric_name.replace("_", " ")
 
 
-def _axis_name(search: Any, name: str) -> str:
+def _axis_name(search: BaseSearchCV, name: str) -> str:
     """A score with a generic name is called after its scorer."""
     if name not in SCORES:
         return name
@@ -304,17 +313,17 @@ def _axis_name(search: Any, name: str) -> str:
     return _in_words(found) if name == "agreement" else found
 
 
-def _name_of(scorer: Any) -> str | None:
+def _name_of(scorer: Scoring) -> str | None:
     if isinstance(scorer, str):
         return scorer
     function = getattr(scorer, "_score_func", scorer)
     return getattr(function, "__name__", None) or getattr(scorer, "metric_name", None)
 
 
-def _scorer_behind(search: Any, name: str) -> Any:
+def _scorer_behind(search: BaseSearchCV, name: str) -> Scoring:
     if isinstance(search, ConsensusSearchCV):
         if name == "agreement":
-            return search.agreement or default_metric(last_step(search.estimator))
+            return search.agreement or default_metric(find_pear(search.estimator)[1])
         return search.scoring or search.scorer_
     if isinstance(search.scoring, Mapping):
         return search.scoring[name]
@@ -326,7 +335,7 @@ def _scorer_behind(search: Any, name: str) -> Any:
     return scorer
 
 
-def _describe(estimator: Any, params: dict[str, Any]) -> tuple[str, float]:
+def _describe(estimator: Model, params: Params) -> tuple[str, float]:
     """A candidate's curve and its lambda."""
     candidate = clone(estimator).set_params(**clone(params, safe=False))
     parts = [candidate, *candidate.get_params().values()]

@@ -60,6 +60,9 @@ def test_it_measures_exactly_what_separate_fits_give(options, numbers, quick):
     assert search.scorer_(search, X, y) == search.score(X, y)
     assert search.best_score_ == grid.cv_results_["mean_test_task"][search.best_index_]
     assert search.refit_time_ > 0
+    for method in ("predict", "predict_log_proba", "decision_function"):
+        np.testing.assert_array_equal(getattr(search, method)(X), getattr(alone, method)(X))
+    assert not hasattr(search, "set_callbacks")  # its fit would never call them
 
 
 @pytest.mark.parametrize("lambdas", [[1, 0.3], [0, 1]])

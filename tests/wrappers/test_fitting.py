@@ -34,7 +34,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_pear import PearRegressor
-from sklearn_pear._wrappers._fitting import fit_with, taken_by
+from sklearn_pear._wrappers._fitting import fit_with, models_without_weights
 from sklearn_pear._wrappers._unwrap import Threshold
 
 RNG = np.random.default_rng(0)
@@ -55,11 +55,11 @@ def test_weights_reach_the_model_or_are_said_to_be_lost(wrap):
     expected = Ridge().fit(X, Y, METADATA["sample_weight"]).predict(X)
     fitted = fit_with(wrap(Ridge()), X, Y, METADATA, {})
     np.testing.assert_allclose(fitted.predict(X).ravel(), expected.ravel())
-    assert taken_by(fitted, ["sample_weight"]) == ["sample_weight"]
+    assert not models_without_weights(fitted)
     clone(fitted).fit(X, Y)  # needs no groups
 
     without = wrap(KNeighborsRegressor())
-    assert taken_by(without, ["sample_weight"]) == []
+    assert models_without_weights(without)
     with pytest.warns(UserWarning, match="KNeighborsRegressor takes no sample_weight"):
         fit_with(without, X, Y, METADATA, {})
 
@@ -67,19 +67,19 @@ def test_weights_reach_the_model_or_are_said_to_be_lost(wrap):
 @pytest.mark.parametrize(
     ("model", "expected"),
     [
-        (Ridge(), ["sample_weight"]),
-        (AdaBoostRegressor(KNeighborsRegressor()), ["sample_weight"]),
-        (LassoCV(), ["sample_weight", "groups"]),
-        (GridSearchCV(KNeighborsRegressor(), {}), ["groups"]),
-        (make_pipeline(StandardScaler(), PearRegressor()), ["sample_weight", "groups"]),
+        (Ridge(), True),
+        (AdaBoostRegressor(KNeighborsRegressor()), True),
+        (LassoCV(), True),
+        (GridSearchCV(KNeighborsRegressor(), {}), False),
+        (make_pipeline(StandardScaler(), PearRegressor()), True),
     ],
 )
-def test_what_a_model_takes(model, expected):
-    assert taken_by(model, list(METADATA)) == expected
+def test_whether_a_model_takes_weights(model, expected):
+    assert (not models_without_weights(model)) == expected
 
 
 def test_ridge_cv_takes_weights_though_its_routing_may_call_itself():
-    assert "sample_weight" in taken_by(RidgeCV(), list(METADATA))
+    assert not models_without_weights(RidgeCV())
 
 
 @pytest.mark.parametrize("is_routed", [False, True])
@@ -174,7 +174,7 @@ def test_weights_reach_a_model_that_a_search_swaps_in(swapped, search, is_routed
 def test_a_search_with_a_candidate_that_takes_no_weights_still_fits_them_all():
     grid = [{"model": [Ridge()]}, {"model": [KNeighborsRegressor()]}]
     search = GridSearchCV(Pipeline([("model", Ridge())]), grid, error_score="raise")
-    assert taken_by(search, ["sample_weight"]) == []
+    assert models_without_weights(search)
     with pytest.warns(UserWarning, match="KNeighborsRegressor.*whole search is fitted without"):
         fit_with(search, X, Y, METADATA, {})
     assert np.isfinite(search.cv_results_["mean_test_score"]).all()
