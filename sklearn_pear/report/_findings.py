@@ -25,8 +25,10 @@ _AGREEMENTS = {
     "leading_reasons_agree": "rows whose three leading reasons they agree on",
     "packages_agree": "first reasons on which the lime and shap packages agree",
 }
+# Factors from 1/2 to 2 can multiply a column's share by this, and they invent no effect.
+_MOST_BY_RESCALING = 4
 _CHANGES = {
-    "jumps": "The effect of {column} may be invented: it has {after} of all importance, against "
+    "jumps": "The effect of {column} {jumped}: it has {after} of all importance, against "
     "{before} in {against}.",
     "reversals": "The effect of {column} is reversed: in {share} of the rows it runs against its "
     "direction in {against}.",
@@ -182,8 +184,10 @@ def _changed_effects(summary: State) -> Iterator[tuple[bool, str]]:
         if topic in told:
             continue
         told.add(topic)
-        shares = {key: share(value) for key, value in each.items() if isinstance(value, float)}
-        text = _CHANGES[kind].format(column=quoted(each["column"]), against=against, **shares)
+        words = {key: share(value) for key, value in each.items() if isinstance(value, float)}
+        is_new = kind == "jumps" and each["after"] > _MOST_BY_RESCALING * each["before"]
+        words["jumped"] = "may be invented" if is_new else "is inflated"
+        text = _CHANGES[kind].format(column=quoted(each["column"]), against=against, **words)
         if not each["is_significant"]:
             text += " That may be chance."
         yield each["is_significant"] and not refits["lack"], text

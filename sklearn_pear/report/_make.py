@@ -99,7 +99,7 @@ def make_report(
         wide table gets fewer, and the real packages get at most 200.
     include_rows : bool, default=False
         True shows the most disputed rows, and the figures of segments however small. False
-        shows no row, and no value or segment that fewer than five rows share.
+        shows no row, and no value of X or segment that fewer than five rows share.
     title : str, default="Model report"
         The heading of the page.
     random_state : int, default=0
@@ -127,8 +127,9 @@ def make_report(
       of probability, a quarter of a rare outcome's share, a fifth of a regression's typical error
       or a tenth of an amount. Class weights are taken out, and a quantile is held to the share of
       targets that it should cover.
-    - An effect has halved, nearly doubled, turned round or appeared, against lambda 0 or against
-      both rivals, and the change is larger than the refits and the number of rows allow by chance.
+    - An effect has turned round, or its share of importance has jumped, against lambda 0 or against
+      both rivals. Or it has halved or nearly doubled against lambda 0, or has a quarter of the
+      rivals' size. The change must be larger than the refits and the rows allow by chance.
 
     Intervals are Student's, or Wilson's for shares, and events get an exact binomial test. All rest
     on the spread between groups, or between weighted rows. A few dozen groups make them rough.

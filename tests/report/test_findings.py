@@ -147,6 +147,15 @@ def test_an_erased_a_reversed_and_an_invented_effect_are_each_named(rng):
     for key, name in [("faded", "erased"), ("reversals", "reversed"), ("jumps", "invented")]:
         assert [each["column"] for each in change[key]] == [name]
         assert f"problem: The effect of “{name}”" in repr(report)
+    assert "“invented” may be invented" in repr(report)
+
+
+def test_an_effect_that_rescaling_could_have_made_is_not_called_invented(rng, few_refits):
+    X = pd.DataFrame(rng.normal(size=(200, 6)), columns=list("abcdef"))
+    y = X.sum(axis=1) + 0.3 * rng.normal(size=200)
+    report = make_report(Formula([1.9] + 5 * [0.55]).fit(X), X, y, train=(X, y), **FAST)
+    assert [each["column"] for each in report.to_dict()["refits"]["changes"][0]["jumps"]] == ["a"]
+    assert "“a” is inflated" in repr(report) and "invented" not in repr(report)
 
 
 def test_the_loss_of_a_large_effect_does_not_make_the_others_invented(rng):
