@@ -40,9 +40,9 @@ _NO_BACKGROUND = (
 
 
 class Target:
-    """What the contributions explain."""
+    """What the contributions explain, and against which rows."""
 
-    def __init__(self, estimator: Model, target: Label) -> None:
+    def __init__(self, estimator: Model, models: list[FittedModel], target: Label) -> None:
         """Refuses to let a server cite the reasons for the opposite of the model's outcome."""
         labels = labels_of(estimator).tolist()
         classifies = is_classifier(estimator)
@@ -60,9 +60,10 @@ class Target:
         self.label = label  # a class or an output, or None for the default of `explain`
         self.position = None if label is None else labels.index(label)
         self.sign = sign  # -1 where a low prediction is the outcome
+        self.backgrounds = _backgrounds(estimator, models)
 
 
-def backgrounds_of(estimator: Model, models: list[FittedModel]) -> list[np.ndarray]:
+def _backgrounds(estimator: Model, models: list[FittedModel]) -> list[np.ndarray]:
     """The rows that `explain` compares with, as each of the models encodes them."""
     first = models[0].inputs
     chain = unwrap(estimator)
@@ -77,26 +78,24 @@ def backgrounds_of(estimator: Model, models: list[FittedModel]) -> list[np.ndarr
         encoded = [each.encoder.transform(each.read_quietly(saved)) for each in inputs]
     else:
         encoded = [Reference.of(first).background.numpy()]
-    for model in models:
-        _check_size(len(encoded[0]), len(first.schema.labels), model.module.sizes[1])
-    if len(first.background) and first.background_is_real:
-        warnings.warn(
-            f"The graph holds {len(first.background)} real training rows, which an earlier version "
-            "saved as this model's background. Before you share it, fit the model again, which "
-            "saves synthetic rows, or export it without contributions.",
-            UserWarning,
-            stacklevel=3,
-        )
-    return encoded
-
-
-def _check_size(n_rows: int, n_columns: int, n_units: int) -> None:
+    n_rows = len(encoded[0])
+    n_columns = len(first.schema.labels)
+    n_units = max(model.module.sizes[1] for model in models)
     if n_rows * n_columns * n_units > MAX_TERMS:
         raise ValueError(
             f"Cannot export contributions for {n_rows} background rows, {n_columns} columns and "
             f"{n_units} units in the first layer: the limit of their product is {MAX_TERMS:,}. "
             "Fit the model with a smaller background_size."
         )
+    if len(first.background) and first.background_is_real:
+        warnings.warn(
+            f"The graph holds {len(first.background)} real training rows, which an earlier version "
+            "saved as this model's background. Before you share it, fit the model again, which "
+            "saves synthetic rows, or export it without contributions.",
+            UserWarning,
+            stacklevel=4,
+        )
+    return encoded
 
 
 class _Subsets:
@@ -186,11 +185,7 @@ class _Walks:
 
 
 def add_contributions(
-    estimator: Model,
-    networks: list[NetworkNodes],
-    backgrounds: list[np.ndarray],
-    served: str,
-    target: Target,
+    estimator: Model, networks: list[NetworkNodes], served: str, target: Target
 ) -> str:
     """The values, (rows, columns, explained outputs). `served` names the rows' predictions.
 
@@ -199,6 +194,7 @@ def add_contributions(
     graph = networks[0].graph
     n_columns = len(networks[0].columns)
     classifies = is_classifier(estimator)
+    backgrounds = target.backgrounds
     walks = _Walks(n_columns, len(backgrounds[0]))
     saved = [each.fixed_terms(rows) for each, rows in zip(networks, backgrounds, strict=True)]
 

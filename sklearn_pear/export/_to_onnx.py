@@ -17,7 +17,7 @@ from sklearn_pear._typing import Label, Model
 from sklearn_pear._wrappers._unwrap import classifies, fitted_models
 from sklearn_pear.explainers._shap import Shap
 from sklearn_pear.export._columns import describe_columns, onnx_inputs, to_metadata
-from sklearn_pear.export._contributions import SEED, Target, add_contributions, backgrounds_of
+from sklearn_pear.export._contributions import SEED, Target, add_contributions
 from sklearn_pear.export._graph import NEEDS_EXTRA, Graph
 from sklearn_pear.export._network import NetworkNodes
 from sklearn_pear.export._outputs import labels_of, plain_labels, serve
@@ -114,22 +114,16 @@ def to_onnx(estimator: Model, *, contributions: bool = False, target: Label = No
         raise ValueError(f"target={target!r} needs contributions=True, which is what it is for.")
     with cpu_by_default():
         models = exportable_models(estimator)
-        explained = Target(estimator, target) if contributions else None
-        backgrounds = backgrounds_of(estimator, models) if contributions else []
-        graph = _build(estimator, models, None, [])
+        explained = Target(estimator, models, target) if contributions else None
+        graph = _build(estimator, models, None)
         _check_graph(graph, estimator, models, None)
         if explained:  # this graph is too slow to check on all of the rows
-            graph = _build(estimator, models, explained, backgrounds)
+            graph = _build(estimator, models, explained)
             _check_graph(graph, estimator, models, explained)
     return graph
 
 
-def _build(
-    estimator: Model,
-    models: list[FittedModel],
-    target: Target | None,
-    backgrounds: list[np.ndarray],
-) -> "ModelProto":
+def _build(estimator: Model, models: list[FittedModel], target: Target | None) -> "ModelProto":
     """Without a target, the graph has no contributions."""
     task = models[0].task
     names = ["label", "probabilities"] if task.is_classifier else ["prediction"]
@@ -155,7 +149,7 @@ def _build(
     else:
         add_output("prediction", values, *by_output)
     if target:
-        found = add_contributions(estimator, networks, backgrounds, values, target)
+        found = add_contributions(estimator, networks, values, target)
         last_axis = by_output if target.label is None else []
         add_output("contributions", found, len(columns), *last_axis)
     inputs = [graph.value(each.name, each.dtype, ["rows", 1]) for each in columns]

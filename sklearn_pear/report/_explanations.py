@@ -53,14 +53,10 @@ def same_first_reason(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.asarray(first_reason_agreement(a, b, average=False))
 
 
-def reason_shares(
-    study: Study, rows: np.ndarray, reasons: np.ndarray, most: int | None = None
-) -> tuple[State, State]:
-    """By name, the share of the rows that have each of the commonest reasons, and its interval.
-
-    `reasons` has a column's position for each row, or -1.
-    """
-    wordings = pd.Series(np.array([*study.names, NO_REASON], dtype=object)[reasons])
+def first_reason_shares(study: Study, rows: np.ndarray, most: int) -> tuple[State, State]:
+    """By name, the share of the rows with each of the commonest first reasons, and its interval."""
+    names = np.array([*study.names, NO_REASON], dtype=object)
+    wordings = pd.Series(names[first_reasons(study.model.shap(rows))])
     shares = wordings.value_counts().iloc[:most] / len(rows)
     units = study.counted(rows)
     return dict(shares), {name: units.share_interval(wordings == name) for name in shares.index}
@@ -213,10 +209,9 @@ def cut_off_section(disputes: Disputes, threshold: float, refits: list[Candidate
     }
     if not n_rows:
         return section
+    section["first"], intervals = first_reason_shares(study, disputes.rows, n_rows)
+    section["intervals"]["first"] = intervals
     main = top_reasons(disputes.shap, None)
-    section["first"], section["intervals"]["first"] = reason_shares(
-        study, disputes.rows, main[:, 0]
-    )
     wordings = pd.Series(np.array(study.names, dtype=object)[main[main >= 0]])
     section["main"] = dict(wordings.value_counts() / n_rows)
     units = study.counted(disputes.rows)

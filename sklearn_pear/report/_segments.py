@@ -12,7 +12,7 @@ from sklearn_pear._tables._rarity import count_people
 from sklearn_pear._typing import Label, State, Table
 from sklearn_pear.inspection._effects import MISSING
 from sklearn_pear.metrics._agreement import pairwise_rank_agreement
-from sklearn_pear.report._explanations import first_reasons, reason_shares, same_first_reason
+from sklearn_pear.report._explanations import first_reason_shares, first_reasons, same_first_reason
 from sklearn_pear.report._statistics import means_differ, shares_differ
 from sklearn_pear.report._study import Study
 
@@ -135,7 +135,7 @@ def _figures(study: Study, is_inside: np.ndarray, rows: np.ndarray) -> State:
     """`rows` are the segment's explained rows."""
     model = study.model
     mean = model.calibrations[study.focus].figures(is_inside)
-    commonest, around = reason_shares(study, rows, first_reasons(model.shap(rows)), N_REASONS)
+    commonest, reason_intervals = first_reason_shares(study, rows, N_REASONS)
     optional = dict.fromkeys(["above_threshold", "pairs", "first_reason"])
     figures: State = {
         **{key: mean[key] for key in ("n_rows", "predicted", "observed")},
@@ -147,7 +147,7 @@ def _figures(study: Study, is_inside: np.ndarray, rows: np.ndarray) -> State:
     intervals: State = {
         "observed": mean["interval"],
         "loss": study.targets.loss_interval(model.corrected, is_inside),
-        "reasons": around,
+        "reasons": reason_intervals,
         **optional,
     }
     if study.cut_off is not None:
