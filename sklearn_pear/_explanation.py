@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,10 @@ from sklearn_pear._tables._containers import column_of
 from sklearn_pear._tables._inference import holds_numbers, read_numbers
 from sklearn_pear._tables._text import literal
 from sklearn_pear._tables._times import time_kind, to_days
+from sklearn_pear._typing import Label
+
+if TYPE_CHECKING:
+    import shap
 
 PRINTED_ROWS = 3
 PRINTED_COLUMNS = 4  # as many reasons as a letter gives
@@ -60,9 +64,9 @@ class Explanation:
     """
 
     values: np.ndarray
-    feature_names: list[Any]
+    feature_names: list[Label]
     kind: str
-    data: Any
+    data: pd.DataFrame | np.ndarray
     target: np.ndarray
     output: str
     base_values: np.ndarray | None
@@ -84,7 +88,7 @@ class Explanation:
             ``frame.groupby(explanation.target)`` parts them.
         """
         index = None
-        columns: Any = self.feature_names
+        columns: list[Label] | pd.Index = self.feature_names
         if isinstance(self.data, pd.DataFrame):
             index = self.data.index
             if list(self.data.columns) == columns:
@@ -97,7 +101,7 @@ class Explanation:
         frames = [pd.DataFrame(each, index, columns) for each in np.moveaxis(self.values, 2, 0)]
         return pd.concat(frames, axis=1, keys=self.target.tolist(), names=["target"])
 
-    def to_shap(self) -> Any:
+    def to_shap(self) -> "shap.Explanation":
         """Give the contributions to shap's own plots, such as waterfall and beeswarm.
 
         Returns
@@ -144,7 +148,7 @@ class Explanation:
             **self._target_names(),
         )
 
-    def _target_names(self) -> dict[str, Any]:
+    def _target_names(self) -> dict[str, str | list[str]]:
         targets = [str(label) for label in self.target]
         if self.values.ndim == 3:
             return {"output_names": targets}
@@ -179,8 +183,10 @@ class Explanation:
     def _describe(self, row: int, *output: int) -> list[str]:
         """One row's lines. For ``target="all"``, `output` is the place along the last axis."""
         values = self.values[row].T[output]
-        is_frame = isinstance(self.data, pd.DataFrame)
-        cells = self.data.iloc[[row]].to_numpy(dtype=object)[0] if is_frame else self.data[row]
+        if isinstance(self.data, pd.DataFrame):
+            name, cells = self.data.index[row], self.data.iloc[[row]].to_numpy(dtype=object)[0]
+        else:
+            name, cells = row, self.data[row]
         what = f"the {self._output_words}"
         target = self.target[output[0] if output else row]
         if self.output not in ("prediction", "log"):
@@ -202,7 +208,7 @@ class Explanation:
         if len(rest) and self.base_values is not None:
             entries.append((values[rest].sum(), f"all other columns ({len(rest)})"))
         lines = [f"{_as_figure(value, '+'):>12}  {text}" for value, text in entries]
-        return [f"Row {_as_text(self.data.index[row] if is_frame else row)}: {what}", *lines]
+        return [f"Row {_as_text(name)}: {what}", *lines]
 
 
 def _as_figure(value: float, sign: str = "") -> str:
@@ -210,7 +216,7 @@ def _as_figure(value: float, sign: str = "") -> str:
     return f"{value:{sign}z,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:{sign}z.4g}"
 
 
-def _as_text(cell: object) -> str:
+def _as_text(cell: Label) -> str:
     """On one short line, and without the control characters that a terminal would obey."""
     if pd.api.types.is_scalar(cell) and pd.isna(cell):
         return "(missing)"

@@ -1,6 +1,5 @@
 """How an estimator reads the user's columns, through any steps of a Pipeline."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +7,6 @@ import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import SelectorMixin
-from sklearn.frozen import FrozenEstimator
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import FeatureUnion
@@ -26,9 +24,10 @@ from sklearn_pear._wrappers._unwrap import (
     Chain,
     Scaler,
     Step,
+    Transformer,
+    flatten,
     is_affine_scaler,
     is_identity,
-    is_plain_pipeline,
     is_unchanged,
     members,
     unwrap,
@@ -130,7 +129,7 @@ class ColumnUses:
             elif source:
                 self._readers.setdefault(source.column, ColumnReader(inputs, position))
 
-    def _through_all(self, steps: Sequence[Step], columns: Columns) -> Columns:
+    def _through_all(self, steps: list[Transformer], columns: Columns) -> Columns:
         for step in steps:
             columns = self._through(step, columns)
         return columns
@@ -149,15 +148,10 @@ class ColumnUses:
         if columns is not None and mask is not None:
             self._mark_categorical([columns[j] for j in np.flatnonzero(mask)])
 
-    def _through(self, step: Step, columns: Columns) -> Columns:
+    def _through(self, step: Transformer, columns: Columns) -> Columns:
+        """The sources of a step's outputs, from those of its inputs."""
         if columns is None or is_identity(step):
             return columns
-        if isinstance(step, str) and step == "drop":
-            return []
-        if type(step) is FrozenEstimator:
-            return self._through(step.estimator, columns)
-        if is_plain_pipeline(step):
-            return self._through_all([each for _, each in step.steps], columns)
         if type(step) is ColumnTransformer or type(step) is FeatureUnion:
             return self._side_by_side(step, columns)
         if isinstance(step, SelectorMixin) and is_unchanged(
@@ -192,7 +186,8 @@ class ColumnUses:
             ]
         joined: Sources = []
         for name, transformer, inputs in parts:
-            outputs = self._through(transformer, inputs) if inputs else []
+            is_used = inputs and transformer != "drop"
+            outputs = self._through_all(flatten([transformer]), inputs) if is_used else []
             weight = (step.transformer_weights or {}).get(name, 1)
             if weight != 1:
                 self._mark_transformed(inputs)
@@ -219,9 +214,7 @@ def selected_columns(step: ColumnTransformer, selection: Any, n_columns: int) ->
 
 
 def _weighted(source: _Source | None, weight: float) -> _Source | None:
-    if source is None:
-        return None
-    return replace(source, origin=source.origin * weight, fill=source.fill * weight)
+    return source and replace(source, origin=source.origin * weight, fill=source.fill * weight)
 
 
 def _scaled(step: Scaler, columns: Sources) -> Columns:

@@ -200,22 +200,6 @@ class ExplanationSubject:
         explanation._ordinals.update(self._ordinals)
         return explanation
 
-    def explain_all(self, explainer: Explainer, seed: int, verbose: bool = False) -> Explanation:
-        """Every class or output, along a last axis."""
-        parts = [
-            self.explain(explainer, np.full(self.n_rows, index), seed, verbose)
-            for index in range(self.task.n_outputs)
-        ]
-        bases = [part.base_values for part in parts if part.base_values is not None]
-        explanation = replace(
-            parts[0],
-            values=np.stack([part.values for part in parts], axis=-1),
-            target=self.task.labels.copy(),
-            base_values=np.column_stack(bases) if bases else None,
-        )
-        explanation._ordinals.update(self._ordinals)
-        return explanation
-
     @cached_property
     def _ordinals(self) -> dict[int, np.ndarray]:
         """Numbers for the columns that hold none, but in which the model knows an order."""

@@ -169,7 +169,7 @@ class Chain:
     @cached_property
     def steps(self) -> list[Transformer]:
         pipelines = [each for each in self.wrappers if isinstance(each, Pipeline)]
-        return _flatten([step for each in pipelines for _, step in each.steps[:-1]])
+        return flatten([step for each in pipelines for _, step in each.steps[:-1]])
 
     @property
     def target_steps(self) -> list[Transformer]:
@@ -213,13 +213,14 @@ def wrapped_by(estimator: Estimator) -> Model | None:
     return inside[0]
 
 
-def _flatten(steps: list[Step]) -> list[Transformer]:
+def flatten(steps: list[Step]) -> list[Transformer]:
+    """Those that transform, with each nested Pipeline and frozen step opened."""
     flat = []
     for step in steps:
         if type(step) is FrozenEstimator:
-            flat += _flatten([step.estimator])
-        elif is_plain_pipeline(step):
-            flat += _flatten([each for _, each in step.steps])
+            flat += flatten([step.estimator])
+        elif isinstance(step, Pipeline) and is_unchanged(step, Pipeline, "transform"):
+            flat += flatten([each for _, each in step.steps])
         elif _transforms(step):  # imbalanced-learn's samplers act in fit only
             flat.append(step)
     return flat
@@ -231,10 +232,6 @@ def _transforms(step: Step) -> TypeGuard[Transformer]:
 
 def is_affine_scaler(step: Step) -> TypeGuard[Scaler]:
     return type(step) in get_args(Scaler) and not getattr(step, "clip", False)
-
-
-def is_plain_pipeline(step: Step) -> TypeGuard[Pipeline]:
-    return isinstance(step, Pipeline) and is_unchanged(step, Pipeline, "transform")
 
 
 def is_unchanged(step: Step, parent: type, *methods: str) -> bool:

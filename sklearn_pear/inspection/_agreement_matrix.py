@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import reduce
 from itertools import combinations_with_replacement, permutations, product
 from operator import add
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,19 +15,33 @@ from sklearn_pear._checks import derive_seed, make_seed
 from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._explaining._direction import resolve_direction
 from sklearn_pear._explaining._prepare import prepare
-from sklearn_pear._explaining._subject import ExplanationSubject
+from sklearn_pear._explanation import Explanation
+from sklearn_pear._outcome import Target
 from sklearn_pear._tables._text import literal
-from sklearn_pear._typing import Seed
+from sklearn_pear._typing import Label, Model, Params, Seed, TableLike
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._gradients import Grad, GradXInput, IntGrad
-from sklearn_pear.explainers._registry import EXPLAINERS, name_of, resolve_explainers
+from sklearn_pear.explainers._registry import (
+    EXPLAINERS,
+    Explainers,
+    name_of,
+    resolve_explainers,
+)
 from sklearn_pear.metrics._agreement import (
     REASON_METRICS,
     Metric,
+    Values,
     builtin_name,
     resolve_metric,
     takes_k,
 )
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.colors import Colormap
+
+Square: TypeAlias = pd.DataFrame | np.ndarray | list[list[float]] | dict[Any, Any]
+Panels: TypeAlias = "Axes | Sequence[Axes] | np.ndarray | None"  # one for each matrix
 
 PAPER_SIX = ("grad", "intgrad", "smoothgrad", "grad_x_input", "lime", "shap")
 _NO_SAMPLING = (Grad, GradXInput, IntGrad)
@@ -36,15 +50,15 @@ _MARK = "#d95f02"
 
 
 def agreement_matrix(
-    estimator: Any,
-    X: Any,
+    estimator: Model,
+    X: TableLike,
     *,
-    explainers: Any = None,
-    metric: Any = "pairwise_rank_agreement",
+    explainers: Explainers | None = None,
+    metric: str | Metric | Sequence[str | Metric] = "pairwise_rank_agreement",
     k: int | None = None,
-    target: Any = None,
+    target: Target = None,
     output: str = "probability",
-    background: Any = None,
+    background: TableLike | None = None,
     space: str = "input",
     random_state: Seed = 0,
     verbose: bool = False,
@@ -56,10 +70,7 @@ def agreement_matrix(
 
     Parameters
     ----------
-    estimator : fitted estimator
-        Any model that :func:`explain` takes.
-    X : DataFrame, array-like or sparse matrix of shape (rows, columns)
-        The rows to explain.
+    estimator, X : see :func:`~sklearn_pear.explain`
     explainers : sequence or dict of str or Explainer, default=None
         A dict's keys become the labels. None is Grad, IntGrad, SmoothGrad, Grad*Input, LIME and
         SHAP; or only the last two for a model without gradients.
@@ -70,16 +81,7 @@ def agreement_matrix(
     target : label or array-like of shape (rows,), default=None
         As in :func:`~sklearn_pear.explain`. "all" averages over the classes or outputs, and so
         does None for a regressor. With a metric of reasons, None is the model's outcome.
-    output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
-        As in :func:`~sklearn_pear.explain`.
-    background : table like X, default=None
-        As in :func:`~sklearn_pear.explain`.
-    space : {"input", "network"}, default="input"
-        As in :func:`~sklearn_pear.explain`.
-    random_state : int, default=0
-        Seeds the sampling.
-    verbose : bool, default=False
-        Show a progress bar.
+    output, background, space, random_state, verbose : see :func:`~sklearn_pear.explain`
 
     Returns
     -------
@@ -100,18 +102,15 @@ def agreement_matrix(
     >>> agreement_matrix(model, X[:10], explainers=["grad", "intgrad", "lime"]).shape
     (3, 3)
     """
-    is_many = isinstance(metric, list | tuple)
-    metrics = {
-        getattr(each, "__name__", str(each)): each for each in (metric if is_many else [metric])
-    }
+    listed = [metric] if isinstance(metric, str) or not isinstance(metric, Sequence) else metric
+    is_many = listed is metric
+    metrics = {getattr(each, "__name__", str(each)): each for each in listed}
     if not metrics:
         raise ValueError(f"metric must name at least one metric; got {metric!r}.")
-    scores = {
-        name: resolve_metric(
-            each, None if is_many and not takes_k(resolve_metric(each, None)) else k
-        )
-        for name, each in metrics.items()
-    }
+    scores = {}
+    for name, each in metrics.items():
+        ignores_k = is_many and not takes_k(resolve_metric(each, None))
+        scores[name] = resolve_metric(each, None if ignores_k else k)
     subject = prepare(estimator, X, output, background, space)
     seed = make_seed(random_state)
     if explainers is None:
@@ -121,36 +120,26 @@ def agreement_matrix(
     sign = 1
     if any(builtin_name(each) in REASON_METRICS for each in metrics.values()):
         target, sign = resolve_direction(estimator, target, subject)
+    kinds = {label: method.kind for label, method in methods.items()}
     all_targets = subject.all_targets(target)
-    runs: list[dict[str, Any]] = [{} for _ in all_targets]
+    runs: list[dict[str, list[Explanation]]] = [{} for _ in all_targets]
     steps = list(product(zip(runs, all_targets, strict=True), methods.items()))
     for (run, targets), (label, method) in tqdm(steps, unit="explainer", disable=not verbose):
-        twice = _explain_twice(subject, method, targets, seed)
-        run[label] = [replace(each, values=sign * each.values) for each in twice]
+        seeds = [seed] if type(method) in _NO_SAMPLING else [seed, derive_seed(seed, 1)]
+        found = [subject.explain(method, targets, each) for each in seeds]
+        run[label] = [replace(each, values=sign * each.values) for each in found]
     matrices = {}
     for name, score in scores.items():
-        matrix = matrices[name] = reduce(add, (matrix_of(run, score) for run in runs)) / len(runs)
-        matrix.attrs = {
-            "kinds": {label: each.kind for label, each in methods.items()},
-            "metric": name,
-        }
+        matrices[name] = reduce(add, (matrix_of(run, score) for run in runs)) / len(runs)
+        matrices[name].attrs = {"kinds": dict(kinds), "metric": name}
     return matrices if is_many else matrices.popitem()[1]
 
 
-def _explain_twice(
-    subject: ExplanationSubject, method: Any, targets: np.ndarray, seed: int
-) -> tuple[Any, Any]:
-    """Under two seeds."""
-    first = subject.explain(method, targets, seed)
-    if type(method) in _NO_SAMPLING:
-        return first, first
-    return first, subject.explain(method, targets, derive_seed(seed, 1))
-
-
-def matrix_of(twice: dict[str, tuple[Any, Any]], score: Metric) -> pd.DataFrame:
-    matrix = pd.DataFrame(0.0, index=list(twice), columns=list(twice))
-    for (i, a), (j, b) in combinations_with_replacement(enumerate(twice.values()), 2):
-        matrix.iloc[i, j] = matrix.iloc[j, i] = score(a[0], b[i == j])
+def matrix_of(by_seed: Mapping[str, Sequence[Values]], score: Metric) -> pd.DataFrame:
+    """From each explainer's values under one or two seeds. The diagonal compares the two."""
+    matrix = pd.DataFrame(0.0, index=list(by_seed), columns=list(by_seed))
+    for (i, a), (j, b) in combinations_with_replacement(enumerate(by_seed.values()), 2):
+        matrix.iloc[i, j] = matrix.iloc[j, i] = score(a[0], b[-1 if i == j else 0])
     return matrix
 
 
@@ -195,9 +184,9 @@ class AgreementMatrixDisplay:
 
     def __init__(
         self,
-        matrix: Any,
+        matrix: Square,
         *,
-        before: Any = None,
+        before: Square | None = None,
         kinds: Mapping[str, str] | None = None,
         trained: Sequence[Any] = (),
         titles: Sequence[str] | None = None,
@@ -210,20 +199,22 @@ class AgreementMatrixDisplay:
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: Any, *, before: Any = None, ax: Any = None, **options: Any
+        cls,
+        estimator: Model,
+        X: TableLike,
+        *,
+        before: Model | None = None,
+        ax: Panels = None,
+        **options: Any,
     ) -> Self:
         """Measure a fitted model's agreement matrix and draw it.
 
         Parameters
         ----------
-        estimator : fitted estimator
-            Any model that :func:`explain` takes.
-        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
-            The rows to explain.
+        estimator, X : see :func:`~sklearn_pear.explain`
         before : fitted estimator, default=None
             A model to compare with, drawn on the left.
-        ax : matplotlib Axes, default=None
-            Where to draw; two of them with `before`. None makes a new figure.
+        ax : see :meth:`plot`
         **options
             Passed to :func:`agreement_matrix`.
 
@@ -233,10 +224,8 @@ class AgreementMatrixDisplay:
             The drawn display.
         """
         matrix = agreement_matrix(estimator, X, **options)
+        shown = resolve_explainers(options.get("explainers") or list(matrix), minimum=1)
         earlier = None
-        shown = resolve_explainers(
-            options.get("explainers") or [name for name in PAPER_SIX if name in matrix], minimum=1
-        )
         if before is not None:
             earlier = agreement_matrix(before, X, **{**options, "explainers": shown})
         model = fitted_model(unwrap(estimator).final)
@@ -251,7 +240,9 @@ class AgreementMatrixDisplay:
         titles = [title_of(each) for each in (before, estimator) if each is not None]
         return cls(matrix, before=earlier, trained=trained, titles=titles).plot(ax=ax)
 
-    def plot(self, ax: Any = None, *, cmap: Any = "Blues", colorbar: bool = True) -> Self:
+    def plot(
+        self, ax: Panels = None, *, cmap: "str | Colormap" = "Blues", colorbar: bool = True
+    ) -> Self:
         """Draw the display.
 
         Parameters
@@ -283,7 +274,7 @@ class AgreementMatrixDisplay:
             side = 2 + 0.5 * len(order)
             size = (side * len(frames) + 0.8, side + 0.2)
             ax = plt.subplots(1, len(frames), figsize=size, layout="constrained")[1]
-        axes = np.ravel(ax)
+        axes = np.ravel(np.array(ax))
         if len(axes) != len(frames):
             raise ValueError(f"ax must hold {len(frames)} axes, one per matrix; got {len(axes)}.")
         lowest = min(0.5, np.floor(10 * min(frame.min().min() for frame in frames)) / 10)
@@ -300,12 +291,12 @@ class AgreementMatrixDisplay:
             self.figure_.colorbar(self.im_, ax=list(axes), shrink=0.8, label=literal(name))
         return self
 
-    def _kinds(self, labels: pd.Index) -> dict[Any, str]:
+    def _kinds(self, labels: pd.Index) -> dict[Label, str]:
         known = {name: make().kind for name, make in EXPLAINERS.items()}
         known |= {**getattr(self.matrix, "attrs", {}).get("kinds", {}), **(self.kinds or {})}
         return {label: known.get(label, "") for label in labels}
 
-    def _draw(self, ax: Any, frame: pd.DataFrame, cmap: Any, lowest: float) -> None:
+    def _draw(self, ax: "Axes", frame: pd.DataFrame, cmap: "str | Colormap", lowest: float) -> None:
         values = frame.to_numpy(dtype=float)
         labels = [literal(label) for label in frame.index]
         # With a fixed aspect, the constrained layout would cut off the title.
@@ -313,12 +304,12 @@ class AgreementMatrixDisplay:
         self.text_ = np.empty(values.shape, dtype=object)
         for (row, column), value in np.ndenumerate(values):
             is_dark = np.mean(self.im_.cmap(self.im_.norm(value))[:3]) < 0.55
-            style = {"ha": "center", "va": "center", "color": "white" if is_dark else "black"}
+            style: Params = {"ha": "center", "va": "center", "c": "white" if is_dark else "black"}
             self.text_[row, column] = ax.text(column, row, f"{value:.2f}", **style)
         ax.set_xticks(range(len(labels)), labels, rotation=40, ha="right", rotation_mode="anchor")
         ax.set_yticks(range(len(labels)), labels)
 
-    def _outline(self, ax: Any, order: list[Any]) -> None:
+    def _outline(self, ax: "Axes", order: list[Label]) -> None:
         from matplotlib.patches import Rectangle
 
         is_nested = all(isinstance(each, list | tuple) for each in self.trained)
@@ -333,7 +324,7 @@ class AgreementMatrixDisplay:
             ax.set_xlabel("outlined: trained to agree", color=_MARK)
 
 
-def _label_blocks(ax: Any, kinds: list[str]) -> None:
+def _label_blocks(ax: "Axes", kinds: list[str]) -> None:
     n_slopes = kinds.count("slope")
     if 0 < n_slopes < len(kinds):
         ax.axhline(n_slopes - 0.5, color="white", lw=5)
@@ -348,7 +339,7 @@ def _label_blocks(ax: Any, kinds: list[str]) -> None:
     top.tick_params(length=0)
 
 
-def title_of(estimator: Any) -> str:
+def title_of(estimator: Model) -> str:
     model = unwrap(estimator).final
     if fitted := fitted_model(model):
         return f"λ = {fitted.settings.consensus_lambda:g}"

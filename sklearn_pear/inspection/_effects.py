@@ -23,14 +23,14 @@ from sklearn_pear._explaining._codec import Codec, find_codes
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._reading import check_can_predict
 from sklearn_pear._explaining._routes import SMALLEST_FOR_LOG_ODDS
-from sklearn_pear._explaining._subject import ExplanationSubject
+from sklearn_pear._explaining._subject import ExplanationSubject, labels_of
 from sklearn_pear._refitting._losses import loss_of
 from sklearn_pear._tables._containers import column_labels, is_polars, take_rows
 from sklearn_pear._tables._rarity import MIN_PEOPLE, count_people
 from sklearn_pear._tables._statistics import nearest, sample_rows
 from sklearn_pear._tables._times import from_days
 from sklearn_pear._threads import one_thread
-from sklearn_pear._typing import Model
+from sklearn_pear._typing import Label, Model, TableLike
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS
 
@@ -49,7 +49,7 @@ MOST_DIGITS = 15  # all that a float holds
 WHOLE_DAYS_FROM = 30
 
 
-def columns_for(model: Any, X: Any) -> Any:
+def columns_for(model: Model, X: Any) -> Any:
     """X, or the part of a frame's columns that the model was fitted on, in their order."""
     names = list(getattr(unwrap(model).first, "feature_names_in_", ()))
     is_frame = isinstance(X, pd.DataFrame) or is_polars(X)
@@ -65,7 +65,7 @@ class Grid:
     """
 
     points: np.ndarray
-    values: list[Any]  # the points as the user knows them
+    values: list[Label]  # the points as the user knows them
     extras: dict[str, np.ndarray]  # MISSING and OTHER, where enough people share them
     # Of the rows that have each level or lie nearest to each number, and then of each extra.
     shares: np.ndarray
@@ -88,7 +88,7 @@ class Grid:
             return [as_label(value) for value in self.values]
         # The fewest digits that tell the ends apart.
         for digits in range(LEAST_DIGITS, MOST_DIGITS + 1):
-            labels = [_rounded(value, digits) for value in self.values]
+            labels = [_rounded(point, digits) for point in self.points.tolist()]
             if len(labels) == 1 or labels[0] != labels[-1]:
                 break
         return labels
@@ -102,12 +102,13 @@ class Probe:
     rows: np.ndarray  # a sample, in the codec's numbers
     partners: np.ndarray  # a permutation of them, by which a column is shuffled
     grids: list[Grid]
+    labels: list[Label]  # of the columns
 
     @classmethod
     def of(
         cls,
-        estimator: Any,
-        X: Any,
+        estimator: Model,
+        X: TableLike,
         seed: int,
         *,
         groups: np.ndarray | None = None,
@@ -127,9 +128,10 @@ class Probe:
             else _number_grid(codec, j, groups, n_points, with_medians)
             for j in range(matrix.shape[1])
         ]
-        return cls(codec, rows, np.random.default_rng(seed).permutation(len(rows)), grids)
+        partners = np.random.default_rng(seed).permutation(len(rows))
+        return cls(codec, rows, partners, grids, labels_of(codec.original, codec.table))
 
-    def effects_of(self, estimator: Any, output: str = "probability") -> "Effects":
+    def effects_of(self, estimator: Model, output: str = "probability") -> "Effects":
         """The estimator may take only some of a frame's columns."""
         # After the sample come rows that hold each column's grid, so one encoding serves them all.
         grid_rows = np.tile(self.rows[0], (max(len(grid.all_points) for grid in self.grids), 1))
@@ -156,9 +158,9 @@ class Probe:
             return found
         takes_logs = any(getattr(each, "func", None) is np.log for each in chain.wrappers)
         has_log_link = takes_logs or loss_of(chain.final).power is not None
-        return (
-            self.effects_of(estimator, "log") if has_log_link and served.own.min() > 0 else served
-        )
+        if has_log_link and served.own.min() > 0:
+            return self.effects_of(estimator, "log")
+        return served
 
 
 class Effects:
@@ -177,7 +179,7 @@ class Effects:
             embedded = subject.model.embed(subject.encode(slice(None)))
         self._rows = embedded[: len(probe.rows)]
         self._grid_rows = embedded[len(probe.rows) :]
-        self._partners = self._rows[subject.reference.tensor(probe.partners)]
+        self._partners = self._rows[subject.reference.tensor(probe.partners)][None]
         self._measured: dict[int, np.ndarray] = {}
 
     @cached_property
@@ -238,7 +240,7 @@ class Effects:
         leading = np.argsort(-self.importance, kind="stable")[:PAIRED_COLUMNS].tolist()
         sizes = {}
         for j, k in combinations(leading, 2):
-            together = self._outputs([j, k], self._partners[None])[0] - self.own
+            together = self._outputs([j, k], self._partners)[0] - self.own
             beyond_each = together - self._moves[j] - self._moves[k]
             # This double difference sums four independent values of the interaction, and so
             # has twice its standard deviation.
@@ -247,15 +249,14 @@ class Effects:
 
     @cached_property
     def own(self) -> np.ndarray:
+        """The outputs of the rows as they are: (rows, outputs)."""
         return self._outputs([], self._rows[None])[0]
 
     @cached_property
     def _moves(self) -> np.ndarray:
         """How the output changes when a column is shuffled: (columns, rows, outputs)."""
-        shuffled = [
-            self._outputs([j], self._partners[None])[0] for j in range(len(self.probe.grids))
-        ]
-        return np.array(shuffled) - self.own
+        shuffled = [self._outputs([j], self._partners) for j in range(len(self.probe.grids))]
+        return np.concatenate(shuffled) - self.own
 
     def all_curves(self, j: int) -> np.ndarray:
         """(points and then extras, rows, outputs)."""
@@ -286,7 +287,7 @@ class Effects:
         return np.concatenate(outputs)
 
 
-def as_label(value: Any) -> str:
+def as_label(value: Label) -> str:
     if isinstance(value, float | np.floating):
         return f"{value:.{MOST_DIGITS}g}"
     return str(value).removesuffix(" 00:00:00")
@@ -355,6 +356,7 @@ def _times(points: np.ndarray, kind: str, like: pd.Series) -> pd.Series:
 def _extras(
     rows: dict[str, np.ndarray], column: np.ndarray, groups: np.ndarray | None
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """For each extra whose `rows` hold enough people: some of its cells, and its share."""
     extras = {}
     for name, is_inside in rows.items():
         if count_people(np.where(is_inside, 0, -1), 1, groups)[0] >= MIN_PEOPLE:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from numbers import Integral
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,14 +10,19 @@ from sklearn.base import is_classifier
 
 from sklearn_pear._checks import check_option, make_seed
 from sklearn_pear._explaining._prepare import OUTPUTS
-from sklearn_pear._explaining._subject import labels_of
+from sklearn_pear._outcome import Target
 from sklearn_pear._tables._rarity import MIN_PEOPLE
-from sklearn_pear._typing import Seed
+from sklearn_pear._typing import Label, Model, Seed, TableLike
 from sklearn_pear.inspection._agreement_matrix import title_of
 from sklearn_pear.inspection._bands import Band
 from sklearn_pear.inspection._effects import MISSING, OTHER, Effects, Probe
 from sklearn_pear.inspection._effects_panels import COMPARED, ODDS_RATIO, draw_effects, name_pairs
 from sklearn_pear.inspection._refits import check_refits, ignoring_unseen_values
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Compared: TypeAlias = Model | Sequence[Model] | Mapping[Any, Model] | None
 
 # As many panels, points on a curve and levels as stay readable in one figure.
 N_PANELS = 9
@@ -85,7 +90,7 @@ class EffectsDisplay:
         interactions: Mapping[Any, float] | None = None,
         pairs: pd.DataFrame | None = None,
         output: str = "prediction",
-        target: Any = None,
+        target: Label = None,
     ) -> None:
         self.effects = effects
         self.interactions = interactions
@@ -96,16 +101,16 @@ class EffectsDisplay:
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any,
+        estimator: Model,
+        X: TableLike,
         *,
         columns: Any = None,
-        compare: Any = None,
-        refits: Sequence[Any] | None = None,
+        compare: Compared = None,
+        refits: Sequence[Model] | None = None,
         output: str = "probability",
-        target: Any = None,
+        target: Target = None,
         random_state: Seed = 0,
-        ax: Any = None,
+        ax: "Axes | None" = None,
     ) -> Self:
         """Measure a fitted model's effects and draw them.
 
@@ -133,8 +138,7 @@ class EffectsDisplay:
             The class or output. None is ``classes_[1]`` of two classes, and otherwise all.
         random_state : int, default=0
             Seeds the choice of rows.
-        ax : matplotlib Axes, default=None
-            A subplot whose space the panels take. None makes a new figure.
+        ax : see :meth:`plot`
 
         Returns
         -------
@@ -162,24 +166,23 @@ class EffectsDisplay:
             )
         outputs = _choose_outputs(effects, target)
         shown = _choose_columns(effects, columns, outputs)
-        others = {
-            name: probe.effects_of(model, output) for name, model in _by_name(compare).items()
-        }
-        for name, other in others.items():
-            _check_same_outputs(effects, other, f"The compared model {name!r}")
+        others = {}
+        for name, model in _by_name(compare).items():
+            others[name] = _effects_like(effects, model, f"The compared model {name!r}", output)
         curves = [(j, index) for j in shown for index in outputs]
         frames = [_frame_of(effects, others, *each, are_ratios) for each in curves]
         frame = pd.concat(frames, ignore_index=True)
         if refits:
-            band = Band(estimator, effects, refits, _effects_of_refits(effects, refits), are_ratios)
             with ignoring_unseen_values():
+                by_refit = [_effects_like(effects, refit, "Each refit", output) for refit in refits]
+                band = Band(estimator, effects, refits, by_refit, are_ratios)
                 margin = np.concatenate([band.margin(*each) for each in curves])
             frame = frame.assign(low=frame["effect"] - margin, high=frame["effect"] + margin)
         if are_ratios:
             heights = frame.select_dtypes(float).columns.drop(["share", "target"], errors="ignore")
             frame[heights] = np.exp(frame[heights])
         subject = effects.subject
-        labels = _labels(effects)
+        labels = probe.labels
         if len(outputs) == 1:
             frame = frame.drop(columns="target")
         is_named = len(outputs) == 1 and subject.task.n_outputs > 1
@@ -212,7 +215,7 @@ class EffectsDisplay:
             return frame.assign(odds_ratio=frame["effect"])
         return frame.assign(factor=np.exp(frame["effect"])) if self.output == "log" else frame
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: "Axes | None" = None) -> Self:
         """Draw the display.
 
         Parameters
@@ -241,14 +244,9 @@ class EffectsDisplay:
         return self
 
 
-def _labels(effects: Effects) -> list[Any]:
-    codec = effects.probe.codec
-    return labels_of(codec.original, codec.table)
-
-
-def _choose_outputs(effects: Effects, target: Any) -> list[int]:
+def _choose_outputs(effects: Effects, target: Target) -> list[int]:
     subject = effects.subject
-    if np.ndim(target):
+    if pd.api.types.is_list_like(target):
         raise ValueError(f"target must be one label for all rows, or 'all'; got {target!r}.")
     if target is None and subject.task.n_outputs > 2:
         return list(range(subject.task.n_outputs))
@@ -257,13 +255,13 @@ def _choose_outputs(effects: Effects, target: Any) -> list[int]:
 
 def _choose_columns(effects: Effects, columns: Any, outputs: list[int]) -> list[int]:
     grids = effects.probe.grids
-    labels = _labels(effects)
+    labels = effects.probe.labels
     if columns is None:
         order = np.argsort(-effects.sizes[:, outputs].sum(axis=1), kind="stable").tolist()
         chosen = [j for j in order if len(grids[j].shares) > 1][:N_PANELS]
     else:
-        is_many = pd.api.types.is_list_like(columns) and not _is_label(columns, labels)
-        entries = columns if is_many else [columns]
+        is_label = isinstance(columns, Hashable) and columns in labels  # which may be a tuple
+        entries = columns if pd.api.types.is_list_like(columns) and not is_label else [columns]
         chosen = list(dict.fromkeys(_position(entry, labels) for entry in entries))
     empty = [labels[j] for j in chosen if not len(grids[j].shares)]
     if empty or not chosen:
@@ -275,29 +273,27 @@ def _choose_columns(effects: Effects, columns: Any, outputs: list[int]) -> list[
     return chosen
 
 
-def _is_label(entry: Any, labels: list[Any]) -> bool:
-    return isinstance(entry, Hashable) and entry in labels
-
-
-def _position(entry: Any, labels: list[Any]) -> int:
-    if _is_label(entry, labels):
+def _position(entry: Label, labels: list[Label]) -> int:
+    if isinstance(entry, Hashable) and entry in labels:
         return labels.index(entry)
     if isinstance(entry, Integral) and 0 <= int(entry) < len(labels):
         return int(entry)
     raise ValueError(f"columns names {entry!r}, which is not a column: {labels[:20]}.")
 
 
-def _by_name(compare: Any) -> dict[Any, Any]:
+def _by_name(compare: Compared) -> dict[Label, Model]:
     if compare is None or isinstance(compare, Mapping):
         return dict(compare or {})
-    models = compare if isinstance(compare, list | tuple) else [compare]
+    models = compare if isinstance(compare, Sequence) else [compare]
     titles = [title_of(model) for model in models]
     if len(set(titles)) < len(titles):
         titles = [f"{title} ({number})" for number, title in enumerate(titles, start=1)]
     return dict(zip(titles, models, strict=True))
 
 
-def _check_same_outputs(effects: Effects, other: Effects, name: str) -> None:
+def _effects_like(effects: Effects, model: Model, name: str, output: str) -> Effects:
+    """Another model's, at the same probe. `name` is what an error calls it."""
+    other = effects.probe.effects_of(model, output)
     ours, theirs = (
         (each.subject.output, each.subject.task.labels.tolist()) for each in (effects, other)
     )
@@ -306,19 +302,13 @@ def _check_same_outputs(effects: Effects, other: Effects, name: str) -> None:
             f"{name} must predict the same thing, the {ours[0]} of {ours[1]}; "
             f"got the {theirs[0]} of {theirs[1]}."
         )
-
-
-@ignoring_unseen_values()
-def _effects_of_refits(effects: Effects, refits: Sequence[Any]) -> list[Effects]:
-    found = [effects.probe.effects_of(refit, effects.subject.output) for refit in refits]
-    for other in found:
-        _check_same_outputs(effects, other, "Each refit")
-    return found
+    return other
 
 
 def _frame_of(
-    effects: Effects, others: dict[Any, Effects], j: int, output: int, on_reference: bool
+    effects: Effects, others: dict[Label, Effects], j: int, output: int, on_reference: bool
 ) -> pd.DataFrame:
+    """The rows of `to_frame` for one column and one output."""
     grid = effects.probe.grids[j]
     centred = effects.centred(j, output, on_reference)
     low, high = np.quantile(centred, ROW_QUANTILES, axis=1)
@@ -326,7 +316,7 @@ def _frame_of(
     kinds = ["level" if grid.is_category else "number"] * len(grid.points)
     kinds += ["missing" if name == MISSING else "other" for name in grid.extras]
     columns = {
-        "column": pd.Series([_labels(effects)[j]] * len(values), dtype=object),
+        "column": pd.Series([effects.probe.labels[j]] * len(values), dtype=object),
         "value": pd.Series(values, dtype=object),
         "effect": centred.mean(axis=1),
         "share": grid.shares,
@@ -350,7 +340,7 @@ def _interaction_share(effects: Effects, j: int, outputs: list[int]) -> float:
 
 def _pairs(effects: Effects, outputs: list[int]) -> pd.DataFrame:
     """A pair's strength is that in the output where it is strongest."""
-    labels = _labels(effects)
+    labels = effects.probe.labels
     strengths: dict[tuple[int, int], float] = {}
     for index in outputs:
         for j, k, strength in effects.strongest_pairs(index):

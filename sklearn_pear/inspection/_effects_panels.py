@@ -5,14 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from textwrap import fill, wrap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from sklearn_pear._explanation import OUTPUT_WORDS
 from sklearn_pear._tables._text import literal
+from sklearn_pear._typing import Label, Params
 from sklearn_pear.inspection._effects import MISSING, as_label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 COMPARED = "effect_"  # and then the model's name
 # The layout. Lengths of text are in characters, and are what fits a panel of this size.
@@ -24,7 +28,7 @@ LONGEST_NAME = 40
 CHARACTERS_IN_A_PANEL = 52
 MOST_LABEL_LINES = 3
 BAND_ALPHA = 0.25
-ROW_LINE: dict[str, Any] = {"lw": 0.7, "alpha": 0.6}
+ROW_LINE: Params = {"lw": 0.7, "alpha": 0.6}
 MARKERS = "osD^vP"
 LINES = ["-", "--", ":", "-."]
 ORDERED_TYPES = (Real, pd.Timestamp, pd.Timedelta)
@@ -36,18 +40,11 @@ class _Curve:
     """One model's effects on one target."""
 
     field: str
-    target: Any
+    target: Label
     label: str
     color: str
-    model_number: int
-
-    @property
-    def line(self) -> str:
-        return LINES[self.model_number % len(LINES)]
-
-    @property
-    def marker(self) -> str:
-        return MARKERS[self.model_number % len(MARKERS)]
+    line: str
+    marker: str
 
 
 @dataclass(frozen=True)
@@ -66,9 +63,9 @@ def draw_effects(
     interactions: Mapping[Any, float],
     title: str | None,
     output: str,
-    target: Any,
+    target: Label,
     ax: Any,
-) -> tuple[Any, np.ndarray, np.ndarray]:
+) -> tuple["Axes", np.ndarray, np.ndarray]:
     """The bounding axes, those of the effects, and those of the shares."""
     import matplotlib.pyplot as plt
 
@@ -82,7 +79,7 @@ def draw_effects(
     heading, body = ax.get_subplotspec().subgridspec(2, 1, height_ratios=[0.16, n_down])
     grid = body.subgridspec(2 * n_down, n_across, height_ratios=[4, 1] * n_down)
     curves = _curves(frame)
-    axes: list[Any] = []
+    axes: list[Axes] = []
     share_axes = []
     for number, (_, rows) in enumerate(panels):
         down, across = divmod(number, n_across)
@@ -100,9 +97,8 @@ def draw_effects(
         share_axes.append(lower)
     if output == "log":
         factors = _round_factors(*np.exp(axes[0].get_ylim()))
-        axes[0].set_yticks(
-            np.log(factors), [f"\N{MULTIPLICATION SIGN}{each:g}" for each in factors]
-        )
+        labels = [f"\N{MULTIPLICATION SIGN}{each:g}" for each in factors]
+        axes[0].set_yticks(np.log(factors), labels)
     elif output == ODDS_RATIO:
         axes[0].set_yscale("log")
         factors = _round_factors(*axes[0].get_ylim())
@@ -122,16 +118,17 @@ def _curves(frame: pd.DataFrame) -> list[_Curve]:
     targets = frame["target"].unique().tolist() if "target" in frame else [None]
     curves = []
     for number, (field, name) in enumerate(models.items()):
+        style = LINES[number % len(LINES)], MARKERS[number % len(MARKERS)]
         for index, target in enumerate(targets):
             if target is None:
-                curves.append(_Curve(field, None, name, f"C{number}", number))
+                curves.append(_Curve(field, None, name, f"C{number}", *style))
             else:
                 label = f"{target}, {name}" if number else str(target)
-                curves.append(_Curve(field, target, label, f"C{index}", number))
+                curves.append(_Curve(field, target, label, f"C{index}", *style))
     return curves
 
 
-def _draw_panel(upper: Any, lower: Any, rows: pd.DataFrame, curves: list[_Curve]) -> None:
+def _draw_panel(upper: "Axes", lower: "Axes", rows: pd.DataFrame, curves: list[_Curve]) -> None:
     from matplotlib.ticker import PercentFormatter
 
     def rows_for(curve: _Curve) -> pd.DataFrame:
@@ -158,7 +155,7 @@ def _draw_panel(upper: Any, lower: Any, rows: pd.DataFrame, curves: list[_Curve]
         each.spines[["top", "right"]].set_visible(False)
 
 
-def _set_ticks(ax: Any, x_axis: _XAxis) -> None:
+def _set_ticks(ax: "Axes", x_axis: _XAxis) -> None:
     """Labels are wrapped where that makes them fit side by side, and otherwise slanted."""
     room = max(1, CHARACTERS_IN_A_PANEL // len(x_axis.labels) - 1)
     wrapped = [wrap(label, room, break_long_words=False) for label in x_axis.labels]
@@ -174,17 +171,19 @@ def _set_ticks(ax: Any, x_axis: _XAxis) -> None:
         ax.set_xticks(x_axis.ticks, [literal("\n".join(lines), always=True) for lines in wrapped])
 
 
-def _draw_curve(ax: Any, rows: pd.DataFrame, curve: _Curve, x_axis: _XAxis, offset: float) -> None:
+def _draw_curve(
+    ax: "Axes", rows: pd.DataFrame, curve: _Curve, x_axis: _XAxis, offset: float
+) -> None:
     line = slice(x_axis.n_on_line)
     apart = slice(x_axis.n_on_line, None)
     places = x_axis.places
     effects = rows[curve.field].to_numpy(dtype=float)
-    style = {"color": curve.color, "zorder": 3 if curve.model_number else 4}
+    style: Params = {"color": curve.color, "zorder": 4 if curve.field == "effect" else 3}
     ax.plot(places[line], effects[line], curve.line, **style)
     ax.plot(places[apart] + offset, effects[apart], curve.marker, ms=5, **style)
     if curve.field == "effect" and "low" in rows:
         low, high = rows[["low", "high"]].to_numpy(dtype=float).T
-        shade = {"color": curve.color, "alpha": BAND_ALPHA}
+        shade: Params = {"color": curve.color, "alpha": BAND_ALPHA}
         ax.fill_between(places[line], low[line], high[line], lw=0, **shade)
         ax.vlines(places[apart] + offset, low[apart], high[apart], lw=9, **shade)
     if curve.field == "effect" and "rows_low" in rows:
@@ -207,9 +206,8 @@ def _x_axis(rows: pd.DataFrame) -> _XAxis:
     on_line, ticks, tick_labels = _line(values[:n_on_line])
     step = np.ptp(on_line) / 10
     apart = on_line[-1] + 2.2 * step * np.arange(1, len(labels) + 1)
-    return _XAxis(
-        np.append(on_line, apart), n_on_line, [*ticks, *apart], tick_labels + labels, step
-    )
+    places = np.append(on_line, apart)
+    return _XAxis(places, n_on_line, [*ticks, *apart], tick_labels + labels, step)
 
 
 def _line(values: list[Any]) -> tuple[np.ndarray, list[float], list[str]]:
@@ -231,7 +229,7 @@ def _line(values: list[Any]) -> tuple[np.ndarray, list[float], list[str]]:
     return places, ticks, [f"{tick:z{separator}.14g} {unit}".strip() for tick in ticks]
 
 
-def _time_line(values: list[Any]) -> tuple[np.ndarray, list[float], list[str]]:
+def _time_line(values: list[pd.Timestamp]) -> tuple[np.ndarray, list[float], list[str]]:
     from matplotlib import dates
 
     places = dates.date2num([each.tz_localize(None) for each in values])
@@ -242,7 +240,7 @@ def _time_line(values: list[Any]) -> tuple[np.ndarray, list[float], list[str]]:
     return places, ticks, [as_label(each) for each in times]
 
 
-def _label(value: Any) -> str:
+def _label(value: Label) -> str:
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return MISSING
     if isinstance(value, float) and value % 1:
@@ -257,13 +255,14 @@ def _cut(text: str, length: int) -> str:
     return f"{text[: length // 2]}…{text[1 - length // 2 :]}"
 
 
-def _effect_label(output: str, target: Any) -> str:
+def _effect_label(output: str, target: Label) -> str:
     names = {"log": "factor on the\nprediction", ODDS_RATIO: "odds ratio"}
     what = names.get(output, f"effect on the\n{OUTPUT_WORDS.get(output, output)}")
     return what if target is None else literal(f"{what} of {_label(target)}")
 
 
 def _round_factors(low: float, high: float) -> np.ndarray:
+    """Ticks for a logarithmic axis between these ends."""
     from matplotlib.ticker import MaxNLocator
 
     if high / low < 6:
@@ -274,11 +273,11 @@ def _round_factors(low: float, high: float) -> np.ndarray:
     return factors[(low <= factors) & (factors <= high)]
 
 
-def _draw_legend(ax: Any, curves: list[_Curve], frame: pd.DataFrame, n_across: int) -> None:
+def _draw_legend(ax: "Axes", curves: list[_Curve], frame: pd.DataFrame, n_across: int) -> None:
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
 
-    handles: list[Any] = [
+    handles: list[Line2D | Patch] = [
         Line2D([], [], color=curve.color, ls=curve.line, marker=curve.marker, ms=5)
         for curve in curves
     ]

@@ -1,22 +1,25 @@
 """Explanations in the user's own columns."""
 
-from typing import Any
+from dataclasses import replace
+
+import numpy as np
 
 from sklearn_pear._checks import make_seed
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explanation import Explanation
-from sklearn_pear._typing import Seed
-from sklearn_pear.explainers._registry import resolve_explainer
+from sklearn_pear._outcome import Target
+from sklearn_pear._typing import Model, Seed, TableLike
+from sklearn_pear.explainers._registry import ExplainerLike, resolve_explainer
 
 
 def explain(
-    estimator: Any,
-    X: Any,
-    explainer: Any = "shap",
+    estimator: Model,
+    X: TableLike,
+    explainer: ExplainerLike = "shap",
     *,
-    target: Any = None,
+    target: Target = None,
     output: str = "probability",
-    background: Any = None,
+    background: TableLike | None = None,
     space: str = "input",
     random_state: Seed = 0,
     verbose: bool = False,
@@ -79,6 +82,15 @@ def explain(
     method = resolve_explainer(explainer)
     seed = make_seed(random_state)
     subject = prepare(estimator, X, output, background, space)
-    if subject.means_all(target):
-        return subject.explain_all(method, seed, verbose)
-    return subject.explain(method, subject.targets(target), seed, verbose)
+    if not subject.means_all(target):
+        return subject.explain(method, subject.targets(target), seed, verbose)
+    parts = [subject.explain(method, each, seed, verbose) for each in subject.all_targets(target)]
+    bases = [part.base_values for part in parts if part.base_values is not None]
+    explanation = replace(
+        parts[0],
+        values=np.stack([part.values for part in parts], axis=-1),
+        target=subject.task.labels.copy(),
+        base_values=np.column_stack(bases) if bases else None,
+    )
+    explanation._ordinals.update(parts[0]._ordinals)
+    return explanation

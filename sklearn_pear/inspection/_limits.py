@@ -1,7 +1,6 @@
 """Size limits, checked before a call does any long work."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from scipy import sparse
 from sklearn.compose import ColumnTransformer
@@ -12,13 +11,14 @@ from sklearn_pear._estimators._base import BasePear, fitted_model
 from sklearn_pear._explaining._reading import ColumnUses
 from sklearn_pear._explaining._routes import find_obstacle
 from sklearn_pear._tables._containers import as_table, check_dense_size
+from sklearn_pear._typing import Estimator, Model, Table, TableLike
 from sklearn_pear._wrappers._unwrap import parts, unwrap
 from sklearn_pear.explainers._base import Explainer
 
 
 def check_limits(
-    estimator: Any,
-    X: Any,
+    estimator: Model,
+    X: TableLike,
     explainers: Iterable[Explainer],
     *,
     makes_dense: bool = False,
@@ -42,14 +42,14 @@ def check_limits(
         explainer._check_width(width)
 
 
-def _all_parts(estimator: Any) -> list[Any]:
+def _all_parts(estimator: Estimator) -> list[Estimator]:
     """The estimator and all that is inside it, also in a FrozenEstimator."""
     found = list(parts(estimator).values()) if hasattr(estimator, "get_params") else [estimator]
     frozen = [part.estimator for part in found if isinstance(part, FrozenEstimator)]
     return found + [inner for part in frozen for inner in _all_parts(part)]
 
 
-def _count_columns_in_use(estimator: Any, table: Any) -> int:
+def _count_columns_in_use(estimator: Model, table: Table) -> int:
     """A network is explained only in the columns that reach it. Before a fit, none is known to."""
     if not hasattr(estimator, "n_features_in_"):
         return 0

@@ -1,10 +1,10 @@
 """A model as a function of a float array, for the shap, lime and captum packages."""
 
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 
 from sklearn_pear._explaining._codec import Codec
@@ -13,11 +13,12 @@ from sklearn_pear._explaining._reading import check_can_predict
 from sklearn_pear._explaining._subject import feature_names
 from sklearn_pear._tables._inputs import synthetic_rows
 from sklearn_pear._tables._statistics import moments
+from sklearn_pear._typing import Label, Model, TableLike
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.inspection._view_module import ViewModule
 
 
-def numeric_view(estimator: Any, X: Any) -> "NumericView":
+def numeric_view(estimator: Model, X: TableLike) -> "NumericView":
     """Give a model as a function of one float per column, which shap and lime can call.
 
     Every prediction still comes from the estimator's own methods, on a table like X.
@@ -62,10 +63,7 @@ class NumericView:
 
     Parameters
     ----------
-    estimator : fitted estimator
-        As in :func:`numeric_view`.
-    X : DataFrame, array-like or sparse matrix of shape (rows, columns)
-        As in :func:`numeric_view`.
+    estimator, X : see :func:`numeric_view`
 
     Attributes
     ----------
@@ -81,21 +79,23 @@ class NumericView:
         The value that stands for a missing number in each column.
     """
 
-    def __init__(self, estimator: Any, X: Any) -> None:
+    def __init__(self, estimator: Model, X: TableLike) -> None:
         check_can_predict(estimator)
         self._estimator = estimator
-        self._codec = Codec.of(unwrap(estimator), X, all_levels=True)
-        if self._outputs(self._codec, self._codec.matrix[:1]).dtype.kind == "f":
-            snap_codes(self._codec, partial(self._outputs, self._codec))
-        merge_alike_levels(self._codec, unwrap(estimator), partial(self._outputs, self._codec))
-        matrix = self._codec.background
+        chain = unwrap(estimator)
+        self._codec = codec = Codec.of(chain, X, all_levels=True)
+        predict = partial(self._outputs, codec)
+        if predict(codec.matrix[:1]).dtype.kind == "f":
+            snap_codes(codec, predict)
+        merge_alike_levels(codec, chain, predict)
+        matrix = codec.background
         self.gap_values = np.array([_missing_placeholder(column) for column in matrix.T])
         self.data = np.where(np.isnan(matrix), self.gap_values, matrix)
-        self.feature_names = feature_names(self._codec.table)
-        self.categorical_features = list(self._codec.values)
-        self.categorical_names = _names_of_codes(self._codec)
+        self.feature_names = feature_names(codec.table)
+        self.categorical_features = list(codec.values)
+        self.categorical_names = _names_of_codes(codec)
 
-    def encode(self, table: Any) -> np.ndarray:
+    def encode(self, table: TableLike) -> np.ndarray:
         """Encode more rows as `data` is.
 
         Parameters
@@ -118,7 +118,7 @@ class NumericView:
         matrix = codec.encode(columns)
         return np.where(np.isnan(matrix), self.gap_values, matrix)
 
-    def decode(self, array: Any) -> Any:
+    def decode(self, array: ArrayLike) -> TableLike:
         """Turn encoded rows back into the user's values.
 
         Parameters
@@ -138,36 +138,24 @@ class NumericView:
             )
         return self._codec.decode(np.where(array == self.gap_values, np.nan, array))
 
-    def predict(self, array: Any) -> np.ndarray:
-        """Call the estimator's `predict` on the decoded rows.
+    def predict(self, array: ArrayLike) -> np.ndarray:
+        """Give the estimator's `predict` of the decoded rows.
 
         Parameters
         ----------
-        array : array-like of shape (rows, columns)
-            Rows like those of `data`.
-
-        Returns
-        -------
-        ndarray
-            What the estimator returns.
+        array : see :meth:`decode`
         """
         return self._estimator.predict(self.decode(array))
 
     @available_if(lambda view: hasattr(view._estimator, "predict_proba"))
-    def predict_proba(self, array: Any) -> np.ndarray:
-        """Call the estimator's `predict_proba` on the decoded rows.
+    def predict_proba(self, array: ArrayLike) -> np.ndarray:
+        """Give the estimator's `predict_proba` of the decoded rows.
 
         Parameters
         ----------
-        array : array-like of shape (rows, columns)
-            Rows like those of `data`.
-
-        Returns
-        -------
-        ndarray of shape (rows, classes)
-            What the estimator returns.
+        array : see :meth:`decode`
         """
-        return self._estimator.predict_proba(self.decode(array))
+        return self._outputs_of(self.decode(array))
 
     @cached_property
     def module(self) -> ViewModule | None:
@@ -178,8 +166,11 @@ class NumericView:
         return ViewModule.of(self._estimator, self._codec, self.gap_values)
 
     def _outputs(self, codec: Codec, points: np.ndarray) -> np.ndarray:
-        predict = getattr(self._estimator, "predict_proba", self._estimator.predict)
-        return np.asarray(predict(codec.decode(points)))
+        return np.asarray(self._outputs_of(codec.decode(points)))
+
+    def _outputs_of(self, table: TableLike) -> np.ndarray:
+        """Probabilities where there are any, and else predictions."""
+        return getattr(self._estimator, "predict_proba", self._estimator.predict)(table)
 
     def _adopt(self, codec: Codec) -> None:
         """In place, since lime or captum may hold the names or the module already."""
@@ -206,7 +197,7 @@ def _names_of_codes(codec: Codec) -> dict[int, list[str]]:
     return by_column
 
 
-def _name_of(value: Any, is_blank_missing: bool) -> str:
+def _name_of(value: Label, is_blank_missing: bool) -> str:
     if pd.isna(value) or (is_blank_missing and not str(value).strip()):
         return "(missing)"
     return str(value)

@@ -3,10 +3,11 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from sklearn_pear._checks import check_number, make_seed
@@ -14,10 +15,11 @@ from sklearn_pear._explaining._direction import resolve_direction
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._explanation import Explanation
-from sklearn_pear._typing import Seed
+from sklearn_pear._outcome import Target
+from sklearn_pear._typing import Label, Model, Seed, TableLike
 from sklearn_pear._wrappers._unwrap import unwrap
 from sklearn_pear.explainers._base import Explainer
-from sklearn_pear.explainers._registry import resolve_explainers
+from sklearn_pear.explainers._registry import Explainers, resolve_explainers
 from sklearn_pear.inspection._disputes import (
     Contributions,
     ReasonComparison,
@@ -28,19 +30,21 @@ from sklearn_pear.inspection._refits import check_refits, ignoring_unseen_values
 from sklearn_pear.inspection._split_reasons import find_split_reasons
 from sklearn_pear.metrics._agreement import top_reasons
 
+Groups: TypeAlias = Mapping[Any, Any]  # from a wording to a column, or to several
+
 
 def reason_codes(
-    estimator: Any,
-    X: Any,
+    estimator: Model,
+    X: TableLike,
     *,
-    explainers: Any = ("shap", "lime"),
+    explainers: Explainers = ("shap", "lime"),
     k: int | None = None,
-    groups: Mapping[Any, Any] | None = None,
+    groups: Groups | None = None,
     min_share: float = 0.0,
-    refits: Sequence[Any] | None = None,
-    target: Any = None,
+    refits: Sequence[Model] | None = None,
+    target: Target = None,
     output: str = "probability",
-    background: Any = None,
+    background: TableLike | None = None,
     space: str = "input",
     random_state: Seed = 0,
     verbose: bool = False,
@@ -51,10 +55,7 @@ def reason_codes(
 
     Parameters
     ----------
-    estimator : fitted estimator
-        Any model that :func:`explain` takes.
-    X : DataFrame, array-like or sparse matrix of shape (rows, columns)
-        The rows to explain.
+    estimator, X : see :func:`~sklearn_pear.explain`
     explainers : str, Explainer or a sequence of them, default=("shap", "lime")
         Contribution explainers. The first gives the reasons, and the others check them.
     k : int, default=None
@@ -71,17 +72,11 @@ def reason_codes(
         that a Pear model's `reasons_for` resolves to. For any other model it is the one of two
         classes that has the lower mean probability on the background, each row's predicted class
         among more, or "high". "all" repeats each row for every class or output.
-    output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
-        As in :func:`~sklearn_pear.explain`.
+    output : see :func:`~sklearn_pear.explain`
     background : table like X, default=None
         The rows to compare with, such as all applicants or those just above the cut-off. None
         takes the synthetic background that the model saved.
-    space : {"input", "network"}, default="input"
-        As in :func:`~sklearn_pear.explain`.
-    random_state : int, default=0
-        Seeds the sampling.
-    verbose : bool, default=False
-        Show a progress bar.
+    space, random_state, verbose : see :func:`~sklearn_pear.explain`
 
     Returns
     -------
@@ -164,11 +159,10 @@ def reason_codes(
         labels = [subject.labels[part[0]] if part else None for part in members]
         warnings.warn(split.describe(labels), UserWarning, stacklevel=2)
 
-    def contributions_of(refit: Any) -> np.ndarray:
+    def contributions_of(refit: Model) -> np.ndarray:
         other = prepare(refit, X, output, background, space).take(positions)
         # A refit that never saw a class gives no reason for it.
-        labels = other.task.labels.tolist()
-        own_targets = pd.Index(labels).get_indexer(first.target.tolist())
+        own_targets = pd.Index(other.task.labels.tolist()).get_indexer(first.target.tolist())
         values = other.explain(next(iter(methods.values())), own_targets.clip(0), seed).values
         values = sign * values * (own_targets >= 0)[:, None]
         return Contributions(values).grouped(members).values
@@ -176,15 +170,13 @@ def reason_codes(
     confidence = None
     if refits:
         with ignoring_unseen_values():
-            by_refit = [
-                contributions_of(each) for each in tqdm(refits, unit="refit", disable=not verbose)
-            ]
+            by_refit = list(map(contributions_of, tqdm(refits, unit="refit", disable=not verbose)))
         confidence = refits_keep(contributions[0].values, by_refit, k, min_share).mean(axis=0)
 
     cells = _cells(first, members)
     rows = np.arange(len(top))
     wordings = np.fromiter([*names, None], dtype=object)
-    columns: dict[str, Any] = {"target": first.target}
+    columns: dict[str, ArrayLike] = {"target": first.target}
     if not subject.task.is_classifier:
         columns["target"] = np.full(len(top), "high" if sign > 0 else "low")
         if subject.task.n_outputs > 1:
@@ -224,7 +216,9 @@ def check_contributions(methods: dict[str, Explainer]) -> None:
         )
 
 
-def _read_groups(groups: Any, subject: ExplanationSubject) -> tuple[list[Any], list[list[int]]]:
+def _read_groups(
+    groups: Groups | None, subject: ExplanationSubject
+) -> tuple[list[Label], list[list[int]]]:
     """Each possible reason, and the positions of its columns."""
     if groups is not None and not isinstance(groups, Mapping):
         raise ValueError(
@@ -234,7 +228,7 @@ def _read_groups(groups: Any, subject: ExplanationSubject) -> tuple[list[Any], l
     # A column may also be named by its label as text.
     positions = {name: j for j, name in enumerate(subject.feature_names)}
     positions |= {str(label): j for j, label in enumerate(columns)}
-    owners: dict[int, Any] = {}
+    owners: dict[int, Label] = {}
     for wording, entry in (groups or {}).items():
         is_list = pd.api.types.is_list_like(entry) and str(entry) not in positions
         for name in entry if is_list else [entry]:
@@ -246,7 +240,7 @@ def _read_groups(groups: Any, subject: ExplanationSubject) -> tuple[list[Any], l
     clashes = [name for name in ungrouped if name in owners.values()]
     if clashes:
         raise ValueError(f"The wordings {clashes} in groups are also columns outside any group.")
-    members: dict[tuple[Any, int], list[int]] = {}
+    members: dict[tuple[Label, int], list[int]] = {}
     for j, name in enumerate(columns):
         reason = (owners[j], -1) if j in owners else (name, j)
         members.setdefault(reason, []).append(j)
@@ -259,15 +253,16 @@ def _cells(explanation: Explanation, members: list[list[int]]) -> np.ndarray:
     names = explanation.feature_names
     cells = np.empty((len(table), len(members)), dtype=object)
     for index, part in enumerate(members):
-        cells[:, index] = (
-            table[:, part[0]]
-            if len(part) == 1
-            else [{names[j]: row[j] for j in part} for row in table]
-        )
+        if len(part) == 1:
+            cells[:, index] = table[:, part[0]]
+        else:
+            cells[:, index] = [{names[j]: row[j] for j in part} for row in table]
     return cells
 
 
-def _dispute(checks: dict[str, ReasonComparison], row: int, names: list[Any]) -> str | None:
+def _dispute(checks: dict[str, ReasonComparison], row: int, names: list[Label]) -> str | None:
+    """What each other explainer named instead in this row, if any did."""
+
     def listed(reasons: np.ndarray, absent_from: np.ndarray) -> str:
         places = [i for i, each in enumerate(reasons) if each >= 0 and each not in absent_from]
         return ", ".join(f"{names[reasons[i]]} (#{i + 1})" for i in places) or "nothing"
@@ -281,7 +276,7 @@ def _dispute(checks: dict[str, ReasonComparison], row: int, names: list[Any]) ->
     return "; ".join(disputes) or None
 
 
-def _noise_note(checks: dict[str, ReasonComparison], row: int, names: list[Any]) -> str | None:
+def _noise_note(checks: dict[str, ReasonComparison], row: int, names: list[Label]) -> str | None:
     excused = np.any([check.excused[row] for check in checks.values()], axis=0)
     if not excused.any():
         return None

@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from joblib import effective_n_jobs
+from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.base import is_classifier
 from sklearn.utils import Bunch
@@ -27,15 +27,17 @@ from sklearn_pear._estimators._base import fitted_model
 from sklearn_pear._explaining._balancing import sample_background
 from sklearn_pear._explaining._direction import resolve_direction
 from sklearn_pear._explaining._prepare import prepare
+from sklearn_pear._explanation import Explanation
+from sklearn_pear._outcome import Target
 from sklearn_pear._refitting._clones import adapt_to_subset, unfitted_copy, warn_if_unlike
 from sklearn_pear._refitting._halves import draw_halves
 from sklearn_pear._refitting._residuals import Residuals
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import take_rows
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._typing import Model, Seed
+from sklearn_pear._typing import Model, Seed, TableLike
 from sklearn_pear._wrappers._unwrap import fitted_models
-from sklearn_pear.explainers._registry import resolve_explainer
+from sklearn_pear.explainers._registry import ExplainerLike, resolve_explainer
 from sklearn_pear.inspection._limits import check_limits
 from sklearn_pear.metrics._agreement import Metric, resolve_metric, top_reasons
 
@@ -60,17 +62,17 @@ class Refits(list[Model]):
 
 
 def refit_on_halves(
-    estimator: Any,
-    X: Any,
-    y: Any,
+    estimator: Model,
+    X: TableLike,
+    y: ArrayLike,
     *,
     n_fits: int = 10,
-    sample_weight: Any = None,
-    groups: Any = None,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     n_jobs: int | None = None,
     random_state: Seed = 0,
     verbose: bool = False,
-) -> list[Any]:
+) -> list[Model]:
     """Fit clones of an estimator on random complementary halves of its training rows.
 
     What most of the refits agree on is no accident of the sample. They share the model's bias, so
@@ -137,11 +139,9 @@ def refit_on_halves(
     halve = partial(draw_halves, rows, stratify=is_classifier(estimator), n_halves=n_fits)
 
     def fit(halves: list[np.ndarray], start: int, stop: int) -> list[Fit]:
+        seeds = {i: derive_seed(seed, 100 + i) for i in range(start, stop)}
         jobs = (
-            delayed(_fit)(
-                unfitted_copy(estimator, derive_seed(seed, 100 + i)), rows.take(halves[i])
-            )
-            for i in range(start, stop)
+            delayed(_fit)(unfitted_copy(estimator, seeds[i]), rows.take(halves[i])) for i in seeds
         )
         # Workers that are threads change the warning filters, and this restores them.
         with warnings.catch_warnings():
@@ -180,7 +180,7 @@ def _runs_of_rows(rows: Rows) -> np.ndarray:
     return places * N_BLOCKS // (places.max() + 1)
 
 
-def _fit(unfitted: Any, rows: Rows) -> Fit:
+def _fit(unfitted: Model, rows: Rows) -> Fit:
     """The fitted model, and the text and category of each warning that its fit gave."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -196,7 +196,7 @@ def ignoring_unseen_values() -> Iterator[None]:
         yield
 
 
-def check_refits(refits: Any) -> None:
+def check_refits(refits: Sequence[Model] | None) -> None:
     if refits is not None and not (isinstance(refits, list | tuple) and len(refits) >= 2):
         got = f"{len(refits)}" if isinstance(refits, list | tuple) else type(refits).__name__
         raise ValueError(
@@ -237,18 +237,18 @@ def refit_margin(values: np.ndarray, confidence: float, centre: float | None = N
 
 
 def stability(
-    estimator: Any,
-    X: Any,
-    y: Any,
-    explainer: Any = "shap",
+    estimator: Model,
+    X: TableLike,
+    y: ArrayLike,
+    explainer: ExplainerLike = "shap",
     *,
-    sample_weight: Any = None,
-    groups: Any = None,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     n_fits: int = 10,
-    metric: Any = "pairwise_rank_agreement",
+    metric: str | Metric = "pairwise_rank_agreement",
     k: int | None = None,
     max_samples: int = 200,
-    target: Any = None,
+    target: Target = None,
     output: str = "probability",
     n_jobs: int | None = None,
     random_state: Seed = 0,
@@ -257,25 +257,16 @@ def stability(
     """Measure how far explanations stay the same when the model is fitted on other rows.
 
     The models of :func:`refit_on_halves` each explain the same sample of X, with the same seed and
-    background. So only the model differs.
+    background, which follows any weights. So only the model differs.
 
     Parameters
     ----------
     estimator : estimator
         Any model that :func:`~sklearn_pear.explain` takes. It need not be fitted, and is not
         changed.
-    X : DataFrame, array-like or sparse matrix of shape (rows, columns)
-        The data.
-    y : array-like
-        The target.
-    explainer : str or Explainer, default="shap"
-        The explainer.
-    sample_weight : array-like of shape (rows,), default=None
-        Weights for each fit and the background. Pass them if the model is fitted with weights.
-    groups : array-like of shape (rows,), default=None
-        The rows of a group stay in one half, and together in each fit's own splits.
-    n_fits : int, default=10
-        How many refits to compare.
+    X, y : see :func:`refit_on_halves`
+    explainer : see :func:`~sklearn_pear.explain`
+    sample_weight, groups, n_fits : see :func:`refit_on_halves`
     metric : str or callable, default="pairwise_rank_agreement"
         One of :mod:`sklearn_pear.metrics`, or its name.
     k : int, default=None
@@ -286,14 +277,8 @@ def stability(
         As in :func:`reason_codes`. None is the model's outcome; where that is each row's predicted
         class, the first refit predicts it. "all" averages over the classes or outputs, and so does
         None for a regressor.
-    output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
-        As in :func:`~sklearn_pear.explain`.
-    n_jobs : int, default=None
-        How many fits run in parallel.
-    random_state : int, default=0
-        Seeds the halves, the fits and the explainer.
-    verbose : bool, default=False
-        Show a progress bar.
+    output : see :func:`~sklearn_pear.explain`
+    n_jobs, random_state, verbose : see :func:`refit_on_halves`
 
     Returns
     -------
@@ -335,13 +320,11 @@ def stability(
     rows = Rows.of(X, y, sample_weight).without_zero_weights()
     explained = take_rows(rows.X, sample_rows(len(rows), max_samples, seed))
     # A half may have another rarer class than all rows have, so a fitted model decides itself.
-    has_outcome = any(fitted_model(each) for each in fitted_models(estimator))
+    decider = estimator if any(map(fitted_model, fitted_models(estimator))) else refits[0]
     with ignoring_unseen_values():
         background = sample_background(refits[0], rows, seed, output)
         subjects = [prepare(refit, explained, output, background) for refit in refits]
-        target, sign = resolve_direction(
-            estimator if has_outcome else refits[0], target, subjects[0]
-        )
+        target, sign = resolve_direction(decider, target, subjects[0])
         by_output = []
         for targets in subjects[0].all_targets(target):
             found = [subject.explain(method, targets, seed) for subject in subjects]
@@ -352,9 +335,10 @@ def stability(
     return Bunch(score=float(means["score"]), first_reason=first_reason)
 
 
-def compare_refits(values: Sequence[Any], score: Metric) -> dict[str, float]:
+def compare_refits(values: Sequence[Explanation | np.ndarray], score: Metric) -> dict[str, float]:
     """The result of `stability`, from each refit's `Explanation` or array, signed as reasons."""
-    firsts = [top_reasons(getattr(each, "values", each), 1) for each in values]
+    arrays = [each.values if isinstance(each, Explanation) else each for each in values]
+    firsts = [top_reasons(each, 1) for each in arrays]
     n_same = sum(np.sum((a == b) & (a >= 0)) for a, b in combinations(firsts, 2))
     n_named = sum(np.sum((a >= 0) | (b >= 0)) for a, b in combinations(firsts, 2))
     return {

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer
 from sklearn.utils import Bunch
@@ -14,16 +15,23 @@ from sklearn_pear._checks import check_count, check_option, derive_seed, make_se
 from sklearn_pear._explaining._balancing import sample_background
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._reading import selected_columns
+from sklearn_pear._explaining._reference_rows import Background
 from sklearn_pear._explaining._subject import ExplanationSubject
+from sklearn_pear._outcome import Target
 from sklearn_pear._refitting._clones import unfitted_copy, warn_if_unlike
 from sklearn_pear._rows import Rows
 from sklearn_pear._tables._containers import as_table, count_rows, dense, take_rows
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._tables._statistics import sample_rows
-from sklearn_pear._typing import Seed
+from sklearn_pear._typing import Model, Seed, Table, TableLike
 from sklearn_pear._wrappers._unwrap import innermost, unwrap
 from sklearn_pear.explainers._base import Explainer
-from sklearn_pear.explainers._registry import resolve_explainer, resolve_explainers
+from sklearn_pear.explainers._registry import (
+    ExplainerLike,
+    Explainers,
+    resolve_explainer,
+    resolve_explainers,
+)
 from sklearn_pear.inspection._limits import check_limits
 from sklearn_pear.metrics._agreement import resolve_k, top_k_shares
 
@@ -31,15 +39,15 @@ GRID_STEPS = 10  # along each side of a triangle, which gives it 66 points
 
 
 def faithfulness(
-    estimator: Any,
-    X: Any,
-    explainer: Any = "shap",
+    estimator: Model,
+    X: TableLike,
+    explainer: ExplainerLike = "shap",
     *,
     k: int | None = None,
     n_repeats: int = 20,
-    target: Any = None,
+    target: Target = None,
     output: str = "probability",
-    background: Any = None,
+    background: TableLike | Background | None = None,
     space: str = "input",
     random_state: Seed = 0,
     verbose: bool = False,
@@ -51,10 +59,7 @@ def faithfulness(
 
     Parameters
     ----------
-    estimator : fitted estimator
-        Any model that :func:`explain` takes.
-    X : DataFrame, array-like or sparse matrix of shape (rows, columns)
-        The rows to explain.
+    estimator, X : see :func:`~sklearn_pear.explain`
     explainer : str or Explainer, default="shap"
         The explainer that picks the top features. Ties are broken at random.
     k : int, default=None
@@ -64,16 +69,7 @@ def faithfulness(
     target : label or array-like of shape (rows,), default=None
         As in :func:`~sklearn_pear.explain`. "all" averages over the classes or outputs, and so
         does None for a regressor.
-    output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
-        As in :func:`~sklearn_pear.explain`.
-    background : table like X, default=None
-        As in :func:`~sklearn_pear.explain`.
-    space : {"input", "network"}, default="input"
-        As in :func:`~sklearn_pear.explain`.
-    random_state : int, default=0
-        Seeds the sampling.
-    verbose : bool, default=False
-        Show a progress bar.
+    output, background, space, random_state, verbose : see :func:`~sklearn_pear.explain`
 
     Returns
     -------
@@ -101,47 +97,46 @@ def faithfulness(
     check_count("n_repeats", n_repeats)
     subject = prepare(estimator, X, output, background, space)
     k = resolve_k(k, len(subject.feature_names))
-    background = subject.reference.background
-    background = background[subject.reference.tensor(sample_rows(len(background), n_repeats, seed))]
+    donors = subject.reference.background
+    donors = donors[sample_rows(len(donors), n_repeats, seed).tolist()]
     rng = np.random.default_rng(derive_seed(seed, 1))
     changes = []
     for targets in subject.all_targets(target):
         values = subject.explain(method, targets, seed, verbose).values
         order = np.lexsort((rng.random(values.shape), -np.abs(values)), axis=1)
         is_top = order.argsort(axis=1) < k
-        changes.append([_change(subject, targets, mask, background) for mask in (is_top, ~is_top)])
+        changes.append([_change(subject, targets, mask, donors) for mask in (is_top, ~is_top)])
     top, others = np.mean(changes, axis=0).tolist()
     return Bunch(top=top, others=others, score=top / (top + others) if top + others else 0.0)
 
 
 @torch.no_grad()
 def _change(
-    subject: ExplanationSubject, targets: np.ndarray, swap: np.ndarray, background: torch.Tensor
+    subject: ExplanationSubject, targets: np.ndarray, swap: np.ndarray, donors: torch.Tensor
 ) -> float:
+    """The output's mean absolute change when the cells in `swap` take each donor row's values."""
     reference = subject.reference
     total = 0.0
     for index, X, function in subject.batches(targets):
         columns = reference.tensor(swap[index][:, subject.columns[reference.layout.column]])
         function = function.for_differences(X)
         original = function(X)
-        total += sum(
-            float((function(d.where(columns, X)) - original).abs().sum()) for d in background
-        )
-    return total / (subject.n_rows * len(background))
+        total += sum(float((function(d.where(columns, X)) - original).abs().sum()) for d in donors)
+    return total / (subject.n_rows * len(donors))
 
 
 def junk_feature_rate(
-    estimator: Any,
-    X: Any,
-    y: Any,
-    explainer: Any = "shap",
+    estimator: Model,
+    X: TableLike,
+    y: ArrayLike,
+    explainer: Explainers = "shap",
     *,
-    sample_weight: Any = None,
-    groups: Any = None,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     k: int | None = None,
     n_junk: int | None = None,
     max_samples: int = 200,
-    target: Any = None,
+    target: Target = None,
     output: str = "probability",
     random_state: Seed = 0,
     verbose: bool = False,
@@ -171,15 +166,10 @@ def junk_feature_rate(
         Columns of noise. None adds as many as there are real ones.
     max_samples : int, default=200
         The most rows to explain.
-    target : label, default=None
-        As in :func:`~sklearn_pear.explain`. "all" averages over the classes or outputs, and so
-        does None for a regressor.
-    output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
-        As in :func:`~sklearn_pear.explain`.
+    target, output : see :func:`faithfulness`
     random_state : int, default=0
         Seeds the noise, the split and the explainer. The estimator keeps its own seed.
-    verbose : bool, default=False
-        Show a progress bar.
+    verbose : see :func:`~sklearn_pear.explain`
 
     Returns
     -------
@@ -207,26 +197,26 @@ def junk_feature_rate(
     check_limits(estimator, table, methods.values(), makes_dense=True, n_added=n_junk)
     k = resolve_k(k, n_real if k is None else n_real + n_junk)
     noise = np.random.default_rng(derive_seed(seed, 1)).random((n_rows, n_junk))
-    rows = Rows.of(_append(dense(table), noise), y, sample_weight, groups).without_zero_weights()
+    rows = Rows.of(
+        _with_noise(dense(table), noise), y, sample_weight, groups
+    ).without_zero_weights()
     warn_if_unlike(estimator, rows, "Pass them to junk_feature_rate.")
     train, test = rows.split(is_classifier(estimator), derive_seed(seed, 2))
     model = train.fit(_with_free_columns(unfitted_copy(estimator), n_real, n_junk))
     _refuse_if_dropped(model, n_real, n_junk)
     background = sample_background(model, train, seed, output)
     subject = prepare(model, take_rows(test.X, slice(max_samples)), output, background)
+    all_targets = subject.all_targets(target)
     rates = {}
     for label, method in methods.items():
-        found = [
-            subject.explain(method, each, seed, verbose) for each in subject.all_targets(target)
-        ]
+        found = [subject.explain(method, targets, seed, verbose) for targets in all_targets]
         shares = [top_k_shares(each.values, k)[:, n_real:] for each in found]
         rates[label] = float(np.mean(shares)) * n_junk / k
-    is_one = isinstance(explainer, str | Explainer)
-    rate = rates.popitem()[1] if is_one else rates
+    rate = rates.popitem()[1] if isinstance(explainer, str | Explainer) else rates
     return Bunch(rate=rate, chance=n_junk / (n_real + n_junk))
 
 
-def _with_free_columns(unfitted: Any, n_real: int, n_junk: int) -> Any:
+def _with_free_columns(unfitted: Model, n_real: int, n_junk: int) -> Any:
     """A list of constraints needs an entry for each column of noise."""
     _, model = innermost(unfitted)
     signs = getattr(model, "monotonic_cst", None)
@@ -235,7 +225,7 @@ def _with_free_columns(unfitted: Any, n_real: int, n_junk: int) -> Any:
     return unfitted
 
 
-def _refuse_if_dropped(model: Any, n_real: int, n_junk: int) -> None:
+def _refuse_if_dropped(model: Model, n_real: int, n_junk: int) -> None:
     """Columns that never reach the model would give a perfect rate that means nothing."""
     first = next(iter(unwrap(model).steps), None)
     if not isinstance(first, ColumnTransformer):
@@ -253,7 +243,7 @@ def _refuse_if_dropped(model: Any, n_real: int, n_junk: int) -> None:
         )
 
 
-def _append(table: Any, noise: np.ndarray) -> Any:
+def _with_noise(table: pd.DataFrame | np.ndarray, noise: np.ndarray) -> Table:
     if not isinstance(table, pd.DataFrame):
         return np.hstack([table, noise])
     if not all(isinstance(label, str) for label in table.columns):
@@ -265,12 +255,12 @@ def _append(table: Any, noise: np.ndarray) -> Any:
 
 
 def linearity_error(
-    estimator: Any,
-    X: Any,
+    estimator: Model,
+    X: TableLike,
     *,
     n_planes: int = 200,
     relative: bool = False,
-    target: Any = None,
+    target: Target = None,
     output: str | None = None,
     space: str = "input",
     random_state: Seed = 0,
@@ -283,8 +273,7 @@ def linearity_error(
 
     Parameters
     ----------
-    estimator : fitted estimator
-        Any model that :func:`explain` takes.
+    estimator : see :func:`~sklearn_pear.explain`
     X : DataFrame, array-like or sparse matrix of shape (rows, columns)
         At least three rows to draw the corners from.
     n_planes : int, default=200
@@ -298,12 +287,7 @@ def linearity_error(
     output : {"log_odds", "probability", "logit", "prediction", "log"}, default=None
         What is fitted. None is a regressor's prediction or a classifier's log-odds, in which a
         logistic regression is linear.
-    space : {"input", "network"}, default="input"
-        As in :func:`~sklearn_pear.explain`.
-    random_state : int, default=0
-        Seeds the sampling.
-    verbose : bool, default=False
-        Show a progress bar.
+    space, random_state, verbose : see :func:`~sklearn_pear.explain`
 
     Returns
     -------
@@ -321,7 +305,7 @@ def linearity_error(
     """
     check_count("n_planes", n_planes)
     check_option("relative", relative, (False, True))
-    if np.ndim(target):
+    if pd.api.types.is_list_like(target):
         raise ValueError(f"target must be one label for all planes; got {target!r}.")
     if count_rows(X) < 3:
         raise ValueError(f"A plane needs 3 rows; got {count_rows(X)}.")

@@ -13,6 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from sklearn_pear._devices import cpu_by_default
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._typing import Label
 from sklearn_pear.explainers._cells import Cells
 from sklearn_pear.metrics._agreement import top_reasons
 
@@ -30,7 +31,7 @@ class SplitReason:
     members: list[int]  # positions among the reasons
     share: float  # of the rows, in which their sum is a reason and none of them is
 
-    def describe(self, names: list[object]) -> str:
+    def describe(self, names: list[Label]) -> str:
         """The cause and the cure, for a warning or a report's note."""
         columns = [names[j] for j in self.members]
         groups = {f"{columns[0]} and the like": columns}
@@ -91,9 +92,8 @@ def _cells_of_some_rows(subject: ExplanationSubject) -> np.ndarray:
     with torch.no_grad(), cpu_by_default():
         background = reference.background
         background = background[sample_rows(len(background), COMPARED_ROWS, 0).tolist()]
-        rows = torch.cat(
-            [background, subject.encode(sample_rows(subject.n_rows, COMPARED_ROWS, 0))]
-        )
+        explained = subject.encode(sample_rows(subject.n_rows, COMPARED_ROWS, 0))
+        rows = torch.cat([background, explained])
         cells = Cells.of(reference, zero_tied_minimum=False).locate(rows)
     located = np.zeros((len(rows), len(subject.feature_names)), dtype=int)
     located[:, subject.columns] = cells.cpu().numpy()

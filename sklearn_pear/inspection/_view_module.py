@@ -1,7 +1,6 @@
 """The torch module of a numeric view."""
 
 from copy import deepcopy
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +11,9 @@ from sklearn_pear._explaining._codec import Codec
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._tables._inputs import synthetic_rows
+from sklearn_pear._typing import Model
 from sklearn_pear._wrappers._unwrap import unwrap
-from sklearn_pear.nn._tasks import Regression
+from sklearn_pear.nn._tasks import Regression, Task
 
 
 class ViewModule(nn.Module):
@@ -25,20 +25,16 @@ class ViewModule(nn.Module):
     """
 
     def __init__(
-        self,
-        subject: ExplanationSubject,
-        network: nn.Module,
-        tables: dict[str, np.ndarray],
-        dtype: torch.dtype,
+        self, task: Task, network: nn.Module, tables: dict[str, np.ndarray], dtype: torch.dtype
     ) -> None:
         super().__init__()
         self.network = network
-        self.task = subject.task
+        self.task = task
         self.network_dtype = dtype
         self.tables = {name: torch.from_numpy(values) for name, values in tables.items()}
 
     @classmethod
-    def of(cls, estimator: Any, codec: Codec, gap_values: np.ndarray) -> "ViewModule | None":
+    def of(cls, estimator: Model, codec: Codec, gap_values: np.ndarray) -> "ViewModule | None":
         model = fitted_model(unwrap(estimator).final)
         if model is None:
             return None
@@ -71,7 +67,7 @@ class ViewModule(nn.Module):
         tables = {name: values[column] for name, values in by_column.items()}
         tables |= {"column": column, "encoded": encoded}
         network = deepcopy(model.module).cpu().requires_grad_(False)
-        return cls(subject, network, tables, model.serving_format()[0]).eval()
+        return cls(subject.task, network, tables, model.serving_format()[0]).eval()
 
     def forward(self, X: Tensor) -> Tensor:
         dtype = widest_float(X.device)
@@ -97,7 +93,7 @@ def widest_float(device: torch.device) -> torch.dtype:
 
 
 def _probe(
-    estimator: Any, codec: Codec, probes: np.ndarray, takes_missing: np.ndarray
+    estimator: Model, codec: Codec, probes: np.ndarray, takes_missing: np.ndarray
 ) -> ExplanationSubject:
     """The probes, and then a row of missing values, as the estimator encodes them."""
     missing = np.where(takes_missing, np.nan, probes[0])
@@ -107,6 +103,7 @@ def _probe(
 
 
 def _encode(X: Tensor, tables: dict[str, Tensor]) -> Tensor:
+    """From rows like a view's `data` to the network's inputs, by linear interpolation."""
     values = X.index_select(1, tables["column"])
     is_missing = values.isnan() | (values == tables["gap"])
     position = (values.masked_fill(is_missing, 0) - tables["low"]) / tables["span"]
