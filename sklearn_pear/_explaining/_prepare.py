@@ -72,6 +72,8 @@ def prepare(
     name = type(chain.estimator).__name__
     obstacle = obstacle or f"{name}, which changes its output"
     subject = through_predict(obstacle, chain, uses, X, output, background)
+    if lacks_background:
+        raise NoBackground(AFTER_A_SAMPLER)
     if predicts_the_same(subject, chain.estimator):
         return subject
     raise ValueError(

@@ -155,6 +155,18 @@ def test_a_calibrated_model_needs_no_background(mixed, table, quick):
         assert found.base_values[0] == pytest.approx(model.predict_proba(X)[:, 1].mean(), abs=0.1)
 
 
+def test_a_calibrator_behind_a_sampler_needs_a_background_on_its_own_inputs_too(table, quick):
+    X, y = table
+    sampler = pre.FunctionTransformer()
+    sampler.fit_resample = None  # the mark of imbalanced-learn's samplers
+    calibrator = CalibratedClassifierCV(PearClassifier(0, **quick), cv=2).fit(X, y > y.median())
+    model = make_pipeline(sampler, calibrator)
+    with pytest.raises(ValueError, match="A sampler.*Pass background="):
+        explain(model, X[:1], space="network")
+    found = explain(model, X[:1], space="network", background=X[:20])
+    assert found.base_values[0] == pytest.approx(calibrator.predict_proba(X[:20])[:, 1].mean())
+
+
 def test_lime_after_an_imputer_uses_the_real_quartiles(table, quick):
     X, y = table
     X = X.clip(X.quantile(0.1), X.quantile(0.9), axis=1)  # no rare extremes
