@@ -72,10 +72,25 @@ def _without_fills(inputs: Inputs, layout: Layout) -> tuple[Statistics, bool]:
     for flag in flags[population["std"][flags] > 0].tolist():
         is_number = (layout.column == layout.column[flag]) & (layout.role == Role.VALUE)
         for number in np.flatnonzero(is_number & (population["missing_share"] == 0)).tolist():
-            for key, values in inputs.unfilled.get((number, flag), {}).items():
+            unfilled = inputs.unfilled.get((number, flag))
+            unfilled = unfilled or _subtract_fills(population, number, flag, layout.fill[number])
+            for key, values in unfilled.items():
                 population[key][number] = values[0]
-            remain |= (number, flag) not in inputs.unfilled
+            remain |= not unfilled
     return population, remain
+
+
+def _subtract_fills(saved: Statistics, number: int, flag: int, fill: float) -> Statistics:
+    """For a number with one value in each bin, such as a yes or no. Empty for any other."""
+    if saved["bin_std"][number].any():
+        return {}
+    filled_share = saved["bin_share"][flag] @ (saved["bin_mean"][flag] > saved["mean"][flag])
+    is_used = saved["bin_share"][number] > 0
+    values = saved["bin_mean"][number, is_used]
+    shares = saved["bin_share"][number, is_used]
+    shares[np.abs(values - fill).argmin()] -= filled_share
+    is_left = shares > 1e-9
+    return describe([np.append(values[is_left], np.nan)], np.append(shares[is_left], filled_share))
 
 
 def reference_of_codes(codec: Codec) -> Reference:

@@ -167,6 +167,19 @@ def test_a_calibrator_behind_a_sampler_needs_a_background_on_its_own_inputs_too(
     assert found.base_values[0] == pytest.approx(calibrator.predict_proba(X[:20])[:, 1].mean())
 
 
+@pytest.mark.parametrize("share", [0.1, 0.4, 0.9, 1])
+@pytest.mark.parametrize("strategy", ["most_frequent", "constant"])
+def test_lime_does_not_count_the_fills_of_a_yes_or_no_column(share, strategy, table, quick):
+    X, y = table
+    X = X.assign(a=1.0 * (X.a.rank(pct=True) <= share))
+    X.loc[::3, "a"] = np.nan
+    imputer = SimpleImputer(strategy=strategy, add_indicator=True)
+    model = make_pipeline(imputer, PearRegressor(0, **quick)).fit(X, y)
+    found, expected = (explain(model, X[:30], "lime", background=rows) for rows in (None, X))
+    size = abs(expected.values[:, 0]).max()
+    np.testing.assert_allclose(found.values[:, 0], expected.values[:, 0], atol=0.02 * size)
+
+
 def test_lime_after_an_imputer_uses_the_real_quartiles(table, quick):
     X, y = table
     X = X.clip(X.quantile(0.1), X.quantile(0.9), axis=1)  # no rare extremes
