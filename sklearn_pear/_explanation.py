@@ -227,11 +227,18 @@ def _as_text(cell: Label) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
+def category_ranks(column: pd.Series) -> np.ndarray | None:
+    """Each cell's place in an ordered category, and NaN if missing. None for another dtype."""
+    if column.dtype.name != "category" or not column.cat.ordered:
+        return None
+    return np.where(column.isna(), np.nan, column.cat.codes)
+
+
 def _to_numbers(column: pd.Series) -> np.ndarray:
     """Numbers in the order of the values, or else in alphabetical order. Missing is NaN."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        if column.dtype.ordered:
-            return np.where(column.isna(), np.nan, column.cat.codes)
+    if (ranks := category_ranks(column)) is not None:
+        return ranks
+    if column.dtype.name == "category":
         column = column.astype(object)
     if holds_numbers(column):
         return read_numbers(column.name, column)

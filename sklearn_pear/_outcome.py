@@ -37,14 +37,6 @@ def is_side(value: Target) -> TypeGuard[str]:
     return isinstance(value, str) and value in SIDES
 
 
-def check_reasons_for(reasons_for: Label, classifies: bool) -> None:
-    """The checks that do not need the classes."""
-    if not classifies and not (is_side(reasons_for) or is_auto(reasons_for)):
-        raise ValueError(f"reasons_for must be 'auto', 'high' or 'low'; got {reasons_for!r}.")
-    if reasons_for is None or is_list_like(reasons_for):
-        raise ValueError(f"reasons_for must be 'auto' or one class; got {reasons_for!r}.")
-
-
 def resolve_outcome(
     reasons_for: Label,
     classes: np.ndarray | None = None,
@@ -55,9 +47,12 @@ def resolve_outcome(
 
     Class weights must stay out of `weights`: they are there to make a rare class count as common.
     """
-    check_reasons_for(reasons_for, classes is not None)
     if classes is None:
-        return Outcome(sign=SIDES[reasons_for] if is_side(reasons_for) else 1)
+        if not (is_side(reasons_for) or is_auto(reasons_for)):
+            raise ValueError(f"reasons_for must be 'auto', 'high' or 'low'; got {reasons_for!r}.")
+        return Outcome(sign=-1 if reasons_for == "low" else 1)
+    if reasons_for is None or is_list_like(reasons_for):
+        raise ValueError(f"reasons_for must be 'auto' or one class; got {reasons_for!r}.")
     if not is_auto(reasons_for):
         known = np.asarray(classes).tolist()
         if reasons_for not in known:

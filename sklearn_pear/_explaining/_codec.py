@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from sklearn_pear._explaining._reading import ColumnUses, records_as_frame
+from sklearn_pear._explanation import category_ranks
 from sklearn_pear._tables._containers import as_table, column_labels, column_of, dense, is_polars
 from sklearn_pear._tables._inference import CATEGORY, NUMBER, holds_numbers
 from sklearn_pear._tables._inputs import ColumnReader
@@ -49,7 +50,7 @@ class Codec:
         self.values: dict[int, pd.Series] = {}  # of the categorical columns, by code
         self.ordered: set[int] = set()  # those of them whose codes follow an order
         self.times: dict[int, str] = {}
-        # Columns of whole numbers in which the model takes no fraction, with the values seen.
+        # Columns in which a fraction becomes the nearest of these whole numbers; see `snap_codes`.
         self.snapped: dict[int, np.ndarray] = {}
         self.without_zero: set[int] = set()  # those of them in which the model refuses a 0
         for j, parts in enumerate(zip(in_background, in_rows, strict=True)):
@@ -79,14 +80,14 @@ class Codec:
 
     def _list_codes(self, j: int, background: pd.Series, rows: pd.Series, all_levels: bool) -> None:
         reader = self.readers.get(j)
-        values = list_values(background, rows, reader)
+        values = _list_values(background, rows, reader)
         if reader and all_levels:
             is_array = not isinstance(self.table, pd.DataFrame)
-            values = add_known_values(values, reader, only_numbers=is_array)
-        in_order = put_in_order(values, reader)
-        if in_order is not None:
+            values = _add_known_values(values, reader, only_numbers=is_array)
+        ranks = reader.ordinals(values) if reader else category_ranks(values)
+        if ranks is not None:  # the missing value, whose rank is NaN, comes last
             self.ordered.add(j)
-            values = in_order
+            values = values.iloc[np.argsort(ranks, kind="stable")]
         self.values[j] = values
 
     def _aligned(self, other: Table) -> Table:
@@ -108,7 +109,7 @@ class Codec:
     def with_levels_of(self, columns: list[pd.Series]) -> "Codec":
         """A copy that gives the next codes to their new levels, or itself if they have none."""
         grown = {
-            j: list_values(values, columns[j], self.readers.get(j))
+            j: _list_values(values, columns[j], self.readers.get(j))
             for j, values in self.values.items()
             if (find_codes(values, columns[j], self.readers.get(j)) < 0).any()
         }
@@ -137,22 +138,6 @@ class Codec:
         if column.isna().all():
             return np.full(len(column), np.nan)
         return column.to_numpy(np.float64, na_value=np.nan)
-
-    def whole_columns(self) -> list[int]:
-        is_whole = (np.nan_to_num(self.matrix) % 1 == 0).all(axis=0)
-        return [
-            j
-            for j in np.flatnonzero(is_whole).tolist()
-            if j not in self.values and j not in self.times
-        ]
-
-    def snap(self, columns: list[int]) -> None:
-        """From now on, a fraction in these columns becomes the nearest value of the background."""
-        for j in columns:
-            seen = np.unique(self.background[:, j])
-            seen = seen[~np.isnan(seen)]
-            if len(seen):
-                self.snapped[j] = seen
 
     def decode(self, points: np.ndarray) -> TableLike:
         points = np.array(points, dtype=np.float64)  # the model may work in place
@@ -254,7 +239,7 @@ def _dtype_for(dtype: Any, values: np.ndarray) -> Any:
     return dtype if fits.all() else np.float64
 
 
-def list_values(background: pd.Series, rows: pd.Series, reader: ColumnReader | None) -> pd.Series:
+def _list_values(background: pd.Series, rows: pd.Series, reader: ColumnReader | None) -> pd.Series:
     """Each level once, as it first appears, in a dtype of the user's that holds them all."""
     if background.dtype == rows.dtype:
         return _distinct(pd.concat([background, rows], ignore_index=True), reader)
@@ -271,7 +256,7 @@ def list_values(background: pd.Series, rows: pd.Series, reader: ColumnReader | N
     return values.infer_objects().astype("category") if dtypes else values.infer_objects()
 
 
-def add_known_values(values: pd.Series, reader: ColumnReader, only_numbers: bool) -> pd.Series:
+def _add_known_values(values: pd.Series, reader: ColumnReader, only_numbers: bool) -> pd.Series:
     """Append the levels that the model knows and the table lacks."""
     rare = [] if reader.rare_value is None else [reader.rare_value]
     known = pd.Series([*reader.known_values(), *rare], dtype=object)
@@ -284,17 +269,6 @@ def add_known_values(values: pd.Series, reader: ColumnReader, only_numbers: bool
     if values.dtype.name == "category" and lacking.dropna().isin(values.cat.categories).all():
         return extended.astype(values.dtype)
     return extended
-
-
-def put_in_order(values: pd.Series, reader: ColumnReader | None) -> pd.Series | None:
-    """From the lowest level to the highest, then the missing value. None without an order."""
-    if reader:
-        ranks = reader.ordinals(values)
-    elif values.dtype.name == "category" and values.cat.ordered:
-        ranks = np.where(values.isna(), np.nan, values.cat.codes)
-    else:
-        ranks = None
-    return None if ranks is None else values.iloc[np.argsort(ranks, kind="stable")]
 
 
 def find_codes(values: pd.Series, column: pd.Series, reader: ColumnReader | None) -> np.ndarray:

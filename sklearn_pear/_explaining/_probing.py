@@ -1,6 +1,7 @@
 """Asks a model about a few made-up rows, to learn which of a codec's numbers it tells apart."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -22,20 +23,21 @@ Predict = Callable[[np.ndarray], np.ndarray]  # from a codec's numbers to the mo
 @synthetic_rows()
 def snap_codes(codec: Codec, predict: Predict) -> None:
     """LIME draws fractions, which a model that looks whole numbers up cannot take."""
-    if not (columns := codec.whole_columns()):
+    is_whole = (np.nan_to_num(codec.matrix) % 1 == 0).all(axis=0)
+    is_whole[[*codec.values, *codec.times]] = False
+    if not is_whole.any():
         return
     rows = codec.background[:PROBED_ROWS]
-    moved = rows + 1e-7 * np.isin(np.arange(rows.shape[1]), columns)
+    moved = rows + 1e-7 * is_whole
     expected = predict(rows)
-    try:
-        takes_fractions = np.allclose(predict(moved), expected, atol=1e-4 * expected.std())
-    except _REFUSALS:
-        takes_fractions = False
-    if takes_fractions:
-        return
-    codec.snap(columns)
-    for j in columns:  # LIME also draws 0 in place of a common minimum
-        try:
+    with suppress(*_REFUSALS):
+        if np.allclose(predict(moved), expected, atol=1e-4 * expected.std()):
+            return
+    for j in np.flatnonzero(is_whole).tolist():
+        seen = np.unique(codec.background[:, j])
+        if not np.isnan(seen).all():
+            codec.snapped[j] = seen[~np.isnan(seen)]
+        try:  # LIME also draws 0 in place of a common minimum
             predict(np.where(np.arange(rows.shape[1]) == j, 0, rows[:1]))
         except _REFUSALS:
             codec.without_zero.add(j)

@@ -11,6 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+from sklearn.calibration import CalibratedClassifierCV
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
@@ -28,7 +29,7 @@ from sklearn_pear._tables._containers import as_table, copy_of, count_rows, take
 from sklearn_pear._tables._inputs import synthetic_rows
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._typing import Model, TableLike
-from sklearn_pear._wrappers._unwrap import Chain, Classifier, classifies, is_affine_scaler
+from sklearn_pear._wrappers._unwrap import Chain, classifies, is_affine_scaler
 from sklearn_pear.explainers._function import BLOCK_ELEMENTS
 from sklearn_pear.explainers._model import Link, Perceptron, PlainModel, as_staged
 from sklearn_pear.nn._network import ACTIVATIONS, Network
@@ -43,7 +44,7 @@ TOLERANCE = 1e-4  # a model in float32 rounds differently from batch to batch
 
 def find_obstacle(chain: Chain, uses: ColumnUses, output: str) -> str | None:
     """What closes the route through the network, in words for an error. None if it is open."""
-    if _is_calibrator(chain.final):
+    if isinstance(chain.final, CalibratedClassifierCV):
         return "the calibrator of a CalibratedClassifierCV"
     model = fitted_model(chain.final)
     if model is None:
@@ -160,18 +161,19 @@ def through_predict(
 def predicts_the_same(subject: ExplanationSubject, estimator: Model) -> bool:
     """Whether the function that will be explained gives the estimator's own output on the rows."""
     n_rows = min(subject.n_rows, CHECKED_ROWS)
-    predict = estimator.predict_proba if classifies(estimator) else estimator.predict
-    served = np.asarray(predict(copy_of(take_rows(subject.X, slice(n_rows)))), dtype=np.float64)
     # The first row goes alone, which shows up a model that looks at the rest of its batch.
     borders = [0, *range(1, n_rows, BATCH_ROWS), n_rows]
     parts = [slice(start, stop) for start, stop in pairwise(borders)]
     with torch.no_grad():
-        scores = torch.cat([subject.model(subject.encode(rows)) for rows in parts])
-    return _is_served(subject.task, scores.cpu().double().numpy(), served)
+        scores = torch.cat([subject.model(subject.encode(part)) for part in parts])
+    rows = take_rows(subject.X, slice(n_rows))
+    return _is_served(estimator, rows, subject.task, scores.cpu().double().numpy())
 
 
-def _is_served(task: Task, scores: np.ndarray, served: np.ndarray) -> bool:
-    """Whether these scores stand for these probabilities or predictions, up to rounding."""
+def _is_served(estimator: Model, rows: TableLike, task: Task, scores: np.ndarray) -> bool:
+    """Whether the scores stand for the estimator's output on these rows, up to rounding."""
+    predict = estimator.predict_proba if classifies(estimator) else estimator.predict
+    served = np.asarray(predict(copy_of(rows)), dtype=np.float64)
     ours = task.serve(scores)
     if served.size != ours.size:
         return False
@@ -217,19 +219,33 @@ def _perceptron(module: nn.Module, dtype: torch.dtype) -> Perceptron | None:
     return Perceptron(torch.cat([first, path]), pad(biases[0], (0, 0, 0, len(path))), layers)
 
 
+@synthetic_rows()  # `predicts_the_same` lets the model warn of X, and once is enough
 def _score_function(chain: Chain, codec: Codec, output: str) -> Callable[[TableLike], np.ndarray]:
     """From a table like the user's to scores, (rows, outputs). A classifier's are logits."""
     estimator = chain.estimator
+    name = type(estimator).__name__
     if not classifies(estimator):
         return partial(_predictions, estimator, output)
-    _check_one_label(estimator, codec)
+    # The classes of a multilabel model may look like any others, but its prediction does not.
+    if np.size(estimator.predict(codec.decode(codec.matrix[:1]))) > 1:
+        raise ValueError(
+            f"{name} predicts several labels per row; explain one label's model, such as one of "
+            "its estimators_."
+        )
+    if not hasattr(estimator, "predict_proba"):
+        raise ValueError(
+            f"{name} has no predict_proba to explain. Wrap it in CalibratedClassifierCV."
+        )
     # A Pear network's own logits lose no digits, but a subclass may serve something else.
     if model := fitted_model(chain.final):
         rows = take_rows(codec.original, slice(CHECKED_ROWS))
-        served = np.asarray(estimator.predict_proba(copy_of(rows)), dtype=np.float64)
-        if _is_served(model.task, model.scores(chain.final_table(rows)), served):
+        if _is_served(estimator, rows, model.task, model.scores(chain.final_table(rows))):
             return lambda rows: model.scores(chain.final_table(rows))
-    _check_probabilities(estimator, output)
+    if output == "logit":
+        raise ValueError(
+            f"output='logit' is a Pear network's raw score, which {name} does not serve. "
+            "Use output='log_odds' or 'probability'."
+        )
     floor = SMALLEST_FOR_LOG_ODDS if output == "log_odds" else np.finfo(np.float64).tiny
     return lambda rows: np.log(np.maximum(estimator.predict_proba(rows), floor, dtype=np.float64))
 
@@ -246,38 +262,11 @@ def _predictions(regressor: Model, output: str, rows: TableLike) -> np.ndarray:
     return np.log(found)
 
 
-@synthetic_rows()
-def _check_one_label(estimator: Classifier, codec: Codec) -> None:
-    """The classes of a multilabel model may look like any others, but its prediction does not."""
-    if np.size(estimator.predict(codec.decode(codec.matrix[:1]))) > 1:
-        raise ValueError(
-            f"{type(estimator).__name__} predicts several labels per row; explain one label's "
-            "model, such as one of its estimators_."
-        )
-
-
-def _check_probabilities(estimator: Classifier, output: str) -> None:
-    name = type(estimator).__name__
-    if not hasattr(estimator, "predict_proba"):
-        raise ValueError(
-            f"{name} has no predict_proba to explain. Wrap it in CalibratedClassifierCV."
-        )
-    if output == "logit":
-        raise ValueError(
-            f"output='logit' is a Pear network's raw score, which {name} does not serve. "
-            "Use output='log_odds' or 'probability'."
-        )
-
-
 def _no_gradient_message(obstacle: str, final: Model) -> str:
     """What stands between the user's columns and a network, and what to do about it."""
     remedy = "Use 'lime' or 'shap' with background=, such as 100 training rows"
     if fitted_model(final):
         remedy += ", or space='network' to explain the last step on its own inputs"
-    elif _is_calibrator(final):
+    elif isinstance(final, CalibratedClassifierCV):
         remedy += ", or explain the model before calibration"
     return f"Neither gradients nor the saved reference can pass through {obstacle}. {remedy}."
-
-
-def _is_calibrator(model: Model) -> bool:
-    return hasattr(model, "calibrated_classifiers_")

@@ -62,8 +62,8 @@ def compare_reasons(
     Where a value is within its noise of the other explainer's, the less noisy of the two decides
     whether that column is a reason. Each explainer fills the remaining places by itself.
     """
-    first_margins = _margins(first)
-    second_margins = _margins(second)
+    first_margins = np.zeros(1) if first.margins is None else first.margins
+    second_margins = np.zeros(1) if second.margins is None else second.margins
     margins = first_margins + second_margins
     within_noise = (margins > 0) & (np.abs(first.values - second.values) <= margins)
     first_is_noisy = within_noise & (first_margins > 0)
@@ -88,10 +88,6 @@ def reasons_agree(first: Contributions, second: Contributions, k: int | None = N
     """Per row, the score of "reason_agreement". As in every metric, a row of zeros scores 0."""
     is_explained = first.values.any(axis=1) & second.values.any(axis=1)
     return compare_reasons(first, second, k).agreed & is_explained
-
-
-def _margins(found: Contributions) -> np.ndarray:
-    return np.zeros_like(found.values) if found.margins is None else found.margins
 
 
 def _named(values: np.ndarray, k: int | None, min_share: float) -> np.ndarray:
@@ -139,7 +135,7 @@ def noise_margins(
             if not is_rare.any():
                 continue
             generator = torch.Generator().manual_seed(derive_seed(seed, 12))
-            errors = _errors(function, X, cells, smaller_side * n_samples, generator)
+            errors = _sampling_errors(function, X, cells, smaller_side * n_samples, generator)
             if explainer.centered:
                 errors = errors * (1 - shares)
             margins[np.ix_(index, subject.columns)] = (errors * is_rare).cpu().numpy()
@@ -147,7 +143,7 @@ def noise_margins(
     return margins if has_rare_cell or margins.any() else None
 
 
-def _errors(
+def _sampling_errors(
     function: ExplainedFunction, X: Tensor, cells: Cells, counts: Tensor, generator: torch.Generator
 ) -> Tensor:
     """The sampling error of a cell's mean output, over its `counts` samples and the row itself."""

@@ -6,8 +6,7 @@ sides of a model's inner folds.
 """
 
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -182,18 +181,14 @@ def _runs_of_rows(rows: Rows) -> np.ndarray:
 
 def _fit(unfitted: Model, rows: Rows) -> Fit:
     """The fitted model, and the text and category of each warning that its fit gave."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with warnings.catch_warnings(record=True, action="always") as caught:
         model = rows.fit(adapt_to_subset(unfitted, rows.y))
     return model, {str(each.message): each.category for each in caught}
 
 
-@contextmanager
-def ignoring_unseen_values() -> Iterator[None]:
+def ignoring_unseen_values() -> warnings.catch_warnings:
     """A refit would warn of each level, missing value and extreme that its half lacked."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
-        yield
+    return warnings.catch_warnings(action="ignore", category=UserWarning)
 
 
 def check_refits(refits: Sequence[Model] | None) -> None:
