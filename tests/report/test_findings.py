@@ -75,6 +75,17 @@ def test_each_source_of_disagreement_is_counted_in_its_own_rows():
     assert found == pytest.approx({"total": 0.34, "noise": 0.04, "definitions": 0.2, "model": 0.1})
 
 
+def test_rescaling_an_effect_also_lowers_the_part_of_the_definitions(rng):
+    X = np.c_[rng.normal(size=(200, 2)), rng.random(200) < 0.2]
+    weak, strong = (
+        make_report(Formula([1, 1, slope]).fit(X), X, X[:, 0], max_samples=40, verbose=False)
+        for slope in (1.5, 20)
+    )
+    before, after = (each.to_dict()["agreement"]["sources"]["pairs"] for each in (weak, strong))
+    assert after["definitions"] < before["definitions"] / 2
+    assert "Training for agreement can lower the last two parts" in weak.to_html()
+
+
 def test_a_column_that_the_lime_package_cannot_see_is_not_blamed_on_the_model(rng):
     X = pd.DataFrame({"age": rng.normal(size=200), "cover": rng.uniform(0, 1000, 200).clip(0, 150)})
     y = X.age - X.cover / 10
