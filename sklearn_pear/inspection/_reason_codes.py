@@ -140,6 +140,7 @@ def reason_codes(
         names = names + [None] * (k - len(names))
     target, sign = resolve_direction(estimator, target, subject)
     positions = np.arange(subject.n_rows)
+    index = getattr(subject.data, "index", None)
     if subject.means_all(target):
         targets = np.tile(np.arange(subject.task.n_outputs), subject.n_rows)
         positions = positions.repeat(subject.task.n_outputs)
@@ -204,7 +205,7 @@ def reason_codes(
     if checks and any(each.margins is not None for each in contributions):
         notes = [_noise_note(checks, row, names) for row in range(len(top))]
         columns["noise"] = np.array(notes, dtype=object)
-    return pd.DataFrame(columns, index=getattr(first.data, "index", None))
+    return pd.DataFrame(columns, index=None if index is None else index[positions])
 
 
 def check_contributions(methods: dict[str, Explainer]) -> None:

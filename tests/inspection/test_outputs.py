@@ -243,3 +243,10 @@ def test_reasons_follow_the_outcome_that_must_be_explained(counts):
 def test_slopes_have_no_first_reason(counts):
     found = stability(PearRegressor(0, **QUICK), *counts, "grad", n_fits=2, max_samples=5)
     assert np.isnan(found.first_reason) and 0 <= found.score <= 1
+
+
+def test_the_reasons_for_all_classes_keep_the_number_of_their_row(mixed, quick):
+    X = mixed[0].to_numpy()
+    model = PearClassifier(0, **quick).fit(X, mixed[1])
+    codes = reason_codes(model, X[:2], explainers="shap", target="all")
+    assert codes.index.tolist() == [0, 0, 1, 1]
