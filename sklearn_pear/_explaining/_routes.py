@@ -226,6 +226,11 @@ def _score_function(chain: Chain, codec: Codec, output: str) -> Callable[[TableL
     name = type(estimator).__name__
     if not classifies(estimator):
         return partial(_predictions, estimator, output)
+    # A Pear network's own logits lose no digits, but a subclass may serve something else.
+    if model := fitted_model(chain.final):
+        rows = take_rows(codec.original, slice(CHECKED_ROWS))
+        if _is_served(estimator, rows, model.task, model.scores(chain.final_table(rows))):
+            return lambda rows: model.scores(chain.final_table(rows))
     # The classes of a multilabel model may look like any others, but its prediction does not.
     if np.size(estimator.predict(codec.decode(codec.matrix[:1]))) > 1:
         raise ValueError(
@@ -236,11 +241,6 @@ def _score_function(chain: Chain, codec: Codec, output: str) -> Callable[[TableL
         raise ValueError(
             f"{name} has no predict_proba to explain. Wrap it in CalibratedClassifierCV."
         )
-    # A Pear network's own logits lose no digits, but a subclass may serve something else.
-    if model := fitted_model(chain.final):
-        rows = take_rows(codec.original, slice(CHECKED_ROWS))
-        if _is_served(estimator, rows, model.task, model.scores(chain.final_table(rows))):
-            return lambda rows: model.scores(chain.final_table(rows))
     if output == "logit":
         raise ValueError(
             f"output='logit' is a Pear network's raw score, which {name} does not serve. "
