@@ -2,29 +2,24 @@
 
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from sklearn_pear._explaining._balancing import sample_background
 from sklearn_pear._explaining._direction import resolve_direction
 from sklearn_pear._explaining._prepare import prepare
 from sklearn_pear._explaining._subject import ExplanationSubject
 from sklearn_pear._explanation import Explanation
-from sklearn_pear._outcome import Outcome, riskiest_rows
-from sklearn_pear._rows import Rows
+from sklearn_pear._outcome import Outcome, is_side, riskiest_rows
+from sklearn_pear._rows import PerRow, Rows
 from sklearn_pear._tables._containers import copy_of, count_rows
 from sklearn_pear._tables._statistics import sample_rows
+from sklearn_pear._typing import Model, Params, TableLike
+from sklearn_pear._wrappers._unwrap import classifies
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.inspection._disputes import Contributions, noise_margins, reasons_agree
 from sklearn_pear.metrics._agreement import Metric
-
-
-class RowSelection(NamedTuple):
-    target: Any  # as the user gave it
-    is_directed: bool  # whether it stands for an outcome, or is meant as `explain` takes it
-    riskiest: float | None  # the share of the rows to keep, or None for all
 
 
 @dataclass(frozen=True)
@@ -51,12 +46,12 @@ class Score(NamedTuple):
 
 
 def explain_rows(
-    estimator: Any,
-    X: Any,
-    sample_weight: Any,
+    estimator: Model,
+    X: TableLike,
+    sample_weight: PerRow,
     explainers: list[Explainer],
-    selection: RowSelection,
-    options: dict[str, Any],
+    is_for_outcome: bool,
+    options: Params,
 ) -> list[Explained]:
     """One entry for each class or output. `options` are those of `make_agreement_scorer`."""
     seed = options["random_state"]
@@ -73,17 +68,17 @@ def explain_rows(
         return subject, sample
 
     subject, sample = prepare_sample(rows)
-    target, sign = selection.target, 1
-    if selection.is_directed:
+    target, sign = options["target"], 1
+    if is_for_outcome or is_side(target):
         target, sign = resolve_direction(estimator, target, subject)
     explained = []
     for entry, targets in enumerate(subject.all_targets(target)):
-        if selection.riskiest is not None:
+        if options["riskiest"] is not None:
             # Without a target, each row of more than two classes is explained for its own.
             is_by_row = subject.task.is_classifier and subject.task.n_outputs > 2
             position = None if target is None and is_by_row else targets[0]
             nearness = _nearness(estimator, rows.X, position, sign)
-            riskiest = riskiest_rows(nearness, selection.riskiest, rows.weights)
+            riskiest = riskiest_rows(nearness, options["riskiest"], rows.weights)
             subject, sample = prepare_sample(rows.take(riskiest))
             targets = subject.all_targets(target)[entry]
         found = [(each, subject.explain(each, targets, seed)) for each in explainers]
@@ -128,8 +123,9 @@ def _agreed_reasons(explained: Explained, k: int | None) -> np.ndarray:
     return np.all([reasons_agree(found[0], other, k) for other in found[1:]], axis=0)
 
 
-def _nearness(estimator: Any, X: Any, position: int | None, sign: int) -> np.ndarray:
-    if is_classifier(estimator):
+def _nearness(estimator: Model, X: TableLike, position: int | None, sign: int) -> np.ndarray:
+    """How near each row's prediction comes to the class or the output at `position`."""
+    if classifies(estimator):
         return Outcome(position).nearness(np.asarray(estimator.predict_proba(copy_of(X))))
     outputs = np.asarray(estimator.predict(copy_of(X))).reshape(count_rows(X), -1)
     return Outcome(sign=sign).nearness(outputs[:, position, None])

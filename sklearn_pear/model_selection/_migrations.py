@@ -4,11 +4,10 @@ Before format 5 neither had a version, and `target=None` did not follow the mode
 """
 
 import math
-from typing import Any
 
 from sklearn.base import is_classifier
 
-State = dict[str, Any]
+from sklearn_pear._typing import State
 
 # What a metric's name meant before format 5, as today's metric and its k.
 RENAMED_METRICS = {"first_reason_agreement": ("signed_rank_agreement", 1)}
@@ -18,6 +17,17 @@ def migrate_scorer(state: State) -> State:
     if "format_version" in state:
         return state
     return {**state, "follows_outcome": False, "falls_back_on_network": False}
+
+
+def migrate_measures(state: State) -> State:
+    """Up to format 5, a flag stood for the old meanings. Now each measure spells its own out."""
+    if state.get("follows_outcome", True):
+        return state
+    measures = {
+        key: (*RENAMED_METRICS.get(name, (name, k)), False)
+        for key, (name, k, _) in state["measures"].items()
+    }
+    return {**state, "measures": measures}
 
 
 def migrate_search(state: State) -> State:

@@ -53,7 +53,7 @@ class RoutedScorer:
         if not has_declined and "sample_weight" not in arguments:
             arguments |= weights_for(self.scorer, rows.weights)
         if isinstance(self.scorer, AgreementScorer):
-            return self.scorer.with_influence(model, copy_of(rows.X), rows.y, **arguments)
+            return self.scorer.with_influence(model, copy_of(rows.X), **arguments)
         return Score(float(self.scorer(model, copy_of(rows.X), rows.y, **arguments)))
 
 
@@ -129,7 +129,7 @@ def agreement_scorer(
         metric, explainers=explainers, k=k, output=output, random_state=seed
     )
     assert isinstance(scorer, AgreementScorer)
-    scorer._falls_back_on_network = has_gradients
+    scorer.falls_back_on_network = has_gradients
     return scorer
 
 

@@ -1,13 +1,13 @@
 """Agreement as a scikit-learn scorer."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import cache, partial
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
-from sklearn import get_config
+from numpy.typing import ArrayLike
 from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
@@ -15,13 +15,14 @@ from sklearn_pear._checks import check_count, check_number, check_option, make_s
 from sklearn_pear._estimators._migrations import FORMAT_VERSION
 from sklearn_pear._explaining._prepare import OUTPUTS, SPACES
 from sklearn_pear._explaining._subject import NoGradient
-from sklearn_pear._outcome import RISKIEST_SHARE, is_side
+from sklearn_pear._outcome import RISKIEST_SHARE
 from sklearn_pear._pickling import PublicName, public_name
+from sklearn_pear._rows import PerRow
 from sklearn_pear._tables._containers import copy_of, count_rows
-from sklearn_pear._typing import Seed
-from sklearn_pear._wrappers._fitting import Scorer, weights_for
+from sklearn_pear._typing import Label, Model, Params, Seed, State, TableLike
+from sklearn_pear._wrappers._fitting import Scorer, routing_is_on, weights_for
 from sklearn_pear.explainers._base import Explainer
-from sklearn_pear.explainers._registry import as_contributions, resolve_explainers
+from sklearn_pear.explainers._registry import Explainers, as_contributions, resolve_explainers
 from sklearn_pear.inspection._reason_codes import check_contributions
 from sklearn_pear.metrics._agreement import (
     METRICS,
@@ -31,24 +32,30 @@ from sklearn_pear.metrics._agreement import (
     resolve_metric,
     takes_k,
 )
-from sklearn_pear.model_selection._explained import (
-    Explained,
-    RowSelection,
-    Score,
-    explain_rows,
-    score_rows,
-)
-from sklearn_pear.model_selection._migrations import RENAMED_METRICS, migrate_scorer
+from sklearn_pear.model_selection._explained import Explained, Score, explain_rows, score_rows
+from sklearn_pear.model_selection._migrations import migrate_measures, migrate_scorer
 
 Scoring: TypeAlias = str | Scorer | None
+TaskScoring: TypeAlias = Scoring | Sequence[Scoring] | Mapping[str, Scoring]
+
+
+class Measure(NamedTuple):
+    """What one score stands for. It is saved, so that a stored scorer keeps its meaning."""
+
+    name: str  # of the metric, and empty for a user's own
+    k: int | None
+    is_for_outcome: bool  # whether ``target=None`` is the model's outcome, or as in `explain`
 
 
 class _Scorer:
     """What both scorers share: their options, their explanations, and metadata routing."""
 
     _factory: str
+    _measures: dict[str, Measure]  # by the key under which each is reported
+    # Whether to explain the last step's own columns where no gradient reaches the user's.
+    falls_back_on_network = False
 
-    def __init__(self, first: Any, **options: Any) -> None:
+    def __init__(self, first: Any, options: Params) -> None:
         """`first` is the factory's positional argument, and `options` are its other ones."""
         self._explainers = resolve_explainers(options["explainers"])
         check_count("max_samples", options["max_samples"], also=[None])
@@ -60,53 +67,52 @@ class _Scorer:
                 f"A scorer's target must be one label for all rows; got {options['target']!r}."
             )
         # Drawn once, so that every candidate is scored on the same rows and samples.
-        options["random_state"] = make_seed(options["random_state"])
+        self._options = options | {"random_state": make_seed(options["random_state"])}
         self._first = first
-        self._options = options
         self._weight_request: bool | str | None = None
-        # False only in a scorer that was saved before reasons followed the model's outcome.
-        self._follows_outcome = True
-        # Whether to explain the last step's own columns where no gradient reaches the user's.
-        self._falls_back_on_network = False
+        self._has_slopes = any(each.kind == "slope" for each in self._explainers.values())
 
-    @property
-    def _has_slopes(self) -> bool:
-        return any(each.kind == "slope" for each in self._explainers.values())
+    def _measure(self, metric: str | Metric, k: int | None) -> Measure:
+        resolve_metric(metric, k)  # checks both
+        name = builtin_name(metric)
+        return Measure(name, k, name in REASON_METRICS or self._options["riskiest"] is not None)
 
-    def _needs_outcome(self, name: str) -> bool:
-        is_directed = name in REASON_METRICS or self._options["riskiest"] is not None
-        return is_directed and self._follows_outcome
+    def _scores(
+        self, estimator: Model, X: TableLike, weights: PerRow, multiplies_slopes: bool
+    ) -> dict[str, Score]:
+        """The score of each measure. Those on the same rows share their explanations."""
 
-    def _selection(self, name: str) -> RowSelection:
-        """The rows and the target that the metric of this name is measured on."""
-        riskiest = self._options["riskiest"]
-        if riskiest is None and name == "first_reason_agreement":
-            riskiest = RISKIEST_SHARE
-        target = self._options["target"]
-        return RowSelection(target, is_side(target) or self._needs_outcome(name), riskiest)
+        @cache
+        def explain(
+            is_for_outcome: bool, riskiest: float | None, multiplies: bool
+        ) -> list[Explained]:
+            explainers = [
+                as_contributions(each) if multiplies else each for each in self._explainers.values()
+            ]
+            run = partial(explain_rows, estimator, X, weights, explainers, is_for_outcome)
+            options = self._options | {"riskiest": riskiest}
+            try:
+                return run(options)
+            except NoGradient:
+                if not self.falls_back_on_network:
+                    raise
+                return run(options | {"space": "network"})
 
-    def _explain(
-        self,
-        estimator: Any,
-        X: Any,
-        sample_weight: Any,
-        selection: RowSelection,
-        multiplies_slopes: bool = False,
-    ) -> list[Explained]:
-        explainers = list(self._explainers.values())
-        if multiplies_slopes:
-            explainers = [as_contributions(each) for each in explainers]
-        explain = partial(explain_rows, estimator, X, sample_weight, explainers, selection)
-        try:
-            return explain(self._options)
-        except NoGradient:
-            if not self._falls_back_on_network:
-                raise
-            return explain(self._options | {"space": "network"})
+        scores = {}
+        for key, (name, k, is_for_outcome) in self._measures.items():
+            riskiest = self._options["riskiest"]
+            if riskiest is None and name == "first_reason_agreement":
+                riskiest = RISKIEST_SHARE
+            explained = explain(
+                is_for_outcome, riskiest, multiplies_slopes and name in REASON_METRICS
+            )
+            metric = resolve_metric(name or self._first, k)
+            scores[key] = score_rows(explained, name, metric, k, count_rows(X))
+        return scores
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """Ask for `sample_weight` under metadata routing, as scikit-learn's scorers do."""
-        if not get_config()["enable_metadata_routing"]:
+        if not routing_is_on():
             raise RuntimeError(
                 "set_score_request needs sklearn.set_config(enable_metadata_routing=True)."
             )
@@ -124,85 +130,82 @@ class _Scorer:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # By way of the public function, so that a saved search outlives this class.
-        rebuild = partial(
-            PublicName("sklearn_pear.model_selection", self._factory), **self._options
-        )
+        factory = PublicName("sklearn_pear.model_selection", self._factory)
         public = public_name(self._first, "sklearn_pear.metrics")
         first = public.name if public else self._first
-        state = {
+        return partial(factory, **self._options), (first,), self.__getstate__()
+
+    def __getstate__(self) -> State:
+        return {
             "format_version": FORMAT_VERSION,
             "sample_weight": self._weight_request,
-            "follows_outcome": self._follows_outcome,
-            "falls_back_on_network": self._falls_back_on_network,
+            "falls_back_on_network": self.falls_back_on_network,
+            "measures": {key: tuple(each) for key, each in self._measures.items()},
         }
-        return rebuild, (first,), state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = migrate_scorer(state)
+    def __setstate__(self, state: State) -> None:
+        state = migrate_measures(self.__getstate__() | migrate_scorer(state))
         self._weight_request = state["sample_weight"]
-        self._follows_outcome = state["follows_outcome"]
-        self._falls_back_on_network = state["falls_back_on_network"]
-
-    def __repr__(self) -> str:
-        return f"{self._factory}({self._first!r}, explainers={tuple(self._explainers)})"
+        self.falls_back_on_network = state["falls_back_on_network"]
+        self._measures = {key: Measure(*each) for key, each in state["measures"].items()}
 
 
 class AgreementScorer(_Scorer):
     _factory = "make_agreement_scorer"
 
-    def __init__(self, metric: Any, **options: Any) -> None:
-        super().__init__(metric, **options)
-        self._metric = resolve_metric(metric, options["k"])
-        self.metric_name = getattr(metric, "__name__", str(metric))
+    def __init__(self, metric: str | Metric, **options: Any) -> None:
+        super().__init__(metric, options)
+        self._measures = {"agreement": self._measure(metric, options["k"])}
         if metric == "reason_agreement":
             check_contributions(self._explainers)
 
-    def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        return self.with_influence(estimator, X, y, sample_weight).value
+    @property
+    def metric_name(self) -> str:
+        return self._measures["agreement"].name or getattr(
+            self._first, "__name__", str(self._first)
+        )
 
-    def with_influence(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Score:
+    def __call__(
+        self, estimator: Model, X: TableLike, y: PerRow = None, sample_weight: PerRow = None
+    ) -> float:
+        return self.with_influence(estimator, X, sample_weight).value
+
+    def with_influence(self, estimator: Model, X: TableLike, sample_weight: PerRow = None) -> Score:
         """The score, and what a search needs to estimate its sampling error."""
-        name = builtin_name(self._first)
-        if self._has_slopes and name in REASON_METRICS:
+        if self._has_slopes and self._measures["agreement"].name in REASON_METRICS:
             # The scorer is not refused when it is made, since a saved one is made anew as it opens.
             warnings.warn(f"{self!r} gives NaN, since a slope is no reason.", stacklevel=3)
-        explained = self._explain(estimator, X, sample_weight, self._selection(name))
-        return score_rows(explained, name, self._metric, self._options["k"], count_rows(X))
+        return self._scores(estimator, X, sample_weight, multiplies_slopes=False)["agreement"]
 
-    def for_outcome(self, target: Any) -> Self:
+    def for_outcome(self, target: Label) -> Self:
         """A copy for models that store no outcome, which takes `target` in its place."""
         scorer = copy(self)
-        if self._options["target"] is None and self._needs_outcome(builtin_name(self._first)):
+        if self._options["target"] is None and self._measures["agreement"].is_for_outcome:
             scorer._options = self._options | {"target": target}
         return scorer
 
     @property
     def input_explainers(self) -> list[Explainer]:
         """Those that are sure to run on the user's own columns."""
-        is_on_input = self._options["space"] == "input" and not self._falls_back_on_network
+        is_on_input = self._options["space"] == "input" and not self.falls_back_on_network
         return list(self._explainers.values()) if is_on_input else []
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        renamed = RENAMED_METRICS.get(builtin_name(self._first))
-        if renamed and not migrate_scorer(state)["follows_outcome"]:
-            name, k = renamed
-            AgreementScorer.__init__(self, name, **self._options | {"k": k})
-        super().__setstate__(state)
+    def __repr__(self) -> str:
+        metric = self._measures["agreement"].name or self._first
+        return f"{self._factory}({metric!r}, explainers={tuple(self._explainers)})"
 
 
 class _AgreementScoring(_Scorer):
     _factory = "make_agreement_scoring"
 
-    def __init__(self, task_scoring: Any, **options: Any) -> None:
-        super().__init__(task_scoring, **options)
-        self._tasks = {"task": task_scoring}
+    def __init__(self, task_scoring: TaskScoring, **options: Any) -> None:
+        super().__init__(task_scoring, options)
+        self._tasks: dict[str, Any] = {"task": task_scoring}
         if isinstance(task_scoring, Mapping):
             self._tasks = dict(task_scoring)
         elif isinstance(task_scoring, list | tuple):
             self._tasks = {getattr(each, "__name__", str(each)): each for each in task_scoring}
-        usable = [
-            each is None or callable(each) or isinstance(each, str) for each in self._tasks.values()
-        ]
+        usable = [isinstance(each, str | None) or callable(each) for each in self._tasks.values()]
         # Loading a saved scorer runs this check, and the oldest may have a task of this name.
         reserved = set(METRICS) - {"first_reason_agreement"}
         if not usable or not all(usable) or set(self._tasks) & reserved:
@@ -212,23 +215,14 @@ class _AgreementScoring(_Scorer):
             )
         for each in self._tasks.values():
             get_scorer(each)
-        for name in self._metric_keys:
-            self._metric(name)  # checks k
-
-    @property
-    def _metric_keys(self) -> list[str]:
-        return [name for name in METRICS if name not in self._tasks]
-
-    def _metric(self, key: str) -> tuple[str, Metric]:
-        """The name and the function of the metric that is reported under this key."""
-        name = key
-        k = self._options["k"] if takes_k(METRICS[key]) else None
-        if not self._follows_outcome:
-            name, k = RENAMED_METRICS.get(key, (name, k))
-        return name, resolve_metric(name, k)
+        self._measures = {
+            name: self._measure(name, options["k"] if takes_k(metric) else None)
+            for name, metric in METRICS.items()
+            if name not in self._tasks
+        }
 
     def __call__(
-        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
+        self, estimator: Model, X: TableLike, y: ArrayLike, sample_weight: PerRow = None
     ) -> dict[str, float]:
         tasks = {}
         for name, scoring in self._tasks.items():
@@ -236,33 +230,27 @@ class _AgreementScoring(_Scorer):
             weights = weights_for(scorer, sample_weight)
             tasks[name] = float(scorer(estimator, copy_of(X), y, **weights))
         try:
-            agreements = self._agreements(estimator, X, sample_weight)
+            scores = self._scores(estimator, X, sample_weight, multiplies_slopes=self._has_slopes)
         except (ValueError, ArithmeticError) as error:
             # An exception here would end the whole search, whatever its error_score.
             warnings.warn(f"Agreement is NaN because scoring failed: {error}", stacklevel=2)
-            agreements = dict.fromkeys(self._metric_keys, np.nan)
-        return {**tasks, **agreements}
+            return tasks | dict.fromkeys(self._measures, np.nan)
+        return tasks | {key: score.value for key, score in scores.items()}
 
-    def _agreements(self, estimator: Any, X: Any, sample_weight: Any) -> dict[str, float]:
-        explain = cache(partial(self._explain, estimator, X, sample_weight))
-        agreements = {}
-        for key in self._metric_keys:
-            name, metric = self._metric(key)
-            explained = explain(self._selection(name), self._has_slopes and name in REASON_METRICS)
-            agreements[key] = score_rows(explained, name, metric, None, count_rows(X)).value
-        return agreements
+    def __repr__(self) -> str:
+        return f"{self._factory}({self._first!r}, explainers={tuple(self._explainers)})"
 
 
 def make_agreement_scorer(
-    metric: Any = "pairwise_rank_agreement",
+    metric: str | Metric = "pairwise_rank_agreement",
     *,
-    explainers: Any = ("lime", "shap"),
+    explainers: Explainers = ("lime", "shap"),
     k: int | None = None,
     max_samples: int | None = 200,
     riskiest: float | None = None,
-    target: Any = None,
+    target: Label = None,
     output: str = "probability",
-    background: Any = None,
+    background: TableLike | None = None,
     space: str = "input",
     random_state: Seed = 0,
 ) -> Callable[..., float]:
@@ -332,15 +320,15 @@ def make_agreement_scorer(
 
 
 def make_agreement_scoring(
-    task_scoring: Any = None,
+    task_scoring: TaskScoring = None,
     *,
-    explainers: Any = ("lime", "shap"),
+    explainers: Explainers = ("lime", "shap"),
     k: int | None = None,
     max_samples: int | None = 200,
     riskiest: float | None = None,
-    target: Any = None,
+    target: Label = None,
     output: str = "probability",
-    background: Any = None,
+    background: TableLike | None = None,
     space: str = "input",
     random_state: Seed = 0,
 ) -> Callable[..., dict[str, float]]:

@@ -318,10 +318,9 @@ class ConsensusSearchCV(BaseSearchCV):
         if name in REASON_METRICS and isinstance(pear, Pear):
             name, k = RENAMED_METRICS.get(name, (name, None))
             n_columns = getattr(self, "n_features_in_", 0)
-            self.agreement = agreement_scorer(
-                pear, name, n_columns, make_seed(self.random_state), k
-            )
-            self.agreement._follows_outcome = False
+            scorer = agreement_scorer(pear, name, n_columns, make_seed(self.random_state), k)
+            scorer.__setstate__(scorer.__getstate__() | {"follows_outcome": False})
+            self.agreement = scorer
 
 
 def _as_cv_results(trials: Trials, key: str, error_score: ErrorScore) -> Params:
