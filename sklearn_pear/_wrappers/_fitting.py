@@ -12,7 +12,7 @@ from copy import copy
 from inspect import Parameter, signature
 from itertools import takewhile
 from numbers import Integral
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -264,7 +264,28 @@ def _folds_by_group(
                 part.cv = list(splitter.split(X, y, labels))
             elif _passes_groups_to_splitter(part):
                 part.cv = splitter
+            elif type(part) is CalibratedClassifierCV and not isinstance(
+                part.estimator, FrozenEstimator
+            ):
+                # In place, so that it keeps its parameters and its requests.
+                undo.callback(setattr, part, "__class__", CalibratedClassifierCV)
+                part.__class__ = GroupCalibration
+                part.cv = splitter
         yield
+
+
+class GroupCalibration(CalibratedClassifierCV):
+    """Makes its folds itself, since ``ensemble=False`` would keep the groups from its splitter."""
+
+    def fit(self, X: TableLike, y: ArrayLike, sample_weight: Any = None, **params: Any) -> Self:
+        given = {"groups": params.pop("groups", None)}
+        splitter = self.cv
+        self.cv = list(splitter.split(X, y, **given))
+        try:
+            params |= requested(self.estimator, "fit", given)
+            return super().fit(X, y, sample_weight, **params)
+        finally:
+            self.cv = splitter
 
 
 def _group_splitter(cv: Any, stratify: bool) -> Splitter | None:
@@ -285,7 +306,7 @@ def _sees_all_rows(part: Estimator, estimator: Estimator) -> bool:
 
 def _passes_groups_to_splitter(part: Estimator) -> bool:
     """A calibrator of one model hands groups to its splitter only if the model asks for them."""
-    if not isinstance(part, CalibratedClassifierCV):
+    if not isinstance(part, CalibratedClassifierCV) or isinstance(part, GroupCalibration):
         return True
     is_frozen = isinstance(part.estimator, FrozenEstimator)
     if part.ensemble is True or (part.ensemble == "auto" and not is_frozen):

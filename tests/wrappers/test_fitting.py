@@ -140,6 +140,16 @@ def test_routing_stays_off_where_plain_arguments_arrive(wrap):
         lambda model: make_pipeline("passthrough", CalibratedClassifierCV(model, cv=2)),
         lambda model: TunedThresholdClassifierCV(model, cv=0.25),
         lambda model: GridSearchCV(CalibratedClassifierCV(model, cv=2), {}, cv=2),
+        lambda model: OneVsRestClassifier(CalibratedClassifierCV(model, cv=2, ensemble=False)),
+        lambda model: FixedThresholdClassifier(CalibratedClassifierCV(model, ensemble=False)),
+        lambda model: GridSearchCV(
+            CalibratedClassifierCV(model, cv=GroupKFold(2), ensemble=False),
+            {"estimator__C": [2]},
+            cv=2,
+        ),
+        lambda model: TunedThresholdClassifierCV(
+            CalibratedClassifierCV(GridSearchCV(model, {}, cv=2), cv=2, ensemble=False), cv=0.25
+        ),
     ],
 )
 def test_groups_stay_whole_in_the_folds_of_any_wrapper(wrap, is_routed):
