@@ -91,6 +91,7 @@ class Codec:
         self.values[j] = values
 
     def _aligned(self, other: Table) -> Table:
+        """With the columns of X, in their order."""
         labels = column_labels(self.table)
         is_named = isinstance(self.table, pd.DataFrame)
         if is_named and isinstance(other, pd.DataFrame) and column_labels(other) != labels:
@@ -140,6 +141,7 @@ class Codec:
         return column.to_numpy(np.float64, na_value=np.nan)
 
     def decode(self, points: np.ndarray) -> TableLike:
+        """From rows like those of `matrix` to a table like X, in its container and dtypes."""
         points = np.array(points, dtype=np.float64)  # the model may work in place
         for j, seen in self.snapped.items():
             column = points[:, j]
@@ -150,15 +152,14 @@ class Codec:
             points[:, j] = np.where(is_no_code, seen[borders.searchsorted(column)], column)
         if not isinstance(self.table, pd.DataFrame):
             return self._to_array(points, self.table)
-        frame = pd.DataFrame({j: self.cells(j, column) for j, column in enumerate(points.T)})
+        frame = pd.DataFrame({j: self._cells(j, column) for j, column in enumerate(points.T)})
         frame.columns = self.table.columns
         if is_polars(self.original):
             return self._to_polars(frame, self.original)
         return frame if isinstance(self.original, pd.DataFrame) else frame.to_numpy(dtype=object)
 
-    def cells(self, j: int, numbers: np.ndarray) -> pd.Series:
+    def _cells(self, j: int, numbers: np.ndarray) -> pd.Series:
         """The user's values for some numbers of one column."""
-        numbers = np.asarray(numbers, dtype=np.float64)
         like = self.like[j]
         if j in self.values:
             return self.values[j].take(self._codes(j, numbers)).reset_index(drop=True)
@@ -183,7 +184,7 @@ class Codec:
         return [like.infer_objects().dtype for like in self.like]
 
     def _to_array(self, points: np.ndarray, like: Matrix) -> Matrix:
-        categories = {j: self.cells(j, points[:, j]).to_numpy() for j in self.values}
+        categories = {j: self._cells(j, points[:, j]).to_numpy() for j in self.values}
         for j, cells in categories.items():
             points[:, j] = cells
         array = points.astype(_dtype_for(like.dtype, points))
@@ -245,9 +246,7 @@ def _list_values(background: pd.Series, rows: pd.Series, reader: ColumnReader | 
         return _distinct(pd.concat([background, rows], ignore_index=True), reader)
     both = pd.concat([background.astype(object), rows.astype(object)], ignore_index=True)
     values = _distinct(both, reader)
-    dtypes = [
-        each.dtype for each in (rows, background) if isinstance(each.dtype, pd.CategoricalDtype)
-    ]
+    dtypes = [d for d in (rows.dtype, background.dtype) if isinstance(d, pd.CategoricalDtype)]
     for dtype in dtypes:
         if values.dropna().isin(dtype.categories).all():
             return values.astype(dtype)

@@ -4,7 +4,7 @@ There are two views. `children` gives the models that a wrapper has fitted and p
 `parts` gives the estimators among its parameters, which its next fit would train.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from inspect import getattr_static
@@ -28,8 +28,6 @@ from sklearn.utils.validation import validate_data
 
 from sklearn_pear._tables._containers import as_table, copy_of
 from sklearn_pear._typing import Estimator, Label, Model, Table, TableLike
-
-THRESHOLD_WRAPPERS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 
 
 class Classifier(Model, Protocol):
@@ -65,7 +63,7 @@ def children(estimator: Estimator) -> list[Model]:
         return [estimator.steps[-1][1]]
     if is_search(estimator):
         found = [getattr(estimator, "best_estimator_", None)]
-    elif isinstance(estimator, THRESHOLD_WRAPPERS):
+    elif isinstance(estimator, ThresholdWrapper):
         found = [getattr(estimator, "estimator_", estimator.estimator)]
     elif isinstance(estimator, TransformedTargetRegressor):
         found = [getattr(estimator, "regressor_", estimator.regressor)]
@@ -96,7 +94,7 @@ def members(model: Estimator) -> list[tuple[Model, np.ndarray | None]]:
 
 def fitted_part(wrapper: Estimator, name: str) -> Model:
     """The fitted counterpart of one of a wrapper's parameters, or else that parameter."""
-    holds_one = (CalibratedClassifierCV, TransformedTargetRegressor, *THRESHOLD_WRAPPERS)
+    holds_one = CalibratedClassifierCV | TransformedTargetRegressor | ThresholdWrapper
     if isinstance(wrapper, holds_one) and name in ("estimator", "regressor"):
         return children(wrapper)[0]
     fitted: Mapping[str, Model] = getattr(wrapper, "named_estimators_", {})
@@ -106,7 +104,7 @@ def fitted_part(wrapper: Estimator, name: str) -> Model:
 def is_search(estimator: Estimator) -> bool:
     if isinstance(estimator, FrozenEstimator):  # it shows the attributes of what it holds
         return is_search(estimator.estimator)
-    if isinstance(estimator, THRESHOLD_WRAPPERS):
+    if isinstance(estimator, ThresholdWrapper):
         return False
     has_candidates = hasattr(estimator, "refit") and hasattr(estimator, "estimator")
     return has_candidates or hasattr(estimator, "best_estimator_")
@@ -129,8 +127,7 @@ class Threshold:
 
     @classmethod
     def of(cls, wrapper: ThresholdWrapper) -> "Threshold":
-        """The cut-off of one of the fitted `THRESHOLD_WRAPPERS`."""
-        (model,) = children(wrapper)
+        (model,) = filter(classifies, children(wrapper))
         method = wrapper.response_method
         is_on_scores = method == "decision_function" or not hasattr(model, "predict_proba")
         if isinstance(wrapper, FixedThresholdClassifier):
@@ -140,7 +137,7 @@ class Threshold:
         if value == "auto":
             value = 0.0 if is_on_scores else 0.5
         label = positive_label(wrapper)
-        position = 1 if label is None else np.asarray(wrapper.classes_).tolist().index(label)
+        position = 1 if label is None else np.asarray(model.classes_).tolist().index(label)
         return cls(position, float(value), is_on_scores)
 
 
@@ -205,7 +202,7 @@ def unwrap(estimator: Model) -> Chain:
 
 def wrapped_by(estimator: Estimator) -> Model | None:
     """The one model whose output a fitted wrapper passes on, or None for anything else."""
-    passes_on = (FrozenEstimator, Pipeline, TransformedTargetRegressor, *THRESHOLD_WRAPPERS)
+    passes_on = FrozenEstimator | Pipeline | TransformedTargetRegressor | ThresholdWrapper
     if not isinstance(estimator, passes_on) and not is_fitted_search(estimator):
         return None
     if not (inside := children(estimator)):
@@ -258,16 +255,8 @@ def parts(estimator: Estimator) -> dict[str, Estimator]:
     for name, part in estimator.get_params().items():
         if _is_estimator(part):
             found[f"{name}__"] = part
-    closed = [
-        prefix
-        for prefix, part in found.items()
-        if is_pear(part) or isinstance(part, FrozenEstimator)
-    ]
-    return {
-        prefix: part
-        for prefix, part in found.items()
-        if not any(_is_inside(prefix, outer) for outer in closed)
-    }
+    closed = [prefix for prefix, part in found.items() if _is_closed(part)]
+    return {prefix: part for prefix, part in found.items() if not _is_inside(prefix, closed)}
 
 
 def candidates(estimator: Estimator) -> list[Estimator]:
@@ -286,22 +275,15 @@ def candidates(estimator: Estimator) -> list[Estimator]:
 
 def held_models(wrapper: Estimator) -> list[Model]:
     """The models that a wrapper fits itself, without those inside them."""
-    models = _models(wrapper)
-    return [
-        model
-        for prefix, model in models.items()
-        if prefix and not any(_is_inside(prefix, other) for other in models if other)
-    ]
+    models = {prefix: model for prefix, model in _models(wrapper).items() if prefix}
+    return [model for prefix, model in models.items() if not _is_inside(prefix, models)]
 
 
 def innermost_models(estimator: Estimator) -> list[Model]:
     """The parts that predict, and hold no other that does."""
     models = _models(estimator)
-    return [
-        model
-        for prefix, model in models.items()
-        if not any(_is_inside(other, prefix) for other in models)
-    ]
+    holders = {prefix for prefix in models for other in models if _is_inside(other, [prefix])}
+    return [model for prefix, model in models.items() if prefix not in holders]
 
 
 def find_pear(estimator: Estimator) -> tuple[str, Any]:
@@ -322,7 +304,7 @@ def innermost(estimator: Model) -> tuple[str, Model]:
         name = estimator.steps[-1][0]
     elif isinstance(estimator, TransformedTargetRegressor):
         name = "regressor"
-    elif isinstance(estimator, (CalibratedClassifierCV, *THRESHOLD_WRAPPERS)):
+    elif isinstance(estimator, CalibratedClassifierCV | ThresholdWrapper):
         name = "estimator"
     else:
         return "", estimator
@@ -371,5 +353,10 @@ def _models(estimator: Estimator) -> dict[str, Model]:
     return {prefix: part for prefix, part in parts(estimator).items() if is_model(part)}
 
 
-def _is_inside(prefix: str, outer: str) -> bool:
-    return prefix.startswith(outer) and prefix != outer
+def _is_closed(part: Estimator) -> bool:
+    return is_pear(part) or isinstance(part, FrozenEstimator)
+
+
+def _is_inside(prefix: str, others: Iterable[str]) -> bool:
+    """Whether the part with this prefix lies inside one of the parts with the other prefixes."""
+    return any(prefix.startswith(other) and prefix != other for other in others)

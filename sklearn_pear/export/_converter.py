@@ -12,7 +12,7 @@ from sklearn_pear._estimators._regressor import PearRegressor
 from sklearn_pear._tables._inference import EMPTY, NUMBER
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._typing import Model
-from sklearn_pear._wrappers._unwrap import THRESHOLD_WRAPPERS, fitted_models, members
+from sklearn_pear._wrappers._unwrap import ThresholdWrapper, fitted_models, members
 from sklearn_pear.export._columns import CODE, Column, describe_columns
 from sklearn_pear.export._graph import OPSETS, Graph
 from sklearn_pear.export._network import NetworkNodes
@@ -102,7 +102,7 @@ def _convert(scope: "Scope", operator: "Operator", container: "ModelComponentCon
 
 def _check_wrapper(wrapper: Model, estimator: Model) -> None:
     """Refuse what skl2onnx would silently get wrong around the estimator."""
-    if not isinstance(wrapper, (CalibratedClassifierCV, *THRESHOLD_WRAPPERS)):
+    if not isinstance(wrapper, CalibratedClassifierCV | ThresholdWrapper):
         return
     if not any(each is estimator for each in fitted_models(wrapper)):
         return

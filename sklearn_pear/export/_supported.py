@@ -15,7 +15,7 @@ from sklearn_pear._tables._inference import NUMBER
 from sklearn_pear._training._fitted import FittedModel
 from sklearn_pear._typing import Model
 from sklearn_pear._wrappers._unwrap import (
-    THRESHOLD_WRAPPERS,
+    ThresholdWrapper,
     is_affine_scaler,
     is_fitted_search,
     is_identity,
@@ -26,7 +26,7 @@ from sklearn_pear._wrappers._unwrap import (
 from sklearn_pear.nn._network import Network
 
 _SERVING = ("predict", "predict_proba", "predict_log_proba", "decision_function", "_scores")
-_TRANSPARENT = (FrozenEstimator, *THRESHOLD_WRAPPERS)
+_TRANSPARENT = (FrozenEstimator, ThresholdWrapper)
 _KNOWN_PACKAGES = ("sklearn", "sklearn_pear", "imblearn")
 
 

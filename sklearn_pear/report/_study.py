@@ -17,7 +17,7 @@ from sklearn_pear._rows import Rows
 from sklearn_pear._rows._containers import weights_by_class
 from sklearn_pear._tables._containers import as_table, copy_of, count_rows, from_records, take_rows
 from sklearn_pear._typing import Label, Model, TableLike
-from sklearn_pear._wrappers._unwrap import THRESHOLD_WRAPPERS, Threshold, classifies, unwrap
+from sklearn_pear._wrappers._unwrap import Threshold, ThresholdWrapper, classifies, unwrap
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._lime import Lime
 from sklearn_pear.explainers._shap import Shap
@@ -47,7 +47,7 @@ class CutOff:
     @classmethod
     def of(cls, model: Model, X: TableLike) -> "CutOff | None":
         """That of a threshold wrapper, as a probability."""
-        wrappers = [each for each in unwrap(model).wrappers if isinstance(each, THRESHOLD_WRAPPERS)]
+        wrappers = [each for each in unwrap(model).wrappers if isinstance(each, ThresholdWrapper)]
         if not wrappers:
             return None
         threshold = Threshold.of(wrappers[0])
