@@ -147,10 +147,7 @@ def _varies(folds: TeacherFolds, fold: int | np.integer) -> bool:
 
 
 def _choose_columns(
-    inputs: Inputs,
-    additive: Additive,
-    folds: TeacherFolds,
-    rng: np.random.Generator,
+    inputs: Inputs, additive: Additive, folds: TeacherFolds, rng: np.random.Generator
 ) -> tuple[np.ndarray, Products]:
     """The columns of the table that the trees read, and the products that they get as well."""
     rows = rng.permutation(len(folds.rows))[:SAMPLE_ROWS]
@@ -304,12 +301,7 @@ class FarGroups:
 
     @classmethod
     def fit(
-        cls,
-        X: np.ndarray,
-        targets: np.ndarray,
-        weights: Any,
-        knee: float,
-        rng: np.random.Generator,
+        cls, X: np.ndarray, targets: np.ndarray, weights: Any, knee: float, rng: np.random.Generator
     ) -> "FarGroups":
         excess = targets - targets.clip(-knee, knee)
         tree = DecisionTreeRegressor(

@@ -2,15 +2,16 @@
 
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, SupportsIndex
 
 import torch
 from sklearn.base import BaseEstimator
-from torch import Tensor
+from torch import Generator, Tensor
 
 from sklearn_pear._devices import repeatable
 from sklearn_pear._pickling import default_params, reduce_by_name
 from sklearn_pear._threads import LARGE_EXPLANATION, threads_for
+from sklearn_pear._typing import State
 from sklearn_pear.explainers._function import ExplainedFunction
 from sklearn_pear.explainers._reference import Reference
 
@@ -45,11 +46,7 @@ class Explainer(BaseEstimator, ABC):
 
     @abstractmethod
     def attribute(
-        self,
-        function: ExplainedFunction,
-        X: Tensor,
-        reference: Reference,
-        generator: torch.Generator,
+        self, function: ExplainedFunction, X: Tensor, reference: Reference, generator: Generator
     ) -> Tensor:
         """Compute the attributions of a batch.
 
@@ -88,13 +85,13 @@ class Explainer(BaseEstimator, ABC):
         """The output from which contributions start."""
         return function(X) - values.sum(dim=1)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         return reduce_by_name(self, "sklearn_pear.explainers") or super().__reduce_ex__(protocol)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
         self.__dict__.update(default_params(type(self)), **state)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         return dict(vars(self))
 
 
@@ -103,7 +100,7 @@ def run_explainer(
     function: ExplainedFunction,
     X: Tensor,
     reference: Reference,
-    generator: torch.Generator,
+    generator: Generator,
 ) -> Tensor:
     """Call `attribute`, check what it returns, and give that one value per column."""
     with ExitStack() as stack:

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from scipy.special import ndtr
-from torch import Tensor
+from torch import Generator, Tensor
 from torch.quasirandom import SobolEngine
 
 from sklearn_pear._tables._layout import Role
@@ -26,10 +26,9 @@ class Cells:
         self.reference = reference
         layout = reference.layout
         self.bins = number_bins(reference)
-        self.missing_cell = max((len(each.share) for each in self.bins.values()), default=0)
-        self.missing_cell = max(self.missing_cell, N_BINS)
+        self.missing_cell = max([N_BINS, *(len(each.share) for each in self.bins.values())])
         self.on_cell = self._on_cells()
-        self.shares = self._cell_shares()  # (columns, cells)
+        self.shares = self._cell_shares()
 
         n_inputs = len(layout.role)
         normals = np.zeros((n_inputs, self.missing_cell + 1, 4))
@@ -54,7 +53,6 @@ class Cells:
         self._on_cell = tensor(self.on_cell)
         # The cells that can be drawn, numbered through all the columns.
         column, cell = np.nonzero(self.shares)
-        self.n_cells = len(cell)
         self._column = tensor(column)
         self._cell = tensor(cell)
         self._share = tensor(self.shares[column, cell])
@@ -66,11 +64,7 @@ class Cells:
     @classmethod
     def of(cls, reference: Reference, zero_tied_minimum: bool) -> "Cells":
         key = f"cells {zero_tied_minimum}"
-        cells = reference.cache.get(key)
-        if not isinstance(cells, cls):
-            cells = cls(reference, zero_tied_minimum)
-            reference.cache[key] = cells
-        return cells
+        return reference.cached(key, lambda: cls(reference, zero_tied_minimum))
 
     @property
     def tables(self) -> list[Tensor]:
@@ -97,11 +91,11 @@ class Cells:
         """The share of the background that lies in each of these cells, (rows, columns)."""
         return self._share_table.gather(0, cells.clamp(max=len(self._share_table) - 1))
 
-    def draw(self, n_rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    def draw(self, n_rows: int, generator: Generator) -> tuple[Tensor, Tensor]:
         """Draw each column independently: its cell, and its quantile within that cell."""
         return self._at(draw_uniform((2, self.reference.n_columns, n_rows), generator))
 
-    def draw_evenly(self, n_rows: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    def draw_evenly(self, n_rows: int, generator: Generator) -> tuple[Tensor, Tensor]:
         """Like `draw`, from a scrambled Sobol sequence, which leaves far less to chance."""
         n_columns = self.reference.n_columns
         engine = SobolEngine(2 * n_columns, scramble=True, seed=draw_seed(generator))
@@ -110,6 +104,7 @@ class Cells:
         return self._at(uniform.T.reshape(2, n_columns, n_rows))
 
     def _at(self, uniform: Tensor) -> tuple[Tensor, Tensor]:
+        """From uniform numbers (2, columns, rows) to what `draw` gives."""
         # In half precision a draw could round up to 1, which lies past the last cell.
         dtype = torch.promote_types(self._normals.dtype, torch.float32)
         choice, within = uniform.to(self._normals.device, dtype)
@@ -129,7 +124,7 @@ class Cells:
         return self.assemble(by_input, numbers.to(normals.dtype))
 
     def indicators(self, cells: Tensor) -> Tensor:
-        """The one-hot form of the cells: from (rows, columns) to (rows, n_cells)."""
+        """From cells (rows, columns) to their one-hot form, (rows, cells that can be drawn)."""
         return (cells.index_select(1, self._column) == self._cell).to(self._share)
 
     def contrasts(self, effects: Tensor, cells: Tensor) -> Tensor:
@@ -161,6 +156,7 @@ class Cells:
         return on_cell
 
     def _cell_shares(self) -> np.ndarray:
+        """(columns, cells): the share of the population in each cell."""
         reference = self.reference
         layout = reference.layout
         population = reference.population

@@ -4,51 +4,31 @@ It works on the score before the link, in which a network is nearly additive, an
 afterwards.
 """
 
-from dataclasses import dataclass, replace
-
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
 from sklearn_pear.explainers._function import ExplainedFunction
-from sklearn_pear.explainers._model import Head, Link
 
 
-@dataclass(frozen=True)
-class BeforeLink:
-    """An explained output as a link of a score: a sigmoid, an exponential or nothing."""
+@torch.no_grad()
+def log_secants(function: ExplainedFunction, own: Tensor, background: Tensor) -> Tensor:
+    """The logarithm of the link's mean slope between two embedded rows, (rows, background).
 
-    function: ExplainedFunction  # gives the score
-    is_sigmoid: bool
-    growth: float
-
-    @classmethod
-    def of(cls, function: ExplainedFunction) -> "BeforeLink":
-        is_sigmoid = function.output == "probability"
-        output = "log_odds" if is_sigmoid else function.output
-        head = replace(function, model=Head(function.model), output=output, link=Link())
-        return cls(head, is_sigmoid, function.link.growth)
-
-    @property
-    def is_straight(self) -> bool:
-        return not (self.is_sigmoid or self.growth)
-
-    @torch.no_grad()
-    def log_secants(self, own: Tensor, background: Tensor) -> Tensor:
-        """The logarithm of the link's mean slope between two scores, (rows, background).
-
-        For a sigmoid that slope is sinh(g) / (4 g cosh(a / 2) cosh(b / 2)), where g = (a - b) / 2.
-        In logarithms it does not round to zero for a confident row.
-        """
-        if self.is_straight:
-            return own.new_zeros(len(own), len(background))
-        scores = self.function.model(torch.cat([own, background]))
-        rate = 1.0 if self.is_sigmoid else self.growth
-        ends = rate * self.function.select(scores[: len(own), None])
-        starts = rate * self.function.select(scores[None, len(own) :])
-        gaps = (ends - starts).abs().clamp(min=1e-3)
-        logs = (gaps + starts + ends) / 2 + (rate * -(-gaps).expm1() / gaps).log()
-        return logs - softplus(starts) - softplus(ends) if self.is_sigmoid else logs
+    For a sigmoid that slope is sinh(g) / (4 g cosh(a / 2) cosh(b / 2)), where g = (a - b) / 2.
+    In logarithms it does not round to zero for a confident row.
+    """
+    is_sigmoid = function.output == "probability"
+    rate = 1.0 if is_sigmoid else function.link.growth
+    if not rate:
+        return own.new_zeros(len(own), len(background))
+    head = function.before_link()
+    scores = head.model(torch.cat([own, background]))
+    ends = rate * head.select(scores[: len(own), None])
+    starts = rate * head.select(scores[None, len(own) :])
+    gaps = (ends - starts).abs().clamp(min=1e-3)
+    logs = (gaps + starts + ends) / 2 + (rate * -(-gaps).expm1() / gaps).log()
+    return logs - softplus(starts) - softplus(ends) if is_sigmoid else logs
 
 
 def expected_gradients(

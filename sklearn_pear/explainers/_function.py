@@ -2,17 +2,18 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import logsigmoid
 
-from sklearn_pear.explainers._model import Link, OutputGradient, Perceptron, StagedModel
+from sklearn_pear.explainers._model import Head, Link, OutputGradient, Perceptron, StagedModel
 
 CLASS_OUTPUTS = ("log_odds", "probability", "logit")
 
@@ -40,14 +41,14 @@ class ExplainedFunction:
         if points.ndim == 2:
             return self(points[:, None])[:, 0]
         # A first axis of 1 holds points that all rows share.
-        scores = self._in_pieces(self.model, points.flatten(0, 1))
+        scores = self._scores(points.flatten(0, 1))
         return self.select(scores.unflatten(0, points.shape[:2]))
 
     def pool_scores(self, pool: Iterator[Tensor], cache_key: list[Tensor] | None) -> Tensor:
         """Scores (1, points, outputs) at chunks of shared points, cached under any `cache_key`."""
 
         def scores() -> Tensor:
-            return torch.cat([self._in_pieces(self.model, chunk) for chunk in pool])
+            return torch.cat([self._scores(chunk) for chunk in pool])
 
         return (scores() if cache_key is None else self.model.cached(cache_key, scores))[None]
 
@@ -81,23 +82,36 @@ class ExplainedFunction:
                 outputs.append(part.select(torch.stack(list(islice(by_row, len(part.target))))))
             return torch.cat(outputs)
         keep = keep.index_select(1, column)
-        for rows, part in self.blocks(keep.numel()):
-            points = torch.where(keep, X[rows, None], background)
-            scores = self._in_pieces(self.model.head, points.flatten(0, 1))
-            outputs.append(part.select(scores.unflatten(0, points.shape[:2])))
+        for rows, part in self.of_units().blocks(keep.numel()):
+            outputs.append(part(torch.where(keep, X[rows, None], background)))
         return torch.cat(outputs)
 
-    def blocks(
-        self, elements_per_row: int, limit: int | None = None
-    ) -> Iterator[tuple[slice, "ExplainedFunction"]]:
+    def blocks(self, row_elements: int, limit: int | None = None) -> Iterator[tuple[slice, Self]]:
         """Split the batch so that no block exceeds `limit`, by default `BLOCK_ELEMENTS`."""
-        size = max(1, (limit or BLOCK_ELEMENTS) // max(1, elements_per_row))
+        size = max(1, (limit or BLOCK_ELEMENTS) // max(1, row_elements))
         for start in range(0, len(self.target), size):
             rows = slice(start, start + size)
-            near_one = None if self.near_one is None else self.near_one[rows]
-            yield rows, replace(self, target=self.target[rows], near_one=near_one)
+            yield rows, self.take(rows)
 
-    def for_differences(self, X: Tensor) -> "ExplainedFunction":
+    def take(self, rows: slice | Tensor) -> Self:
+        near_one = None if self.near_one is None else self.near_one[rows]
+        return replace(self, target=self.target[rows], near_one=near_one)
+
+    def by_target(self) -> tuple[Self, Tensor]:
+        """The function with one row for each distinct target, and which of those each row has."""
+        targets, of_row = self.target.unique(return_inverse=True)
+        return replace(self, target=targets, near_one=None), of_row
+
+    def of_units(self) -> Self:
+        """The same output, at points that the model has embedded already."""
+        return replace(self, model=Head(self.model))
+
+    def before_link(self) -> Self:
+        """Like `of_units`, but the score, before any sigmoid or other link."""
+        output = "log_odds" if self.output == "probability" else self.output
+        return replace(self.of_units(), output=output, link=Link())
+
+    def for_differences(self, X: Tensor) -> Self:
         """The same function up to a constant per row, which no attribution depends on.
 
         A probability over 0.5 becomes p - 1, which keeps its digits where p rounds to 1.
@@ -106,11 +120,6 @@ class ExplainedFunction:
             return replace(self, link=replace(self.link, shift=0.0))
         with torch.no_grad():
             return replace(self, near_one=self(X) > 0.5)
-
-    def _in_pieces(self, model: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
-        if self.training or len(points) <= self.points_per_call:
-            return model(points)
-        return torch.cat([model(piece) for piece in points.split(self.points_per_call)])
 
     def select(self, scores: Tensor) -> Tensor:
         """From scores (rows or 1, points, n_outputs) to outputs (rows, points)."""
@@ -124,7 +133,13 @@ class ExplainedFunction:
         sign = 1 - 2 * self.near_one[:, None].to(log_odds.dtype)
         return sign * (sign * log_odds).sigmoid()
 
+    def _scores(self, points: Tensor) -> Tensor:
+        if self.training or len(points) <= self.points_per_call:
+            return self.model(points)
+        return torch.cat([self.model(piece) for piece in points.split(self.points_per_call)])
+
     def _flat_gradient(self, points: Tensor, target: Tensor) -> Tensor:
+        """At points (points, inputs), each with its own target. It lacks the link's scale."""
         chosen = target[:, None] == torch.arange(self.n_outputs, device=target.device)
         seed: OutputGradient
         if self.link.is_bent:
@@ -163,6 +178,7 @@ def _twice_differentiable() -> Iterator[None]:
 
 
 def _pick(values: Tensor, target: Tensor) -> Tensor:
+    """From (rows or 1, points, outputs), the output of each row's target: (rows, points)."""
     if len(values) == 1:
         return values[0].T.index_select(0, target)
     return values.gather(2, target[:, None, None].expand(-1, values.shape[1], 1))[..., 0]

@@ -1,19 +1,16 @@
 """Explainers that average the input gradient over a few points per row."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from sklearn_pear._checks import check_count, check_number, check_option
 from sklearn_pear.explainers._base import Explainer
 from sklearn_pear.explainers._function import ExplainedFunction
-from sklearn_pear.explainers._model import Head
-from sklearn_pear.explainers._numerics import draw_normal, draw_uniform
+from sklearn_pear.explainers._numerics import draw_uniform
 from sklearn_pear.explainers._reference import Reference
 
 UNITS = ("std", "range")
@@ -33,12 +30,10 @@ class GradientExplainer(Explainer):
     Split this way, several explainers can share one pass through the network.
     """
 
+    unit: str  # of a slope
+
     def attribute(
-        self,
-        function: ExplainedFunction,
-        X: Tensor,
-        reference: Reference,
-        generator: torch.Generator,
+        self, function: ExplainedFunction, X: Tensor, reference: Reference, generator: Generator
     ) -> Tensor:
         """Compute the attributions of a batch; see :meth:`Explainer.attribute`."""
         state = None if function.training else generator.get_state()
@@ -50,11 +45,7 @@ class GradientExplainer(Explainer):
         return torch.cat(values)
 
     def _attribute_block(
-        self,
-        function: ExplainedFunction,
-        X: Tensor,
-        reference: Reference,
-        generator: torch.Generator,
+        self, function: ExplainedFunction, X: Tensor, reference: Reference, generator: Generator
     ) -> Tensor:
         return attribute_together([self], function, X, reference, generator)[0]
 
@@ -62,12 +53,16 @@ class GradientExplainer(Explainer):
         return 1
 
     def _probes(
-        self, X: Tensor, reference: Reference, generator: torch.Generator, training: bool
+        self, X: Tensor, reference: Reference, generator: Generator, training: bool
     ) -> Probes:
         return X[:, None], None
 
-    @abstractmethod
-    def _multiplier(self, X: Tensor, reference: Reference) -> Tensor: ...
+    def _multiplier(self, X: Tensor, reference: Reference) -> Tensor:
+        """This one makes a slope."""
+        return reference.slope_steps(X, self._unit_length(reference))
+
+    def _unit_length(self, reference: Reference) -> Tensor:
+        return reference.std if self.unit == "std" else reference.span
 
 
 def attribute_together(
@@ -75,8 +70,9 @@ def attribute_together(
     function: ExplainedFunction,
     X: Tensor,
     reference: Reference,
-    generator: torch.Generator,
+    generator: Generator,
 ) -> list[Tensor]:
+    """The attributions of each explainer, from one pass through the network."""
     probes = [each._probes(X, reference, generator, function.training) for each in explainers]
     gradients = function.gradient(torch.cat([points for points, _ in probes], dim=1))
     parts = gradients.split([points.shape[1] for points, _ in probes], dim=1)
@@ -109,9 +105,6 @@ class Grad(GradientExplainer):
 
     def _check_params(self) -> None:
         check_option("unit", self.unit, UNITS)
-
-    def _multiplier(self, X: Tensor, reference: Reference) -> Tensor:
-        return reference.slope_steps(X, _unit(reference, self.unit))
 
 
 class GradXInput(GradientExplainer):
@@ -191,11 +184,7 @@ class IntGrad(GradientExplainer):
         return self.n_steps
 
     def _attribute_block(
-        self,
-        function: ExplainedFunction,
-        X: Tensor,
-        reference: Reference,
-        generator: torch.Generator,
+        self, function: ExplainedFunction, X: Tensor, reference: Reference, generator: Generator
     ) -> Tensor:
         if function.training or not function.model.is_curved:
             return super()._attribute_block(function, X, reference, generator)
@@ -203,7 +192,7 @@ class IntGrad(GradientExplainer):
         return reference.sum_by_feature(mean * self._multiplier(X, reference))
 
     def _probes(
-        self, X: Tensor, reference: Reference, generator: torch.Generator, training: bool
+        self, X: Tensor, reference: Reference, generator: Generator, training: bool
     ) -> Probes:
         weights = None
         if training and (n_steps := self.n_train_steps):
@@ -214,9 +203,7 @@ class IntGrad(GradientExplainer):
         return torch.addcmul(reference.mean, steps[..., None], X[:, None] - reference.mean), weights
 
     def _multiplier(self, X: Tensor, reference: Reference) -> Tensor:
-        if self.multiply_by_inputs:
-            return X - reference.mean
-        return reference.slope_steps(X, _unit(reference, self.unit))
+        return X - reference.mean if self.multiply_by_inputs else super()._multiplier(X, reference)
 
     def _base_values(
         self, function: ExplainedFunction, X: Tensor, reference: Reference, values: Tensor
@@ -270,18 +257,11 @@ class SmoothGrad(GradientExplainer):
         return self.n_samples
 
     def _probes(
-        self, X: Tensor, reference: Reference, generator: torch.Generator, training: bool
+        self, X: Tensor, reference: Reference, generator: Generator, training: bool
     ) -> Probes:
         shape = (len(X), self.n_train_samples or self.n_samples) if training else (self.n_samples,)
-        noise = draw_normal((*shape, X.shape[1]), generator).to(X)
-        return X[:, None] + noise * (self.noise * _unit(reference, self.unit)), None
-
-    def _multiplier(self, X: Tensor, reference: Reference) -> Tensor:
-        return reference.slope_steps(X, _unit(reference, self.unit))
-
-
-def _unit(reference: Reference, unit: str) -> Tensor:
-    return reference.std if unit == "std" else reference.span
+        noise = torch.randn(*shape, X.shape[1], generator=generator, device=generator.device).to(X)
+        return X[:, None] + noise * (self.noise * self._unit_length(reference)), None
 
 
 @lru_cache(maxsize=8)
@@ -299,23 +279,19 @@ def _mean_gradient_through_curves(
     A curve can do most of its rising within a tiny stretch of the line, which fixed points miss. So
     the line is cut where the curves move most, and their slope over each piece is taken exactly.
     """
-    mean = mean_gradient(function, start, X, n_pieces)
+    mean = mean_gradient(function, start, X, n_pieces, N_REFINEMENTS)
     output = function.for_differences(X)
     change = output(X) - output(start.expand_as(X))
     error = (mean * (X - start)).sum(dim=1) - change
     (missed,) = (error.abs() > TOLERANCE * change.abs()).nonzero(as_tuple=True)
-    again = replace(function, target=function.target[missed])
-    for rows, part in again.blocks(FINER * n_pieces * X.shape[1]):
-        mean[missed[rows]] = mean_gradient(part, start, X[missed[rows]], FINER * n_pieces)
+    n_finer = FINER * n_pieces
+    for rows, part in function.take(missed).blocks(n_finer * X.shape[1]):
+        mean[missed[rows]] = mean_gradient(part, start, X[missed[rows]], n_finer, N_REFINEMENTS)
     return mean
 
 
 def mean_gradient(
-    function: ExplainedFunction,
-    start: Tensor,
-    X: Tensor,
-    n_pieces: int,
-    n_refinements: int = N_REFINEMENTS,
+    function: ExplainedFunction, start: Tensor, X: Tensor, n_pieces: int, n_refinements: int
 ) -> Tensor:
     """The midpoint rule for the head, times the curves' exact slope over each piece."""
 
@@ -342,7 +318,7 @@ def mean_gradient(
     if short.any():
         at_points = function.model.slopes(_middles(borders)[short])
         slopes[short] = slopes[short].where(is_long[short], at_points)
-    gradients = replace(function, model=Head(function.model)).gradient(_middles(heights))
+    gradients = function.of_units().gradient(_middles(heights))
     by_unit = (gradients * slopes * cuts.diff(dim=1)[..., None]).sum(dim=1)
     return function.model.to_inputs(by_unit)
 

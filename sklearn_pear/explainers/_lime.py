@@ -1,10 +1,9 @@
 """LIME for tables."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from sklearn_pear._checks import check_count, check_option
 from sklearn_pear.explainers._base import Explainer
@@ -107,11 +106,7 @@ class Lime(Explainer):
             )
 
     def attribute(
-        self,
-        function: ExplainedFunction,
-        X: Tensor,
-        reference: Reference,
-        generator: torch.Generator,
+        self, function: ExplainedFunction, X: Tensor, reference: Reference, generator: Generator
     ) -> Tensor:
         """Compute the attributions of a batch; see :meth:`Explainer.attribute`."""
         self._check_width(reference.n_columns)
@@ -138,7 +133,7 @@ class Lime(Explainer):
 
 
 def _by_quartiles(
-    function: ExplainedFunction, X: Tensor, cells: Cells, n_samples: int, generator: torch.Generator
+    function: ExplainedFunction, X: Tensor, cells: Cells, n_samples: int, generator: Generator
 ) -> Tensor:
     if function.training:
         return _on_one_pool(function, X, cells, cells.draw, n_samples, generator)
@@ -148,9 +143,8 @@ def _by_quartiles(
     values = X.new_zeros(len(X), cells.reference.n_columns)
     for pool in pool_of_row.unique().tolist():
         rows = pool_of_row == pool
-        near_one = None if function.near_one is None else function.near_one[rows]
-        part = replace(function, target=function.target[rows], near_one=near_one)
-        own = torch.Generator().manual_seed(seeds[pool])
+        part = function.take(rows)
+        own = Generator().manual_seed(seeds[pool])
         values[rows] = _on_one_pool(part, X[rows], cells, cells.draw_evenly, n_samples, own)
     return values
 
@@ -159,9 +153,9 @@ def _on_one_pool(
     function: ExplainedFunction,
     X: Tensor,
     cells: Cells,
-    draw: Callable[[int, torch.Generator], tuple[Tensor, Tensor]],
+    draw: Callable[[int, Generator], tuple[Tensor, Tensor]],
     n_samples: int,
-    generator: torch.Generator,
+    generator: Generator,
 ) -> Tensor:
     """Each row's weighted ridge regression on the same samples, as (rows, columns)."""
     cache_key = None
@@ -195,8 +189,9 @@ def _by_masking(
     X: Tensor,
     reference: Reference,
     n_samples: int,
-    generator: torch.Generator,
+    generator: Generator,
 ) -> Tensor:
+    """The paper's variant: a Lasso on random masks, under a cosine kernel."""
     masks = (draw_uniform((n_samples, reference.n_columns), generator) < 0.5).to(X.device)
     keep = masks.index_select(1, reference.column)
     outputs = function.mixed(X, reference.low.expand(n_samples, -1), masks, reference.column)

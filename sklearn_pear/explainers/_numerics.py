@@ -4,23 +4,19 @@ Numbers are drawn on the generator's own device, so that a training step never w
 """
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 
-def draw_uniform(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+def draw_uniform(shape: tuple[int, ...], generator: Generator) -> Tensor:
     return torch.rand(shape, generator=generator, device=generator.device)
 
 
-def draw_normal(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
-    return torch.randn(shape, generator=generator, device=generator.device)
-
-
-def draw_order(size: int, generator: torch.Generator) -> Tensor:
+def draw_order(size: int, generator: Generator) -> Tensor:
     # CUDA's randperm makes a short order on the CPU.
     return draw_uniform((size,), generator).argsort()
 
 
-def draw_seed(generator: torch.Generator) -> int:
+def draw_seed(generator: Generator) -> int:
     """For a library that has a generator of its own."""
     return int(torch.randint(2**31, (), generator=generator, device=generator.device))
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import ArrayLike
+from torch import Generator, Tensor
 
 from sklearn_pear._tables._statistics import N_BINS
 from sklearn_pear.explainers._cells import POOL_ELEMENTS, Cells
@@ -24,7 +25,7 @@ def run_shap_package(
     X: Tensor,
     reference: Reference,
     background: Tensor,
-    generator: torch.Generator,
+    generator: Generator,
     method: str,
     n_samples: int | None,
 ) -> Tensor:
@@ -41,6 +42,7 @@ def run_shap_package(
     numbers = np.repeat(np.arange(1.0, len(background) + 1)[:, None], d, axis=1)
     masker = shap.maskers.Independent(numbers, max_samples=len(numbers))
     seed = draw_seed(generator)
+    n_orders = n_samples or max(2, 500 // (2 * d + 1))
     values = []
     for rows, part in function.blocks(BLOCK_ELEMENTS):
         predict = partial(_predict_mixture, part, reference, torch.cat([X[rows], background]))
@@ -48,29 +50,25 @@ def run_shap_package(
             explainer = shap.ExactExplainer(predict, masker)
             values.append(explainer(np.zeros((1, d)), max_evals=2**d + 1, silent=True).values[0])
         else:
-            values.append(_shap_permutations(predict, masker, d, n_samples, seed))
+            model = shap.utils.MaskedModel(predict, masker, shap.links.identity, False, np.zeros(d))
+            values.append(_shap_permutations(model, d, n_orders, seed))
     return reference.tensor(np.array(values, dtype=np.float64))
 
 
 def _predict_mixture(
     function: ExplainedFunction, reference: Reference, source: Tensor, numbers: np.ndarray
 ) -> np.ndarray:
+    """`numbers` (points, columns) say which row of `source` each cell comes from."""
     index = reference.tensor(numbers.astype(np.int64))
     blocks = index.split(max(1, BLOCK_ELEMENTS // source.shape[1]))
     outputs = [function(source.gather(0, block[:, reference.column])[None])[0] for block in blocks]
     return torch.cat(outputs).cpu().double().numpy()
 
 
-def _shap_permutations(
-    predict: Any, masker: Any, d: int, n_orders: int | None, seed: int
-) -> np.ndarray:
-    """What shap's PermutationExplainer computes. That class itself reseeds NumPy globally."""
-    import shap
-
-    model = shap.utils.MaskedModel(predict, masker, shap.links.identity, False, np.zeros(d))
+def _shap_permutations(model: Any, d: int, n_orders: int, seed: int) -> np.ndarray:
+    """What shap's PermutationExplainer gets from a MaskedModel. It would reseed NumPy globally."""
     rng = np.random.default_rng(seed)
     values = np.zeros(d)
-    n_orders = n_orders or max(2, 500 // (2 * d + 1))
     for _ in range(n_orders):
         order = rng.permutation(d)
         flips = np.concatenate([[model.delta_mask_noop_value], order, order])
@@ -80,7 +78,7 @@ def _shap_permutations(
 
 
 def run_lime_package(
-    function: ExplainedFunction, X: Tensor, cells: Cells, n_samples: int, generator: torch.Generator
+    function: ExplainedFunction, X: Tensor, cells: Cells, n_samples: int, generator: Generator
 ) -> Tensor:
     from lime.lime_tabular import LimeTabularExplainer
 
@@ -157,6 +155,7 @@ class _LimeTable:
         return torch.cat(outputs).cpu().double().numpy()
 
     def _points(self, table: np.ndarray) -> Tensor:
+        """The inverse of `compact`: the model's inputs for lime's samples."""
         layout = self.reference.layout
         tensor = self.reference.tensor
         missing_cell = self.cells.missing_cell
@@ -171,9 +170,10 @@ class _LimeTable:
         is_drawn = np.isin(layout.column, self.numeric) & (cells != missing_cell)
         return self.cells.assemble(tensor(cells), tensor(np.where(is_drawn, numbers, by_cell)))
 
-    def statistics(self) -> dict[str, dict[int, Any]]:
+    def statistics(self) -> dict[str, dict[int, ArrayLike]]:
+        """lime's `training_data_stats`."""
         names = ("bins", "means", "stds", "mins", "maxs", "feature_values", "feature_frequencies")
-        stats: dict[str, dict[int, Any]] = {name: {} for name in names}
+        stats: dict[str, dict[int, ArrayLike]] = {name: {} for name in names}
         for column in self.categorical:
             stats["feature_values"][column] = np.arange(float(self.cells.shares.shape[1]))
             stats["feature_frequencies"][column] = self.cells.shares[column]

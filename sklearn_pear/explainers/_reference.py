@@ -1,7 +1,9 @@
 """The reference data of an explanation, and how inputs group into columns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +12,8 @@ from torch import Tensor
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Layout, Role
 from sklearn_pear._tables._statistics import Statistics, describe, sample_rows
+
+Derived = TypeVar("Derived")
 
 
 @dataclass(frozen=True)
@@ -36,11 +40,10 @@ class Reference:
         return cls(encoder.layout, statistics, statistics, inputs.background, grades=grades)
 
     @classmethod
-    def from_rows(cls, rows: np.ndarray, size: int = 100) -> "Reference":
+    def from_rows(cls, rows: np.ndarray) -> "Reference":
         statistics = describe(rows.T)
-        sample = rows[sample_rows(len(rows), size, seed=0)]
-        layout = Layout.plain(rows.shape[1])
-        return cls(layout, statistics, statistics, sample)
+        sample = rows[sample_rows(len(rows), 100, seed=0)]
+        return cls(Layout.plain(rows.shape[1]), statistics, statistics, sample)
 
     def with_background(self, rows: np.ndarray) -> "Reference":
         """The `cache` is shared, so it must depend on the rows only through LIME's bins."""
@@ -53,7 +56,14 @@ class Reference:
         return torch.tensor(np.ascontiguousarray(values), dtype=dtype, device="cpu").to(self.device)
 
     def has(self, role: Role) -> Tensor:
-        return self.tensor(self.layout.role == role)
+        """Which inputs have this role."""
+        return self.cached(role.name, lambda: self.tensor(self.layout.role == role))
+
+    def cached(self, key: str, compute: Callable[[], Derived]) -> Derived:
+        """For what is derived from this reference once, and used at each step of training."""
+        if key not in self.cache:
+            self.cache[key] = compute()
+        return self.cache[key]
 
     @cached_property
     def n_columns(self) -> int:
@@ -114,8 +124,7 @@ class Reference:
         return self.tensor(self.background_rows)
 
     @cached_property
-    def cache(self) -> dict[str, object]:
-        """Tables that an explainer derives from this reference once and reuses at each step."""
+    def cache(self) -> dict[str, Any]:
         return {}
 
     def sum_by_feature(self, values: Tensor) -> Tensor:
@@ -130,7 +139,7 @@ class Reference:
 
     def is_missing(self, X: Tensor) -> Tensor:
         """Per input, whether a flag marks its column as missing."""
-        flags = (self.is_on(X) & self._roles[Role.MISSING]).to(X.dtype)
+        flags = (self.is_on(X) & self.has(Role.MISSING)).to(X.dtype)
         return self.sum_by_feature(flags).index_select(1, self.column) > 0
 
     def slope_steps(self, X: Tensor, unit: Tensor) -> Tensor:
@@ -138,9 +147,5 @@ class Reference:
         if self.is_plain:
             return unit
         # A sum of one-hot gradients is not identified; its product with (row - frequencies) is.
-        discrete = self._roles[Role.LEVEL] | self.is_missing(X)
-        return torch.where(discrete, X - self.mean, unit * self._roles[Role.VALUE])
-
-    @cached_property
-    def _roles(self) -> dict[Role, Tensor]:
-        return {role: self.has(role) for role in Role}
+        discrete = self.has(Role.LEVEL) | self.is_missing(X)
+        return torch.where(discrete, X - self.mean, unit * self.has(Role.VALUE))

@@ -18,21 +18,19 @@ fixed samples, so that the difference between two models has little noise.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
-from sklearn_pear.explainers._base import Explainer
+from sklearn_pear.explainers import Explainer, Grad, GradXInput, IntGrad, Lime, Shap, SmoothGrad
 from sklearn_pear.explainers._cells import Cells
-from sklearn_pear.explainers._expected_gradients import BeforeLink, expected_gradients
+from sklearn_pear.explainers._expected_gradients import expected_gradients, log_secants
 from sklearn_pear.explainers._function import ExplainedFunction
-from sklearn_pear.explainers._gradients import Grad, GradXInput, IntGrad, SmoothGrad, mean_gradient
-from sklearn_pear.explainers._lime import Lime
+from sklearn_pear.explainers._gradients import GradientExplainer, mean_gradient
 from sklearn_pear.explainers._model import StagedModel
 from sklearn_pear.explainers._numerics import draw_uniform
 from sklearn_pear.explainers._reference import Reference
-from sklearn_pear.explainers._shap import Shap
 
 # The main effects are taken exactly, so these budgets only need to cover the interactions.
 N_PATHS = 16  # gradients for each row's SHAP values
@@ -41,13 +39,15 @@ N_SAMPLES = 2048  # of LIME
 SHORTEST_RUN = 1e-4  # of a scaled input; over less, a slope is more exact than a difference
 
 
+@dataclass
 class Response(ABC):
     """One explainer on some rows. `function` is that of the model whose response is wanted."""
 
-    def __init__(self, function: ExplainedFunction, X: Tensor, reference: Reference) -> None:
-        self.function = function
-        self.X = X
-        self.reference = reference
+    explainer: Explainer
+    function: ExplainedFunction
+    X: Tensor
+    reference: Reference
+    generator: Generator  # the samples are drawn at once
 
     @abstractmethod
     def values(self, model: StagedModel) -> Tensor:
@@ -62,48 +62,16 @@ class Response(ABC):
         """
 
 
-def has_response(explainer: Explainer) -> bool:
-    """False for a user's subclass too, which may compute anything."""
-    return type(explainer) in (Grad, GradXInput, SmoothGrad, IntGrad, Shap, Lime)
-
-
-def response_of(
-    explainer: Explainer,
-    function: ExplainedFunction,
-    X: Tensor,
-    reference: Reference,
-    generator: torch.Generator,
-) -> Response:
-    if isinstance(explainer, Shap):
-        return _Shap(function, X, reference, explainer._background_of(reference), generator)
-    if isinstance(explainer, Lime) and explainer.method == "mask":
-        # Masks switch columns to their minimum, so this is nearly SHAP against that one row.
-        return _Shap(function, X, reference, reference.low[None], generator)
-    if isinstance(explainer, Lime):
-        return _Lime(function, X, reference, explainer, generator)
-    assert isinstance(explainer, Grad | GradXInput | SmoothGrad | IntGrad)
-    kind = _IntGrad if isinstance(explainer, IntGrad) else _Gradients
-    multiplier = explainer._multiplier(X, reference)
-    if isinstance(explainer, IntGrad):
-        explainer = IntGrad(n_steps=N_PIECES)
-    points, _ = explainer._probes(X, reference, generator, training=False)
-    return kind(function, X, reference, points, multiplier)
-
-
+@dataclass
 class _Gradients(Response):
     """The mean gradient over `points` (rows, points, inputs), times `multiplier`."""
 
-    def __init__(
-        self,
-        function: ExplainedFunction,
-        X: Tensor,
-        reference: Reference,
-        points: Tensor,
-        multiplier: Tensor,
-    ) -> None:
-        super().__init__(function, X, reference)
-        self.points = points
-        self.multiplier = multiplier
+    explainer: GradientExplainer
+
+    def __post_init__(self) -> None:
+        self.multiplier = self.explainer._multiplier(self.X, self.reference)
+        cheap = IntGrad(n_steps=N_PIECES) if isinstance(self.explainer, IntGrad) else self.explainer
+        self.points, _ = cheap._probes(self.X, self.reference, self.generator, training=False)
 
     def values(self, model: StagedModel) -> Tensor:
         gradient = self._mean_gradient(replace(self.function, model=model))
@@ -136,27 +104,22 @@ class _IntGrad(_Gradients):
         return secants.where(runs.abs() > SHORTEST_RUN, basis.slopes(self.X))
 
 
+@dataclass
 class _Shap(Response):
     """The link enters by its secant slope to each background row, as in DeepLIFT's rescale rule."""
 
-    def __init__(
-        self,
-        function: ExplainedFunction,
-        X: Tensor,
-        reference: Reference,
-        background: Tensor,
-        generator: torch.Generator,
-    ) -> None:
-        super().__init__(function, X, reference)
-        self.background = background
-        self.uniform = draw_uniform((2, len(X), N_PATHS), generator).to(X)
-        self.secants = self._secants(function.model)
+    def __post_init__(self) -> None:
+        if isinstance(self.explainer, Shap):
+            self.background = self.explainer._background_of(self.reference)
+        else:  # LIME's masks switch columns to their minimum, which is nearly SHAP against that row
+            self.background = self.reference.low[None]
+        self.uniform = draw_uniform((2, len(self.X), N_PATHS), self.generator).to(self.X)
+        self.secants = self._secants(self.function.model)
 
     def values(self, model: StagedModel) -> Tensor:
-        chances, mean_secant = (
-            self.secants if model is self.function.model else self._secants(model)
-        )
-        head = BeforeLink.of(replace(self.function, model=model)).function
+        is_own = model is self.function.model
+        chances, mean_secant = self.secants if is_own else self._secants(model)
+        head = replace(self.function, model=model).before_link()
         units = model.embed(self.X), model.embed(self.background)
         by_unit = expected_gradients(head, *units, chances, self.uniform)
         return self.reference.sum_by_feature(model.to_inputs(by_unit)) * mean_secant
@@ -166,16 +129,17 @@ class _Shap(Response):
         chances, mean_secant = self.secants
         responses = basis.embed(self.X) - chances @ basis.embed(self.background)
         midway = (model(self.X) + chances @ model(self.background)) / 2
-        weights = _output_slopes(BeforeLink.of(self.function).function, midway[:, None])[:, 0]
+        weights = _output_slopes(self.function.before_link(), midway[:, None])[:, 0]
         return responses, weights * mean_secant
 
     def _secants(self, model: StagedModel) -> tuple[Tensor, Tensor]:
         """The secant slopes as shares of their sum (rows, background), and their mean (rows, 1)."""
-        inner = BeforeLink.of(replace(self.function, model=model))
-        logs = inner.log_secants(model.embed(self.X), model.embed(self.background))
+        function = replace(self.function, model=model)
+        logs = log_secants(function, model.embed(self.X), model.embed(self.background))
         return logs.softmax(dim=1), logs.exp().mean(dim=1, keepdim=True)
 
 
+@dataclass
 class _Lime(Response):
     """A column's value is the mean output with it in the row's cell, less that with it elsewhere.
 
@@ -183,26 +147,19 @@ class _Lime(Response):
     is left out, which loses only a part of what LIME sees of interactions.
     """
 
-    def __init__(
-        self,
-        function: ExplainedFunction,
-        X: Tensor,
-        reference: Reference,
-        lime: Lime,
-        generator: torch.Generator,
-    ) -> None:
-        super().__init__(function, X, reference)
-        self.cells = Cells.of(reference, lime.zero_tied_minimum)
-        self.pool_cells, within = self.cells.draw_evenly(N_SAMPLES, generator)
+    explainer: Lime
+
+    def __post_init__(self) -> None:
+        self.cells = Cells.of(self.reference, self.explainer.zero_tied_minimum)
+        self.pool_cells, within = self.cells.draw_evenly(N_SAMPLES, self.generator)
         self.pool = self.cells.values(self.pool_cells, within)
         self.indicators = self.cells.indicators(self.pool_cells)
-        self.own_cells = self.cells.locate(X)
+        self.own_cells = self.cells.locate(self.X)
         self.shares = self.cells.shares_of(self.own_cells)
-        self.factor = 1 - self.shares if lime.centered else torch.ones_like(self.shares)
+        self.factor = 1 - self.shares if self.explainer.centered else torch.ones_like(self.shares)
         # All rows share the pool, so its outputs are needed only once for each explained class.
-        targets, self.target_of_row = function.target.unique(return_inverse=True)
-        self.by_target = replace(function, target=targets)
-        self.scores = function.model(self.pool)
+        self.by_target, self.target_of_row = self.function.by_target()
+        self.scores = self.function.model(self.pool)
 
     def values(self, model: StagedModel) -> Tensor:
         """The linear part of the head is a control variate, whose contrasts have little noise."""
@@ -251,6 +208,31 @@ class _Lime(Response):
         n_others = len(on_pool) - counts
         elsewhere = (on_pool.sum(dim=0) - totals) / n_others.clamp(min=1)
         return (inside - elsewhere) * (n_others > 0)
+
+
+_RESPONSES: dict[type, type[Response]] = {
+    **dict.fromkeys([Grad, GradXInput, SmoothGrad], _Gradients),
+    IntGrad: _IntGrad,
+    Shap: _Shap,
+    Lime: _Lime,
+}
+
+
+def has_response(explainer: Explainer) -> bool:
+    """False for a user's subclass too, which may compute anything."""
+    return type(explainer) in _RESPONSES
+
+
+def response_of(
+    explainer: Explainer,
+    function: ExplainedFunction,
+    X: Tensor,
+    reference: Reference,
+    generator: Generator,
+) -> Response:
+    has_masks = isinstance(explainer, Lime) and explainer.method == "mask"
+    kind = _Shap if has_masks else _RESPONSES[type(explainer)]
+    return kind(explainer, function, X, reference, generator)
 
 
 def _output_slopes(function: ExplainedFunction, scores: Tensor) -> Tensor:

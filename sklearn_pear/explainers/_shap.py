@@ -1,13 +1,12 @@
 """Interventional Shapley values."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from scipy.special import comb
-from torch import Tensor
+from torch import Generator, Tensor
 
 from sklearn_pear._checks import check_count, check_option
 from sklearn_pear._tables._statistics import sample_rows
@@ -95,11 +94,7 @@ class Shap(Explainer):
             )
 
     def attribute(
-        self,
-        function: ExplainedFunction,
-        X: Tensor,
-        reference: Reference,
-        generator: torch.Generator,
+        self, function: ExplainedFunction, X: Tensor, reference: Reference, generator: Generator
     ) -> Tensor:
         """Compute the attributions of a batch; see :meth:`Explainer.attribute`."""
         background = self._background_of(reference)
@@ -110,30 +105,31 @@ class Shap(Explainer):
             return run_shap_package(
                 function, X, reference, background, generator, self.method, self.n_samples
             )
+        game = _Game(function, X, reference, background, _equal_weights(background))
         if self.method == "kernel" and d > 1:
-            return _kernel(function, X, reference, background, self.n_samples or 200, generator)
-        weights = X.new_full((1, len(background)), 1 / len(background))
+            return game.by_kernel(self.n_samples or 200, generator)
         is_long = function.may_sample_background and len(background) > 2 * SAMPLED_ROWS
-        if is_long and self.n_samples is None and not self._is_exact(function, d, background):
-            background, weights = _weighted_sample(function, background)
-        if d == 1 or self._is_exact(function, d, background):
-            return _exact(function, X, reference, background, weights)
+        if is_long and self.n_samples is None and not self._is_exact(game):
+            game = game.against(*_weighted_sample(function, background))
+        if d == 1 or self._is_exact(game):
+            return game.exact()
         if function.training:
             count = self.n_train_samples or max(1, TRAINING_BUDGET // (2 * d))
-            chosen = draw_order(max(count, len(background)), generator)[:count]
-            background = background[(chosen % len(background)).to(X.device)]
-            weights = X.new_full((1, count), 1 / count)
+            chosen = draw_order(max(count, len(game.background)), generator)[:count]
+            background = game.background[(chosen % len(game.background)).to(X.device)]
+            weights = _equal_weights(background)
         else:
-            count = self.n_samples or max(1, round(DEFAULT_BUDGET / (2 * d * len(background))))
-            background = background.repeat(count, 1)
-            weights = weights.repeat(1, count) / count
+            count = self.n_samples or max(1, round(DEFAULT_BUDGET / (2 * d * len(game.background))))
+            background = game.background.repeat(count, 1)
+            weights = game.weights.repeat(1, count) / count
         size = max(1, GROUP_CELLS // d)
         groups = zip(background.split(size), weights.split(size, dim=1), strict=True)
-        totals = (_permutations(function, X, reference, *group, generator) for group in groups)
+        totals = (game.against(*group).by_permutations(generator) for group in groups)
         return sum(totals, X.new_zeros(()))
 
-    def _is_exact(self, function: ExplainedFunction, n_columns: int, background: Tensor) -> bool:
-        is_cheap = not function.training and 2**n_columns * len(background) <= CHEAP_EXACT_BUDGET
+    def _is_exact(self, game: "_Game") -> bool:
+        n_evaluations = 2**game.reference.n_columns * len(game.background)
+        is_cheap = not game.function.training and n_evaluations <= CHEAP_EXACT_BUDGET
         return self.method == "exact" or (self.method == "auto" and is_cheap)
 
     def _background_of(self, reference: Reference) -> Tensor:
@@ -142,14 +138,100 @@ class Shap(Explainer):
     def _base_values(
         self, function: ExplainedFunction, X: Tensor, reference: Reference, values: Tensor
     ) -> Tensor:
-        outputs, of_row = _outputs_by_target(function, self._background_of(reference))
-        return outputs.mean(dim=1)[of_row]
+        by_target, of_row = function.by_target()
+        return by_target(self._background_of(reference)[None]).mean(dim=1)[of_row]
 
 
-def _outputs_by_target(function: ExplainedFunction, points: Tensor) -> tuple[Tensor, Tensor]:
-    """The outputs (targets, points) for each distinct target, and which of them each row has."""
-    targets, of_row = function.target.unique(return_inverse=True)
-    return replace(function, target=targets, near_one=None)(points[None]), of_row
+@dataclass(frozen=True)
+class _Game:
+    """Each row's cooperative game, and three ways to its Shapley values (rows, columns).
+
+    A subset of the columns is worth the mean output when the others come from the background.
+    """
+
+    function: ExplainedFunction
+    X: Tensor
+    reference: Reference
+    background: Tensor
+    weights: Tensor  # (rows or 1, background)
+
+    def against(self, background: Tensor, weights: Tensor) -> "_Game":
+        return replace(self, background=background, weights=weights)
+
+    def exact(self) -> Tensor:
+        """Shapley's formula, as a sum over all subsets of the columns."""
+        X = self.X
+        d = self.reference.n_columns
+        # They stay on the device, so that a training step copies nothing to it.
+        powers, weight = self.reference.cached("exact shap", partial(_exact_tables, self.reference))
+        values = X.new_zeros(len(X), d)
+        for numbers in torch.arange(2**d, device=X.device).split(2**10):
+            subsets = numbers[:, None] // powers % 2 == 1
+            size = subsets.sum(dim=1, keepdim=True)
+            coefficients = torch.where(subsets, weight[(size - 1).clamp(min=0)], -weight[size])
+            values = values + self._worth(subsets) @ coefficients
+        return values
+
+    def by_kernel(self, n_subsets: int, generator: Generator) -> Tensor:
+        """KernelSHAP (Lundberg and Lee, 2017): a regression on subsets drawn by its kernel."""
+        X = self.X
+        d = self.reference.n_columns
+        sizes = torch.arange(1, d, device=generator.device)
+        drawn = torch.multinomial(1 / (sizes * (d - sizes)), n_subsets, True, generator=generator)
+        inner = draw_uniform((n_subsets, d), generator).argsort(dim=1) < sizes[drawn, None]
+        ends = (torch.arange(2, device=inner.device) > 0)[:, None].expand(2, d)
+        outputs = self._worth(torch.cat([ends, inner]).to(X.device))
+        gains = outputs[:, 1:] - outputs[:, :1]
+        # Least squares for the departure from an equal split, which keeps the sum exact.
+        on_device = self.function.training and not X.is_cpu  # the step must not wait for a copy
+        design = inner.to(X) if on_device else inner.cpu().double()
+        share = design.mean(dim=1)
+        centred = design - share[:, None]
+        solver = _ridge_inverse(centred) if on_device else torch.linalg.pinv(centred, rtol=1e-8)
+        return gains[:, :1] / d + (gains[:, 1:] - gains[:, :1] * share.to(X)) @ solver.to(X).T
+
+    def by_permutations(self, generator: Generator) -> Tensor:
+        """Antithetic permutations: for each background row, a random order and its reverse.
+
+        The mean of the two is exact for main effects and for interactions of two columns.
+        """
+        X = self.X
+        d = self.reference.n_columns
+        position = draw_uniform((len(self.background), d), generator).argsort(dim=1).to(X.device)
+        steps = torch.arange(len(self.background) * (d - 1), device=X.device)
+        differences = []
+        for block in steps.split(max(1, BLOCK_ELEMENTS // (2 * X.shape[1]))):
+            other = block // (d - 1)
+            keep = position[other] <= (block % (d - 1))[:, None]
+            # The reverse order passes through the complements of the same subsets.
+            outputs = self._mixed(other.repeat(2), torch.cat([keep, ~keep]))
+            forwards, backwards = outputs.chunk(2, dim=1)
+            differences.append(forwards - backwards)
+        whole = (self.function(X)[:, None] - self.function(self.background[None]))[..., None]
+        inner = torch.cat(differences, dim=1).view(len(X), -1, d - 1)
+        chain = torch.cat([-whole, inner, whole], dim=2)
+        gains = chain.diff(dim=2).gather(2, position.expand(len(X), -1, -1)) / 2
+        return (gains * self.weights[..., None]).sum(dim=1)
+
+    def _worth(self, subsets: Tensor) -> Tensor:
+        """(rows, subsets), less the row's own output, so that a constant model gets exact zeros."""
+        X = self.X
+        totals = X.new_zeros(len(X), len(subsets))
+        own = self.function(X)[:, None]
+        pairs = torch.arange(len(subsets) * len(self.background), device=X.device)
+        for block in pairs.split(min(2**14, max(1, BLOCK_ELEMENTS // X.shape[1]))):
+            subset = block // len(self.background)
+            other = block % len(self.background)
+            outputs = self._mixed(other, subsets[subset])
+            totals = totals.index_add(1, subset, (outputs - own) * self.weights[:, other])
+        return totals
+
+    def _mixed(self, others: Tensor, keep: Tensor) -> Tensor:
+        return self.function.mixed(self.X, self.background[others], keep, self.reference.column)
+
+
+def _equal_weights(background: Tensor) -> Tensor:
+    return background.new_full((1, len(background)), 1 / len(background))
 
 
 def _weighted_sample(function: ExplainedFunction, background: Tensor) -> tuple[Tensor, Tensor]:
@@ -166,13 +248,12 @@ def _weighted_sample(function: ExplainedFunction, background: Tensor) -> tuple[T
     served = scores.softmax(dim=1) if is_classifier else function.link.bend(scores)
     distances = (served - served.mean(dim=0)).abs().sum(dim=1).cpu().double().numpy()
     chances = 1 + distances / (distances.mean() or 1)
-    chosen, counts = np.unique(
-        sample_rows(len(units), SAMPLED_ROWS, 0, chances), return_counts=True
-    )
+    rows = sample_rows(len(units), SAMPLED_ROWS, 0, chances)
+    chosen, counts = np.unique(rows, return_counts=True)
     drawn = counts / chances[chosen] / np.sum(counts / chances[chosen])
     weights = _calibrated(drawn, units.nan_to_num().cpu().double().numpy(), chosen)
-    by_target, of_row = _outputs_by_target(function, background)
-    outputs = by_target.cpu().double().numpy()
+    by_target, of_row = function.by_target()
+    outputs = by_target(background[None]).cpu().double().numpy()
     # A regression on the output then removes what is left of the error in its mean.
     deviations = outputs[:, chosen] - (outputs[:, chosen] @ drawn)[:, None]
     misses = (outputs.mean(axis=1) - outputs[:, chosen] @ weights)[:, None]
@@ -201,88 +282,11 @@ def _calibrated(weights: np.ndarray, features: np.ndarray, chosen: np.ndarray) -
     return weights
 
 
-def _subset_values(
-    function: ExplainedFunction,
-    X: Tensor,
-    reference: Reference,
-    background: Tensor,
-    weights: Tensor,
-    subsets: Tensor,
-) -> Tensor:
-    """The weighted mean output (rows, subsets) when only a subset's columns come from the row.
-
-    It is measured from the row's own output, so that a constant model gets exact zeros.
-    """
-    totals = X.new_zeros(len(X), len(subsets))
-    own = function(X)[:, None]
-    pairs = torch.arange(len(subsets) * len(background), device=X.device)
-    for block in pairs.split(min(2**14, max(1, BLOCK_ELEMENTS // X.shape[1]))):
-        subset = block // len(background)
-        other = block % len(background)
-        outputs = function.mixed(X, background[other], subsets[subset], reference.column)
-        totals = totals.index_add(1, subset, (outputs - own) * weights[:, other])
-    return totals
-
-
-def _exact(
-    function: ExplainedFunction,
-    X: Tensor,
-    reference: Reference,
-    background: Tensor,
-    weights: Tensor,
-) -> Tensor:
-    """Shapley's formula, as a sum over all subsets of the columns."""
+def _exact_tables(reference: Reference) -> tuple[Tensor, Tensor]:
+    """The powers of two, and by size, the weight of a subset that lacks the column."""
     d = reference.n_columns
-    powers, weight = _exact_tables(reference)
-    values = X.new_zeros(len(X), d)
-    for numbers in torch.arange(2**d, device=X.device).split(2**10):
-        subsets = numbers[:, None] // powers % 2 == 1
-        size = subsets.sum(dim=1, keepdim=True)
-        coefficients = torch.where(subsets, weight[(size - 1).clamp(min=0)], -weight[size])
-        outputs = _subset_values(function, X, reference, background, weights, subsets)
-        values = values + outputs @ coefficients
-    return values
-
-
-def _exact_tables(reference: Reference) -> Any:
-    """Kept on the device, so that a training step copies nothing to it."""
-    if "exact shap" not in reference.cache:
-        d = reference.n_columns
-        # The weight of a subset of each size that lacks the column; the full set has none.
-        weight = np.append(1 / (d * comb(d - 1, np.arange(d))), 0)
-        powers = 2 ** np.arange(d)
-        reference.cache["exact shap"] = reference.tensor(powers), reference.tensor(weight)
-    return reference.cache["exact shap"]
-
-
-def _kernel(
-    function: ExplainedFunction,
-    X: Tensor,
-    reference: Reference,
-    background: Tensor,
-    n_subsets: int,
-    generator: torch.Generator,
-) -> Tensor:
-    """KernelSHAP (Lundberg and Lee, 2017): a regression on subsets drawn by the Shapley kernel."""
-    d = reference.n_columns
-    sizes = torch.arange(1, d, device=generator.device)
-    drawn = torch.multinomial(1 / (sizes * (d - sizes)), n_subsets, True, generator=generator)
-    inner = draw_uniform((n_subsets, d), generator).argsort(dim=1) < sizes[drawn, None]
-    ends = (torch.arange(2, device=inner.device) > 0)[:, None].expand(2, d)
-    subsets = torch.cat([ends, inner]).to(X.device)
-    weights = X.new_full((1, len(background)), 1 / len(background))
-    outputs = _subset_values(function, X, reference, background, weights, subsets)
-    gains = outputs[:, 1:] - outputs[:, :1]
-    # Least squares for the departure from an equal split, which keeps the sum exact.
-    if function.training and not X.is_cpu:
-        design = inner.to(X)  # the step must not wait for a copy
-        invert: Any = _ridge_inverse
-    else:
-        design = inner.cpu().double()
-        invert = partial(torch.linalg.pinv, rtol=1e-8)
-    share = design.mean(dim=1)
-    solver = invert(design - share[:, None]).to(X)
-    return gains[:, :1] / d + (gains[:, 1:] - gains[:, :1] * share.to(X)) @ solver.T
+    weight = np.append(1 / (d * comb(d - 1, np.arange(d))), 0)
+    return reference.tensor(2 ** np.arange(d)), reference.tensor(weight)
 
 
 def _ridge_inverse(design: Tensor) -> Tensor:
@@ -291,33 +295,3 @@ def _ridge_inverse(design: Tensor) -> Tensor:
     ridge = KERNEL_RIDGE * torch.eye(d, dtype=design.dtype, device=design.device)
     # Adding a constant fills the one direction that the design always lacks.
     return solve_ridge(design.T @ design + 1 / d + ridge, design.T)
-
-
-def _permutations(
-    function: ExplainedFunction,
-    X: Tensor,
-    reference: Reference,
-    background: Tensor,
-    weights: Tensor,
-    generator: torch.Generator,
-) -> Tensor:
-    """Antithetic permutations: for each background row, a random order and its reverse.
-
-    The mean of the two is exact for main effects and for interactions of two columns.
-    """
-    d = reference.n_columns
-    position = draw_uniform((len(background), d), generator).argsort(dim=1).to(X.device)
-    steps = torch.arange(len(background) * (d - 1), device=X.device)
-    differences = []
-    for block in steps.split(max(1, BLOCK_ELEMENTS // (2 * X.shape[1]))):
-        other = block // (d - 1)
-        keep = position[other] <= (block % (d - 1))[:, None]
-        # The reverse order passes through the complements of the same subsets.
-        both = torch.cat([keep, ~keep])
-        outputs = function.mixed(X, background[other].repeat(2, 1), both, reference.column)
-        forwards, backwards = outputs.chunk(2, dim=1)
-        differences.append(forwards - backwards)
-    whole = (function(X)[:, None] - function(background[None]))[..., None]
-    chain = torch.cat([-whole, torch.cat(differences, dim=1).view(len(X), -1, d - 1), whole], dim=2)
-    gains = chain.diff(dim=2).gather(2, position.expand(len(X), -1, -1)) / 2
-    return (gains * weights[..., None]).sum(dim=1)
