@@ -3,13 +3,12 @@
 import warnings
 from decimal import Decimal
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from sklearn_pear._tables._categories import factorize, order_of
+from sklearn_pear._tables._categories import Level, factorize, order_of
 from sklearn_pear._tables._containers import LARGEST_EXACT
 from sklearn_pear._tables._text import (
     KEEP,
@@ -57,7 +56,7 @@ def infer_kind(label: Label, column: pd.Series, is_named: bool) -> str:
     return CATEGORY
 
 
-def ranking_of(label: Label, column: pd.Series) -> list[Any]:
+def ranking_of(label: Label, column: pd.Series) -> list[Level]:
     """The order along which a monotonic constraint holds in a categorical column."""
     if order := order_of(column):
         return order

@@ -13,7 +13,6 @@ neither such groups, nor monotonic constraints, nor all of our losses.
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -21,10 +20,12 @@ from scipy.linalg import cho_solve, cholesky, lapack
 
 from sklearn_pear._tables._containers import dense
 from sklearn_pear._tables._encoder import Encoder
-from sklearn_pear._teaching._basis import ADDITIVE_CELLS, ADDITIVE_ROWS, Basis, interpolate
+from sklearn_pear._teaching._basis import ADDITIVE_ROWS, Basis, interpolate
 from sklearn_pear._teaching._folds import MIN_ROWS, TeacherFolds
 from sklearn_pear._teaching._objective import Objective
+from sklearn_pear._typing import Matrix
 
+ADDITIVE_CELLS = 5_000_000  # the sample of ADDITIVE_ROWS is smaller on a wide table
 N_SWEEPS = 10  # of Newton's method, after which the penalties have settled
 FOLD_SWEEPS = 2  # from the model of all the rows to that of a fold, which is near it
 # Validation rows may come from another time or place, and so may ask for stronger penalties.
@@ -85,7 +86,7 @@ class Estimate:
     variances: np.ndarray  # by penalty group
     degrees: np.ndarray  # of freedom, that each penalty group uses for one score
 
-    def scores(self, designs: list[Any]) -> np.ndarray:
+    def scores(self, designs: list[Matrix]) -> np.ndarray:
         pairs = zip(designs, self.coefficients, strict=True)
         return np.sum([design @ each for design, each in pairs], axis=0)
 
@@ -96,7 +97,7 @@ class BayesianFit:
 
     objective: Objective
     basis: Basis
-    designs: list[Any]
+    designs: list[Matrix]
     targets: np.ndarray
     weights: np.ndarray
     clusters: np.ndarray | None  # of rows that may err together
@@ -232,6 +233,8 @@ class BayesianFit:
         step: np.ndarray,
         penalties: np.ndarray,
     ) -> float:
+        """Backtracking line search. `moves` is what the whole `step` adds to the scores."""
+
         def total(length: float) -> float:
             loss = self.objective.losses(scores + length * moves, self.targets) @ self.weights
             return loss + np.sum(penalties * np.square(coefficients + length * step)) / 2
@@ -263,13 +266,10 @@ class BayesianFit:
 
 
 def fit_additive(
-    objective: Objective,
-    basis: Basis,
-    folds: TeacherFolds,
-    rng: np.random.Generator,
-    n_folds: int = 0,
+    basis: Basis, folds: TeacherFolds, rng: np.random.Generator, n_folds: int = 0
 ) -> tuple[Additive, np.ndarray]:
     """The model, and the scores (folds, rows, scores) of refits without each of the first folds."""
+    objective = folds.objective
     matrix = folds.matrix
     folds = folds.sampled(np.clip(ADDITIVE_CELLS // matrix.shape[1], MIN_ROWS, ADDITIVE_ROWS), rng)
     designs = basis.designs(folds.matrix)
@@ -308,6 +308,7 @@ def _validated(estimate: Estimate, own: BayesianFit, validation: BayesianFit) ->
 
 
 def _as_model(objective: Objective, basis: Basis, estimate: Estimate) -> Additive:
+    """Add up the terms of each input, into one slope or one curve."""
     encoder = basis.inputs.encoder
     slopes = np.zeros((len(encoder.mean), objective.n_scores))
     knots = {}
@@ -332,7 +333,7 @@ def _scatter(errors: np.ndarray, n_used: float) -> np.ndarray:
     return np.square(errors).sum(axis=0) / max(LEAST_RESIDUAL_FREEDOM, 1 - n_used / len(errors))
 
 
-def _gram(design: Any, curvatures: np.ndarray) -> np.ndarray:
+def _gram(design: Matrix, curvatures: np.ndarray) -> np.ndarray:
     """X'WX for each score, (scores, terms, terms), with its curvatures as W."""
     roots = np.sqrt(curvatures)
     gram = np.zeros((roots.shape[1], design.shape[1], design.shape[1]))

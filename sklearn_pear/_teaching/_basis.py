@@ -13,12 +13,12 @@ from scipy import sparse
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._tables._statistics import between_knots
+from sklearn_pear._typing import Matrix
 from sklearn_pear.nn._knots import Knots
 
-# The model learns from a sample of at most these many rows or cells, since it holds every term of
-# every row. More rows would hardly change so smooth a model, and boosting learns from all.
+# The model learns from a sample of at most these many rows, since it holds every term of every row.
+# More rows would hardly change so smooth a model, and boosting learns from all.
 ADDITIVE_ROWS = 50_000
-ADDITIVE_CELLS = 5_000_000
 N_RAMPS = 16  # of an input; boosting supplies what is finer
 FARTHEST = 8  # standard deviations, at which a straight term is cut off
 BLOCK_TERMS = 400  # these are solved at once, at a cost of their square for each row
@@ -112,7 +112,7 @@ class Basis:
             is_ramps.append(False)
         return cls(inputs, list(_blocks(members, signs)), np.array(is_ramps, dtype=bool))
 
-    def designs(self, matrix: np.ndarray) -> list[Any]:
+    def designs(self, matrix: np.ndarray) -> list[Matrix]:
         """For each block, its values (rows, 1 + terms)."""
         encoder = self.inputs.encoder
         # A dense block is filled in place, since stacking its chunks would hold it twice.
@@ -158,6 +158,7 @@ def _ramps(n_knots: int) -> np.ndarray:
 
 
 def _blocks(members: list[Terms], signs: np.ndarray) -> Iterator[Block]:
+    """Runs of at most BLOCK_TERMS terms, with the dense ones apart from the sparse ones."""
     taken: list[Terms] = []
     for each in sorted(members, key=lambda each: each.is_sparse):
         is_full = sum(map(len, taken)) + len(each) > BLOCK_TERMS

@@ -39,7 +39,6 @@ class Bins:
         cls,
         folds: TeacherFolds,
         training: np.ndarray,
-        soft: np.ndarray,
         n_levels: np.ndarray,
         columns: np.ndarray,
         rng: np.random.Generator,
@@ -47,6 +46,7 @@ class Bins:
         """Learn from the `training` rows, and bin these `columns` of all rows of the folds."""
         values = np.array(folds.matrix, dtype=np.float64, order="F")
         weights = folds.weights * training
+        soft = folds.objective.task.soften(folds.targets)
         centred = soft - np.average(soft, axis=0, weights=weights)
         parts = np.zeros(len(values), dtype=int)  # validation rows have no weight here
         fold = deal(parts[folds.is_own], folds.groups, N_PARTS - 1, rng)

@@ -6,6 +6,7 @@ The weight is fitted on out-of-fold scores, which is stacking (Wolpert, 1992) wi
 """
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from sklearn_pear._teaching._additive import Additive, fit_additive
 from sklearn_pear._teaching._basis import Basis
 from sklearn_pear._teaching._boosting import Boosting, Show, count_bags
 from sklearn_pear._teaching._folds import TeacherFolds
-from sklearn_pear._teaching._objective import Objective
 
 WEIGHTS = np.linspace(0, 1, 21)
 # A weight that is fewer standard errors from zero is dropped. It would gain next to nothing, and
@@ -36,30 +36,22 @@ class Blend:
     residuals: np.ndarray | None = None  # (rows, outputs) drawn by weight; their quantile is zero
 
     @classmethod
-    def fit(
-        cls,
-        objective: Objective,
-        basis: Basis,
-        folds: TeacherFolds,
-        rng: np.random.Generator,
-        show: Show,
-    ) -> "Blend":
+    def fit(cls, basis: Basis, folds: TeacherFolds, rng: np.random.Generator, show: Show) -> Self:
         show("additive model")
-        n_bags = count_bags(len(folds.rows), objective)
-        additive, by_fold = fit_additive(objective, basis, folds, rng, n_bags)
+        additive, by_fold = fit_additive(basis, folds, rng, count_bags(folds))
         boosting = Boosting.fit(basis.inputs, additive, by_fold, folds, rng, show)
         if boosting is None:
             return cls(additive)
-        validation = _HeldOut(objective, folds, folds.validation, by_fold, boosting)
+        validation = _HeldOut(folds, folds.validation, by_fold, boosting)
         weight = validation.shrunk_best_weight()
         loss = validation.loss(weight)
         gain = 1 - loss / validation.loss(0) if weight else 0.0
         blend = cls(additive, boosting, weight, loss, gain)
         own_held_out = folds.held_out & folds.is_own
-        quantile = objective.task.quantile
+        quantile = folds.objective.task.quantile
         if quantile is None or not own_held_out.any():
             return blend
-        own = _HeldOut(objective, folds, own_held_out, by_fold, boosting)
+        own = _HeldOut(folds, own_held_out, by_fold, boosting)
         residuals = own.targets - own.scores(weight)
         drawn = rng.choice(residuals, N_RESIDUALS, p=own.weights / own.weights.sum())
         offset = [_offset(each, own.weights, quantile) for each in residuals.T]
@@ -113,15 +105,10 @@ class _HeldOut:
     """The rows in `masks`, bag after bag, with the scores of models that did not learn them."""
 
     def __init__(
-        self,
-        objective: Objective,
-        folds: TeacherFolds,
-        masks: np.ndarray,
-        by_fold: np.ndarray,
-        boosting: Boosting,
+        self, folds: TeacherFolds, masks: np.ndarray, by_fold: np.ndarray, boosting: Boosting
     ) -> None:
         bag, rows = np.nonzero(masks[boosting.fold_of_bag])
-        self.objective = objective
+        self.objective = folds.objective
         self.units = folds.units[rows]
         self.targets = folds.targets[rows]
         self.weights = folds.weights[rows]

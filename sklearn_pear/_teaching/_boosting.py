@@ -13,7 +13,6 @@ trees could never take back what the start gave a column, where its effect is we
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
@@ -23,7 +22,6 @@ from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._teaching._additive import Additive
 from sklearn_pear._teaching._bins import Bins
 from sklearn_pear._teaching._folds import TeacherFolds
-from sklearn_pear._teaching._objective import Objective
 from sklearn_pear._teaching._products import Products
 from sklearn_pear.nn._tasks import Regression
 
@@ -72,6 +70,7 @@ CHUNK_CELLS = 2**18  # rows that stay in the CPU's cache from one tree to the ne
 FAR_LEAVES = 16
 FAR_LEAST_GAIN = 0.01
 
+Stage = list[HistGradientBoostingRegressor]  # one for each score
 Show = Callable[[str], None]  # tells the user which step has begun
 
 
@@ -99,11 +98,11 @@ class Boosting:
 
         `by_fold` are the scores (folds, rows, scores) of each fold's additive model.
         """
-        objective = additive.objective
-        fold_of_bag = np.arange(count_bags(len(folds.rows), objective)) % len(by_fold)
+        fold_of_bag = np.arange(count_bags(folds)) % len(by_fold)
         if not folds.validation.any() or not all(_varies(folds, fold) for fold in fold_of_bag):
             return None
-        constant = objective.constant(folds.targets[folds.is_own], folds.weights[folds.is_own])
+        own = folds.is_own
+        constant = folds.objective.constant(folds.targets[own], folds.weights[own])
         columns, products = _choose_columns(inputs, additive, folds, rng)
         n_extra = len(products.terms)
         columns = np.append(columns, folds.matrix.shape[1] + np.arange(n_extra))
@@ -114,8 +113,7 @@ class Boosting:
         fractions += np.mean(START_FRACTIONS) - fractions.mean()  # a single bag takes the middle
         for fold, fraction in zip(fold_of_bag, fractions, strict=True):
             start = constant + fraction * (by_fold[fold] - constant)
-            training = ~folds.held_out[fold]
-            bags.append(Bag(objective, folds, training, start, n_levels, columns, rng))
+            bags.append(Bag(folds, ~folds.held_out[fold], start, n_levels, columns, rng))
         weights = folds.weights * folds.validation[fold_of_bag]
         losses, fold_scores = _grow(bags, weights, rng, show)
         late_gain = 1 - losses[-1] / (losses[:COARSE_STAGES][-1] or 1)
@@ -132,12 +130,12 @@ class Boosting:
         return start + np.vstack(additions)
 
 
-def count_bags(n_rows: int, objective: Objective) -> int:
+def count_bags(folds: TeacherFolds) -> int:
     """Few rows need more bags to be steady, and can afford them."""
-    if n_rows > ONE_BAG_ROWS:
+    if len(folds.rows) > ONE_BAG_ROWS:
         return 1
-    rows = BAGGED_COUNTS if objective.task.has_log_link else BAGGED_ROWS
-    affordable = rows / (n_rows * objective.n_scores)
+    rows = BAGGED_COUNTS if folds.objective.task.has_log_link else BAGGED_ROWS
+    affordable = rows / (len(folds.rows) * folds.objective.n_scores)
     return int(np.clip(round(affordable), *N_BAGS))
 
 
@@ -206,7 +204,6 @@ class Bag:
 
     def __init__(
         self,
-        objective: Objective,
         folds: TeacherFolds,
         training: np.ndarray,
         start: np.ndarray,
@@ -214,28 +211,26 @@ class Bag:
         columns: np.ndarray,
         rng: np.random.Generator,
     ) -> None:
-        self.objective = objective
+        self.objective = folds.objective
         self.folds = folds
         self.training = training
-        task = objective.task
-        soft = task.soften(folds.targets)
-        self.bins, self.table = Bins.fit(folds, training, soft, n_levels, columns, rng)
+        self.bins, self.table = Bins.fit(folds, training, n_levels, columns, rng)
         self.scores = start  # of all rows of the folds, after the stages so far
-        self.stages: list[list[Any]] = []  # each has a model for each score
+        self.stages: list[Stage] = []
         self.far_groups = None
-        if isinstance(task, Regression) and task.link.knee:
+        task = folds.objective.task
+        if isinstance(task, Regression) and (knee := task.link.knee):
             errors = (folds.targets - start)[training]
             weights = folds.weights[training]
-            self.far_groups = FarGroups.fit(
-                self.table[training], errors, weights, task.link.knee, rng
-            )
+            seed = int(rng.integers(2**31))
+            self.far_groups = FarGroups.fit(self.table[training], errors, weights, knee, seed)
             self.scores = start + self.far_groups.offsets(self.table)
 
     def grow(self, n_rounds: int, rng: np.random.Generator) -> np.ndarray:
         """Add a stage, and give the new scores of all rows of the folds."""
         X = self.table[self.training]
         stage = []
-        for y, weights in zip(*self._steps(rng), strict=True):
+        for y, weights in zip(*self._working_responses(rng), strict=True):
             model = self._make_model(n_rounds, rng)
             stage.append(model.fit(X, y, weights if np.ptp(weights) else None))
         self.stages.append(stage)
@@ -248,7 +243,7 @@ class Bag:
         total = np.sum([self._step_of(stage, binned) for stage in self.stages[:n_stages]], axis=0)
         return total if self.far_groups is None else total + self.far_groups.offsets(binned)
 
-    def _steps(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def _working_responses(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """What each score's trees learn, and its weights: (scores, rows)."""
         scores = self.scores[self.training]
         targets = self.folds.targets[self.training]
@@ -265,10 +260,10 @@ class Bag:
         unit = 1 if task.is_classifier else mean
         return (-gradients / curvatures).T, (weights * curvatures / unit).T
 
-    def _step_of(self, stage: list[Any], binned: np.ndarray) -> np.ndarray:
+    def _step_of(self, stage: Stage, binned: np.ndarray) -> np.ndarray:
         return self.objective.tempered(np.column_stack([model.predict(binned) for model in stage]))
 
-    def _make_model(self, n_rounds: int, rng: np.random.Generator) -> Any:
+    def _make_model(self, n_rounds: int, rng: np.random.Generator) -> HistGradientBoostingRegressor:
         task = self.objective.task
         n_leaves = np.clip(len(self.folds.rows) // ROWS_PER_LEAF, *N_LEAVES)
         n_leaves = min(n_leaves, LEAVES_PER_STAGE * (len(self.stages) + 1))
@@ -301,22 +296,21 @@ class FarGroups:
 
     @classmethod
     def fit(
-        cls, X: np.ndarray, targets: np.ndarray, weights: Any, knee: float, rng: np.random.Generator
+        cls, X: np.ndarray, y: np.ndarray, weights: np.ndarray, knee: float, seed: int
     ) -> "FarGroups":
-        excess = targets - targets.clip(-knee, knee)
+        excess = y - y.clip(-knee, knee)
         tree = DecisionTreeRegressor(
             max_leaf_nodes=FAR_LEAVES,
             min_samples_leaf=LEAST_ROWS_IN_LEAF,
             min_impurity_decrease=FAR_LEAST_GAIN * excess.var(axis=0).mean(),
-            random_state=int(rng.integers(2**31)),
+            random_state=seed,
         )
         leaves = tree.fit(X, excess, weights).apply(X)
-        medians = np.zeros((leaves.max() + 1, targets.shape[1]))
+        medians = np.zeros((leaves.max() + 1, y.shape[1]))
         for leaf in np.unique(leaves):
             rows = leaves == leaf
-            own_weights = None if weights is None else weights[rows]
             medians[leaf] = np.quantile(
-                excess[rows], 0.5, axis=0, weights=own_weights, method="inverted_cdf"
+                excess[rows], 0.5, axis=0, weights=weights[rows], method="inverted_cdf"
             )
         return cls(tree, medians)
 

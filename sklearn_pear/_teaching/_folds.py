@@ -7,6 +7,7 @@ import numpy as np
 from sklearn_pear._rows import EncodedRows
 from sklearn_pear._rows._dealing import deal
 from sklearn_pear._rows._repeats import cluster_near_copies
+from sklearn_pear._teaching._objective import Objective
 from sklearn_pear.nn._tasks import Task
 
 # A bag learns from all folds but one. It gains from more rows, while the choices that held-out rows
@@ -21,6 +22,7 @@ MIN_ROWS = 5000
 
 @dataclass(frozen=True)
 class TeacherFolds:
+    objective: Objective
     rows: np.ndarray  # positions in the training rows, of which validation rows are no part
     matrix: np.ndarray  # those rows, then any validation rows
     targets: np.ndarray
@@ -43,8 +45,7 @@ class TeacherFolds:
         targets = data.targets if soft_targets is None else soft_targets
         has_labels = task.is_classifier and targets.ndim == 1
         labels = targets if has_labels else None
-        size = _affordable_rows(data)
-        rows, weights = poisson_sample(data.loss_weights, labels, len(targets), size, rng)
+        rows, weights = _affordable_sample(data, labels, rng)
         groups = None if data.groups is None else data.groups[rows]
         held_out = np.zeros((1, len(rows)), dtype=bool)
         # A quantile is set on held-out residuals, which must not come from validation labels.
@@ -54,7 +55,9 @@ class TeacherFolds:
         matrix = data.matrix[rows]
         # Near copies are not held out together, since new rows may well be near copies too.
         clusters = cluster_near_copies(matrix, rng) if groups is None else groups
-        folds = cls(rows, matrix, targets[rows], weights, held_out, held_out, groups, clusters)
+        objective = Objective(task)
+        targets = targets[rows]
+        folds = cls(objective, rows, matrix, targets, weights, held_out, held_out, groups, clusters)
         return folds if validation is None else folds._validated_by(validation, rng)
 
     @property
@@ -75,9 +78,10 @@ class TeacherFolds:
         if len(self.matrix) <= size:
             return self
         labels = self.targets if self.targets.ndim == 1 else None
-        kept, weights = poisson_sample(self.weights, labels, len(self.matrix), size, rng)
+        kept, weights = _poisson_sample(self.weights, labels, size, rng)
         own = kept[kept < len(self.rows)]
         return TeacherFolds(
+            self.objective,
             self.rows[own],
             self.matrix[kept],
             self.targets[kept],
@@ -89,10 +93,7 @@ class TeacherFolds:
         )
 
     def _validated_by(self, validation: EncodedRows, rng: np.random.Generator) -> "TeacherFolds":
-        size = _affordable_rows(validation)
-        kept, weights = poisson_sample(
-            validation.loss_weights, None, len(validation.targets), size, rng
-        )
+        kept, weights = _affordable_sample(validation, None, rng)
         in_every_fold = np.ones((len(self.held_out), len(kept)), dtype=bool)
         return replace(
             self,
@@ -114,23 +115,23 @@ def hold_out_in_turn(
     return held_out[held_out.any(axis=1)] if held_out.any() else held_out[:1]
 
 
-def _affordable_rows(data: EncodedRows) -> int:
-    return min(MAX_ROWS, max(MIN_ROWS, MAX_CELLS // data.matrix.shape[1]))
+def _affordable_sample(
+    data: EncodedRows, labels: np.ndarray | None, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    n_rows, n_columns = data.matrix.shape
+    size = min(MAX_ROWS, max(MIN_ROWS, MAX_CELLS // n_columns))
+    weights = np.ones(n_rows) if data.loss_weights is None else data.loss_weights
+    return _poisson_sample(weights, labels, size, rng)
 
 
-def poisson_sample(
-    weights: np.ndarray | None,
-    labels: np.ndarray | None,
-    n_rows: int,
-    size: int,
-    rng: np.random.Generator,
+def _poisson_sample(
+    weights: np.ndarray, labels: np.ndarray | None, size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Poisson sampling that favours heavy rows and rare classes.
 
     Gives the rows, and their weights over their chances (Horvitz-Thompson), scaled to a mean of 1.
     """
-    if weights is None:
-        weights = np.ones(n_rows)
+    n_rows = len(weights)
     chance = np.sign(weights)
     if n_rows > size:
         rarity = np.ones(n_rows) if labels is None else 1 / np.bincount(labels)[labels]

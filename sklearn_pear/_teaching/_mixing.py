@@ -30,7 +30,7 @@ def draw_sources(
 
 
 def mix(X: Any, sources: np.ndarray) -> Any:
-    """The mixed rows, in a container like X."""
+    """The mixed rows, in a container like X, which may be any table that a user passes."""
     if is_polars(X):
         pairs = zip(X.get_columns(), sources.T, strict=True)
         return type(X)([column.gather(rows) for column, rows in pairs])

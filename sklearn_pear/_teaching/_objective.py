@@ -1,7 +1,6 @@
 """A task's loss as Newton's method takes it. Two classes have one score here: the log-odds."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -28,7 +27,7 @@ class Objective:
         """The task's own scores."""
         return scores @ FROM_LOG_ODDS if self.is_binary else scores
 
-    def constant(self, targets: np.ndarray, weights: Any) -> np.ndarray:
+    def constant(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The best scores of a model that reads no column."""
         scores = self.task.start(targets, weights)
         return np.diff(scores) if self.is_binary else scores

@@ -18,6 +18,7 @@ from sklearn_pear._rows import EncodedRows, Rows
 from sklearn_pear._tables._statistics import effective_rows, sample_rows
 from sklearn_pear._teaching._blend import Coverage
 from sklearn_pear._teaching._folds import hold_out_in_turn
+from sklearn_pear._typing import Estimator, Label, Model, TableLike
 from sklearn_pear._wrappers._fitting import models_without_weights
 from sklearn_pear._wrappers._unwrap import parts, seeded
 from sklearn_pear.nn._tasks import ABSENT_SHARE, Regression, Task
@@ -37,10 +38,10 @@ WARNING_BIAS = 0.1  # in standard deviations of y
 @dataclass(frozen=True)
 class OwnTeacher:
     task: Task
-    model: Any  # fitted
+    model: Any  # fitted; a classifier or a regressor, as the task says
 
     @classmethod
-    def fit(cls, teacher: Any, task: Task, data: EncodedRows, seed: int) -> "OwnTeacher":
+    def fit(cls, teacher: Model, task: Task, data: EncodedRows, seed: int) -> "OwnTeacher":
         wanted = "a classifier with predict_proba" if task.is_classifier else "a regressor"
         if task.is_classifier != is_classifier(teacher):
             raise ValueError(f"teacher must be {wanted}; got {teacher!r}.")
@@ -52,7 +53,7 @@ class OwnTeacher:
             raise ValueError(f"teacher must be {wanted}; got {teacher!r}.")
         return cls(task, model)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         """The teacher's predictions, as soft targets for the network."""
         method = self.model.predict_proba if self.task.is_classifier else self.model.predict
         found = np.asarray(method(X), dtype=np.float64)
@@ -63,7 +64,7 @@ class OwnTeacher:
         return _soft_classes(self.task, found, np.asarray(self.model.classes_).tolist())
 
 
-def _fit(model: Any, task: Task, data: EncodedRows, seed: int) -> Any:
+def _fit(model: Model, task: Task, data: EncodedRows, seed: int) -> Model:
     weights = data.loss_weights
     if weights is not None and models_without_weights(model):
         data = data.take(_rows_by_weight(model, task, data, weights, seed))
@@ -79,7 +80,7 @@ def _fit(model: Any, task: Task, data: EncodedRows, seed: int) -> Any:
 
 
 def _rows_by_weight(
-    model: Any, task: Task, data: EncodedRows, weights: np.ndarray, seed: int
+    model: Model, task: Task, data: EncodedRows, weights: np.ndarray, seed: int
 ) -> np.ndarray:
     """For a teacher that takes no weights."""
     n_rows = len(weights)
@@ -104,7 +105,7 @@ def _rows_by_weight(
     return np.flatnonzero(kept)
 
 
-def _holds_rows_out(part: Any) -> bool:
+def _holds_rows_out(part: Estimator) -> bool:
     stops_early = getattr(part, "early_stopping", False)
     return hasattr(part, "cv") or bool(stops_early)
 
@@ -118,7 +119,7 @@ def _soft_values(task: Regression, values: np.ndarray) -> np.ndarray:
     return soft.clip(min=ABSENT_SHARE) if task.has_log_link else soft
 
 
-def _soft_classes(task: Task, probabilities: np.ndarray, theirs: list[Any]) -> np.ndarray:
+def _soft_classes(task: Task, probabilities: np.ndarray, theirs: list[Label]) -> np.ndarray:
     ours = task.labels.tolist()
     if any(label not in ours for label in theirs):
         raise ValueError(f"The teacher predicts the classes {theirs}, but y has {ours}.")
@@ -128,7 +129,7 @@ def _soft_classes(task: Task, probabilities: np.ndarray, theirs: list[Any]) -> n
 
 
 def correct_to_quantile(
-    teacher: Any, task: Regression, data: EncodedRows, predictions: np.ndarray, seed: int
+    teacher: Model, task: Regression, data: EncodedRows, predictions: np.ndarray, seed: int
 ) -> Callable[[np.ndarray], np.ndarray]:
     """A straight line for each output, from the teacher's prediction to the quantile.
 
@@ -181,7 +182,7 @@ def warn_if_no_mean(task: Regression, data: EncodedRows, predictions: np.ndarray
 
 
 def _out_of_fold(
-    teacher: Any, task: Regression, data: EncodedRows, predictions: np.ndarray, seed: int
+    teacher: Model, task: Regression, data: EncodedRows, predictions: np.ndarray, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows, with the predictions of refits that did not see them, where that can be had."""
     all_rows = np.arange(len(predictions))

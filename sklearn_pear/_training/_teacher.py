@@ -121,7 +121,7 @@ def _additive_start(
     validation = data.validation if data.has_own_validation and soft_targets is None else None
     rng = np.random.default_rng(seed)
     folds = TeacherFolds.split(task, data.training, validation, rng, soft_targets)
-    return fit_additive(Objective(task), _basis(data, knots), folds, rng)[0]
+    return fit_additive(_basis(data, knots), folds, rng)[0]
 
 
 def _fit_built_in(
@@ -131,7 +131,7 @@ def _fit_built_in(
     matrix = data.training.matrix
     validation = data.validation if data.has_own_validation else None
     folds = TeacherFolds.split(task, data.training, validation, rng)
-    blend = Blend.fit(Objective(task), _basis(data, knots), folds, rng, show)
+    blend = Blend.fit(_basis(data, knots), folds, rng, show)
     show("soft targets")
     capacity = _capacity_factor(blend, len(folds.rows))
     teacher = Teacher(

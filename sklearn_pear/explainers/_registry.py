@@ -47,14 +47,13 @@ def resolve_explainers(explainers: Explainers, minimum: int = 2) -> dict[str, Ex
     """Names, objects or a dict of them, as objects under distinct labels."""
     if isinstance(explainers, Mapping):
         resolved = {label: resolve_explainer(each) for label, each in explainers.items()}
+    elif isinstance(explainers, str) or not isinstance(explainers, Iterable):
+        only = resolve_explainer(explainers)
+        resolved = {name_of(only): only}
     else:
-        if isinstance(explainers, str) or not isinstance(explainers, Iterable):
-            entries: list[ExplainerLike] = [explainers]
-        else:
-            entries = list(explainers)
         resolved = {}
         seen = Counter[str]()
-        for each in map(resolve_explainer, entries):
+        for each in map(resolve_explainer, explainers):
             name = name_of(each)
             seen[name] += 1
             resolved[name if seen[name] == 1 else f"{name}_{seen[name]}"] = each

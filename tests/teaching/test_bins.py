@@ -5,6 +5,8 @@ from sklearn.preprocessing import TargetEncoder
 from sklearn_pear._tables._categories import UNSEEN
 from sklearn_pear._teaching._bins import N_BINS, PRIOR_ROWS, Bins
 from sklearn_pear._teaching._folds import TeacherFolds
+from sklearn_pear._teaching._objective import Objective
+from sklearn_pear.nn._tasks import Regression
 
 MAX_BINS = N_BINS[1]
 
@@ -14,9 +16,11 @@ def fit_bins(matrix, soft, n_levels, weights=None, groups=None, training=None, c
     weights = np.ones(n_rows) if weights is None else weights
     training = np.ones(n_rows, dtype=bool) if training is None else training
     held_out = ~training[None]
-    folds = TeacherFolds(np.arange(n_rows), matrix, soft, weights, held_out, held_out, groups)
+    objective = Objective(Regression.plain(soft.shape[1]))
+    rows = np.arange(n_rows)
+    folds = TeacherFolds(objective, rows, matrix, soft, weights, held_out, held_out, groups)
     columns = np.arange(len(n_levels)) if columns is None else np.array(columns)
-    return Bins.fit(folds, training, soft, np.array(n_levels), columns, np.random.default_rng(1))
+    return Bins.fit(folds, training, np.array(n_levels), columns, np.random.default_rng(1))
 
 
 def test_numbers_keep_their_order_in_even_bins_and_a_missing_value_gets_a_flag():

@@ -45,7 +45,7 @@ def blend(task, data, validation=None, has_boosting=True):
         mock.patch.object(_blend, "fit_additive", return_value=(additive_for(task), by_fold)),
         mock.patch.object(_blend.Boosting, "fit", return_value=boosting if has_boosting else None),
     ):
-        return Blend.fit(Objective(task), SimpleNamespace(inputs=None), folds, rng, print)
+        return Blend.fit(SimpleNamespace(inputs=None), folds, rng, print)
 
 
 @pytest.mark.parametrize("weight", [0, 0.3, 1])

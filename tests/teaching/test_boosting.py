@@ -133,5 +133,5 @@ def test_a_far_group_gets_an_offset_and_scattered_outliers_none():
     in_group = (X[:, 0] >= 40) & (X[:, 0] < 46)
     is_outlier = rng.random(1000) < 0.01
     y = np.where(in_group | is_outlier, 65.0, rng.normal(size=1000))[:, None]
-    found = FarGroups.fit(X, y, None, 5, rng).offsets(X)
+    found = FarGroups.fit(X, y, np.ones(1000), 5, 0).offsets(X)
     np.testing.assert_array_equal(found[:, 0], 60 * in_group)
