@@ -41,7 +41,7 @@ class OwnTeacher:
     model: Any  # fitted; a classifier or a regressor, as the task says
 
     @classmethod
-    def fit(cls, teacher: Model, task: Task, data: EncodedRows, seed: int) -> "OwnTeacher":
+    def fit(cls, teacher: Estimator, task: Task, data: EncodedRows, seed: int) -> "OwnTeacher":
         wanted = "a classifier with predict_proba" if task.is_classifier else "a regressor"
         if task.is_classifier != is_classifier(teacher):
             raise ValueError(f"teacher must be {wanted}; got {teacher!r}.")
@@ -80,7 +80,7 @@ def _fit(model: Model, task: Task, data: EncodedRows, seed: int) -> Model:
 
 
 def _rows_by_weight(
-    model: Model, task: Task, data: EncodedRows, weights: np.ndarray, seed: int
+    model: Estimator, task: Task, data: EncodedRows, weights: np.ndarray, seed: int
 ) -> np.ndarray:
     """For a teacher that takes no weights."""
     n_rows = len(weights)
@@ -129,7 +129,7 @@ def _soft_classes(task: Task, probabilities: np.ndarray, theirs: list[Label]) ->
 
 
 def correct_to_quantile(
-    teacher: Model, task: Regression, data: EncodedRows, predictions: np.ndarray, seed: int
+    teacher: Estimator, task: Regression, data: EncodedRows, predictions: np.ndarray, seed: int
 ) -> Callable[[np.ndarray], np.ndarray]:
     """A straight line for each output, from the teacher's prediction to the quantile.
 
@@ -182,7 +182,7 @@ def warn_if_no_mean(task: Regression, data: EncodedRows, predictions: np.ndarray
 
 
 def _out_of_fold(
-    teacher: Model, task: Regression, data: EncodedRows, predictions: np.ndarray, seed: int
+    teacher: Estimator, task: Regression, data: EncodedRows, predictions: np.ndarray, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows, with the predictions of refits that did not see them, where that can be had."""
     all_rows = np.arange(len(predictions))

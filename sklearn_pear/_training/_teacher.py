@@ -23,6 +23,7 @@ from sklearn_pear._teaching._own import OwnTeacher, correct_to_quantile, warn_if
 from sklearn_pear._threads import LARGE_TABLE, threads_for
 from sklearn_pear._training._data import Stream, TrainingData
 from sklearn_pear._training._stages import show_stage
+from sklearn_pear._typing import Estimator
 from sklearn_pear.nn._knots import Knots, place_knots
 from sklearn_pear.nn._tasks import Regression
 
@@ -85,9 +86,9 @@ def fit_teacher(data: TrainingData) -> Teacher:
         knots = _place_knots(data)
         if data.teacher is None:
             return Teacher(knots, _additive_start(data, knots, seed))
-        if is_auto(data.teacher):
+        if isinstance(data.teacher, str):  # "auto"
             return _fit_built_in(data, knots, np.random.default_rng(seed), stage.set_postfix_str)
-        return _fit_own(data, knots, seed)
+        return _fit_own(data, data.teacher, knots, seed)
 
 
 def _place_knots(data: TrainingData) -> Knots | None:
@@ -163,19 +164,19 @@ def _capacity_factor(blend: Blend, n_rows: int) -> float:
     return float(np.clip(detail, 1, MOST_CAPACITY))
 
 
-def _fit_own(data: TrainingData, knots: Knots | None, seed: int) -> Teacher:
+def _fit_own(data: TrainingData, model: Estimator, knots: Knots | None, seed: int) -> Teacher:
     task = data.task
     rows = data.training
     assert rows.given is not None
     X = rows.given.X
-    own = OwnTeacher.fit(data.teacher, task, rows, seed % 2**31)
+    own = OwnTeacher.fit(model, task, rows, seed % 2**31)
     predicted = own.predict(X)
     correct: Callable[[np.ndarray], np.ndarray] = np.asarray
     if isinstance(task, Regression) and task.quantile is not None:
-        correct = correct_to_quantile(data.teacher, task, rows, predicted, seed % 2**31)
+        correct = correct_to_quantile(model, task, rows, predicted, seed % 2**31)
     elif isinstance(task, Regression):
         warn_if_no_mean(task, rows, predicted)
-    elif isinstance(data.teacher, FrozenEstimator) and rows.class_weights is not None:
+    elif isinstance(model, FrozenEstimator) and rows.class_weights is not None:
         correct = partial(_reweighted, class_weights=rows.class_weights)
     soft_targets = correct(predicted)
     teacher = Teacher(knots, _additive_start(data, knots, seed, soft_targets), soft_targets)
