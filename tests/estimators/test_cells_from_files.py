@@ -31,6 +31,20 @@ def read(trained, later, named=False):
     return schema.read(pd.DataFrame({"x": later}))[:, 0]
 
 
+def test_a_few_rows_are_read_as_they_are_among_many():
+    X = pd.DataFrame(
+        {
+            "amount": [0.5, np.nan, -2.0, 1e300],
+            "count": [1, 2, 3, 2**60],
+            "town": ["Oslo", " Lima ", "", "Pune"],
+            "code": pd.Categorical([7, 8, 9, 7]),
+            "flag": [True, False, True, True],
+        }
+    )
+    schema = Schema.infer(pd.concat([X[:3]] * 5), "auto")
+    np.testing.assert_array_equal(schema.read(X), schema.read(pd.concat([X] * 5))[:4])
+
+
 class TestCodesStayApart:
     def test_versions(self):
         X = pd.DataFrame({"version": ["3.1", "3.10", "3.2"] * 30})
