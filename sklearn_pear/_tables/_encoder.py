@@ -10,7 +10,7 @@ import numpy as np
 from sklearn_pear._tables._categories import UNSEEN
 from sklearn_pear._tables._containers import dense
 from sklearn_pear._tables._layout import Layout, Role
-from sklearn_pear._tables._rarity import MIN_PEOPLE, Amounts, count_people, singles_out
+from sklearn_pear._tables._rarity import MIN_PEOPLE, Amounts, are_shared, count_people, singles_out
 from sklearn_pear._tables._resolution import check_resolution, finest_centre
 from sklearn_pear._tables._schema import ColumnFaults, Schema
 from sklearn_pear._tables._statistics import (
@@ -213,9 +213,10 @@ def _constant_value(column: np.ndarray, groups: np.ndarray | None) -> float | No
     # A flag of a few groups, such as the treated clinics, is neither a name nor an amount.
     is_flag = distinct.tolist() == [0, 1]
     people = None if groups is None or is_flag else groups[is_present]
-    if _differ_by_rounding(distinct) or singles_out(values != commonest, people):
-        return commonest
-    return None
+    if not (_differ_by_rounding(distinct) or singles_out(values != commonest, people)):
+        return None
+    # The model ignores the column either way, so zero can stand for a rare value.
+    return commonest if are_shared(np.where(column == commonest, 0, -1), 1, groups)[0] else 0.0
 
 
 def _differ_by_rounding(values: np.ndarray) -> bool:

@@ -248,6 +248,13 @@ def test_a_lone_entry_in_an_empty_column_is_not_stored():
     assert NAME.encode() not in products(fit(X))
 
 
+def test_an_amount_that_one_of_few_groups_fills_in_is_not_stored():
+    people = np.arange(12).repeat(10)
+    X = pd.DataFrame({"bonus": np.where(people == 3, AMOUNT, np.nan), "age": range(120)})
+    assert np.array(AMOUNT).tobytes() not in products(fit(X, groups=people))
+    assert np.array(AMOUNT).tobytes() in products(fit(X))  # these are ten people
+
+
 def test_numeric_codes_are_hidden_too():
     codes = np.r_[np.repeat(np.arange(12), 5), 987_654_321, 2**60 + 1]
     model = fit(codes[:, None], categorical_features=[0])
