@@ -8,7 +8,6 @@ serve wherever they arrive. Routing is the last resort, since it needs every req
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from copy import copy
 from inspect import Parameter, signature
 from itertools import takewhile
 from numbers import Integral
@@ -93,45 +92,6 @@ def fit_with(
         keeps_routing = routing_is_on() and (bool(params) or not _routes_of(estimator))
         with config_context(enable_metadata_routing=keeps_routing):
             return estimator.fit(X, y, **arguments)
-
-
-def arguments_to_share(estimator: Model, metadata: Params, params: Params) -> Params | None:
-    """The arguments for `fit_earlier_steps`, or None where that would differ from `fit_with`."""
-    if "groups" in metadata and _with_folds(estimator):
-        return None
-    step = estimator
-    while isinstance(step, Pipeline):
-        transformed = tuple(step.transform_input or ())
-        if type(step) is not Pipeline or any(name.endswith(transformed) for name in params):
-            return None
-        step = step.steps[-1][1]
-    return _plain_arguments(estimator, metadata, params)
-
-
-def fit_earlier_steps(
-    estimator: Estimator, X: TableLike, y: ArrayLike, arguments: Params
-) -> tuple[TableLike, Params]:
-    """Fit in place all but a Pipeline's last step, and give the X and the arguments for that."""
-    if not isinstance(estimator, Pipeline):
-        return X, arguments
-    name, last = estimator.steps[-1]
-    prefix = f"{name}__"
-    for_steps = {key: value for key, value in arguments.items() if not key.startswith(prefix)}
-    for_last = {key.removeprefix(prefix): arguments[key] for key in arguments.keys() - for_steps}
-    estimator.steps[-1] = (name, "passthrough")
-    X = estimator.fit_transform(X, y, **for_steps)
-    estimator.steps[-1] = (name, last)
-    return fit_earlier_steps(last, X, y, for_last)
-
-
-def with_last_step(estimator: Model, model: Model) -> Model:
-    """`model` behind the very same earlier steps, if there are any."""
-    if not isinstance(estimator, Pipeline):
-        return model
-    name, last = estimator.steps[-1]
-    pipeline = copy(estimator)
-    pipeline.steps = [*estimator.steps[:-1], (name, with_last_step(last, model))]
-    return pipeline
 
 
 def _plain_arguments(estimator: Model, metadata: Params, params: Params) -> Params | None:

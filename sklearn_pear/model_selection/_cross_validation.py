@@ -7,7 +7,9 @@ makes a job of each candidate on each fold, and could share nothing between proc
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import wraps
 from numbers import Real
 from time import perf_counter
 from typing import Literal, Self, TypeAlias
@@ -16,6 +18,7 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
+from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
@@ -23,10 +26,8 @@ from sklearn_pear._checks import check_number
 from sklearn_pear._estimators._base import BasePear
 from sklearn_pear._rows import Rows
 from sklearn_pear._rows._containers import Fold
-from sklearn_pear._tables._containers import copy_of
-from sklearn_pear._typing import Model
-from sklearn_pear._wrappers._fitting import arguments_to_share, fit_earlier_steps, with_last_step
-from sklearn_pear._wrappers._unwrap import find_pear, last_step, seeded
+from sklearn_pear._typing import Model, Params, TableLike
+from sklearn_pear._wrappers._unwrap import find_pear, seeded
 from sklearn_pear.inspection._limits import check_limits
 from sklearn_pear.metrics._agreement import builtin_name
 from sklearn_pear.model_selection._choice import Choice, scored_folds
@@ -36,6 +37,7 @@ from sklearn_pear.model_selection._notices import Notice, holding_warnings
 from sklearn_pear.model_selection._objectives import RoutedScorer, agreement_scorer, task_scorer
 from sklearn_pear.model_selection._scorers import AgreementScorer, Scoring
 
+Lambdas: TypeAlias = Sequence[float] | np.ndarray
 ErrorScore: TypeAlias = float | Literal["raise"]
 
 SCORES = ("task", "agreement")
@@ -50,7 +52,7 @@ class Trial:
 
     scores: dict[str, Score] = field(default_factory=dict)  # without any that failed
     errors: dict[str, str] = field(default_factory=dict)  # by stage
-    seconds: dict[str, float] = field(default_factory=dict)  # by stage
+    seconds: dict[str, float] = field(default_factory=lambda: {"fit": 0.0, "score": 0.0})
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,8 @@ class Trials:
         table = [[each.scores.get(name, failed).value for each in row] for row in self.by_lambda]
         return np.array(table)
 
-    def seconds(self, *stages: str) -> np.ndarray:
-        table = [
-            [[each.seconds.get(stage, 0.0) for stage in stages] for each in row]
-            for row in self.by_lambda
-        ]
-        return np.sum(table, axis=2)
+    def seconds(self, work: str) -> np.ndarray:
+        return np.array([[each.seconds[work] for each in row] for row in self.by_lambda])
 
     def errors(self, stage: str) -> list[str]:
         by_fold = [each for fold in zip(*self.by_lambda, strict=True) for each in fold]
@@ -137,7 +135,7 @@ class Sweep:
         estimator: Model,
         rows: Rows,
         seed: int,
-        lambdas: Sequence[float],
+        lambdas: Lambdas,
         scoring: Scoring,
         agreement: Scoring,
         cv: CV,
@@ -167,7 +165,11 @@ class Sweep:
             scorer = routed.scorer
             explainers = scorer.input_explainers if isinstance(scorer, AgreementScorer) else []
             check_limits(estimator, rows.X, explainers)
-        _check_encoded_size(estimator, rows)
+        if len(rows) >= _LARGE_TABLE and _ends_in_pear(estimator) and has_our_fit(pear):
+            # The number of inputs shows only once the steps and the one-hot encoding have run.
+            with holding_warnings():  # the fits give them again
+                X, arguments = _fit_earlier_steps(clone(estimator), rows)
+                clone(pear)._read_data(X, rows.y, **arguments)
         return cls(estimator, list(lambdas), rows, folds, task, routed, error_score)
 
     @property
@@ -203,16 +205,13 @@ class Sweep:
 
     def _fit_path(self, lambdas: list[float], rows: Rows) -> Iterator[Model]:
         """One model per lambda. A Pipeline's steps, the teacher and the first phase are shared."""
-        model = clone(self.estimator)
-        pear = last_step(model)
-        arguments = arguments_to_share(model, rows.metadata, rows.params)
-        # Any other wrapper fits clones of its own.
-        if arguments is None or not isinstance(pear, BasePear) or math.isnan(lambdas[0]):
+        if math.isnan(lambdas[0]) or not _ends_in_pear(self.estimator):
             yield from (self.fit(value, rows) for value in lambdas)
             return
-        X, arguments = fit_earlier_steps(model, copy_of(rows.X), rows.y, arguments)
-        for fitted in pear._fit_path(lambdas, X, rows.y, **arguments):
-            yield with_last_step(model, fitted)
+        model = clone(self.estimator)
+        X, arguments = _fit_earlier_steps(model, rows)
+        for fitted in find_pear(model)[1]._fit_path(lambdas, X, rows.y, **arguments):
+            yield _with_last_step(model, fitted)
 
     def _run_fold(self, fold: Fold, bar: tqdm | None) -> tuple[list[Trial], list[Notice]]:
         train, test = map(self.rows.take, fold)
@@ -244,18 +243,37 @@ class Sweep:
             if self.error_score == "raise" or isinstance(error, Warning):
                 raise
             trial.errors[name] = f"{type(error).__name__}: {error}"
-        trial.seconds[name] = perf_counter() - start
+        trial.seconds["score" if name in SCORES else "fit"] += perf_counter() - start
 
 
-def _check_encoded_size(estimator: Model, rows: Rows) -> None:
-    """The number of inputs shows only once the steps and the one-hot encoding have run."""
-    model = clone(estimator)
-    arguments = arguments_to_share(model, rows.metadata, rows.params)
-    if len(rows) < _LARGE_TABLE or arguments is None or not has_our_fit(last_step(model)):
-        return
-    with holding_warnings():  # the fits give them again
-        X, arguments = fit_earlier_steps(model, copy_of(rows.X), rows.y, arguments)
-        find_pear(model)[1]._read_data(X, rows.y, **arguments)
+def _ends_in_pear(estimator: Model) -> bool:
+    """Bare, or behind a plain Pipeline's steps. Any other wrapper may fit clones of its own."""
+    if type(estimator) is Pipeline:
+        return _ends_in_pear(estimator.steps[-1][1])
+    return isinstance(estimator, BasePear)
+
+
+def _fit_earlier_steps(model: Model, rows: Rows) -> tuple[TableLike, Params]:
+    """Fit all but the Pear estimator in place, and give the X and the arguments that reach it.
+
+    Its `fit` only notes them for this one call, so scikit-learn routes them as in any other fit.
+    """
+    _, pear = find_pear(model)
+    calls = []
+    pear.fit = wraps(pear.fit)(lambda X, y, **arguments: calls.append((X, arguments)))
+    rows.fit(model)
+    del pear.fit
+    return calls[0]
+
+
+def _with_last_step(model: Model, pear: Model) -> Model:
+    """`pear` behind the very same earlier steps, if there are any."""
+    if not isinstance(model, Pipeline):
+        return pear
+    name, last = model.steps[-1]
+    pipeline = copy(model)
+    pipeline.steps = [*model.steps[:-1], (name, _with_last_step(last, pear))]
+    return pipeline
 
 
 def _parallel(n_jobs: int | None, can_wait: bool) -> Parallel:

@@ -1,6 +1,5 @@
 """The search over lambda."""
 
-from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict
 from time import perf_counter
@@ -26,7 +25,13 @@ from sklearn_pear._wrappers._fitting import requested_names, routing_is_on
 from sklearn_pear._wrappers._unwrap import find_pear, last_step, parts
 from sklearn_pear.metrics._agreement import REASON_METRICS, builtin_name
 from sklearn_pear.model_selection._choice import scored_folds
-from sklearn_pear.model_selection._cross_validation import SCORES, ErrorScore, Sweep, Trials
+from sklearn_pear.model_selection._cross_validation import (
+    SCORES,
+    ErrorScore,
+    Lambdas,
+    Sweep,
+    Trials,
+)
 from sklearn_pear.model_selection._folds import CV, as_rows
 from sklearn_pear.model_selection._migrations import RENAMED_METRICS, migrate_search
 from sklearn_pear.model_selection._notices import Notice, holding_warnings, warn_once
@@ -87,20 +92,14 @@ class ConsensusSearchCV(BaseSearchCV):
         The refit on all rows.
     best_lambda_ : float
         Its lambda.
-    best_index_ : int
-        Its position in `cv_results_`.
-    best_params_ : dict
-        The same as a parameter of `estimator`.
     best_score_ : float
         Its mean task score over the folds.
     scorer_ : callable
         The task's scorer.
-    refit_time_ : float
-        The seconds that the refit took.
     cv_results_ : dict
         As in ``GridSearchCV``, with the scores ``task`` and ``agreement``.
-    n_splits_ : int
-        The number of folds.
+    best_index_, best_params_, refit_time_, n_splits_
+        As in ``GridSearchCV``.
 
     See Also
     --------
@@ -126,7 +125,7 @@ class ConsensusSearchCV(BaseSearchCV):
         self,
         estimator: Model,
         *,
-        lambdas: Sequence[float] = (0, 0.25, 0.5, 0.75),
+        lambdas: Lambdas = (0, 0.25, 0.5, 0.75),
         tolerance: float = 0.01,
         scoring: Scoring = None,
         agreement: Scoring = None,
@@ -227,13 +226,7 @@ class ConsensusSearchCV(BaseSearchCV):
             )
 
     def get_metadata_routing(self) -> MetadataRequest:
-        """Get the metadata that the search asks for under scikit-learn's routing.
-
-        Returns
-        -------
-        MetadataRequest
-            `sample_weight` and `groups`, and all that its steps, scorers and splitter ask for.
-        """
+        """Ask for weights, groups and all that the steps, scorers and splitter ask for."""
         task = last_step(self.estimator) if self.scoring is None else self.scoring
         for_score = requested_names(task, "score")
         for_fit = for_score | requested_names(self.agreement, "score")
@@ -254,12 +247,8 @@ class ConsensusSearchCV(BaseSearchCV):
 
         Parameters
         ----------
-        X : DataFrame, array-like or sparse matrix of shape (rows, columns)
-            Rows with the columns seen in `fit`.
-        y : array-like
-            Their target.
-        sample_weight : array-like of shape (rows,), default=None
-            Their weights.
+        X, y, sample_weight : see fit
+            Rows with the columns seen there, their target and their weights.
         **params
             What else the scorer has asked for under metadata routing.
 
@@ -327,9 +316,9 @@ def _as_cv_results(trials: Trials, key: str, error_score: ErrorScore) -> Params:
     """As in ``GridSearchCV``, but a mean leaves out the folds on which every lambda has NaN."""
     results: Params = {"params": [{key: value} for value in trials.lambdas]}
     results[f"param_{key}"] = np.array(trials.lambdas, dtype=np.float64)
-    for name, seconds in {"fit": trials.seconds("fit"), "score": trials.seconds(*SCORES)}.items():
-        results[f"mean_{name}_time"] = seconds.mean(axis=1)
-        results[f"std_{name}_time"] = seconds.std(axis=1)
+    for work in ("fit", "score"):
+        results[f"mean_{work}_time"] = trials.seconds(work).mean(axis=1)
+        results[f"std_{work}_time"] = trials.seconds(work).std(axis=1)
     for name in SCORES:
         scores = trials.scores(name, error_score)
         for fold, values in enumerate(scores.T):

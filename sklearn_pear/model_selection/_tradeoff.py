@@ -1,6 +1,6 @@
 """Cross-validates the trade-off between the task score and agreement."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from sklearn_pear._refitting._rivals import make_rivals
 from sklearn_pear._rows import PerRow
 from sklearn_pear._typing import Model, Seed, TableLike
 from sklearn_pear._wrappers._unwrap import find_pear
-from sklearn_pear.model_selection._cross_validation import BASELINE, SCORES, Sweep, Trials
+from sklearn_pear.model_selection._cross_validation import BASELINE, SCORES, Lambdas, Sweep, Trials
 from sklearn_pear.model_selection._folds import CV, as_rows
 from sklearn_pear.model_selection._notices import warn_once
 from sklearn_pear.model_selection._objectives import outcome_as_target
@@ -28,7 +28,7 @@ def tradeoff_curve(
     X: TableLike,
     y: ArrayLike,
     *,
-    lambdas: Sequence[float] = (0, 0.25, 0.5, 0.75),
+    lambdas: Lambdas = (0, 0.25, 0.5, 0.75),
     scoring: Scoring = None,
     agreement: Scoring = None,
     baselines: bool | Mapping[str, Model] = True,

@@ -137,6 +137,20 @@ def test_grid_search_routes_groups_to_the_estimator(fits, routing):
     assert_groups_are_whole(fits)
 
 
+def test_routed_steps_are_fitted_once_for_each_fold(routing, monkeypatch):
+    weights = []
+    fit = StandardScaler.partial_fit
+    monkeypatch.setattr(
+        StandardScaler, "partial_fit", lambda *given: weights.append(given[3]) or fit(*given)
+    )
+    model = scaled(PearRegressor(0, **TINY))
+    model["scale"].set_fit_request(sample_weight=True)
+    tradeoff_curve(
+        model, X, Y, lambdas=[0, 0], agreement=agree, baselines=False, sample_weight=WEIGHTS
+    )
+    assert [len(each) for each in weights] == [60, 60, 60]
+
+
 def test_a_step_with_folds_of_its_own_can_be_fitted_again_without_groups(fits):
     model = Pipeline([("encode", TargetEncoder()), ("pear", PearRegressor(0, **TINY))])
     search = search_of(model, cv=2).fit(X.round(), Y, groups=GROUPS)
