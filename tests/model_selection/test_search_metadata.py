@@ -137,13 +137,15 @@ def test_grid_search_routes_groups_to_the_estimator(fits, routing):
     assert_groups_are_whole(fits)
 
 
-def test_routed_steps_are_fitted_once_for_each_fold(routing, monkeypatch):
+def test_routed_steps_are_fitted_once_for_each_fold(routing):
     weights = []
-    fit = StandardScaler.partial_fit
-    monkeypatch.setattr(
-        StandardScaler, "partial_fit", lambda *given: weights.append(given[3]) or fit(*given)
-    )
-    model = scaled(PearRegressor(0, **TINY))
+
+    class Watched(StandardScaler):
+        def fit(self, X, y=None, sample_weight=None):
+            weights.append(sample_weight)
+            return super().fit(X, y, sample_weight)
+
+    model = scaled(PearRegressor(0, **TINY)).set_params(scale=Watched())
     model["scale"].set_fit_request(sample_weight=True)
     tradeoff_curve(
         model, X, Y, lambdas=[0, 0], agreement=agree, baselines=False, sample_weight=WEIGHTS

@@ -144,7 +144,7 @@ def test_routing_stays_off_where_plain_arguments_arrive(wrap):
         lambda model: FixedThresholdClassifier(CalibratedClassifierCV(model, ensemble=False)),
         lambda model: GridSearchCV(
             CalibratedClassifierCV(model, cv=GroupKFold(2), ensemble=False),
-            {"estimator__C": [2]},
+            {"estimator__max_iter": [200]},
             cv=2,
         ),
         lambda model: TunedThresholdClassifierCV(
