@@ -1,6 +1,6 @@
 """Affine scaling, one-hot levels and missing-value flags."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -195,10 +195,15 @@ def _find_fills(
     has_middle = ((low < matrix) & (matrix < high)).any(axis=0)
     numbers = np.flatnonzero(is_varying & has_middle)
     found: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
+    copies = Counter[bytes]()
     for flag in np.flatnonzero(is_varying & ~has_middle).tolist():
         is_on = matrix[:, flag] == high[flag]
         filled = matrix[np.ix_(np.flatnonzero(is_on)[:100], numbers)]
-        for j in numbers[(filled == filled[0]).all(axis=0)][:_MOST_FILLED].tolist():
+        # Columns that are missing together have equal flags, and the nth flag marks the nth column.
+        pattern = np.packbits(is_on).tobytes()
+        copies[pattern] += 1
+        matches = numbers[(filled == filled[0]).all(axis=0)][: max(_MOST_FILLED, copies[pattern])]
+        for j in matches[-_MOST_FILLED:].tolist():
             # Statistics with and without a few people would give their values away, by subtraction.
             found[j][flag] = is_on & (count_people(1 * is_on, 2, groups)[1] >= MIN_PEOPLE)
     return found

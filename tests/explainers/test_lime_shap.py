@@ -6,7 +6,9 @@ import pytest
 import shap
 import torch
 from lime.lime_tabular import LimeTabularExplainer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 from sklearn_pear import PearClassifier, PearRegressor, explain
 from sklearn_pear.explainers import Lime, Shap
@@ -191,3 +193,12 @@ def test_a_fit_too_wide_for_lime_is_refused_before_any_work(monkeypatch):
     monkeypatch.delattr("sklearn_pear._training._fit.fit_teacher")
     with pytest.raises(ValueError, match="LIME's limit is 2,000"):
         PearClassifier(explainers=("lime", "shap")).fit(np.eye(2, 2001), [0, 1])
+
+
+def test_lime_has_the_real_quartiles_of_many_columns_that_are_missing_together(quick):
+    X = np.random.default_rng(0).normal(size=(600, 9))
+    y = X.sum(axis=1)
+    X[::3, :8] = np.nan
+    model = make_pipeline(SimpleImputer(add_indicator=True), PearRegressor(0, **quick)).fit(X, y)
+    found, expected = (explain(model, X[:30], "lime", background=rows).values for rows in (None, X))
+    assert (abs(found - expected).mean(axis=0) < 0.05 * abs(expected).mean(axis=0)).all()
