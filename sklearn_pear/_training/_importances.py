@@ -17,7 +17,7 @@ from sklearn_pear._tables._statistics import sample_rows
 from sklearn_pear.explainers._cells import Cells
 from sklearn_pear.explainers._expected_gradients import expected_gradients
 from sklearn_pear.explainers._function import ExplainedFunction
-from sklearn_pear.explainers._model import Head, Link, StagedModel, as_staged
+from sklearn_pear.explainers._model import StagedModel, as_staged
 from sklearn_pear.explainers._reference import Reference
 from sklearn_pear.explainers._shap import Shap
 from sklearn_pear.nn._tasks import Task
@@ -121,8 +121,7 @@ def _by_gradients(
     """The score's values, times the link's secant slope to each background row (as in DeepLIFT)."""
     model = function.model
     units = model.embed(reference.background)
-    output = "log_odds" if function.output == "probability" else function.output
-    before_link = replace(function, model=Head(model), output=output, link=Link())
+    before_link = function.before_link()
     scores = model.head(units)
     rises = function.select(scores[:, None]) - function.select(scores[None])
     runs = before_link.select(scores[:, None]) - before_link.select(scores[None])

@@ -358,11 +358,8 @@ class ConsensusLoss(nn.Module):
             raise ValueError(
                 f"keep_effects has the positions {listed}, but X has {reference.n_columns} columns."
             )
-        key = f"listed {listed}"
-        if key not in reference.cache:
-            is_listed = np.isin(np.arange(reference.n_columns), listed)
-            reference.cache[key] = reference.tensor(is_listed)
-        return reference.cache[key]
+        is_listed = np.isin(np.arange(reference.n_columns), listed)
+        return reference.cached(f"listed {listed}", lambda: reference.tensor(is_listed))
 
     def _verify(self, values: dict[str, Tensor], module: nn.Module) -> None:
         """Refuse an explainer with no path to the weights, even if it claims `requires_grad`."""
