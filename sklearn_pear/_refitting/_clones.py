@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable
 from copy import copy
 from functools import partial
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +20,7 @@ from sklearn_pear._rows import PerRow, Rows
 from sklearn_pear._tables._containers import copy_of
 from sklearn_pear._training._fitted import Progress
 from sklearn_pear._typing import Model, TableLike
+from sklearn_pear._wrappers._fitting import count_folds
 from sklearn_pear._wrappers._unwrap import (
     fitted_models,
     fitted_part,
@@ -54,10 +54,10 @@ def unfitted_copy(estimator: Model, seed: int | None = None) -> Model:
 def adapt_to_subset(unfitted: Model, y: np.ndarray) -> Model:
     """Keep the parts of a model from failing on a level or class that is rare in some rows."""
     for part in parts(unfitted).values():
-        if type(part) is CalibratedClassifierCV and isinstance(part.cv, Integral | None):
-            # It refuses more folds than its rarest class has rows. None stands for 5.
+        if type(part) is CalibratedClassifierCV and (n_folds := count_folds(part.cv)):
+            # It refuses more folds than its rarest class has rows.
             n_rarest = np.unique(y, return_counts=True)[1].min()
-            part.set_params(cv=max(2, min(int(n_rarest), int(part.cv or 5))))
+            part.set_params(cv=max(2, min(int(n_rarest), n_folds)))
         if isinstance(part, OneHotEncoder) and part.handle_unknown == "error":
             part.set_params(handle_unknown="ignore")
         if isinstance(part, OrdinalEncoder) and part.handle_unknown == "error":

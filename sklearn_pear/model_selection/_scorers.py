@@ -280,9 +280,8 @@ def make_agreement_scorer(
         as in :func:`~sklearn_pear.explain`. "all" averages over the classes or outputs, as None,
         "high" and "low" do for a regressor. With "low", the lowest predictions are the riskiest,
         and a reason lowers the prediction.
-    output : {"probability", "log_odds", "logit", "prediction", "log"}, default="probability"
-        What is explained of a classifier. A regressor's prediction is explained, or with "log" its
-        logarithm, which needs a loss with a log link.
+    output : str, default="probability"
+        As in :func:`~sklearn_pear.explain`.
     background : table like X, default=None
         The rows that LIME and SHAP compare with. None takes up to 2,000 of the rows being scored,
         for every kind of estimator alike. SHAP gets 100 of those, chosen so that each column has

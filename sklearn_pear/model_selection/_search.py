@@ -49,7 +49,8 @@ class ConsensusSearchCV(BaseSearchCV):
     """Choose the most agreeing lambda that gives up little of the task score, and refit with it.
 
     Each fold fits the earlier steps of a Pipeline, the teacher and the first phase of training only
-    once. What it measures for a lambda is still exactly what a separate fit would give.
+    once. What it measures for a lambda is still exactly what a separate fit would give. As in
+    ``GridSearchCV``, the refit serves `predict`, `predict_proba` and the like.
 
     A gain in agreement must pass a paired t-test. With the default folds and lambdas, it takes
     noise for a gain in under 5% of searches. It pairs the folds and, unless `agreement` is a
@@ -267,7 +268,7 @@ class ConsensusSearchCV(BaseSearchCV):
 
     @property
     def set_callbacks(self) -> NoReturn:
-        """Only the `fit` of BaseSearchCV would call them."""
+        """:meta private: Only the `fit` of BaseSearchCV would call them."""
         raise AttributeError("ConsensusSearchCV takes no callbacks. Use verbose for progress.")
 
     @property
