@@ -1,5 +1,6 @@
 """The five-people rule: a model stores no level or amount that fewer than five people share.
 
+The exceptions are the names of classes and of ordered grades, and the two values of a flag.
 A person is a row, or a group where there are groups. Weights never count. Groups are numbered
 from 0, and a negative code is a missing value.
 """
