@@ -88,8 +88,8 @@ class BasePear(BaseEstimator, ABC):
             Weighs the loss, the teacher, the scaling and the background. A row of weight zero is
             dropped.
         groups : array-like of shape (rows,), default=None
-            A label for rows that belong together, such as those of one customer. The teacher's folds
-            and any validation rows keep a group whole, so that the model is made for new groups.
+            A label for rows that belong together, such as those of one customer. The teacher's
+            folds and any validation rows keep a group whole, so the model is made for new groups.
         X_val : table like X, default=None
             Rows that decide when the network and the built-in teacher stop, and are never trained
             on. Use them where rows are ordered in time, so that a random split leaks.

@@ -204,11 +204,11 @@ def test_the_lime_package_leaves_a_constant_column_alone(table, quick):
 def test_lime_works_in_chunks(name, quick, monkeypatch):
     X = pd.DataFrame({name: pd.Categorical(np.arange(1500) % 300) for name in "abc"})
     model = PearRegressor(0, teacher=None, **quick).fit(X, np.arange(1500))
-    sizes, call = [], ExplainedFunction._in_pieces
+    sizes, call = [], ExplainedFunction._scores
     monkeypatch.setattr(
         ExplainedFunction,
-        "_in_pieces",
-        lambda f, part, points: sizes.append(points.numel()) or call(f, part, points),
+        "_scores",
+        lambda function, points: sizes.append(points.numel()) or call(function, points),
     )
     explain(model, X[:1], name)
     assert max(sizes) <= 1.01 * POOL_ELEMENTS and sum(sizes) >= 5000 * 900
