@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 from common import make_job_parser, print_frame, run_jobs
 from measures import loss
-from rivals import RIVALS, tuned_lightgbm
+from rivals import boosting, tuned_lightgbm
 from scipy.stats import gmean
-from sklearn.model_selection import train_test_split
+from sklearn.compose import make_column_transformer
+from sklearn.model_selection import KFold, train_test_split
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import TargetEncoder
 
 from sklearn_pear import PearClassifier, PearRegressor
 
@@ -56,14 +59,24 @@ def split(table: str) -> list[pd.DataFrame | pd.Series]:
     return train_test_split(X, frame.eval(target), test_size=0.2, random_state=0)
 
 
+def fit_boosting(X: pd.DataFrame, y: pd.Series, has_classes: bool, seed: int) -> Pipeline:
+    """It takes at most 255 categories in a column, so a column with more is target encoded."""
+    many = [name for name in X.select_dtypes("category") if X[name].cat.categories.size > 255]
+    folds = KFold(shuffle=True, random_state=seed)
+    encoder = TargetEncoder(target_type="binary" if has_classes else "continuous", cv=folds)
+    columns = make_column_transformer((encoder, many), remainder="passthrough")
+    model = boosting("classes" if has_classes else "amounts", seed)
+    return make_pipeline(columns.set_output(transform="pandas"), model).fit(X, y)
+
+
 def large(data: Path | None, table: str, seed: int, model: str) -> dict[str, float]:
     X, X_test, y, y_test = split(table)
     has_classes = y.dtype == bool
     start = time.process_time()
     if model == RIVAL:
         fitted = tuned_lightgbm(X, y, has_classes, seed)
-    elif model in RIVALS:
-        fitted = RIVALS[model]("classes" if has_classes else "amounts", seed).fit(X, y)
+    elif model == "boosting":
+        fitted = fit_boosting(X, y, has_classes, seed)
     else:
         estimator = PearClassifier if has_classes else PearRegressor
         fitted = estimator(LAMBDAS[model], random_state=seed).fit(X, y)
@@ -91,7 +104,7 @@ def main() -> None:
     parser = make_job_parser(__doc__, needs_data=False)
     parser.add_argument("--tables", nargs="*", choices=TABLES, default=list(TABLES))
     parser.add_argument(
-        "--models", nargs="*", choices=[*RIVALS, *LAMBDAS], default=["boosting", "defaults"]
+        "--models", nargs="*", choices=["boosting", *LAMBDAS], default=["boosting", "defaults"]
     )
     args = parser.parse_args()
     cases = product(range(args.seeds), args.tables, [RIVAL, *args.models])
