@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from random_pool import one_random_pool
 
 from sklearn_pear import PearRegressor, explain
@@ -94,3 +95,16 @@ def test_a_search_without_a_saved_scorer_keeps_the_one_that_it_used():
     X = np.random.default_rng(0).normal(size=(20, 4))
     assert search.score(X, X[:, 0]) == search.best_estimator_.score(X, X[:, 0])
     assert search.best_score_ == search.cv_results_["mean_test_task"][search.best_index_]
+
+
+@pytest.mark.skipif(pd.__version__ < "3", reason="It holds a frame that pandas 3 pickled.")
+def test_a_view_and_an_explanation_from_0_3_open_whole():
+    saved = pickle.loads((Path(__file__).parent / "released_view.pkl").read_bytes())
+    view = saved["view"]
+    np.testing.assert_allclose(view.predict(view.data), saved["predictions"], rtol=1e-10)
+    np.testing.assert_array_equal(view.encode(view.decode(view.data)), view.data)
+    by_module = view.module(torch.tensor(view.data)).detach()
+    np.testing.assert_allclose(by_module.ravel(), saved["predictions"], rtol=1e-10)
+    explanation = saved["explanation"]
+    np.testing.assert_array_equal(explanation.to_frame(), saved["values"])
+    assert "Row 0: the prediction is" in repr(explanation)
