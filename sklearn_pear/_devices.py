@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn_pear._borrowing import SharedContext
 
 Device: TypeAlias = str | torch.device
-Values: TypeAlias = ArrayLike | torch.Tensor
+TensorLike: TypeAlias = ArrayLike | torch.Tensor
 
 
 def resolve_device(device: Device) -> torch.device:
@@ -48,7 +48,7 @@ def cpu_by_default() -> nullcontext[None] | torch.device:
     return nullcontext() if torch.empty(0).device.type == "cpu" else torch.device("cpu")
 
 
-def as_tensor(values: Values) -> torch.Tensor:
+def as_tensor(values: TensorLike) -> torch.Tensor:
     """A tensor stays where it is. `torch.as_tensor` would move it to the default device."""
     return values if isinstance(values, torch.Tensor) else torch.as_tensor(values, device="cpu")
 

@@ -159,7 +159,6 @@ class Explanation:
             f"These rows are explained for different targets, {distinct}, which instance_names "
             "gives by row. A plot of several rows would mix them; for that, explain with one "
             "target, or with target='all'.",
-            UserWarning,
             stacklevel=3,
         )
         # shap can slice output_names only along a last axis.

@@ -111,7 +111,6 @@ class BasePear(BaseEstimator, ABC):
         if self.consensus_lambda == 1:
             warnings.warn(
                 "consensus_lambda=1 ignores the labels: the model will not learn to predict.",
-                UserWarning,
                 stacklevel=3,
             )
         with _training_mode(data.settings):
@@ -123,8 +122,8 @@ class BasePear(BaseEstimator, ABC):
     ) -> Iterator[Self]:
         """Yield a fitted clone for each lambda, and do the work that they share only once."""
         signature(self.fit).bind(X, y, **fit_params)  # refuses what fit would refuse
-        # A subclass may do anything in its fit, and callbacks must see every epoch of every fit.
-        can_share = type(self).fit is BasePear.fit and not self.callbacks
+        # Callbacks must see every epoch of every fit.
+        can_share = has_our_fit(self) and not self.callbacks
         # Lambda 1 has no teacher and no first phase.
         shared = [value for value in lambdas if can_share and value < 1]
         if shared:
@@ -312,6 +311,11 @@ def fitted_model(estimator: Any) -> FittedModel | None:
     return getattr(estimator, "_model", None) if isinstance(estimator, BasePear) else None
 
 
+def has_our_fit(estimator: Estimator) -> bool:
+    """A subclass with a `fit` of its own may do anything there, such as changing the table."""
+    return type(estimator).fit is BasePear.fit
+
+
 @contextmanager
 def _training_mode(settings: Settings) -> Iterator[None]:
     """A fit needs gradients and its own choice of device, whatever the caller has set."""
@@ -357,7 +361,6 @@ def read_rows(
         warnings.warn(
             f"groups puts every row in the one group {rows.groups[:1].tolist()[0]!r}, which "
             "cannot be held out, so the fit splits by rows.",
-            UserWarning,
             stacklevel=5,
         )
         rows = replace(rows, groups=None)

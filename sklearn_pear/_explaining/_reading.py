@@ -13,7 +13,7 @@ from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklearn_pear._estimators._base import BasePear, fitted_model
+from sklearn_pear._estimators._base import BasePear, fitted_model, has_our_fit
 from sklearn_pear._tables._containers import from_records
 from sklearn_pear._tables._encoder import Encoder
 from sklearn_pear._tables._inference import EMPTY
@@ -118,9 +118,7 @@ class ColumnUses:
 
     def _add_readers(self, model: Model, columns: Sources) -> None:
         inputs = inputs_of(model)
-        # A subclass with a fit of its own may change the table before the schema sees it.
-        has_own_fit = isinstance(model, BasePear) and type(model).fit is not BasePear.fit
-        if inputs is None or has_own_fit:
+        if inputs is None or (isinstance(model, BasePear) and not has_our_fit(model)):
             self._mark_transformed(columns)
             return
         for position, source in enumerate(columns):

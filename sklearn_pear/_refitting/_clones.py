@@ -117,14 +117,12 @@ def warn_if_unlike(estimator: Model, rows: Rows, remedy: str, stacklevel: int = 
     if cause := why_not_repeatable(estimator):
         warnings.warn(
             f"The model's refits cannot be like it: {cause}. Each is one plain call of fit.",
-            UserWarning,
             stacklevel=stacklevel,
         )
     if names := missing_fit_arguments(estimator, rows):
         warnings.warn(
             f"The model was fitted with {' and '.join(names)}, but none are given here, so its "
             f"refits are not like it. {remedy}",
-            UserWarning,
             stacklevel=stacklevel,
         )
 

@@ -230,7 +230,6 @@ def _warn_of_identifiers(label: Label, rows_by_level: np.ndarray, n_rows: int) -
         warnings.warn(
             f"Column {label!r} has a different value in nearly every row, so little can be learned "
             "from it. If it is an ID, drop it; if it holds amounts or dates, convert it.",
-            UserWarning,
             stacklevel=2,
         )
 

@@ -69,7 +69,6 @@ def _position(name: str, entry: Label, labels: list[Label]) -> int:
             warnings.warn(
                 f"{name} has {entry}, which is taken as a position: the column "
                 f"{labels[entry]!r}. The column called {entry} is at {labels.index(entry)}.",
-                UserWarning,
                 stacklevel=2,
             )
         return int(entry) % len(labels)

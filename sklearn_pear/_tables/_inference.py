@@ -117,6 +117,5 @@ def warn_of_lost_digits(label: Label, column: pd.Series) -> None:
         warnings.warn(
             f"Column {label!r} has whole numbers past 2**53, and as numbers some of them cannot be "
             f"told apart. {KEEP}",
-            UserWarning,
             stacklevel=2,
         )

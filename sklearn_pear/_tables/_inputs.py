@@ -71,7 +71,7 @@ class Inputs:
         matrix = self.schema.read(table)
         sentences = [*self._unseen_values(table, matrix), *self._far_values(matrix, name)]
         if sentences:
-            warnings.warn(f"In {name}, {' Also, '.join(sentences)}", UserWarning, stacklevel=4)
+            warnings.warn(f"In {name}, {' Also, '.join(sentences)}", stacklevel=4)
         return self._replace_unseen(matrix)
 
     def read_quietly(self, table: Table) -> Matrix:
@@ -207,7 +207,6 @@ class Inputs:
 def _warn_of_drift(labels: list[Label], problem: str) -> None:
     warnings.warn(
         f"Columns {labels} {problem}. Start again from rows that show all of the variation.",
-        UserWarning,
         stacklevel=3,
     )
 

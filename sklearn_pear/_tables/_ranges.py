@@ -117,7 +117,6 @@ def warn_of_huge_target(y: np.ndarray, weights: np.ndarray | None) -> None:
             f"{values[second]:g}. The model will bend to that one row, and noise may look "
             "important. Correct it if it is a typing error. Otherwise cap it, or predict the "
             "median with loss='absolute_error'.",
-            UserWarning,
             stacklevel=6,
         )
 

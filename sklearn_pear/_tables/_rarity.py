@@ -65,7 +65,6 @@ def warn_of_rare_classes(indices: np.ndarray, groups: np.ndarray | None) -> None
             f"y has {n_rare} classes that fewer than {MIN_PEOPLE} "
             f"{'rows' if groups is None else 'groups'} share, and the model names every class. If "
             "they could point at a person, merge them into one before you share the model.",
-            UserWarning,
             stacklevel=2,
         )
 

@@ -53,7 +53,6 @@ def check_resolution(label: Label, distinct: np.ndarray) -> None:
         warnings.warn(
             f"Column {label!r} spans so many orders of magnitude that training cannot tell apart "
             f"values that differ by under {finest:.0e}. Take the column's logarithm.",
-            UserWarning,
             stacklevel=2,
         )
 

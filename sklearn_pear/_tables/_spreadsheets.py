@@ -51,7 +51,6 @@ def check_header(table: Table, warn: bool = True) -> None:
         warnings.warn(
             f"Columns {labels} have no name and are used as features. If one is a saved index, "
             "read the file with index_col=0.",
-            UserWarning,
             stacklevel=2,
         )
 
@@ -68,7 +67,6 @@ def warn_of_lost_header(schema: Schema, matrix: np.ndarray) -> None:
         warnings.warn(
             f"The names of the columns, such as {like_a_value[:3]}, look like a row of the data. "
             "If the file has no header, read it with header=None, or that row is lost.",
-            UserWarning,
             stacklevel=2,
         )
 
@@ -127,7 +125,6 @@ def check_for_totals(schema: Schema, table: Table, matrix: np.ndarray, y: np.nda
             warnings.warn(
                 f"Row {row} is about as large as all other rows together, in {labels[:5]}. If it "
                 "holds a table's totals, drop it, and any subtotals.",
-                UserWarning,
                 stacklevel=2,
             )
 

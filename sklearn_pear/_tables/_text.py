@@ -87,7 +87,6 @@ def are_lookalike_codes(label: Label, texts: pd.Series, n_rows: int) -> bool:
     warnings.warn(
         f"Column {label!r} has texts that differ but are the same number, such as {pair}. "
         f"{verdict}",
-        UserWarning,
         stacklevel=2,
     )
     return are_codes
@@ -265,7 +264,6 @@ def warn_of_near_duplicates(subject: str, values: Iterable[Label]) -> None:
             f"{subject} has values that differ only in letter case, spaces, Unicode form or a "
             f"full stop, such as {doubled[0]}. They are kept apart; to merge them, use "
             ".str.normalize('NFKC').str.casefold().str.split().str.join('').str.rstrip('.').",
-            UserWarning,
             stacklevel=2,
         )
 

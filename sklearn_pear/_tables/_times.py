@@ -148,4 +148,4 @@ def _check_zone(label: Label, now: str, in_training: str) -> None:
     if LOCAL in (now, in_training):
         raise ValueError(f"{problem}, so its times could be hours off. {cure}")
     # In UTC, the clock and the instant give the same number.
-    warnings.warn(f"{problem}. Both are taken as UTC. {cure}", UserWarning, stacklevel=2)
+    warnings.warn(f"{problem}. Both are taken as UTC. {cure}", stacklevel=2)

@@ -99,7 +99,6 @@ def _rows_by_weight(
         warnings.warn(
             f"The teacher takes no sample_weight, so it is fitted on {kept.sum()} of the {n_rows} "
             "rows, drawn by their weights. A teacher that takes weights would learn from them all.",
-            UserWarning,
             stacklevel=2,
         )
     return np.flatnonzero(kept)
@@ -156,7 +155,6 @@ def correct_to_quantile(
             "y lies below the teacher's predictions. They were shifted and scaled to that "
             "quantile, which misses a spread that depends on other columns. Use a teacher with "
             "the same quantile loss, or teacher='auto'.",
-            UserWarning,
             stacklevel=2,
         )
     return lambda predicted: predicted * slopes + intercepts
@@ -176,7 +174,6 @@ def warn_if_no_mean(task: Regression, data: EncodedRows, predictions: np.ndarray
             f"loss={task.loss.name!r} asks for the mean, but the teacher's predictions average "
             f"{theirs:.4g} where y averages {ours:.4g}, and the model follows the teacher. Use "
             "one that predicts the mean, or teacher='auto'.",
-            UserWarning,
             stacklevel=2,
         )
 

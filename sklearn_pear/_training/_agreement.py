@@ -107,6 +107,5 @@ def _warn_of_dropping(reason: str) -> None:
     warnings.warn(
         f"Training for agreement was dropped, since {reason}. The model is that of "
         "consensus_lambda=0.",
-        UserWarning,
         stacklevel=7,
     )

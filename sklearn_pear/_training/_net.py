@@ -18,7 +18,7 @@ from skorch.utils import to_tensor
 from torch import Tensor, nn
 
 from sklearn_pear._checks import derive_seed
-from sklearn_pear._devices import Values, as_tensor, check_trainable, resolve_device
+from sklearn_pear._devices import TensorLike, as_tensor, check_trainable, resolve_device
 from sklearn_pear._rows import EncodedRows
 from sklearn_pear._tables._inputs import Inputs
 from sklearn_pear._threads import LARGE_STEP, threads_for
@@ -117,8 +117,8 @@ class ConsensusNet(NeuralNet):
 
     def partial_fit(
         self,
-        X: Values | Dataset,
-        y: Values | None = None,
+        X: TensorLike | Dataset,
+        y: TensorLike | None = None,
         classes: ArrayLike | None = None,
         **fit_params: Any,
     ) -> Self:
@@ -171,14 +171,14 @@ class ConsensusNet(NeuralNet):
             loss = self.get_loss(y_pred, y, X=X, training=training, sample_weight=batch.weights)
         return {"loss": loss, "y_pred": y_pred.detach()[: len(batch[0])]}
 
-    def infer(self, x: Values, **fit_params: Any) -> Tensor:
+    def infer(self, x: TensorLike, **fit_params: Any) -> Tensor:
         return self.module_(self._as_inputs(x))
 
     def get_loss(
         self,
         y_pred: Tensor,
-        y_true: Values,
-        X: Values,
+        y_true: TensorLike,
+        X: TensorLike,
         training: bool = False,
         sample_weight: Tensor | None = None,
     ) -> Tensor:
@@ -186,7 +186,7 @@ class ConsensusNet(NeuralNet):
         y = to_tensor(y_true, device=self.device)
         return self.criterion_(y_pred, y, module=self.module_, X=X, sample_weight=sample_weight)
 
-    def _as_inputs(self, X: Values) -> Tensor:
+    def _as_inputs(self, X: TensorLike) -> Tensor:
         # The cast comes first, since MPS has no float64.
         return as_tensor(X).to(training_dtype(self.module_)).to(self.device)
 

@@ -22,7 +22,7 @@ from skorch.history import History
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from sklearn_pear._devices import Values
+from sklearn_pear._devices import TensorLike
 from sklearn_pear._typing import Params
 from sklearn_pear.nn._loss import ConsensusLoss
 from sklearn_pear.nn._tasks import Task
@@ -42,7 +42,7 @@ class Net(Protocol):
     callbacks_: list[tuple[str, Callback]]
     lr: float
 
-    def forward(self, X: Values) -> Tensor: ...
+    def forward(self, X: TensorLike) -> Tensor: ...
 
 
 def unnamed(entries: Entries) -> list[Callback]:
@@ -183,7 +183,7 @@ class InUserUnits:
     scoring: str | Callable[..., float] | None
     task: Task
 
-    def __call__(self, net: Net, X: Values, y: Values) -> float:
+    def __call__(self, net: Net, X: TensorLike, y: TensorLike) -> float:
         served = (_Classifier if self.task.is_classifier else _Regressor)(net, self.task)
         return check_scoring(served, self.scoring)(served, X, self.task.decode(np.asarray(y)))
 
@@ -200,7 +200,7 @@ class _NetAsEstimator(BaseEstimator):
             raise AttributeError(name)
         return getattr(self.net, name)
 
-    def _serve(self, X: Values) -> np.ndarray:
+    def _serve(self, X: TensorLike) -> np.ndarray:
         scores = self.net.forward(X).detach().double().numpy()
         return self.task.serve(scores.reshape(len(scores), -1))
 
@@ -210,14 +210,14 @@ class _Classifier(ClassifierMixin, _NetAsEstimator):
     def classes_(self) -> np.ndarray:
         return self.task.labels
 
-    def predict_proba(self, X: Values) -> np.ndarray:
+    def predict_proba(self, X: TensorLike) -> np.ndarray:
         return self._serve(X)
 
-    def predict(self, X: Values) -> np.ndarray:
+    def predict(self, X: TensorLike) -> np.ndarray:
         return self.classes_[self._serve(X).argmax(axis=1)]
 
 
 class _Regressor(RegressorMixin, _NetAsEstimator):
-    def predict(self, X: Values) -> np.ndarray:
+    def predict(self, X: TensorLike) -> np.ndarray:
         values = self._serve(X)
         return values[:, 0] if values.shape[1] == 1 else values

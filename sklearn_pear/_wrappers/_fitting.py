@@ -164,7 +164,6 @@ def _without_lost_weights(estimator: Model, metadata: Params) -> Params:
     warnings.warn(
         f"{type(models[0]).__name__} takes no sample_weight, so {fitted} is fitted without the "
         "weights.",
-        UserWarning,
         stacklevel=5,
     )
     return {name: metadata[name] for name in metadata if not is_search or name != "sample_weight"}
@@ -358,7 +357,6 @@ def weights_for(scorer: Scorer, weights: ArrayLike | None) -> Params:
     name = getattr(scorer, "__name__", scorer)
     warnings.warn(
         f"The scorer {name} does not support sample_weight, so it counts all rows alike.",
-        UserWarning,
         stacklevel=2,
     )
     return {}

@@ -11,7 +11,7 @@ from torch import Tensor
 
 # The derivative of an output with respect to the scores, or a function of the scores that gives it.
 OutputGradient = Tensor | Callable[[Tensor], Tensor]
-Values = TypeVar("Values", np.ndarray, Tensor)
+Array = TypeVar("Array", np.ndarray, Tensor)
 
 POINTS_PER_PIECE = 2048  # the activations of this many points stay in the CPU's cache
 LARGEST_EXPONENT = 60  # within float32
@@ -154,10 +154,10 @@ class Link:
     def is_bent(self) -> bool:
         return bool(self.growth or self.knee or self.floor_width)
 
-    def to_units(self, scores: Values) -> Values:
+    def to_units(self, scores: Array) -> Array:
         return self.bend(scores) * self.scale + self.shift
 
-    def bend(self, scores: Values) -> Values:
+    def bend(self, scores: Array) -> Array:
         values = self.unfloored(scores)
         if not self.floor_width:
             return values
@@ -165,7 +165,7 @@ class Link:
         depth = self._depth(values)
         return values.clip(min=edge) - self.floor_width * depth / (1 + depth)
 
-    def unfloored(self, scores: Values) -> Values:
+    def unfloored(self, scores: Array) -> Array:
         if self.growth:
             return _exp(self.growth * scores)
         if not self.knee:
@@ -174,7 +174,7 @@ class Link:
         beyond = (scores - inner) / self.knee
         return inner + self.knee * (_exp(beyond) - _exp(-beyond)) / 2
 
-    def slope(self, scores: Values) -> Values:
+    def slope(self, scores: Array) -> Array:
         """The derivative of `bend`, for a link that is bent."""
         if self.growth:
             return self.growth * self.bend(scores)
@@ -194,14 +194,14 @@ class Link:
             floor=float(self.floor[index]) if self.floor_width else -math.inf,
         )
 
-    def _edge(self, like: Values) -> Any:
+    def _edge(self, like: Array) -> Any:
         edge = self.floor + self.floor_width
         return like.new_tensor(edge) if isinstance(like, Tensor) and np.ndim(edge) else edge
 
-    def _depth(self, values: Values) -> Values:
+    def _depth(self, values: Array) -> Array:
         """How many widths the values lie below where the floor sets in."""
         return ((self._edge(values) - values) / self.floor_width).clip(0, DEEPEST)
 
 
-def _exp(values: Values) -> Values:
+def _exp(values: Array) -> Array:
     return math.e ** values.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)

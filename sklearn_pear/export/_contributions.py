@@ -92,7 +92,6 @@ def _backgrounds(estimator: Model, models: list[FittedModel]) -> list[np.ndarray
             f"The graph holds {len(first.background)} real training rows, which an earlier version "
             "saved as this model's background. Before you share it, fit the model again, which "
             "saves synthetic rows, or export it without contributions.",
-            UserWarning,
             stacklevel=4,
         )
     return encoded

@@ -158,7 +158,7 @@ def reason_codes(
     top = top_reasons(contributions[0].values, k, min_share)
     for split in find_split_reasons(subject, contributions[0].values, members, k):
         labels = [subject.labels[part[0]] if part else None for part in members]
-        warnings.warn(split.describe(labels), UserWarning, stacklevel=2)
+        warnings.warn(split.describe(labels), stacklevel=2)
 
     def contributions_of(refit: Model) -> np.ndarray:
         other = prepare(refit, X, output, background, space).take(positions)

@@ -155,7 +155,7 @@ def refit_on_halves(
             residuals = Residuals.of([model for model, _ in fits], halves[:2], rows)
         is_ordered = rows.groups is None and residuals is not None and residuals.follow_the_order()
         if is_ordered:
-            warnings.warn(_ORDER_WARNING, UserWarning, stacklevel=2)
+            warnings.warn(_ORDER_WARNING, stacklevel=2)
             halves = halve(_runs_of_rows(rows), seed=derive_seed(seed, 2))
             fits = []
             bar.reset()

@@ -303,7 +303,6 @@ def _warn_if_kinds_differ(a: Values, b: Values, stacklevel: int) -> None:
         warnings.warn(
             "A sign metric is comparing a slope with a contribution. Their signs differ even for "
             "a linear model; use two explainers of one kind, or a metric without signs.",
-            UserWarning,
             stacklevel=stacklevel,
         )
 

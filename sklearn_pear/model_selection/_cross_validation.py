@@ -23,7 +23,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
 from sklearn_pear._checks import check_number
-from sklearn_pear._estimators._base import BasePear
+from sklearn_pear._estimators._base import BasePear, has_our_fit
 from sklearn_pear._rows import Rows
 from sklearn_pear._rows._containers import Fold
 from sklearn_pear._typing import Model, Params, TableLike
@@ -32,7 +32,7 @@ from sklearn_pear.inspection._limits import check_limits
 from sklearn_pear.metrics._agreement import builtin_name
 from sklearn_pear.model_selection._choice import Choice, scored_folds
 from sklearn_pear.model_selection._explained import Score
-from sklearn_pear.model_selection._folds import CV, has_our_fit, make_folds
+from sklearn_pear.model_selection._folds import CV, make_folds
 from sklearn_pear.model_selection._notices import Notice, holding_warnings
 from sklearn_pear.model_selection._objectives import RoutedScorer, agreement_scorer, task_scorer
 from sklearn_pear.model_selection._scorers import AgreementScorer, Scoring

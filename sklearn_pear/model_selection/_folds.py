@@ -11,7 +11,7 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils import indexable
 
-from sklearn_pear._estimators._base import BasePear, read_rows
+from sklearn_pear._estimators._base import has_our_fit, read_rows
 from sklearn_pear._rows import PerRow, Rows
 from sklearn_pear._rows._containers import Fold
 from sklearn_pear._tables._containers import as_table
@@ -60,11 +60,6 @@ def make_folds(estimator: Model, rows: Rows, cv: CV, seed: int) -> tuple[Rows, l
     if (n_folds := count_folds(cv)) is not None:
         return kept, kept.folds(n_folds, is_classifier(estimator), seed)
     return kept, _folds_of_splitter(rows, is_kept, cv, is_classifier(estimator))
-
-
-def has_our_fit(model: Model) -> bool:
-    """A subclass with a `fit` of its own may take any table and any target."""
-    return type(model).fit is BasePear.fit
 
 
 def _with_aliased_groups(estimator: Model, rows: Rows) -> Rows:

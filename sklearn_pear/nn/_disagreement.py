@@ -1,7 +1,7 @@
 """The consensus term for one pair of attributions: its definition, and a faster equal."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,9 +9,8 @@ from scipy.optimize import isotonic_regression
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from sklearn_pear.explainers._model import Array
 from sklearn_pear.nn._soft_rank import soft_rank
-
-Array = TypeVar("Array", Tensor, np.ndarray)
 
 # Below this a row counts as all zero: dividing by it would overflow the gradient.
 DEAD_ROW = 1e-20

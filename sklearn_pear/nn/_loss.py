@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from sklearn_pear._checks import check_count, check_number, check_option, make_seed
-from sklearn_pear._devices import Values, as_tensor
+from sklearn_pear._devices import TensorLike, as_tensor
 from sklearn_pear._outcome import Outcome
 from sklearn_pear._typing import Seed
 from sklearn_pear.explainers._base import is_built_in, run_explainer
@@ -101,7 +101,7 @@ class ConsensusLoss(nn.Module):
         keep_effects: bool | Sequence[int] | np.ndarray = False,
         consensus_focus: str = "all",
         explained_output: str = "log_odds",
-        reference: Values | Reference | None = None,
+        reference: TensorLike | Reference | None = None,
         max_rows: int | None = None,
         random_state: Seed = None,
     ) -> None:
@@ -378,7 +378,6 @@ def warn_too_few_columns(n_columns: int) -> None:
     warnings.warn(
         f"The consensus term needs at least {MIN_COLUMNS} features that vary; got {n_columns}. "
         "Only the task loss is trained. Set consensus_lambda=0 to silence this.",
-        UserWarning,
         stacklevel=3,
     )
 
@@ -398,7 +397,7 @@ def _untrainable(label: str) -> ValueError:
     )
 
 
-def _reference_from(rows: Values) -> Reference:
+def _reference_from(rows: TensorLike) -> Reference:
     array = np.asarray(rows.detach().cpu() if isinstance(rows, Tensor) else rows, dtype=np.float64)
     if array.ndim != 2 or not array.size or not np.isfinite(array).all():
         raise ValueError(

@@ -12,8 +12,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from sklearn_pear.explainers._function import ExplainedFunction
-from sklearn_pear.explainers._model import Link, StagedModel
-from sklearn_pear.nn._disagreement import Array
+from sklearn_pear.explainers._model import Array, Link, StagedModel
 from sklearn_pear.nn._regression_losses import RegressionLoss, SquaredError
 
 # The share that a starting point gives to a class without rows.

@@ -189,7 +189,6 @@ def _warn_of_missing_arguments(estimator: Model, rows: Rows, train: Rows | None)
         warnings.warn(
             "The model was fitted with sample_weight, but none is given here, so each row counts "
             "once in the scores. Pass sample_weight, which may be all ones.",
-            UserWarning,
             stacklevel=3,
         )
 
