@@ -58,7 +58,9 @@ def check_resolution(label: Label, distinct: np.ndarray) -> None:
 
 
 def _probes(values: np.ndarray) -> np.ndarray:
-    return np.unique(np.quantile(values, np.linspace(0, 1, N_PROBES), method="lower"))
+    """The distinct quantiles. For so many, one sort is faster than np.quantile's partitions."""
+    positions = np.linspace(0, 1, N_PROBES) * (len(values) - 1)
+    return np.unique(np.sort(values)[positions.astype(int)])
 
 
 def _share_within(step: float, rising: np.ndarray) -> float:
