@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
 import torch
 from sklearn.base import BaseEstimator
 from torch import Generator, Tensor
 
 from sklearn_pear._devices import repeatable
-from sklearn_pear._pickling import default_params, reduce_by_name
+from sklearn_pear._pickling import Reduced, default_params, reduce_by_name
 from sklearn_pear._threads import LARGE_EXPLANATION, threads_for
 from sklearn_pear._typing import State
 from sklearn_pear.explainers._function import ExplainedFunction
@@ -85,7 +85,7 @@ class Explainer(BaseEstimator, ABC):
         """The output from which contributions start."""
         return function(X) - values.sum(dim=1)
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | Reduced:
         return reduce_by_name(self, "sklearn_pear.explainers") or super().__reduce_ex__(protocol)
 
     def __setstate__(self, state: State) -> None:

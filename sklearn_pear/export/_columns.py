@@ -3,12 +3,12 @@
 import json
 import math
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from sklearn_pear._tables._categories import UNSEEN, Levels, key
+from sklearn_pear._tables._categories import UNSEEN, Level, Levels, key
 from sklearn_pear._tables._containers import LARGEST_EXACT, as_table, dense
 from sklearn_pear._tables._inference import CATEGORY, EMPTY
 from sklearn_pear._tables._inputs import Inputs
@@ -18,8 +18,6 @@ from sklearn_pear._typing import Table, TableLike
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-
-Level: TypeAlias = str | float
 
 TEXT = "text"
 CODE = "code"  # a category whose levels are all numbers

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 import torch
 
+from sklearn_pear._tables._categories import Level
 from sklearn_pear._tables._inference import CATEGORY, EMPTY
 from sklearn_pear._tables._layout import Role
 from sklearn_pear._training._fitted import FittedModel
-from sklearn_pear.export._columns import CODE, MISSING_TEXTS, Column, Level, encode_codes
+from sklearn_pear.export._columns import CODE, MISSING_TEXTS, Column, encode_codes
 from sklearn_pear.export._graph import Graph, interpolate
 from sklearn_pear.nn._curves import Curves
 from sklearn_pear.nn._network import Network, to_array

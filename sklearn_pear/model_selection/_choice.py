@@ -9,7 +9,7 @@ import numpy as np
 from scipy import stats
 
 from sklearn_pear._checks import check_number
-from sklearn_pear._pickling import PublicName
+from sklearn_pear._pickling import PublicName, Reduced
 
 Results: TypeAlias = Mapping[str, Any]  # the `cv_results_` of a search
 
@@ -256,7 +256,7 @@ class _Rule:
         near = within_tolerance(task, scored, self.tolerance)
         return int(max(near, key=lambda index: (agreement[index], task[index])))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Reduced:
         name = PublicName("sklearn_pear.model_selection", "best_agreement_within")
         rebuild = partial(name, task=self.task, agreement=self.agreement)
         return rebuild, (self.tolerance,)

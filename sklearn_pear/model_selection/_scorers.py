@@ -16,7 +16,7 @@ from sklearn_pear._estimators._migrations import FORMAT_VERSION
 from sklearn_pear._explaining._prepare import OUTPUTS, SPACES
 from sklearn_pear._explaining._subject import NoGradient
 from sklearn_pear._outcome import RISKIEST_SHARE
-from sklearn_pear._pickling import PublicName, public_name
+from sklearn_pear._pickling import PublicName, Reduced, public_name
 from sklearn_pear._rows import PerRow
 from sklearn_pear._tables._containers import copy_of, count_rows
 from sklearn_pear._typing import Label, Model, Params, Seed, State, TableLike
@@ -128,7 +128,7 @@ class _Scorer:
         """scikit-learn's searches ask this of each scorer in a dict."""
         return True
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Reduced:
         # By way of the public function, so that a saved search outlives this class.
         factory = PublicName("sklearn_pear.model_selection", self._factory)
         public = public_name(self._first, "sklearn_pear.metrics")

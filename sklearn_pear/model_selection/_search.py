@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from sklearn_pear._checks import check_number, make_seed
 from sklearn_pear._estimators._migrations import FORMAT_VERSION
-from sklearn_pear._pickling import default_params, reduce_by_name
+from sklearn_pear._pickling import Reduced, default_params, reduce_by_name
 from sklearn_pear._rows import PerRow
 from sklearn_pear._training._settings import Settings
 from sklearn_pear._typing import Model, Params, Seed, State, TableLike
@@ -279,7 +279,7 @@ class ConsensusSearchCV(BaseSearchCV):
     def __sklearn_tags__(self) -> Tags:
         return deepcopy(get_tags(self.estimator))
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | Reduced:
         package = "sklearn_pear.model_selection"
         return reduce_by_name(self, package, None) or super().__reduce_ex__(protocol)
 
